@@ -1,0 +1,7 @@
+#define INFERRY_ISA avx512
+#define INFERRY_ISA_NAME "avx512"
+
+#include "avx512/integer_tile.h"
+#include "avx512/vector.h"
+// The generic kernels build on the two headers above.
+#include "generic/table.h"

@@ -1,0 +1,224 @@
+// The Python module `inferry._native`. Every size is checked here or in an op, before any kernel
+// sees a pointer.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "instruction_sets.h"
+#include "ops/ops.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace inferry {
+namespace {
+
+template <class T, int Dimensions>
+using Array = nb::ndarray<T, nb::ndim<Dimensions>, nb::c_contig, nb::device::cpu>;
+using Bytes = Array<const uint8_t, 1>;
+using FloatVector = Array<const float, 1>;
+
+const Kernels& kernels_named(const std::string& name) {
+  for (const Kernels* kernels : usable_kernels()) {
+    if (name == kernels->name) return *kernels;
+  }
+  throw std::invalid_argument("this processor has no instruction set named " + name);
+}
+
+std::vector<float> copy_of(const FloatVector& values) {
+  return {values.data(), values.data() + values.size()};
+}
+
+// A matrix with the arrays that it points into.
+struct OwnedMatrix {
+  OwnedMatrix(Index bits, Index rows, Index columns, Bytes data, Bytes scales)
+      : data(data), scales(scales) {
+    require(bits == 4 || bits == 8 || bits == 16 || bits == 32, "no kernel for this bit width");
+    require(rows > 0 && rows < 1 << 24 && rows % kPanel == 0 && columns > 0 && columns < 1 << 24 &&
+                columns % kGroup == 0,
+            "a matrix's dimensions must be positive multiples of 32");
+    require(Index(data.size()) == rows * columns * bits / 8, "the weights have a wrong size");
+    require(Index(scales.size()) == (bits <= 8 ? rows * columns / kGroup * 2 : 0),
+            "the scales have a wrong size");
+    view = {data.data(), reinterpret_cast<const Half*>(scales.data()), bits, rows / kPanel, columns};
+  }
+  Bytes data, scales;
+  Matrix view;
+};
+
+void add_embed(Plan& plan, std::string label, Index output, const OwnedMatrix& matrix) {
+  auto op = std::make_unique<Embed>();
+  op->output = output, op->matrix = matrix.view;
+  plan.add(label, {output}, std::move(op));
+}
+
+void add_select(Plan& plan, std::string label, Index output, Index input) {
+  auto op = std::make_unique<Select>();
+  op->output = output, op->input = input;
+  plan.add(label, {output, input}, std::move(op));
+}
+
+void add_rotary_table(Plan& plan, std::string label, Index output, FloatVector frequencies,
+                      float scale) {
+  auto op = std::make_unique<RotaryTable>();
+  op->output = output, op->frequencies = copy_of(frequencies), op->scale = scale;
+  plan.add(label, {output}, std::move(op));
+}
+
+void add_linear(Plan& plan, std::string label, Index output, Index input, const OwnedMatrix& matrix,
+                Index residual, std::optional<Norm> norm, std::optional<FloatVector> bias,
+                Activation activation) {
+  auto op = std::make_unique<Linear>();
+  op->output = output, op->input = input, op->residual = residual;
+  op->matrix = matrix.view, op->norm = norm, op->activation = activation;
+  if (bias) op->bias = copy_of(*bias);
+  plan.add(label, {output, input, residual}, std::move(op));
+}
+
+void add_attention(Plan& plan, std::string label, Index output, Index input, Index rotary,
+                   Array<uint8_t, 2> cache, Index cache_offset, Index cache_bits, Index heads,
+                   Index kv_heads, Index head_size, float scale, std::optional<Index> window,
+                   std::optional<Norm> query_norm, std::optional<Norm> key_norm) {
+  require(kv_heads > 0 && heads > 0 && heads < 1 << 16 && heads % kv_heads == 0,
+          "query heads must be a multiple of key-value heads");
+  require(head_size > 0 && head_size < 1 << 16 && head_size % 2 == 0, "the head size must be even");
+  require(window.value_or(1) > 0, "the window must be positive");
+  require((!query_norm || query_norm->size == head_size) &&
+              (!key_norm || key_norm->size == head_size),
+          "a head's norm must have the head's size");
+  require(cache_bits == 16 || cache_bits == 32, "the cache holds 16 or 32 bits a value");
+  const Index block_stride = cache.shape(1);
+  require(cache_offset >= 0 && cache_offset % kLine == 0 && block_stride % kLine == 0 &&
+              kv_heads * LayerCache::head_bytes(head_size, cache_bits) <= block_stride - cache_offset,
+          "the layer does not fit the cache's blocks");
+  auto op = std::make_unique<Attention>();
+  op->output = output, op->input = input, op->rotary = rotary;
+  op->heads = heads, op->kv_heads = kv_heads, op->head_size = head_size;
+  op->window = window.value_or(INT32_MAX), op->scale = scale;
+  op->query_norm = query_norm, op->key_norm = key_norm;
+  op->cache = {cache.data() + cache_offset, Index(cache.shape(0)), block_stride, cache_bits};
+  plan.add(label, {output, input, rotary}, std::move(op));
+}
+
+void run_plan(Plan& plan, Pool& pool, const std::map<Index, Array<float, 2>>& arrays,
+              const std::vector<std::vector<int32_t>>& tokens,
+              const std::vector<int32_t>& first_positions,
+              const std::vector<std::vector<int32_t>>& block_tables,
+              std::vector<int32_t> selected_rows) {
+  require(first_positions.size() == tokens.size() && block_tables.size() == tokens.size(),
+          "each sequence needs tokens, a position and a block table");
+  Batch batch;
+  batch.selected_rows = std::move(selected_rows);
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const Segment segment{Index(batch.tokens.size()), Index(tokens[i].size()), first_positions[i],
+                          block_tables[i].data()};
+    require(segment.first_position >= 0 &&
+                segment.first_position + segment.rows <= Index(block_tables[i].size()) * kPage,
+            "a block table does not cover its sequence");
+    for (const int32_t block : block_tables[i]) {
+      require(block >= 0, "a block is outside the cache");
+      batch.highest_block = std::max<Index>(batch.highest_block, block);
+    }
+    batch.segments.push_back(segment);
+    batch.tokens.insert(batch.tokens.end(), tokens[i].begin(), tokens[i].end());
+  }
+  std::vector<Binding> bindings;
+  for (const auto& [tensor, array] : arrays) {
+    bindings.push_back({tensor, array.data(), Index(array.shape(0)), Index(array.shape(1))});
+  }
+  nb::gil_scoped_release released;
+  plan.run(pool, batch, bindings);
+}
+
+void quantize(const std::string& instruction_set, Pool& pool, Array<const float, 2> weights,
+              FloatVector importance, Index bits, Array<uint8_t, 2> codes, Array<Half, 2> scales) {
+  const Kernels& kernels = kernels_named(instruction_set);
+  const size_t rows = weights.shape(0), size = weights.shape(1), groups = size / kGroup;
+  require(bits >= 2 && bits <= 8, "codes have 2 to 8 bits");
+  require(size % kGroup == 0 && importance.size() == size && codes.size() == rows * size &&
+              scales.size() == rows * groups,
+          "the arrays' sizes do not agree");
+  nb::gil_scoped_release released;
+  pool.run(rows, [&](Index row, int) {
+    kernels.quantize_weights(weights.data() + row * size, importance.data(), size, bits,
+                             codes.data() + row * size, scales.data() + row * groups);
+  });
+}
+
+double read_memory(const std::string& instruction_set, Pool& pool, Array<const float, 2> rows) {
+  const Kernels& kernels = kernels_named(instruction_set);
+  const Index size = rows.shape(1);
+  require(size % (4 * kLanes) == 0, "a row's size must be a multiple of 64");
+  std::vector<float> sums(rows.shape(0));
+  nb::gil_scoped_release released;
+  pool.run(sums.size(),
+           [&](Index row, int) { sums[row] = kernels.read_memory(rows.data() + row * size, size); });
+  double total = 0;
+  for (const float sum : sums) total += sum;
+  return total;
+}
+
+}  // namespace
+}  // namespace inferry
+
+NB_MODULE(_native, module) {
+  using namespace inferry;
+  module.attr("PANEL") = kPanel;
+  module.attr("GROUP") = kGroup;
+  module.attr("PAGE") = kPage;
+  module.def("head_bytes", &LayerCache::head_bytes, "head_size"_a, "bits"_a);
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const Kernels* kernels : usable_kernels()) names.push_back(kernels->name);
+    return names;
+  });
+  module.def("quantize", &quantize, "instruction_set"_a, "pool"_a, "weights"_a, "importance"_a,
+             "bits"_a, "codes"_a.noconvert(), "scales"_a.noconvert());
+  module.def("read_memory", &read_memory, "instruction_set"_a, "pool"_a, "rows"_a.noconvert());
+
+  nb::enum_<Activation>(module, "Activation")
+      .value("NONE", Activation::kNone)
+      .value("SILU_GATE", Activation::kSiluGate);
+
+  nb::class_<Pool>(module, "Pool")
+      .def(nb::new_([](int threads) { return new Pool(threads); }), "threads"_a)
+      .def_prop_ro("threads", &Pool::threads)
+      .def_prop_rw("active", &Pool::active, &Pool::set_active);
+
+  nb::class_<OwnedMatrix>(module, "Matrix")
+      .def(nb::init<Index, Index, Index, Bytes, Bytes>(), "bits"_a, "rows"_a, "columns"_a,
+           "data"_a.noconvert(), "scales"_a.noconvert());
+
+  nb::class_<Norm>(module, "Norm")
+      .def(
+          "__init__",
+          [](Norm* self, FloatVector weight, float epsilon) {
+            new (self) Norm(weight.data(), weight.size(), epsilon);
+          },
+          "weight"_a, "epsilon"_a);
+
+  nb::class_<Plan>(module, "Plan")
+      .def(
+          "__init__",
+          [](Plan* self, const std::string& instruction_set, uint16_t tensors) {
+            new (self) Plan(kernels_named(instruction_set), tensors);
+          },
+          "instruction_set"_a, "tensors"_a)
+      .def("embed", &add_embed, "label"_a, "output"_a, "matrix"_a, nb::keep_alive<1, 4>())
+      .def("select", &add_select, "label"_a, "output"_a, "input"_a)
+      .def("rotary_table", &add_rotary_table, "label"_a, "output"_a, "frequencies"_a, "scale"_a)
+      .def("linear", &add_linear, "label"_a, "output"_a, "input"_a, "matrix"_a, "residual"_a = -1,
+           "norm"_a = nb::none(), "bias"_a = nb::none(), "activation"_a = Activation::kNone,
+           nb::keep_alive<1, 5>())
+      .def("attention", &add_attention, "label"_a, "output"_a, "input"_a, "rotary"_a,
+           "cache"_a.noconvert(), "cache_offset"_a, "cache_bits"_a, "heads"_a, "kv_heads"_a,
+           "head_size"_a, "scale"_a, "window"_a = nb::none(), "query_norm"_a = nb::none(),
+           "key_norm"_a = nb::none(), nb::keep_alive<1, 6>())
+      .def("run", &run_plan, "pool"_a, "arrays"_a.noconvert(), "tokens"_a, "first_positions"_a,
+           "block_tables"_a, "selected_rows"_a)
+      .def("trim", &Plan::trim)
+      .def("take_profile", &Plan::take_profile);
+}

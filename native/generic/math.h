@@ -1,0 +1,46 @@
+// Elementwise functions of a vector.
+#pragma once
+
+#include "generic/common.h"
+
+namespace inferry::INFERRY_ISA {
+
+constexpr float kLargestHalf = 65504.0f;
+
+INFERRY_INLINE Floats clamp(Floats x, float low, float high) {
+  return minimum(splat(high), maximum(splat(low), x));
+}
+
+INFERRY_INLINE Floats magnitude(Floats x) { return maximum(splat(0) - x, x); }
+
+// To the nearest whole number, ties to even, for |x| < 2^22.
+INFERRY_INLINE Floats rounded(Floats x) { return x + splat(kFloatBias) - splat(kFloatBias); }
+
+// exp(x) within 2 units in the last place, as 2^n * exp(r) with |r| <= ln(2) / 2. It is exactly 0
+// below -60: masked scores need that, and it keeps slow subnormals out of later products.
+INFERRY_INLINE Floats exponential(Floats x) {
+  const Floats bounded = clamp(x, -61.0f, 87.0f);
+  const Floats biased = multiply_add(bounded, splat(1.44269504f), splat(kFloatBias + 127));
+  const Floats n = biased - splat(kFloatBias + 127);
+  Floats r = multiply_add(n, splat(-0.693359375f), bounded);  // ln(2) in two parts.
+  r = multiply_add(n, splat(2.12194440e-4f), r);
+  Floats series = splat(1.0f / 5040);
+  series = multiply_add(series, r, splat(1.0f / 720));
+  series = multiply_add(series, r, splat(1.0f / 120));
+  series = multiply_add(series, r, splat(1.0f / 24));
+  series = multiply_add(series, r, splat(1.0f / 6));
+  series = multiply_add(series, r, splat(0.5f));
+  series = multiply_add(series, r, splat(1));
+  series = multiply_add(series, r, splat(1));
+  return zero_where_less(x, splat(-60.0f), series * shift_into_exponent(biased));
+}
+
+INFERRY_INLINE Floats silu(Floats x) { return x / (splat(1) + exponential(splat(0) - x)); }
+
+INFERRY_INLINE float first_lane(Floats x) {
+  float lanes[kLanes];
+  store(lanes, x);
+  return lanes[0];
+}
+
+}  // namespace inferry::INFERRY_ISA

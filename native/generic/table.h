@@ -1,0 +1,16 @@
+// The kernel table of the instruction set that includes this file.
+#pragma once
+
+#include "generic/attention.h"
+#include "generic/product.h"
+#include "generic/rows.h"
+#include "generic/weights.h"
+
+namespace inferry::INFERRY_ISA {
+
+const Kernels kKernels = {
+    INFERRY_ISA_NAME, rms_norm,    quantize_row, multiply_panel,   read_row,    rotate,
+    store_token,      attend_span, merge_span,   quantize_weights, read_memory,
+};
+
+}  // namespace inferry::INFERRY_ISA

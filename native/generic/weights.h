@@ -1,0 +1,94 @@
+// Floats to codes, and a packed row back to floats.
+#pragma once
+
+#include "generic/math.h"
+
+namespace inferry::INFERRY_ISA {
+
+template <class Weight>
+void read_float_row(const Matrix& matrix, Index row, float* out) {
+  const Weight* first = reinterpret_cast<const Weight*>(matrix.data) +
+                        row / kPanel * matrix.columns * kPanel + row % kPanel;
+  for (Index k = 0; k < matrix.columns; k += kLanes) {
+    Weight gathered[kLanes];
+    for (Index i = 0; i < kLanes; ++i) gathered[i] = first[(k + i) * kPanel];
+    store(out + k, load(gathered));
+  }
+}
+
+void read_row(const Matrix& matrix, Index row, float* out) {
+  if (matrix.bits == 32) return read_float_row<float>(matrix, row, out);
+  if (matrix.bits == 16) return read_float_row<Half>(matrix, row, out);
+  const int bits = static_cast<int>(matrix.bits), shared = 8 / bits;
+  const Index groups = matrix.columns / kGroup;
+  for (Index g = 0; g < groups; ++g) {
+    const Index group = row / kPanel * groups + g;
+    float scales[kLanes];
+    store(scales, load(matrix.scales + group * kPanel + row % kPanel / kLanes * kLanes));
+    const uint8_t* bytes = matrix.data + group * bits * kStepBytes + row % kPanel * 4;
+    for (int step = 0; step < kSteps; ++step) {
+      const uint8_t* quad = bytes + step / shared * kStepBytes;
+      const int shift = step % shared * bits;
+      for (int i = 0; i < 4; ++i) {
+        const int code = quad[i] >> shift & ((1 << bits) - 1);
+        *out++ = scales[row % kLanes] * static_cast<float>(code - (1 << (bits - 1)));
+      }
+    }
+  }
+}
+
+// Picks one group's scale. Each lane tries another way to map the extreme weight onto the codes,
+// from clipping it to leaving room, and fits its scale by least squares. The smallest error wins.
+inline float best_scale(const float* weights, const float* importance, float zero_point) {
+  float extreme = 0;
+  for (Index i = 0; i < kGroup; ++i) {
+    if (fabsf(weights[i]) > fabsf(extreme)) extreme = weights[i];
+  }
+  if (fabsf(extreme) < 1e-20f) return 0;
+
+  // The codes reach one further below zero than above, so most lanes put the extreme there.
+  static constexpr float kOvershoots[kLanes] = {0.0f,  0.2f,  -0.2f, 0.4f,  -0.4f, 0.6f,  -0.6f, 0.8f,
+                                                -0.8f, 1.0f,  -1.0f, 1.3f,  -1.3f, -1.0f, -0.6f, -1.4f};
+  static constexpr float kSides[kLanes] = {-1, -1, -1, -1, -1, -1, -1, -1,
+                                           -1, -1, -1, -1, -1, 1,  1,  1};
+  const Floats inverses = (splat(zero_point) + load(kOvershoots)) * load(kSides);
+  Floats products = splat(0), squares = splat(1e-30f);
+  for (Index i = 0; i < kGroup; ++i) {
+    const Floats weight = splat(weights[i] / extreme);
+    const Floats level = clamp(rounded(weight * inverses), -zero_point, zero_point - 1);
+    const Floats weighted = level * splat(importance[i]);
+    products = multiply_add(weighted, weight, products);
+    squares = multiply_add(weighted, level, squares);
+  }
+  float scales[kLanes], gains[kLanes];
+  store(scales, products / squares);
+  store(gains, products / squares * products);
+  Index best = 0;
+  for (Index lane = 1; lane < kLanes; ++lane) {
+    if (gains[lane] > gains[best]) best = lane;
+  }
+  return scales[best] * extreme;
+}
+
+// One row of finite weights. `importance` is positive, and weighs each column's squared error.
+void quantize_weights(const float* weights, const float* importance, Index size, Index bits,
+                      uint8_t* codes, Half* scales) {
+  const int zero_code = 1 << (bits - 1);
+  const float zero_point = static_cast<float>(zero_code);
+  for (Index first = 0; first < size; first += kGroup) {
+    const float ideal = best_scale(weights + first, importance + first, zero_point);
+    Half stored[kLanes];
+    store(stored, clamp(splat(ideal), -kLargestHalf, kLargestHalf));
+    *scales++ = stored[0];
+    const float scale = first_lane(load(stored));
+    const Floats inverse = splat(scale != 0 ? 1 / scale : 0.0f);
+    int8_t levels[kGroup];
+    for (Index i = 0; i < kGroup; i += kLanes) {
+      const Floats level = clamp(load(weights + first + i) * inverse, -zero_point, zero_point - 1);
+      store(levels + i, rounded(level));
+    }
+    for (Index i = 0; i < kGroup; ++i) codes[first + i] = static_cast<uint8_t>(levels[i] + zero_code);
+  }
+}
+
+}  // namespace inferry::INFERRY_ISA

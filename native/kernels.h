@@ -1,0 +1,120 @@
+// What an instruction set provides: single-threaded kernels over plain records.
+//
+// Files that are compiled for one instruction set include this header and no templates from the
+// standard library, because the linker may keep their copy of an inline function for everyone.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace inferry {
+
+using Index = std::ptrdiff_t;
+using Half = uint16_t;  // The bits of an IEEE float16.
+
+constexpr Index kLanes = 16;  // Floats in the vector that generic kernels are written for.
+constexpr Index kPanel = 32;  // Output rows whose weights are stored together.
+constexpr Index kGroup = 32;  // Weights, and activations, that share a scale.
+constexpr Index kPage = 32;   // Tokens in a cache block. A page of keys is one float panel.
+constexpr Index kSpan = 128;  // Positions under one softmax maximum, aligned to position 0.
+constexpr Index kLine = 64;   // Bytes in a cache line.
+
+// A weight matrix in panels of 32 output rows. Both dimensions are padded with zeros to 32.
+//
+// 16 or 32 bits: floats, as data[panel][column][row].
+// 8 bits or fewer: a weight is scale * (code - 2^(bits - 1)), with scales[panel][group][row].
+//   A "step" is four consecutive columns of all 32 rows, as [row][4] bytes, so that a 32-bit lane
+//   owns one output. A group is eight steps; 8 / bits of them share their bytes, lowest bits first.
+struct Matrix {
+  const uint8_t* data;
+  const Half* scales;
+  Index bits, panels, columns;
+};
+
+// Activations as int8 in [-127, 127], a scale a group. `starts` is the first value of a group's
+// integer sum: it cancels the weights' zero point, and holds kFloatBias.
+struct QuantizedRows {
+  int8_t* codes;
+  float* scales;
+  int32_t* starts;
+  Index code_stride, group_stride;
+};
+
+// The bits of the float 1.5 * 2^23. Adding an integer below 2^22 gives the bits of that float plus
+// the integer, which lets one FMA both convert a sum and scale it.
+constexpr int32_t kFloatBiasBits = 0x4B400000;
+constexpr float kFloatBias = 12582912.0f;
+
+enum class Activation {
+  kNone,
+  kSiluGate,  // A panel is 16 gate rows, then 16 up rows, and gives silu(gate) * up.
+};
+
+// out = activation(input * matrix^T + bias) + residual
+struct Product {
+  Matrix matrix;
+  QuantizedRows quantized;  // The input of an integer matrix,
+  const float* floats;      // or of a float one, `matrix.columns` apart.
+  const float* bias;        // Optional.
+  const float* residual;    // Optional; laid out as `out`.
+  Activation activation;
+  float* out;
+  Index out_stride;
+};
+
+// One key-value head of one layer, as one sequence sees it. In each block, the keys are a panel
+// [dimension][token], and the values follow as panels [dimension / 32][token][dimension % 32].
+struct PagedHead {
+  uint8_t* base;
+  const int32_t* blocks;
+  Index block_stride, head_size, bits;
+};
+
+// Attention for a few consecutive tokens, over all query heads that share one key-value head.
+// A row is a (token, query head) pair.
+struct QueryTile {
+  PagedHead head;
+  const float* queries;  // [row][head_size], already scaled.
+  Index tokens, heads, first_position, window;
+};
+
+// Softmax state of each row: its values are sum(exp(score - maximum) * value), and `total` is the
+// sum of those weights. A total of zero marks a row that has seen no key.
+struct Partial {
+  float* values;  // [row][head_size padded to 32]
+  float* maximum;
+  float* total;
+};
+
+struct Kernels {
+  const char* name;
+
+  // `size` values are real; the rest, up to the next multiple of 32, are zeros.
+  void (*rms_norm)(const float* x, const float* weight, float epsilon, Index size, float* out);
+  void (*quantize_row)(const float* x, Index size, Index weight_bits, const QuantizedRows& out,
+                       Index row);
+  void (*multiply_panel)(const Product& product, Index panel, Index first_row, Index rows,
+                         uint8_t* scratch);  // Scratch holds a panel at a byte a weight.
+  void (*read_row)(const Matrix& matrix, Index row, float* out);
+
+  void (*rotate)(float* head, const float* cosines, const float* sines, Index head_size);
+  void (*store_token)(const PagedHead& head, Index position, const float* key, const float* value);
+  void (*attend_span)(const QueryTile& tile, Index span, float* scores, const Partial& out);
+  void (*merge_span)(const Partial& span, Index rows, Index stride, const Partial& into);
+
+  void (*quantize_weights)(const float* weights, const float* importance, Index size, Index bits,
+                           uint8_t* codes, Half* scales);
+  float (*read_memory)(const float* data, Index size);
+};
+
+namespace portable {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const Kernels kKernels;
+}
+
+}  // namespace inferry

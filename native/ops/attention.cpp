@@ -1,0 +1,192 @@
+#include "ops/ops.h"
+
+namespace inferry {
+namespace {
+
+// Rows that share one visit to each page. Their queries, scores and sums fit the first-level cache.
+constexpr Index kTileRows = 24;
+// With fewer tiles than this for each thread, as in a decode, spans become tasks of their own.
+constexpr Index kTilesPerThread = 8;
+
+// Consecutive tokens of one sequence, for one key-value head.
+struct Tile {
+  const Segment* segment;
+  Index kv_head, offset, tokens;
+
+  Index first_row() const { return segment->first_row + offset; }
+  Index first_position() const { return segment->first_position + offset; }
+};
+
+class AttentionRun {
+ public:
+  AttentionRun(const Attention& op, const Step& step)
+      : op_(op),
+        step_(step),
+        in_(step.tensors.at(op.input)),
+        rotary_(step.tensors.at(op.rotary)),
+        out_(step.tensors[op.output]),
+        group_(op.heads / op.kv_heads),
+        stride_(round_up(op.head_size, kPanel)) {}
+
+  void run() {
+    const Index rows = step_.batch.tokens.size(), size = op_.head_size;
+    require(in_.rows() == rows && in_.width() >= (op_.heads + 2 * op_.kv_heads) * size,
+            "attention's input has a wrong shape");
+    require(rotary_.rows() == rows && rotary_.width() >= size, "the rotary table has a wrong shape");
+    require(step_.batch.highest_block < op_.cache.blocks, "a block is outside the cache");
+    out_.reshape(rows, round_up(op_.heads * size, kGroup));
+
+    const std::vector<Tile> tiles = cut(std::max<Index>(1, kTileRows / group_));
+    for (const Tile& tile : tiles) tile_rows_ = std::max(tile_rows_, tile.tokens * group_);
+    scratch_ = step_.thread_scratch<float>(2 * stride_ + tile_rows_ * (stride_ + kSpan) +
+                                           2 * partial_size());
+    const std::vector<Tile> pages = cut(kPage);
+    step_.pool.run(pages.size(), [&](Index task, int thread) { store(pages[task], thread); });
+    if (step_.pool.active() > 1 && Index(tiles.size()) < kTilesPerThread * step_.pool.active()) {
+      attend_by_span(tiles);
+    } else {
+      step_.pool.run(tiles.size(), [&](Index task, int thread) { attend(tiles[task], thread); });
+    }
+  }
+
+ private:
+  // One thread's scratch.
+  struct Work {
+    float *key, *value, *queries, *scores;
+    Partial span, merged;
+  };
+
+  Index partial_size() const { return round_up(tile_rows_ * (stride_ + 2), kLanes); }
+
+  Partial partial_at(float* memory) const {
+    float* maximum = memory + tile_rows_ * stride_;
+    return {memory, maximum, maximum + tile_rows_};
+  }
+
+  Work work_of(int thread) const {
+    float* key = scratch_.first + thread * scratch_.second;
+    float* queries = key + 2 * stride_;
+    float* scores = queries + tile_rows_ * stride_;
+    float* partials = scores + tile_rows_ * kSpan;
+    return {key,    key + stride_,        queries,
+            scores, partial_at(partials), partial_at(partials + partial_size())};
+  }
+
+  // Tiles end at multiples of `tokens`, so that no two threads write into one page.
+  std::vector<Tile> cut(Index tokens) const {
+    std::vector<Tile> tiles;
+    for (Index kv_head = 0; kv_head < op_.kv_heads; ++kv_head) {
+      for (const Segment& segment : step_.batch.segments) {
+        for (Index offset = 0; offset < segment.rows; offset += tiles.back().tokens) {
+          const Index room = tokens - (segment.first_position + offset) % tokens;
+          tiles.push_back({&segment, kv_head, offset, std::min(room, segment.rows - offset)});
+        }
+      }
+    }
+    return tiles;
+  }
+
+  PagedHead head_of(const Tile& tile) const {
+    const LayerCache& cache = op_.cache;
+    return {cache.base + tile.kv_head * LayerCache::head_bytes(op_.head_size, cache.bits),
+            tile.segment->blocks, cache.block_stride, op_.head_size, cache.bits};
+  }
+
+  Index first_span(const Tile& tile) const {
+    return std::max<Index>(0, tile.first_position() + 1 - op_.window) / kSpan;
+  }
+  Index end_span(const Tile& tile) const {
+    return divide_up(tile.first_position() + tile.tokens, kSpan);
+  }
+
+  // Copies the input's `index`th head, padded with zeros.
+  void read_head(Index row, Index index, float* out) const {
+    std::copy_n(in_.row(row) + index * op_.head_size, op_.head_size, out);
+    std::fill(out + op_.head_size, out + stride_, 0.0f);
+  }
+
+  void read_rotated(Index row, Index index, const std::optional<Norm>& norm, float* out) const {
+    read_head(row, index, out);
+    if (norm) norm->apply(step_.kernels, out, out);
+    const float* cosines = rotary_.row(row);
+    step_.kernels.rotate(out, cosines, cosines + op_.head_size / 2, op_.head_size);
+  }
+
+  void store(const Tile& tile, int thread) const {
+    const Work work = work_of(thread);
+    for (Index token = 0; token < tile.tokens; ++token) {
+      const Index row = tile.first_row() + token;
+      read_rotated(row, op_.heads + tile.kv_head, op_.key_norm, work.key);
+      read_head(row, op_.heads + op_.kv_heads + tile.kv_head, work.value);
+      step_.kernels.store_token(head_of(tile), tile.first_position() + token, work.key, work.value);
+    }
+  }
+
+  QueryTile read_queries(const Tile& tile, const Work& work) const {
+    for (Index r = 0; r < tile.tokens * group_; ++r) {
+      float* query = work.queries + r * op_.head_size;  // Its padding is the next row's room.
+      read_rotated(tile.first_row() + r / group_, tile.kv_head * group_ + r % group_,
+                   op_.query_norm, query);
+      for (Index d = 0; d < op_.head_size; ++d) query[d] *= op_.scale;
+    }
+    return {head_of(tile), work.queries, tile.tokens, group_, tile.first_position(), op_.window};
+  }
+
+  // Merges what span_result(span) gives for each of the tile's spans, and writes the output.
+  template <class SpanResult>
+  void merge(const Tile& tile, const Partial& merged, const SpanResult& span_result) const {
+    const Index rows = tile.tokens * group_, size = op_.head_size;
+    std::fill_n(merged.total, rows, 0.0f);
+    for (Index span = first_span(tile); span < end_span(tile); ++span) {
+      step_.kernels.merge_span(span_result(span), rows, stride_, merged);
+    }
+    for (Index r = 0; r < rows; ++r) {
+      const Index head = tile.kv_head * group_ + r % group_;
+      float* row = out_.row(tile.first_row() + r / group_);
+      const float inverse = 1 / merged.total[r];
+      for (Index d = 0; d < size; ++d) row[head * size + d] = merged.values[r * stride_ + d] * inverse;
+      if (head == op_.heads - 1) std::fill(row + op_.heads * size, row + out_.width(), 0.0f);
+    }
+  }
+
+  void attend(const Tile& tile, int thread) const {
+    const Work work = work_of(thread);
+    const QueryTile queries = read_queries(tile, work);
+    merge(tile, work.merged, [&](Index span) {
+      step_.kernels.attend_span(queries, span, work.scores, work.span);
+      return work.span;
+    });
+  }
+
+  // The same arithmetic as `attend`, with every span's result kept until all are there.
+  void attend_by_span(const std::vector<Tile>& tiles) const {
+    std::vector<Index> firsts{0};
+    for (const Tile& tile : tiles) firsts.push_back(firsts.back() + end_span(tile) - first_span(tile));
+    float* partials = step_.shared.reserve<float>(firsts.back() * partial_size());
+    step_.pool.run(firsts.back(), [&](Index task, int thread) {
+      const Index t = std::upper_bound(firsts.begin(), firsts.end(), task) - firsts.begin() - 1;
+      const Work work = work_of(thread);
+      step_.kernels.attend_span(read_queries(tiles[t], work), first_span(tiles[t]) + task - firsts[t],
+                                work.scores, partial_at(partials + task * partial_size()));
+    });
+    step_.pool.run(tiles.size(), [&](Index t, int thread) {
+      merge(tiles[t], work_of(thread).merged, [&](Index span) {
+        return partial_at(partials + (firsts[t] + span - first_span(tiles[t])) * partial_size());
+      });
+    });
+  }
+
+  const Attention& op_;
+  const Step& step_;
+  const Tensor &in_, &rotary_;
+  Tensor& out_;
+  const Index group_, stride_;
+  Index tile_rows_ = 0;
+  std::pair<float*, Index> scratch_;
+};
+
+}  // namespace
+
+void Attention::run(const Step& step) const { AttentionRun(*this, step).run(); }
+
+}  // namespace inferry

@@ -1,0 +1,47 @@
+// Ops that make or move whole rows.
+#include <cmath>
+
+#include "ops/ops.h"
+
+namespace inferry {
+
+void Embed::run(const Step& step) const {
+  const std::vector<int32_t>& tokens = step.batch.tokens;
+  for (const int32_t token : tokens) {
+    require(token >= 0 && token < matrix.panels * kPanel, "a token is outside the vocabulary");
+  }
+  Tensor& out = step.tensors[output];
+  out.reshape(tokens.size(), matrix.columns);
+  step.for_rows(out.rows(),
+                [&](Index row, int) { step.kernels.read_row(matrix, tokens[row], out.row(row)); });
+}
+
+void Select::run(const Step& step) const {
+  const std::vector<int32_t>& rows = step.batch.selected_rows;
+  const Tensor& in = step.tensors.at(input);
+  for (const int32_t row : rows) require(row >= 0 && row < in.rows(), "no such row to select");
+  Tensor& out = step.tensors[output];
+  out.reshape(rows.size(), in.width());
+  step.for_rows(out.rows(),
+                [&](Index row, int) { std::copy_n(in.row(rows[row]), in.width(), out.row(row)); });
+}
+
+void RotaryTable::run(const Step& step) const {
+  const Index count = frequencies.size();
+  Tensor& out = step.tensors[output];
+  out.reshape(step.batch.tokens.size(), round_up(2 * count, kGroup));
+  for (const Segment& segment : step.batch.segments) {
+    step.for_rows(segment.rows, [&](Index index, int) {
+      float* row = out.row(segment.first_row + index);
+      for (Index i = 0; i < count; ++i) {
+        // The angle is rounded to a float, as it was when the model was trained.
+        const float angle = static_cast<float>(segment.first_position + index) * frequencies[i];
+        row[i] = std::cos(angle) * scale;
+        row[count + i] = std::sin(angle) * scale;
+      }
+      std::fill(row + 2 * count, row + out.width(), 0.0f);
+    });
+  }
+}
+
+}  // namespace inferry

@@ -1,0 +1,45 @@
+#include "plan.h"
+
+#include <chrono>
+#include <utility>
+
+namespace inferry {
+
+void Plan::add(std::string label, std::initializer_list<Index> used, std::unique_ptr<Op> op) {
+  const Index output = *used.begin();
+  require(exists(output), "no such output tensor");
+  for (auto input = used.begin() + 1; input != used.end(); ++input) {
+    require(*input == -1 || exists(*input), "no such input tensor");
+    require(*input != output, "an op cannot write one of its inputs");
+  }
+  entries_.push_back({std::move(label), std::move(op), 0});
+}
+
+void Plan::run(Pool& pool, const Batch& batch, const std::vector<Binding>& bindings) {
+  for (Tensor& tensor : tensors_) tensor.unbind();
+  for (const Binding& binding : bindings) {
+    require(exists(binding.tensor), "no such tensor to bind");
+    tensors_[binding.tensor].bind(binding.data, binding.rows, binding.width);
+  }
+  const Step step{kernels_, pool, batch, tensors_, shared_, per_thread_};
+  auto start = std::chrono::steady_clock::now();
+  for (Entry& entry : entries_) {
+    entry.op->run(step);
+    const auto end = std::chrono::steady_clock::now();
+    entry.seconds += std::chrono::duration<double>(end - std::exchange(start, end)).count();
+  }
+}
+
+void Plan::trim() {
+  for (Tensor& tensor : tensors_) tensor = Tensor();
+  shared_ = Scratch();
+  per_thread_ = Scratch();
+}
+
+std::map<std::string, double> Plan::take_profile() {
+  std::map<std::string, double> profile;
+  for (Entry& entry : entries_) profile[entry.label] += std::exchange(entry.seconds, 0.0);
+  return profile;
+}
+
+}  // namespace inferry

@@ -1,0 +1,94 @@
+// A plan is a list of ops over numbered tensors. It knows no model.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels.h"
+#include "memory.h"
+#include "pool.h"
+
+namespace inferry {
+
+// One sequence's rows in a flat batch.
+struct Segment {
+  Index first_row, rows, first_position;
+  const int32_t* blocks;
+};
+
+struct Batch {
+  std::vector<int32_t> tokens;
+  std::vector<Segment> segments;
+  std::vector<int32_t> selected_rows;
+  Index highest_block = -1;
+};
+
+// What an op works with during one run.
+struct Step {
+  const Kernels& kernels;
+  Pool& pool;
+  const Batch& batch;
+  std::vector<Tensor>& tensors;
+  Scratch &shared, &per_thread;
+
+  // Gives each thread `count` values of its own: those of thread t start at t * stride.
+  template <class T>
+  std::pair<T*, Index> thread_scratch(Index count) const {
+    const Index stride = round_up(count, 2 * kLine);
+    return {per_thread.reserve<T>(stride * pool.threads()), stride};
+  }
+
+  // Calls body(row, thread) for each row, in tasks large enough to be worth sharing.
+  template <class Body>
+  void for_rows(Index rows, const Body& body) const {
+    constexpr Index kRowsPerTask = 4;
+    pool.run(divide_up(rows, kRowsPerTask), [&](Index task, int thread) {
+      const Index end = std::min(rows, (task + 1) * kRowsPerTask);
+      for (Index row = task * kRowsPerTask; row < end; ++row) body(row, thread);
+    });
+  }
+};
+
+// An op checks the shapes of its tensors before it touches them, and throws where they are wrong.
+class Op {
+ public:
+  virtual ~Op() = default;
+  virtual void run(const Step& step) const = 0;
+};
+
+struct Binding {
+  Index tensor;
+  float* data;
+  Index rows, width;
+};
+
+class Plan {
+ public:
+  Plan(const Kernels& kernels, Index tensors) : kernels_(kernels), tensors_(tensors) {}
+
+  // `used` lists the op's tensors: its output, then its inputs, with -1 for an absent one.
+  void add(std::string label, std::initializer_list<Index> used, std::unique_ptr<Op> op);
+  void run(Pool& pool, const Batch& batch, const std::vector<Binding>& bindings);
+  // Frees the working memory; the next run takes what it needs again.
+  void trim();
+  // Seconds spent under each label since the last call.
+  std::map<std::string, double> take_profile();
+
+ private:
+  struct Entry {
+    std::string label;
+    std::unique_ptr<Op> op;
+    double seconds;
+  };
+  bool exists(Index tensor) const { return tensor >= 0 && tensor < Index(tensors_.size()); }
+
+  const Kernels& kernels_;
+  std::vector<Entry> entries_;
+  std::vector<Tensor> tensors_;
+  Scratch shared_, per_thread_;
+};
+
+}  // namespace inferry

@@ -1,0 +1,87 @@
+import enum
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+PANEL: int
+GROUP: int
+PAGE: int
+
+def head_bytes(head_size: int, bits: int) -> int: ...
+def instruction_sets() -> list[str]: ...
+def quantize(
+    instruction_set: str,
+    pool: Pool,
+    weights: NDArray[np.float32],
+    importance: NDArray[np.float32],
+    bits: int,
+    codes: NDArray[np.uint8],
+    scales: NDArray[np.uint16],
+) -> None: ...
+def read_memory(instruction_set: str, pool: Pool, rows: NDArray[np.float32]) -> float: ...
+
+class Activation(enum.Enum):
+    NONE = 0
+    SILU_GATE = 1
+
+class Pool:
+    active: int
+    def __init__(self, threads: int) -> None: ...
+    @property
+    def threads(self) -> int: ...
+
+class Matrix:
+    def __init__(
+        self, bits: int, rows: int, columns: int, data: NDArray[np.uint8], scales: NDArray[np.uint8]
+    ) -> None: ...
+
+class Norm:
+    def __init__(self, weight: NDArray[np.float32], epsilon: float) -> None: ...
+
+class Plan:
+    def __init__(self, instruction_set: str, tensors: int) -> None: ...
+    def embed(self, label: str, output: int, matrix: Matrix) -> None: ...
+    def select(self, label: str, output: int, input: int) -> None: ...
+    def rotary_table(
+        self, label: str, output: int, frequencies: NDArray[np.float32], scale: float
+    ) -> None: ...
+    def linear(
+        self,
+        label: str,
+        output: int,
+        input: int,
+        matrix: Matrix,
+        residual: int = -1,
+        norm: Norm | None = None,
+        bias: NDArray[np.float32] | None = None,
+        activation: Activation = ...,
+    ) -> None: ...
+    def attention(
+        self,
+        label: str,
+        output: int,
+        input: int,
+        rotary: int,
+        cache: NDArray[np.uint8],
+        cache_offset: int,
+        cache_bits: int,
+        heads: int,
+        kv_heads: int,
+        head_size: int,
+        scale: float,
+        window: int | None = None,
+        query_norm: Norm | None = None,
+        key_norm: Norm | None = None,
+    ) -> None: ...
+    def run(
+        self,
+        pool: Pool,
+        arrays: Mapping[int, NDArray[np.float32]],
+        tokens: Sequence[Sequence[int]],
+        first_positions: Sequence[int],
+        block_tables: Sequence[Sequence[int]],
+        selected_rows: Sequence[int],
+    ) -> None: ...
+    def trim(self) -> None: ...
+    def take_profile(self) -> dict[str, float]: ...
