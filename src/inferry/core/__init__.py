@@ -1,0 +1,1 @@
+"""Requests, events, results, errors and limits: the words that every layer shares."""

@@ -1,0 +1,124 @@
+"""Every error that Inferry raises on purpose, and its form on the wire."""
+
+from typing import ClassVar
+
+import msgspec
+
+
+class InferryError(Exception):
+    """The base of our errors. The message says what was wrong, and what to do about it."""
+
+    code: ClassVar[str] = "internal_error"
+
+    def __init__(
+        self, message: str, *, param: str | None = None, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.param = param
+        self.retry_after = retry_after
+
+
+class InvalidRequestError(InferryError, ValueError):
+    """A value is wrong. `param` names it."""
+
+    code = "invalid_request"
+
+
+class ContextLengthError(InvalidRequestError):
+    """A prompt is longer than the model's context."""
+
+    code = "context_length_exceeded"
+
+
+class LimitError(InvalidRequestError):
+    """An input is past one of the `Limits`."""
+
+    code = "limit_exceeded"
+
+
+class ModelNotFoundError(InferryError):
+    """No folder, hub repository or served model has this name."""
+
+    code = "model_not_found"
+
+
+class DownloadError(InferryError):
+    """The hub could not be reached, or refused."""
+
+    code = "download_failed"
+
+
+class CheckpointError(InferryError):
+    """A file of the checkpoint is missing or damaged."""
+
+    code = "damaged_checkpoint"
+
+
+class UnsupportedModelError(InferryError):
+    """The checkpoint is sound, and no backend runs it."""
+
+    code = "unsupported_model"
+
+
+class MemoryBudgetError(InferryError):
+    """A model or a result cannot fit the memory budget."""
+
+    code = "insufficient_memory"
+
+
+class OverloadedError(InferryError):
+    """There is no room now. Try again after `retry_after` seconds."""
+
+    code = "overloaded"
+
+
+class BusyError(InferryError):
+    """Unfinished jobs stand in the way."""
+
+    code = "busy"
+
+
+class JobNotFoundError(InferryError):
+    """No unfinished job has this id."""
+
+    code = "job_not_found"
+
+
+class ShutdownError(InferryError):
+    """The session takes no more work."""
+
+    code = "shutting_down"
+
+
+class WorkerError(InferryError):
+    """A worker process crashed or stalled."""
+
+    code = "worker_crashed"
+
+
+def _error_classes(base: type[InferryError] = InferryError) -> dict[str, type[InferryError]]:
+    classes: dict[str, type[InferryError]] = {}
+    for subclass in base.__subclasses__():
+        classes |= _error_classes(subclass)
+    return classes | {base.code: base}
+
+
+class Failure(msgspec.Struct, frozen=True):
+    """An error as a record."""
+
+    code: str
+    message: str
+    param: str | None = None
+    retry_after: float | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, InferryError):
+            return cls(error.code, str(error), error.param, error.retry_after)
+        if isinstance(error, MemoryError):
+            return cls(MemoryBudgetError.code, "the system ran out of memory")
+        return cls(InferryError.code, f"{type(error).__name__}: {error}")
+
+    def exception(self) -> InferryError:
+        kind = _error_classes().get(self.code, InferryError)
+        return kind(self.message, param=self.param, retry_after=self.retry_after)

@@ -1,0 +1,61 @@
+"""What a job tells its caller: updates, and then exactly one ending."""
+
+import msgspec
+
+from inferry.core.errors import Failure
+from inferry.core.results import FinishReason, Generation, StopReason, TokenLogprob
+
+
+class ToolCallDelta(msgspec.Struct, frozen=True):
+    """More of a call's arguments. A call's first delta also has its id and name."""
+
+    index: int
+    arguments: str = ""
+    id: str | None = None
+    name: str | None = None
+
+
+class Update(msgspec.Struct, frozen=True, tag=True, kw_only=True, omit_defaults=True):
+    """What one choice has added. Its last update has a finish reason."""
+
+    choice: int = 0
+    tokens: list[int] = []
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCallDelta] = []
+    logprobs: list[TokenLogprob] = []
+    prompt_text: str = ""
+    prompt_logprobs: list[TokenLogprob] = []
+    finish_reason: FinishReason | None = None
+    stop_reason: StopReason = None
+
+
+class _Ending(msgspec.Struct, frozen=True):
+    result: Generation
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        return self.result.finish_reason
+
+
+class Completed(_Ending, frozen=True):
+    pass
+
+
+class Cancelled(_Ending, frozen=True):
+    pass
+
+
+class Failed(_Ending, frozen=True):
+    error: Failure
+
+
+Event = Update | Completed | Cancelled | Failed
+
+
+class Progress(msgspec.Struct, frozen=True, tag=True):
+    """How far a download or a first load has come, in bytes."""
+
+    task: str
+    done: int
+    total: int

@@ -1,0 +1,39 @@
+"""Every limit on input, in one place."""
+
+import msgspec
+
+from inferry.core import checks
+from inferry.core.errors import LimitError
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    body_bytes: int = 64 * 2**20
+    body_values: int = 2**21
+    json_depth: int = 64
+    n: int = 64
+    prompts: int = 2048
+    choices: int = 2048
+    messages: int = 8192
+    tools: int = 128
+    stop_strings: int = 64
+    stop_characters: int = 1024
+    top_logprobs: int = 20
+    grammar_characters: int = 2**20
+    tokenize_characters: int = 2**20
+    queued_jobs: int = 1024
+    connections: int = 4096
+    client_seconds: int = 60
+    stall_seconds: int = 600
+    packed_cache_bytes: int = 64 * 2**30
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            checks.integer(name, getattr(self, name), 1, 2**62)
+
+    def describe(self, limit: str) -> str:
+        return f"the limit {limit} is {getattr(self, limit):,}"
+
+    def enforce(self, limit: str, amount: int, param: str, unit: str = "") -> None:
+        if amount > getattr(self, limit):
+            found = f"has {amount:,} {unit}" if unit else f"is {amount:,}"
+            raise LimitError(f"{param} {found}, and {self.describe(limit)}", param=param)

@@ -1,0 +1,40 @@
+"""Memory that comes straight from the operating system, and goes straight back."""
+
+import contextlib
+import ctypes
+import mmap
+import sys
+from pathlib import Path
+
+
+def _advise(memory: mmap.mmap, advice: str) -> None:
+    if hasattr(mmap, advice):
+        with contextlib.suppress(OSError):  # Advice is optional, and old kernels know less of it.
+            memory.madvise(getattr(mmap, advice))
+
+
+def allocate(size: int) -> mmap.mmap:
+    """Zeroed memory, on huge pages where possible. A page counts only once it is touched."""
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size)
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    _advise(memory, "MADV_HUGEPAGE")
+    return memory
+
+
+def discard(memory: mmap.mmap) -> None:
+    """Gives back the pages of `allocate`d memory. It stays usable, and its contents are lost."""
+    _advise(memory, "MADV_DONTNEED" if sys.platform == "linux" else "MADV_FREE")
+
+
+def map_file(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    _advise(memory, "MADV_HUGEPAGE")
+    return memory
+
+
+def trim_heap() -> None:
+    """Has glibc give back freed memory, which it otherwise keeps for later."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)

@@ -1,0 +1,61 @@
+"""Starting a child process that shares a socket pair with its parent."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import weakref
+from collections.abc import Mapping
+
+_parent_ends: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def _close_parent_ends() -> None:
+    # A child exits when its socket closes, which a copy in a forked process would prevent.
+    for end in _parent_ends:
+        end.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_parent_ends)
+
+
+def start_child(
+    module: str, environment: Mapping[str, str]
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Runs a module, which calls `connect_to_parent`. Ctrl-C in a terminal does not reach it."""
+    ours, theirs = socket.socketpair()
+    _parent_ends.add(ours)
+    command = [sys.executable, "-P", "-m", module]
+    # The child finds the packages that we do, but not files beside a script that shadow them.
+    paths = sys.path if sys.flags.safe_path else sys.path[1:]
+    home = os.path.dirname(sys.modules[module.partition(".")[0]].__path__[0])  # noqa: PTH120
+    search = os.pathsep.join([*filter(None, map(str, paths)), home])
+    env = {**os.environ, **environment, "PYTHONPATH": search}
+    with theirs:
+        if sys.platform == "win32":
+            flags = subprocess.CREATE_NEW_PROCESS_GROUP
+            child = subprocess.Popen(command, stdin=subprocess.PIPE, env=env, creationflags=flags)
+            with child.stdin as pipe:
+                pipe.write(theirs.share(child.pid))
+        else:
+            child = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=2, env=env, start_new_session=True
+            )
+    return child, ours
+
+
+def connect_to_parent() -> socket.socket:
+    if sys.platform == "win32":
+        connection = socket.fromshare(sys.stdin.buffer.read())
+    else:
+        connection = socket.socket(fileno=os.dup(0))
+    connection.setblocking(True)
+    return connection
+
+
+def describe_exit(status: int) -> str:
+    if -status in set(signal.Signals):
+        return f"was killed by {signal.Signals(-status).name}"
+    return f"exited with status {status}"

@@ -1,0 +1,123 @@
+"""What a job asks of a worker. Every front door builds these same records."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from inferry.core import checks
+from inferry.core.chat import Message, Tool, ToolChoice
+from inferry.core.errors import InvalidRequestError
+from inferry.core.limits import Limits
+from inferry.core.sampling import Sampling
+
+
+class TextPrompt(msgspec.Struct, frozen=True, tag=True):
+    """Text to continue. Special tokens in it are parsed."""
+
+    text: str
+    add_special_tokens: bool = True
+
+
+class TokenPrompt(msgspec.Struct, frozen=True, tag=True):
+    tokens: list[int]
+
+
+class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
+    messages: list[Message]
+    tools: list[Tool] = []
+    template_kwargs: dict[str, Any] = {}
+    add_generation_prompt: bool = True
+
+
+Prompt = TextPrompt | TokenPrompt | ChatPrompt
+
+
+class Constraint(msgspec.Struct, frozen=True):
+    """What the reply must match. A schema, and a list of choices, are JSON text."""
+
+    kind: Literal["json_schema", "regex", "choice", "grammar"]
+    source: str
+    param: str  # What the caller calls it, for errors.
+
+
+class GenerateRequest(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    """Choice `i * n + j` is the `j`th for prompt `i`."""
+
+    prompts: list[Prompt]
+    sampling: Sampling = Sampling()
+    fallback_temperature: float = 0.0  # Where neither the request nor the model gives one.
+    n: int = 1
+    logprobs: int | None = None  # How many alternatives to give beside each token's own.
+    prompt_logprobs: bool = False
+    echo: bool = False
+    constraint: Constraint | None = None
+    tool_choice: ToolChoice = ToolChoice()
+    loop_guard: bool = False
+
+
+class LogitsRequest(msgspec.Struct, frozen=True, tag=True):
+    prompt: Prompt
+    positions: list[int] | None = None  # All by default; negative ones count from the end.
+
+
+class TokenizeRequest(msgspec.Struct, frozen=True, tag=True):
+    prompt: Prompt
+    details: bool = False
+
+
+class DetokenizeRequest(msgspec.Struct, frozen=True, tag=True):
+    tokens: list[int]
+
+
+class DescribeRequest(msgspec.Struct, frozen=True, tag=True):
+    """Loads the model, and gives its `ModelInfo`."""
+
+
+class ProfileRequest(msgspec.Struct, frozen=True, tag=True):
+    """Gives the seconds spent in each op since it was last asked."""
+
+
+Question = TokenizeRequest | DetokenizeRequest | DescribeRequest | ProfileRequest
+Request = GenerateRequest | LogitsRequest | Question
+
+
+def check_request(request: Request, limits: Limits) -> None:
+    """Refuses what can be seen to be wrong without the model."""
+    match request:
+        case GenerateRequest():
+            _check_generation(request, limits)
+        case LogitsRequest() | TokenizeRequest():
+            _check_prompt(request.prompt, limits)
+
+
+def _check_prompt(prompt: Prompt, limits: Limits) -> None:
+    if not isinstance(prompt, ChatPrompt):
+        return
+    if not prompt.messages:
+        checks.refuse("messages", "a list of at least one message", [])
+    limits.enforce("messages", len(prompt.messages), "messages", "messages")
+    limits.enforce("tools", len(prompt.tools), "tools", "tools")
+    if len({tool.name for tool in prompt.tools}) < len(prompt.tools):
+        raise InvalidRequestError("two tools have the same name", param="tools")
+
+
+def _check_generation(request: GenerateRequest, limits: Limits) -> None:
+    if not request.prompts:
+        checks.refuse("prompt", "at least one prompt", [])
+    limits.enforce("prompts", len(request.prompts), "prompt", "prompts")
+    limits.enforce("n", request.n, "n")
+    limits.enforce("choices", len(request.prompts) * request.n, "n", "choices over all prompts")
+    limits.enforce("top_logprobs", request.logprobs or 0, "logprobs", "alternatives")
+    stops = request.sampling.stop or []
+    limits.enforce("stop_strings", len(stops), "stop", "strings")
+    limits.enforce("stop_characters", max(map(len, stops), default=0), "stop", "characters")
+    if constraint := request.constraint:
+        limits.enforce("grammar_characters", len(constraint.source), constraint.param, "characters")
+    choice = request.tool_choice
+    for prompt in request.prompts:
+        _check_prompt(prompt, limits)
+        names = [tool.name for tool in prompt.tools] if isinstance(prompt, ChatPrompt) else []
+        if choice.mode == "required" and not names:
+            raise InvalidRequestError("tool_choice needs tools", param="tool_choice")
+        if choice.name is not None:
+            checks.one_of("tool_choice", choice.name, names)

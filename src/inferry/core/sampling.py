@@ -1,0 +1,81 @@
+"""How tokens are chosen, and when a generation ends."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from inferry.core import checks
+
+
+class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """None leaves a value to the model's defaults. `Sampling.of` builds one from outside values."""
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    repetition_context_size: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    logit_bias: dict[int, float] | None = None
+    seed: int | None = None
+    stop: list[str] | None = None
+    end_token_ids: list[int] | None = None
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Sampling":
+        for name in values:
+            checks.one_of("a sampling option", name, _CHECKS)
+        given = {name: value for name, value in values.items() if value is not None}
+        return cls(**{name: _CHECKS[name](name, value) for name, value in given.items()})
+
+    def given(self) -> dict[str, Any]:
+        values = msgspec.structs.asdict(self)
+        return {name: value for name, value in values.items() if value is not None}
+
+    def over(self, defaults: "Sampling") -> "Sampling":
+        return msgspec.structs.replace(defaults, **self.given())
+
+    def without_penalties(self) -> "Sampling":
+        return msgspec.structs.replace(
+            self, repetition_penalty=None, presence_penalty=None, frequency_penalty=None
+        )
+
+
+def _logit_bias(name: str, value: object) -> dict[int, float]:
+    if not isinstance(value, Mapping):
+        checks.refuse(name, "a map from token ids to numbers", value)
+    biases = {}
+    for key, bias in value.items():
+        spelled = isinstance(key, str) and key.isdecimal() and len(key) < 12  # JSON keys are text.
+        token = checks.integer(name, int(key) if spelled else key, 0)
+        biases[token] = checks.number(name, bias, -100, 100)
+    return biases
+
+
+def _stop(name: str, value: object) -> list[str]:
+    strings = [value] if isinstance(value, str) else checks.items(name, value)
+    if not all(isinstance(string, str) and string for string in strings):
+        checks.refuse(name, "a string or a list of strings, none of them empty", value)
+    return strings
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "max_tokens": partial(checks.integer, low=0, high=2**63 - 1),
+    "temperature": partial(checks.number, low=0, high=2),
+    "top_p": partial(checks.number, low=0, high=1),
+    "top_k": partial(checks.integer, low=-1),  # 0 and -1 both turn it off.
+    "min_p": partial(checks.number, low=0, high=1),
+    "repetition_penalty": partial(checks.number, low=0.01, high=100),
+    "repetition_context_size": partial(checks.integer, low=0),
+    "presence_penalty": partial(checks.number, low=-2, high=2),
+    "frequency_penalty": partial(checks.number, low=-2, high=2),
+    "logit_bias": _logit_bias,
+    "seed": partial(checks.integer, low=-(2**63), high=2**64 - 1),
+    "stop": _stop,
+    "end_token_ids": lambda name, value: checks.token_ids(name, value) or None,
+}
