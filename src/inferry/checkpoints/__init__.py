@@ -1,0 +1,1 @@
+"""Finding and reading checkpoints: their configuration, tensors and tokenizer."""

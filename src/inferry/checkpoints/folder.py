@@ -1,0 +1,103 @@
+"""A checkpoint in Hugging Face's layout."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
+from inferry.core.files import read_text
+from inferry.core.sampling import Sampling
+
+T = TypeVar("T")
+
+WEIGHTS = "model.safetensors"
+WEIGHTS_INDEX = "model.safetensors.index.json"
+LFS_POINTER = "version https://git-lfs"
+LFS_ADVICE = "is a Git LFS pointer, not the file itself; run `git lfs pull`"
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+class Checkpoint:
+    def __init__(self, source: str, folder: Path, revision: str | None = None) -> None:
+        self.source = source
+        self.folder = folder
+        self.revision = revision
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).is_file()
+
+    def read_text(self, name: str) -> str:
+        path = self.folder / name
+        if not path.is_file():
+            raise CheckpointError(f"{self.source} has no {name}")
+        try:
+            text = read_text(path)
+        except InvalidRequestError as error:
+            raise CheckpointError(str(error)) from None
+        if text.startswith(LFS_POINTER):
+            raise CheckpointError(f"{path} {LFS_ADVICE}")
+        return text
+
+    def read_json(self, name: str, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(json.loads(self.read_text(name)), kind)
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            raise CheckpointError(f"{self.folder / name} is damaged: {error}") from None
+
+    def read_optional(self, name: str) -> dict[str, Any]:
+        return self.read_json(name, dict[str, Any]) if self.has(name) else {}
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return self.read_json("config.json", dict[str, Any])
+
+    def weight_files(self) -> list[str]:
+        """The names of the files that should hold the weights."""
+        if self.has(WEIGHTS) or not self.has(WEIGHTS_INDEX):
+            return [WEIGHTS]
+        names = sorted(set(self.read_json(WEIGHTS_INDEX, _Index).weight_map.values()))
+        for name in names:
+            if Path(name).name != name:
+                raise CheckpointError(
+                    f"{self.folder / WEIGHTS_INDEX} names {name}, which is outside its folder"
+                )
+        return names
+
+    def weight_paths(self) -> list[Path]:
+        names = self.weight_files()
+        if names == [WEIGHTS] and not self.has(WEIGHTS) and any(self.folder.glob("pytorch_model*")):
+            raise pickled_weights(self.source)
+        for name in names:
+            if not self.has(name):
+                raise CheckpointError(f"{self.folder / name} is missing")
+        return [self.folder / name for name in names]
+
+    def sampling_defaults(self) -> Sampling:
+        """What the makers ask for in generation_config.json."""
+        declared = self.read_optional("generation_config.json")
+        values = {name: declared.get(name) for name in ("repetition_penalty",)}
+        values["max_tokens"] = declared.get("max_new_tokens")
+        if declared.get("do_sample") is not False:
+            values |= {name: declared.get(name) for name in ("temperature", "top_p", "top_k", "min_p")}
+        if declared.get("do_sample") and values["temperature"] is None:
+            values["temperature"] = 1.0
+        ends = declared.get("eos_token_id")
+        if ends is None:
+            ends = self.config.get("eos_token_id")
+        values["end_token_ids"] = [ends] if isinstance(ends, int) else ends
+        try:
+            return Sampling.of(values)
+        except InvalidRequestError as error:
+            raise CheckpointError(f"{self.folder / 'generation_config.json'}: {error}") from None
+
+
+def pickled_weights(source: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"{source} has no {WEIGHTS}, and pickled weights are never loaded; convert it to safetensors"
+    )

@@ -1,0 +1,70 @@
+"""Finding a model: in a folder, in the hub's local cache, or on the hub."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from huggingface_hub import constants
+
+from inferry.checkpoints.folder import Checkpoint
+from inferry.core.errors import ModelNotFoundError, UnsupportedModelError
+from inferry.core.events import Progress
+
+HUB_NAME = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+
+
+def open_checkpoint(
+    source: str,
+    *,
+    download: bool,
+    vet: Callable[[Checkpoint], object],
+    on_progress: Callable[[Progress], None],
+    refresh: bool = False,
+) -> Checkpoint:
+    """A cached model opens without the network. `vet` may refuse one before its weights come."""
+    if Path(source).is_absolute():
+        return _open_folder(source)
+    if not HUB_NAME.fullmatch(source):
+        raise ModelNotFoundError(
+            f"{source!r} is neither a folder nor a hub name such as owner/model", param="model"
+        )
+    if not refresh and (cached := open_cached(source)):
+        return cached
+    if not download:
+        raise ModelNotFoundError(
+            f"{source} is not on this machine; fetch it with `inferry pull {source}`", param="model"
+        )
+    from inferry.checkpoints.download import download_checkpoint  # Slow to import.
+
+    return download_checkpoint(source, vet, on_progress)
+
+
+def _open_folder(source: str) -> Checkpoint:
+    path = Path(source)
+    if path.is_dir():
+        return Checkpoint(source, path)
+    if path.exists():
+        raise UnsupportedModelError(
+            f"{source} is a file; give a folder with config.json and safetensors weights"
+        )
+    raise ModelNotFoundError(f"there is no folder {source}", param="model")
+
+
+def repository_folder(name: str) -> Path:
+    return Path(constants.HF_HUB_CACHE) / f"models--{name.replace('/', '--')}"
+
+
+def open_cached(name: str) -> Checkpoint | None:
+    """The hub cache's copy of the main branch, if it is whole.
+
+    The cache's layout is documented and stable. Asking the hub client would add a third of a
+    second of imports to every load.
+    """
+    repository = repository_folder(name)
+    try:
+        revision = (repository / "refs" / "main").read_text().strip()
+    except OSError:
+        return None
+    checkpoint = Checkpoint(name, repository / "snapshots" / revision, revision)
+    needed = ["config.json", "tokenizer.json", *checkpoint.weight_files()]
+    return checkpoint if all(map(checkpoint.has, needed)) else None

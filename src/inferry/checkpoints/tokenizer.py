@@ -1,0 +1,133 @@
+"""A checkpoint's tokenizer, exactly as its tokenizer.json defines it."""
+
+import json
+import re
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+
+from inferry.checkpoints.folder import Checkpoint
+from inferry.core.errors import CheckpointError, UnsupportedModelError
+
+# Put inside a special token's spelling, it keeps the spelling from being parsed as that token.
+# Two noncharacters, which Unicode keeps for such internal use.
+QUOTE_MARK = "\ufdd0\ufdef"
+ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
+BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+def _byte_alphabet() -> dict[str, int]:
+    """Byte-level BPE spells visible bytes as themselves, and the others from U+0100 on."""
+    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    hidden = sorted(set(range(256)) - set(visible))
+    return {chr(byte): byte for byte in visible} | {chr(256 + i): b for i, b in enumerate(hidden)}
+
+
+BYTE_ALPHABET = _byte_alphabet()
+
+
+class Tokenizer:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        definition = checkpoint.read_text("tokenizer.json")
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_str(definition)
+        except Exception as error:  # The library raises nothing more specific.
+            path = checkpoint.folder / "tokenizer.json"
+            raise CheckpointError(f"{path} is damaged: {error}") from None
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self.config = checkpoint.read_optional("tokenizer_config.json")
+        declared = checkpoint.read_optional("special_tokens_map.json") | self.config
+        spellings = {role: _spelling(declared.get(role)) for role in ROLES}
+        self.roles = {role: spelling for role, spelling in spellings.items() if spelling}
+
+        added = self._tokenizer.get_added_tokens_decoder()
+        self._added = {token: entry.content for token, entry in added.items()}
+        self.special = {token: entry.content for token, entry in added.items() if entry.special}
+
+        steps = _decoder_steps(self._tokenizer)
+        kinds = {step["type"] for step in steps}
+        if not kinds & {"ByteLevel", "ByteFallback", "Metaspace", "Replace"}:
+            raise UnsupportedModelError(
+                f"the tokenizer of {checkpoint.source} is neither byte-level nor SentencePiece"
+            )
+        self._byte_level = "ByteLevel" in kinds
+        # SentencePiece puts a space before a text's first word, and takes it away in decoding.
+        self.strips_first_space = "Strip" in kinds or any(
+            step.get("prepend_scheme", "never") != "never" for step in steps
+        )
+
+    def token_id(self, piece: str) -> int | None:
+        token: int | None = self._tokenizer.token_to_id(piece)
+        return token
+
+    def piece(self, token: int) -> str:
+        """The token as the vocabulary spells it; empty for a row that only pads the model's."""
+        return self._tokenizer.id_to_token(token) or ""
+
+    def token_bytes(self, token: int) -> bytes:
+        if token in self._added:
+            return self._added[token].encode()
+        piece = self.piece(token)
+        if self._byte_level:
+            known = all(letter in BYTE_ALPHABET for letter in piece)
+            return bytes(map(BYTE_ALPHABET.__getitem__, piece)) if known else piece.encode()
+        if match := BYTE_TOKEN.fullmatch(piece):
+            return bytes.fromhex(match[1])
+        return piece.replace("▁", " ").encode()
+
+    def encode(
+        self, text: str, *, add_special_tokens: bool, offsets: bool = False
+    ) -> tokenizers.Encoding:
+        """Special tokens are parsed, unless they went through `quote`."""
+        tokenizer = self._quoting_tokenizer if QUOTE_MARK in text else self._tokenizer
+        # Only the batch calls release the GIL.
+        encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
+        return encode([text], add_special_tokens=add_special_tokens)[0]
+
+    def decode(self, tokens: list[int]) -> str:
+        text: str = self._tokenizer.decode(tokens, skip_special_tokens=False)
+        return text
+
+    def quote(self, text: str) -> str:
+        """Marks every special token in the text, so that it will be encoded as plain text."""
+        return self._special_starts.sub(lambda match: match[0] + QUOTE_MARK, text)
+
+    def definition(self) -> str:
+        text: str = self._tokenizer.to_str()
+        return text
+
+    @cached_property
+    def _special_starts(self) -> re.Pattern[str]:
+        """Matches the first letter of each special token, even of those that overlap."""
+        rests: dict[str, list[str]] = {}
+        for spelling in self.special.values():
+            rests.setdefault(spelling[0], []).append(re.escape(spelling[1:]))
+        starts = (f"{re.escape(first)}(?={'|'.join(rest)})" for first, rest in rests.items())
+        return re.compile("|".join(starts) or "(?!)")
+
+    @cached_property
+    def _quoting_tokenizer(self) -> tokenizers.Tokenizer:
+        """A twin that looks for special tokens first, and drops the quote marks afterwards."""
+        definition = json.loads(self.definition())
+        steps = [{"type": "Replace", "pattern": {"String": QUOTE_MARK}, "content": ""}]
+        if definition["normalizer"]:
+            steps.append(definition["normalizer"])
+        definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
+        for entry in definition["added_tokens"]:
+            entry["normalized"] &= not entry["special"]
+        return tokenizers.Tokenizer.from_str(json.dumps(definition))
+
+
+def _spelling(declared: object) -> str | None:
+    spelling = declared.get("content") if isinstance(declared, dict) else declared
+    return spelling if isinstance(spelling, str) else None
+
+
+def _decoder_steps(tokenizer: tokenizers.Tokenizer) -> list[dict[str, Any]]:
+    if tokenizer.decoder is None:
+        return []
+    decoder = json.loads(tokenizer.decoder.__getstate__())
+    steps: list[dict[str, Any]] = decoder.get("decoders", [decoder])
+    return steps
