@@ -1,0 +1,53 @@
+"""The whole contract between the text engine and a backend."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferry.core.events import Progress
+
+Logits = NDArray[np.float32]
+
+
+class Chunk(NamedTuple):
+    """One sequence's share of a step: a prefill and a decode differ only in length."""
+
+    tokens: list[int]
+    start: int  # The position of the first token. Earlier ones are in the blocks.
+    blocks: list[int]  # The block table, which covers these tokens too.
+    outputs: Sequence[int]  # The positions whose logits are wanted, in ascending order.
+
+
+class TextBackend(Protocol):
+    # Known before `load`, so that the service can make room.
+    name: str
+    architecture: str
+    instruction_set: str
+    reason: str  # Why this backend and precision were taken.
+    vocab_size: int
+    max_context: int
+    block_size: int  # Tokens in a block of the cache.
+    block_bytes: int
+    weight_bytes: int
+    parameters: int
+
+    def load(self, blocks: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
+        """Makes the weights ready, and a cache of this many blocks."""
+
+    def forward(self, chunks: Sequence[Chunk]) -> Logits:
+        """Runs one step, and returns a row for each wanted position, in order.
+
+        Each layer stores every chunk's keys and values before any chunk attends, so a chunk may
+        read blocks that another fills in the same step.
+        """
+
+    def use_threads(self, threads: int) -> None:
+        """Works with at most this many of its threads from now on."""
+
+    def trim(self) -> None:
+        """Gives back working memory and the cache, whose contents are lost."""
+
+    def take_profile(self) -> dict[str, float]:
+        """Seconds in each op since the last call."""

@@ -1,0 +1,1 @@
+"""Models on our own CPU kernels."""

@@ -1,0 +1,79 @@
+"""Rotary frequencies, and the ways of stretching them to a longer context."""
+
+import math
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from inferry.backends.native.panels import Floats
+
+Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e30)]
+Base = Annotated[float, msgspec.Meta(gt=1, lt=1e30)]
+KINDS = ("default", "linear", "llama3", "yarn")
+
+
+class Rope(msgspec.Struct, frozen=True, kw_only=True):
+    """`rope_parameters`, or the older `rope_scaling`."""
+
+    rope_type: str | None = None
+    type: str | None = None
+    rope_theta: Base | None = None
+    partial_rotary_factor: float | None = None
+    factor: Positive | None = None
+    original_max_position_embeddings: Positive | None = None
+    # llama3
+    low_freq_factor: Positive = 1.0
+    high_freq_factor: Positive = 4.0
+    # YaRN
+    beta_fast: Positive | None = None
+    beta_slow: Positive | None = None
+    truncate: bool = True
+    attention_factor: Positive | None = None
+    mscale: float | None = None
+    mscale_all_dim: float | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.rope_type or self.type or "default"
+
+    def table(self, theta: float, head_size: int, max_positions: int) -> tuple[Floats, float]:
+        """The frequencies, and the factor on their sines and cosines."""
+        trained = self.original_max_position_embeddings or max_positions
+        factor = self.factor or max_positions / trained
+        # Rounded to float32 at each step, as in training: late positions magnify the last bit.
+        exponents = np.arange(0, head_size, 2, dtype=np.float32) / np.float32(head_size)
+        frequencies = 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
+
+        # Each kind slows a frequency by `factor`, keeps it, or blends the two.
+        kept: NDArray[np.floating] | float = 0.0 if self.kind == "linear" else 1.0
+        if self.kind == "llama3":
+            turns = trained * frequencies / (2 * math.pi)
+            kept = _ramp(turns, self.low_freq_factor, self.high_freq_factor)
+        elif self.kind == "yarn":
+            kept = 1 - _ramp(np.arange(head_size / 2), *self._yarn_band(theta, head_size, trained))
+        blended = frequencies * kept + frequencies / factor * (1 - kept)
+        return blended.astype(np.float32), self._yarn_scale(factor) if self.kind == "yarn" else 1.0
+
+    def _yarn_band(self, theta: float, head_size: int, trained: float) -> tuple[float, float]:
+        """The pairs that turn `beta_fast` and `beta_slow` times over the trained context."""
+        first, last = (
+            head_size / 2 * math.log(trained / (2 * math.pi * turns), theta)
+            for turns in (self.beta_fast or 32, self.beta_slow or 1)
+        )
+        if self.truncate:
+            first, last = math.floor(first), math.ceil(last)
+        return max(first, 0), min(last, head_size - 1)
+
+    def _yarn_scale(self, factor: float) -> float:
+        growth = 0.1 * math.log(max(factor, 1))
+        if self.attention_factor:
+            return self.attention_factor
+        if self.mscale and self.mscale_all_dim:
+            return (1 + growth * self.mscale) / (1 + growth * self.mscale_all_dim)
+        return 1 + growth
+
+
+def _ramp(x: NDArray[np.floating], low: float, high: float) -> NDArray[np.floating]:
+    return np.clip((x - low) / (high - low or 1e-3), 0, 1)

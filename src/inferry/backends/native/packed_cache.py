@@ -1,0 +1,128 @@
+"""Packed weights on disk: written once and atomically, and mapped ever after.
+
+A file is the packed bytes, then a JSON `Entry`, then that entry's length as four little-endian
+bytes. Its name is a hash of the layout's version, the source files and the weights' layout, so a
+stale file is never opened. Any of them may be deleted at any time.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from inferry.backends.native.panels import Bytes
+from inferry.core import checks, host, memory
+
+LAYOUT_VERSION = 1
+SUFFIX = ".packed"
+WRITE_BYTES = 2**22  # Large aligned writes let the page cache keep the file on huge pages.
+
+log = logging.getLogger(__name__)
+
+
+class Entry(msgspec.Struct, frozen=True):
+    source: str
+    quant: str
+    size: int
+    version: int
+
+
+def _folder() -> Path:
+    return host.cache_folder() / "packed"
+
+
+def _read_entry(path: Path) -> Entry | None:
+    """None for a file that is missing or not whole."""
+    try:
+        with path.open("rb") as file:
+            end = file.seek(-4, os.SEEK_END)
+            start = file.seek(end - (length := int.from_bytes(file.read(4), "little") % 2**16))
+            entry = msgspec.json.decode(file.read(length), type=Entry)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+    return entry if entry.size == start else None
+
+
+def entries() -> dict[Path, Entry]:
+    found = ((path, _read_entry(path)) for path in sorted(_folder().glob(f"*{SUFFIX}")))
+    return {path: entry for path, entry in found if entry}
+
+
+def load(
+    source: str,
+    quant: str,
+    size: int,
+    identity: object,
+    pack: Callable[[], Iterator[Bytes]],
+    quota: int,
+) -> Bytes:
+    """The bytes that `pack` gives: from disk where they are there, or can be put there."""
+    entry = Entry(source, quant, size, LAYOUT_VERSION)
+    key = hashlib.sha256(msgspec.json.encode([entry, identity])).hexdigest()[:32]
+    path = _folder() / f"{key}{SUFFIX}"
+    try:
+        if _read_entry(path) != entry:
+            _store(path, entry, pack, quota)
+        with contextlib.suppress(OSError):  # A read-only cache is still worth reading.
+            os.utime(path)
+        return np.frombuffer(memory.map_file(path), np.uint8, size)
+    except OSError as error:
+        log.warning(
+            "cannot cache packed weights in %s (%s); they stay in memory, and the next load "
+            "will pack them again",
+            path.parent,
+            error.strerror or error,
+        )
+    packed, filled = np.frombuffer(memory.allocate(size), np.uint8), 0
+    for piece in pack():
+        packed[filled : filled + len(piece)] = piece
+        filled += len(piece)
+    return packed
+
+
+def _store(path: Path, entry: Entry, pack: Callable[[], Iterator[Bytes]], quota: int) -> None:
+    import filelock  # Slow to import, and a warm load never needs it.
+
+    if entry.size > quota:
+        raise OSError(f"the limit packed_cache_bytes is {checks.format_size(quota)}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # One writer at a time: so a model is packed once, and one name serves every partial file,
+    # including the one that a killed writer left behind.
+    partial = path.with_name("partial")
+    with filelock.FileLock(path.with_name("lock")):
+        if _read_entry(path) == entry:
+            return
+        _make_room(entry, quota)
+        try:
+            with partial.open("wb") as file:
+                pending = bytearray()
+                for piece in pack():
+                    pending += piece.data
+                    if whole := len(pending) // WRITE_BYTES * WRITE_BYTES:
+                        file.write(memoryview(pending)[:whole])
+                        del pending[:whole]
+                described = msgspec.json.encode(entry)
+                file.write(pending + described + len(described).to_bytes(4, "little"))
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _make_room(new: Entry, quota: int) -> None:
+    """Removes what the new entry replaces, and then the least recently used files."""
+    used = new.size
+    for path in sorted(_folder().glob(f"*{SUFFIX}"), key=lambda path: -path.stat().st_mtime):
+        entry = _read_entry(path)
+        current = entry and (entry.source, entry.quant) != (new.source, new.quant)
+        if entry and current and used + entry.size <= quota:
+            used += entry.size
+        else:
+            with contextlib.suppress(OSError):  # Windows keeps a file that a worker has mapped.
+                path.unlink()

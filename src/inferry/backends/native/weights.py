@@ -1,0 +1,118 @@
+"""Which tensors a plan needs, where each lies in the packed bytes, and how it gets there."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from inferry import _native
+from inferry.backends.native import panels
+from inferry.backends.native.panels import Bytes, Floats, padded
+from inferry.checkpoints.tensors import Tensors
+from inferry.core.errors import UnsupportedModelError
+
+ALIGNMENT = 64
+# Packing works on about this many weights at a time, so that it needs little memory.
+BATCH_WEIGHTS = 2**20
+LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True)
+class Weight:
+    """Tensors whose rows are stacked into one matrix, or into one vector of floats."""
+
+    parts: tuple[tuple[str, int], ...]  # Each tensor's name and rows.
+    columns: int | None = None  # None for a vector.
+    bits: int = 32
+    gated: bool = False  # Two parts, a gate and an up projection, which are interleaved.
+    input_gain: str | None = None  # The norm's weight that scales the matrix's input.
+
+    @property
+    def rows(self) -> int:
+        if self.gated:
+            return 2 * padded(self.parts[0][1])
+        total = sum(rows for _, rows in self.parts)
+        return padded(total)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The bytes of the values, and of the scales."""
+        if self.columns is None:
+            return self.rows * 4, 0
+        return panels.packed_sizes(self.rows, padded(self.columns), self.bits)
+
+    def read(self, tensors: Tensors, start: int, stop: int) -> Floats:
+        """Whole panels of the stacked rows, padded with zeros."""
+        if self.gated:
+            halves = (self._stack(tensors, [part], start // 2, stop // 2) for part in self.parts)
+            return panels.interleave(*halves)
+        return self._stack(tensors, self.parts, start, stop)
+
+    def _stack(
+        self, tensors: Tensors, parts: Iterable[tuple[str, int]], start: int, stop: int
+    ) -> Floats:
+        width = () if self.columns is None else (padded(self.columns),)
+        stacked = np.zeros((stop - start, *width), np.float32)
+        first = 0
+        for name, rows in parts:
+            low, high = max(start, first), min(stop, first + rows)
+            if low < high:
+                values = tensors.read(name, low - first, high - first)
+                if self.bits == 16 and np.abs(values).max() > LARGEST_FLOAT16:
+                    raise UnsupportedModelError(f"{name} overflows float16; use --quant f32 or q8")
+                stacked[low - start : high - start] = panels.pad(values, high - low, *width)
+            first += rows
+        return stacked
+
+
+class Layout:
+    """Weights one after another, each as its values and then its scales."""
+
+    def __init__(self, weights: Iterable[Weight]) -> None:
+        self.offsets: dict[Weight, int] = {}
+        self.size = 0
+        for weight in weights:
+            self.offsets[weight] = self.size
+            self.size += -(-sum(weight.sizes) // ALIGNMENT) * ALIGNMENT
+
+    def vector(self, packed: Bytes, weight: Weight) -> Floats:
+        start = self.offsets[weight]
+        return packed[start : start + weight.sizes[0]].view(np.float32)
+
+    def matrix(self, packed: Bytes, weight: Weight) -> _native.Matrix:
+        start, (values, scales) = self.offsets[weight], weight.sizes
+        return _native.Matrix(
+            weight.bits,
+            weight.rows,
+            padded(weight.columns or 0),
+            packed[start : start + values],
+            packed[start + values : start + values + scales],
+        )
+
+    def pack(
+        self, tensors: Tensors, pack_rows: Callable[[Floats, Floats, int], tuple[Bytes, Bytes]]
+    ) -> Iterator[Bytes]:
+        """All the packed bytes in order, a few megabytes at a time."""
+        for weight in self.offsets:
+            if weight.columns is None:
+                yield weight.read(tensors, 0, weight.rows).view(np.uint8)
+            else:
+                importance = _importance(weight, weight.columns, tensors)
+                batch = padded(max(1, BATCH_WEIGHTS // weight.columns))
+                all_scales = []
+                for start in range(0, weight.rows, batch):
+                    rows = weight.read(tensors, start, min(start + batch, weight.rows))
+                    values, scales = pack_rows(rows, importance, weight.bits)
+                    all_scales.append(scales)
+                    yield values
+                yield from all_scales
+            yield np.zeros(-sum(weight.sizes) % ALIGNMENT, np.uint8)
+
+
+def _importance(weight: Weight, columns: int, tensors: Tensors) -> Floats:
+    """How much an error in each column matters: a norm's gain says how large its input runs."""
+    importance = np.ones(padded(columns), np.float32)
+    if weight.input_gain:
+        squares = np.square(tensors.read(weight.input_gain, 0, columns), dtype=np.float64)
+        importance[:columns] += squares / (squares.mean() or 1) * 4
+    return importance
