@@ -43,7 +43,8 @@ struct OwnedMatrix {
     require(Index(data.size()) == rows * columns * bits / 8, "the weights have a wrong size");
     require(Index(scales.size()) == (bits <= 8 ? rows * columns / kGroup * 2 : 0),
             "the scales have a wrong size");
-    view = {data.data(), reinterpret_cast<const Half*>(scales.data()), bits, rows / kPanel, columns};
+    view = {data.data(), reinterpret_cast<const Half*>(scales.data()), bits, rows / kPanel,
+            columns};
   }
   Bytes data, scales;
   Matrix view;
@@ -86,14 +87,15 @@ void add_attention(Plan& plan, std::string label, Index output, Index input, Ind
           "query heads must be a multiple of key-value heads");
   require(head_size > 0 && head_size < 1 << 16 && head_size % 2 == 0, "the head size must be even");
   require(window.value_or(1) > 0, "the window must be positive");
-  require((!query_norm || query_norm->size == head_size) &&
-              (!key_norm || key_norm->size == head_size),
-          "a head's norm must have the head's size");
+  require(
+      (!query_norm || query_norm->size == head_size) && (!key_norm || key_norm->size == head_size),
+      "a head's norm must have the head's size");
   require(cache_bits == 16 || cache_bits == 32, "the cache holds 16 or 32 bits a value");
   const Index block_stride = cache.shape(1);
-  require(cache_offset >= 0 && cache_offset % kLine == 0 && block_stride % kLine == 0 &&
-              kv_heads * LayerCache::head_bytes(head_size, cache_bits) <= block_stride - cache_offset,
-          "the layer does not fit the cache's blocks");
+  require(
+      cache_offset >= 0 && cache_offset % kLine == 0 && block_stride % kLine == 0 &&
+          kv_heads * LayerCache::head_bytes(head_size, cache_bits) <= block_stride - cache_offset,
+      "the layer does not fit the cache's blocks");
   auto op = std::make_unique<Attention>();
   op->output = output, op->input = input, op->rotary = rotary;
   op->heads = heads, op->kv_heads = kv_heads, op->head_size = head_size;
@@ -154,8 +156,9 @@ double read_memory(const std::string& instruction_set, Pool& pool, Array<const f
   require(size % (4 * kLanes) == 0, "a row's size must be a multiple of 64");
   std::vector<float> sums(rows.shape(0));
   nb::gil_scoped_release released;
-  pool.run(sums.size(),
-           [&](Index row, int) { sums[row] = kernels.read_memory(rows.data() + row * size, size); });
+  pool.run(sums.size(), [&](Index row, int) {
+    sums[row] = kernels.read_memory(rows.data() + row * size, size);
+  });
   double total = 0;
   for (const float sum : sums) total += sum;
   return total;

@@ -49,7 +49,8 @@ Index claim(std::atomic<uint64_t>& range, bool from_front) {
 
 Pool::Pool(int threads) : shares_(std::max(threads, 1)), active_(std::max(threads, 1)) {
   try {
-    for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back(&Pool::serve, this, thread);
+    for (int thread = 1; thread < threads; ++thread)
+      helpers_.emplace_back(&Pool::serve, this, thread);
   } catch (...) {
     stop();
     throw;
@@ -89,7 +90,9 @@ void Pool::share_out(Index count, const void* context, Call call) {
   // Both are sequentially consistent: a helper sees the new round, or is seen to be asleep.
   round_.fetch_add(1);
   if (sleepers_.load() > 0) {
-    { std::lock_guard lock(mutex_); }
+    {
+      std::lock_guard lock(mutex_);
+    }
     wake_.notify_all();
   }
   work(0);

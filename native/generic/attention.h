@@ -30,7 +30,8 @@ void store_token_as(const PagedHead& head, Index position, const float* key, con
   for (Index d = 0; d < round_up(head.head_size, kPanel); d += kLanes) {
     Element lanes[kLanes];
     store(lanes, representable(load(key + d)));
-    for (Index i = 0; i < smaller(kLanes, head.head_size - d); ++i) keys[(d + i) * kPage] = lanes[i];
+    for (Index i = 0; i < smaller(kLanes, head.head_size - d); ++i)
+      keys[(d + i) * kPage] = lanes[i];
     store(values + d / kPanel * kPage * kPanel + d % kPanel, representable(load(value + d)));
   }
 }
@@ -112,7 +113,8 @@ void merge_span(const Partial& span, Index rows, Index stride, const Partial& in
     const float shrink = first_lane(exponential(splat(-fabsf(gap))));
     const float kept = gap > 0 ? shrink : 1, added = gap > 0 ? 1 : shrink;
     for (Index d = 0; d < stride; d += kLanes) {
-      store(merged + d, multiply_add(load(values + d), splat(added), load(merged + d) * splat(kept)));
+      store(merged + d,
+            multiply_add(load(values + d), splat(added), load(merged + d) * splat(kept)));
     }
     into.total[row] = into.total[row] * kept + span.total[row] * added;
     if (gap > 0) into.maximum[row] = span.maximum[row];

@@ -70,22 +70,25 @@ void multiply_integers(const Product& product, Index panel, Index first_row, Ind
 
   // Several tiles share the fetching of the next panel, which then costs none of them a wait.
   const Index tiles = divide_up(rows, kIntegerTileRows);
-  const uintptr_t next = reinterpret_cast<uintptr_t>(codes) + (tiles > 1 ? panel_bytes : kStreamAhead);
+  const uintptr_t next =
+      reinterpret_cast<uintptr_t>(codes) + (tiles > 1 ? panel_bytes : kStreamAhead);
   const Index share = divide_up(kGroupLines, tiles);
 
   alignas(kLine) float sums[kIntegerTileRows * kPanel];
   for (Index t = 0, row = first_row; t < tiles; ++t) {
     const Index count = divide_up(first_row + rows - row, tiles - t);  // 8 rows are 4 + 4.
     const Index fetched = smaller(t * share, kGroupLines);
-    const IntegerTile tile{widened ? scratch : codes,
-                           product.matrix.scales + panel * groups * kPanel,
-                           groups,
-                           &product.quantized,
-                           row,
-                           {next + fetched * groups * kLine, smaller(share, kGroupLines - fetched)}};
+    const IntegerTile tile{
+        widened ? scratch : codes,
+        product.matrix.scales + panel * groups * kPanel,
+        groups,
+        &product.quantized,
+        row,
+        {next + fetched * groups * kLine, smaller(share, kGroupLines - fetched)}};
     with_constant<kIntegerTileRows>(count, [&](auto constant) {
       constexpr int kRows = decltype(constant)::value;
-      widened ? integer_tile<8, Bits, kRows>(tile, sums) : integer_tile<Bits, Bits, kRows>(tile, sums);
+      widened ? integer_tile<8, Bits, kRows>(tile, sums)
+              : integer_tile<Bits, Bits, kRows>(tile, sums);
     });
     finish_tile(product, panel, row, count, sums);
     row += count;

@@ -47,8 +47,9 @@ inline float best_scale(const float* weights, const float* importance, float zer
   if (fabsf(extreme) < 1e-20f) return 0;
 
   // The codes reach one further below zero than above, so most lanes put the extreme there.
-  static constexpr float kOvershoots[kLanes] = {0.0f,  0.2f,  -0.2f, 0.4f,  -0.4f, 0.6f,  -0.6f, 0.8f,
-                                                -0.8f, 1.0f,  -1.0f, 1.3f,  -1.3f, -1.0f, -0.6f, -1.4f};
+  static constexpr float kOvershoots[kLanes] = {0.0f,  0.2f,  -0.2f, 0.4f, -0.4f, 0.6f,
+                                                -0.6f, 0.8f,  -0.8f, 1.0f, -1.0f, 1.3f,
+                                                -1.3f, -1.0f, -0.6f, -1.4f};
   static constexpr float kSides[kLanes] = {-1, -1, -1, -1, -1, -1, -1, -1,
                                            -1, -1, -1, -1, -1, 1,  1,  1};
   const Floats inverses = (splat(zero_point) + load(kOvershoots)) * load(kSides);
@@ -87,7 +88,8 @@ void quantize_weights(const float* weights, const float* importance, Index size,
       const Floats level = clamp(load(weights + first + i) * inverse, -zero_point, zero_point - 1);
       store(levels + i, rounded(level));
     }
-    for (Index i = 0; i < kGroup; ++i) codes[first + i] = static_cast<uint8_t>(levels[i] + zero_code);
+    for (Index i = 0; i < kGroup; ++i)
+      codes[first + i] = static_cast<uint8_t>(levels[i] + zero_code);
   }
 }
 

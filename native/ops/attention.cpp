@@ -32,7 +32,8 @@ class AttentionRun {
     const Index rows = step_.batch.tokens.size(), size = op_.head_size;
     require(in_.rows() == rows && in_.width() >= (op_.heads + 2 * op_.kv_heads) * size,
             "attention's input has a wrong shape");
-    require(rotary_.rows() == rows && rotary_.width() >= size, "the rotary table has a wrong shape");
+    require(rotary_.rows() == rows && rotary_.width() >= size,
+            "the rotary table has a wrong shape");
     require(step_.batch.highest_block < op_.cache.blocks, "a block is outside the cache");
     out_.reshape(rows, round_up(op_.heads * size, kGroup));
 
@@ -144,7 +145,8 @@ class AttentionRun {
       const Index head = tile.kv_head * group_ + r % group_;
       float* row = out_.row(tile.first_row() + r / group_);
       const float inverse = 1 / merged.total[r];
-      for (Index d = 0; d < size; ++d) row[head * size + d] = merged.values[r * stride_ + d] * inverse;
+      for (Index d = 0; d < size; ++d)
+        row[head * size + d] = merged.values[r * stride_ + d] * inverse;
       if (head == op_.heads - 1) std::fill(row + op_.heads * size, row + out_.width(), 0.0f);
     }
   }
@@ -161,13 +163,15 @@ class AttentionRun {
   // The same arithmetic as `attend`, with every span's result kept until all are there.
   void attend_by_span(const std::vector<Tile>& tiles) const {
     std::vector<Index> firsts{0};
-    for (const Tile& tile : tiles) firsts.push_back(firsts.back() + end_span(tile) - first_span(tile));
+    for (const Tile& tile : tiles)
+      firsts.push_back(firsts.back() + end_span(tile) - first_span(tile));
     float* partials = step_.shared.reserve<float>(firsts.back() * partial_size());
     step_.pool.run(firsts.back(), [&](Index task, int thread) {
       const Index t = std::upper_bound(firsts.begin(), firsts.end(), task) - firsts.begin() - 1;
       const Work work = work_of(thread);
-      step_.kernels.attend_span(read_queries(tiles[t], work), first_span(tiles[t]) + task - firsts[t],
-                                work.scores, partial_at(partials + task * partial_size()));
+      step_.kernels.attend_span(read_queries(tiles[t], work),
+                                first_span(tiles[t]) + task - firsts[t], work.scores,
+                                partial_at(partials + task * partial_size()));
     });
     step_.pool.run(tiles.size(), [&](Index t, int thread) {
       merge(tiles[t], work_of(thread).merged, [&](Index span) {

@@ -47,7 +47,8 @@ void Linear::run(const Step& step) const {
   const Index width = matrix.panels * (activation == Activation::kSiluGate ? kLanes : kPanel);
   require(in.width() == matrix.columns, "the input's width is not the matrix's");
   require(!norm || Index(norm->weight.size()) == in.width(), "the norm's width is not the input's");
-  require(bias.empty() || Index(bias.size()) == matrix.panels * kPanel, "the bias has a wrong size");
+  require(bias.empty() || Index(bias.size()) == matrix.panels * kPanel,
+          "the bias has a wrong size");
   require(width % kGroup == 0, "a gated matrix needs an even number of panels");
   Tensor& out = step.tensors[output];
   out.reshape(rows, width);
