@@ -84,7 +84,9 @@ class Checkpoint:
         values = {name: declared.get(name) for name in ("repetition_penalty",)}
         values["max_tokens"] = declared.get("max_new_tokens")
         if declared.get("do_sample") is not False:
-            values |= {name: declared.get(name) for name in ("temperature", "top_p", "top_k", "min_p")}
+            values |= {
+                name: declared.get(name) for name in ("temperature", "top_p", "top_k", "min_p")
+            }
         if declared.get("do_sample") and values["temperature"] is None:
             values["temperature"] = 1.0
         ends = declared.get("eos_token_id")
@@ -99,5 +101,5 @@ class Checkpoint:
 
 def pickled_weights(source: str) -> UnsupportedModelError:
     return UnsupportedModelError(
-        f"{source} has no {WEIGHTS}, and pickled weights are never loaded; convert it to safetensors"
+        f"{source} has no {WEIGHTS}, and pickles are never loaded; convert it to safetensors"
     )

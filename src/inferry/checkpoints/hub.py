@@ -23,7 +23,7 @@ def open_checkpoint(
 ) -> Checkpoint:
     """A cached model opens without the network. `vet` may refuse one before its weights come."""
     if Path(source).is_absolute():
-        return _open_folder(source)
+        return open_folder(source)
     if not HUB_NAME.fullmatch(source):
         raise ModelNotFoundError(
             f"{source!r} is neither a folder nor a hub name such as owner/model", param="model"
@@ -39,7 +39,7 @@ def open_checkpoint(
     return download_checkpoint(source, vet, on_progress)
 
 
-def _open_folder(source: str) -> Checkpoint:
+def open_folder(source: str) -> Checkpoint:
     path = Path(source)
     if path.is_dir():
         return Checkpoint(source, path)
@@ -50,8 +50,24 @@ def _open_folder(source: str) -> Checkpoint:
     raise ModelNotFoundError(f"there is no folder {source}", param="model")
 
 
+def cache_root() -> Path:
+    return Path(constants.HF_HUB_CACHE)
+
+
 def repository_folder(name: str) -> Path:
-    return Path(constants.HF_HUB_CACHE) / f"models--{name.replace('/', '--')}"
+    return cache_root() / f"models--{name.replace('/', '--')}"
+
+
+def cached_names() -> list[str]:
+    folders = cache_root().glob("models--*")
+    return [folder.name.removeprefix("models--").replace("--", "/") for folder in folders]
+
+
+def cached_revision(name: str) -> str | None:
+    try:
+        return (repository_folder(name) / "refs" / "main").read_text().strip()
+    except OSError:
+        return None
 
 
 def open_cached(name: str) -> Checkpoint | None:
@@ -60,11 +76,8 @@ def open_cached(name: str) -> Checkpoint | None:
     The cache's layout is documented and stable. Asking the hub client would add a third of a
     second of imports to every load.
     """
-    repository = repository_folder(name)
-    try:
-        revision = (repository / "refs" / "main").read_text().strip()
-    except OSError:
+    if not (revision := cached_revision(name)):
         return None
-    checkpoint = Checkpoint(name, repository / "snapshots" / revision, revision)
+    checkpoint = Checkpoint(name, repository_folder(name) / "snapshots" / revision, revision)
     needed = ["config.json", "tokenizer.json", *checkpoint.weight_files()]
     return checkpoint if all(map(checkpoint.has, needed)) else None

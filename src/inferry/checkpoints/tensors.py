@@ -68,7 +68,8 @@ class Tensors:
             )
         if entry.shape != shape:
             raise CheckpointError(
-                f"{entry.path} has {name} in the shape {entry.shape}, and config.json implies {shape}"
+                f"{entry.path} has {name} in the shape {entry.shape}, "
+                f"and config.json implies {shape}"
             )
 
     def read(self, name: str, start: int, stop: int) -> NDArray[np.float32]:

@@ -1,5 +1,6 @@
 """A checkpoint's tokenizer, exactly as its tokenizer.json defines it."""
 
+import bisect
 import json
 import re
 from functools import cached_property
@@ -37,6 +38,7 @@ class Tokenizer:
             raise CheckpointError(f"{path} is damaged: {error}") from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
+        self.size: int = self._tokenizer.get_vocab_size()
         self.config = checkpoint.read_optional("tokenizer_config.json")
         declared = checkpoint.read_optional("special_tokens_map.json") | self.config
         spellings = {role: _spelling(declared.get(role)) for role in ROLES}
@@ -93,6 +95,15 @@ class Tokenizer:
     def quote(self, text: str) -> str:
         """Marks every special token in the text, so that it will be encoded as plain text."""
         return self._special_starts.sub(lambda match: match[0] + QUOTE_MARK, text)
+
+    @staticmethod
+    def unquoted_offsets(text: str, offsets: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Offsets into a quoted text, as offsets into the text without its marks."""
+        marks = [at for match in re.finditer(QUOTE_MARK, text) for at in range(*match.span())]
+        return [
+            (start - bisect.bisect_left(marks, start), end - bisect.bisect_left(marks, end))
+            for start, end in offsets
+        ]
 
     def definition(self) -> str:
         text: str = self._tokenizer.to_str()

@@ -1,5 +1,6 @@
 """Checks on values from outside. Each returns the clean value, or refuses it by name."""
 
+import contextlib
 import math
 import numbers
 import re
@@ -32,8 +33,9 @@ def integer(name: str, value: object, low: int, high: int = LARGEST_INT32) -> in
 
 def number(name: str, value: object, low: float, high: float = 1e9) -> float:
     result = math.nan
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e300:
-        result = float(value)
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        with contextlib.suppress(OverflowError):
+            result = float(value)
     if not low <= result <= high:
         refuse(name, f"a number from {low:g} to {high:g}", value)
     return result
@@ -58,6 +60,10 @@ def token_ids(name: str, value: object) -> list[int]:
     return [integer(name, token, 0) for token in ids]
 
 
+def positions(value: object) -> list[int]:
+    return [integer("positions", each, -LARGEST_INT32) for each in items("positions", value)]
+
+
 def size(name: str, value: object) -> int:
     """Bytes, from a number or from text such as `512MiB` or `4GB`. Units are powers of 1,024."""
     if isinstance(value, str):
@@ -76,8 +82,11 @@ def record(name: str, value: object, kind: type[T]) -> T:
         if isinstance(error.__cause__, InvalidRequestError):
             raise error.__cause__ from None
         problem, _, path = str(error).partition(" - at `$")
-        place = name + path.rstrip("`")
-        raise InvalidRequestError(f"{place}: {problem}", param=place) from None
+        place = (name + path.rstrip("`")).lstrip(".")
+        message = f"{place}: {problem[:300]}" if place else problem[:300]
+        missing = re.fullmatch(r"Object missing required field `(\w+)`", problem)
+        param = f"{place}.{missing[1]}".lstrip(".") if missing else place
+        raise InvalidRequestError(message, param=param or None) from None
 
 
 def format_size(count: float) -> str:

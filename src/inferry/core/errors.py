@@ -1,14 +1,18 @@
 """Every error that Inferry raises on purpose, and its form on the wire."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
+
+if TYPE_CHECKING:
+    from inferry.core.results import Generation
 
 
 class InferryError(Exception):
     """The base of our errors. The message says what was wrong, and what to do about it."""
 
     code: ClassVar[str] = "internal_error"
+    partial: "Generation | None" = None  # What a failed generation had produced.
 
     def __init__(
         self, message: str, *, param: str | None = None, retry_after: float | None = None
@@ -76,6 +80,12 @@ class BusyError(InferryError):
     """Unfinished jobs stand in the way."""
 
     code = "busy"
+
+
+class JobCancelledError(InferryError):
+    """A job that has no partial result, such as a request for logits, was cancelled."""
+
+    code = "cancelled"
 
 
 class JobNotFoundError(InferryError):

@@ -21,11 +21,13 @@ def decode_text(data: bytes, name: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidRequestError(
-            f"{name} is not UTF-8 text (line {line} has the byte 0x{error.object[error.start]:02X}); "
-            "save it as UTF-8"
+            f"{name} is not UTF-8 text (line {line} has the byte "
+            f"0x{error.object[error.start]:02X}); save it as UTF-8"
         ) from None
     if "\0" in text:
-        raise InvalidRequestError(f"{name} has NUL bytes, so it is not UTF-8 text; save it as UTF-8")
+        raise InvalidRequestError(
+            f"{name} has NUL bytes, so it is not UTF-8 text; save it as UTF-8"
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -66,6 +66,17 @@ def processor_name() -> str:
     return _field(Path("/proc/cpuinfo"), "model name") or platform.processor() or platform.machine()
 
 
+def raise_open_file_limit() -> None:
+    """The usual 1,024 files are fewer than a full queue of connections."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 2**16)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 def process_memory(pid: int) -> tuple[int, int]:
     """Resident bytes, and their peak where the system keeps one. Zeros for a process that ended."""
     try:

@@ -5,6 +5,8 @@ import msgspec
 from inferry.core import checks
 from inferry.core.errors import LimitError
 
+MOST_SEQUENCES = 64  # In one model's batch. More wait their turn.
+
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     body_bytes: int = 64 * 2**20

@@ -14,6 +14,7 @@ QUANTS = ("q8", "q4", "f16", "f32")
 BACKENDS = ("auto", "native")
 DEVICES = ("auto", "cpu")
 TOOL_FORMATS = ("auto", "hermes", "llama3", "mistral")
+DEFAULT_PORT = 8642
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 

@@ -59,3 +59,12 @@ def describe_exit(status: int) -> str:
     if -status in set(signal.Signals):
         return f"was killed by {signal.Signals(-status).name}"
     return f"exited with status {status}"
+
+
+def reap(child: subprocess.Popen[bytes]) -> int:
+    """The status of a child whose socket has closed. It gets a moment to exit in its own way."""
+    try:
+        return child.wait(2)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        return child.wait()

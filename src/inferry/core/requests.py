@@ -27,6 +27,8 @@ class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
     tools: list[Tool] = []
     template_kwargs: dict[str, Any] = {}
     add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    or_text: bool = False  # A model with no chat template continues the one message's text.
 
 
 Prompt = TextPrompt | TokenPrompt | ChatPrompt
@@ -53,6 +55,7 @@ class GenerateRequest(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     constraint: Constraint | None = None
     tool_choice: ToolChoice = ToolChoice()
     loop_guard: bool = False
+    skip_special_tokens: bool = True
 
 
 class LogitsRequest(msgspec.Struct, frozen=True, tag=True):

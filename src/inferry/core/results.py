@@ -5,7 +5,6 @@ from typing import Any, Literal
 import msgspec
 
 from inferry.core.chat import ToolCall
-from inferry.core.errors import Failure
 from inferry.core.sampling import Sampling
 
 FinishReason = Literal["stop", "length", "tool_calls", "error"]
@@ -80,7 +79,6 @@ class Generation(msgspec.Struct, frozen=True, kw_only=True):
     choices: list[Choice]
     usage: Usage
     timings: Timings
-    error: Failure | None = None
 
     @property
     def text(self) -> str:
@@ -113,6 +111,12 @@ class Generation(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def stop_reason(self) -> StopReason:
         return self.choices[0].stop_reason
+
+
+class Perplexity(msgspec.Struct, frozen=True):
+    perplexity: float
+    windows: int
+    scored_tokens: int
 
 
 class Tokenization(msgspec.Struct, frozen=True, tag=True, kw_only=True):
@@ -157,6 +161,12 @@ class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     cache_bytes: int  # The most that the cache may grow to.
     defaults: Sampling
     tokenizer: TokenizerInfo
+
+    def summary(self) -> str:
+        return (
+            f"{self.backend} backend ({self.instruction_set}, {self.threads} threads), "
+            f"{self.quantization}, context {self.context}; {self.reason}"
+        )
 
 
 Answer = Tokenization | Detokenization | Profile | ModelInfo

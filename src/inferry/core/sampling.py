@@ -24,14 +24,21 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     logit_bias: dict[int, float] | None = None
     seed: int | None = None
     stop: list[str] | None = None
-    end_token_ids: list[int] | None = None
+    end_token_ids: list[int] | None = None  # These replace the model's,
+    stop_token_ids: list[int] | None = None  # and these add to them.
+    ignore_eos: bool | None = None
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Sampling":
         for name in values:
             checks.one_of("a sampling option", name, _CHECKS)
         given = {name: value for name, value in values.items() if value is not None}
-        return cls(**{name: _CHECKS[name](name, value) for name, value in given.items()})
+        return cls(**{name: cls.check(name, value, name) for name, value in given.items()})
+
+    @staticmethod
+    def check(option: str, value: object, param: str) -> Any:
+        """`param` is what the caller calls the option."""
+        return _CHECKS[option](param, value)
 
     def given(self) -> dict[str, Any]:
         values = msgspec.structs.asdict(self)
@@ -39,6 +46,11 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def over(self, defaults: "Sampling") -> "Sampling":
         return msgspec.structs.replace(defaults, **self.given())
+
+    @property
+    def ends(self) -> list[int]:
+        """Every token that ends a generation."""
+        return (self.stop_token_ids or []) + ([] if self.ignore_eos else self.end_token_ids or [])
 
     def without_penalties(self) -> "Sampling":
         return msgspec.structs.replace(
@@ -78,4 +90,6 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "seed": partial(checks.integer, low=-(2**63), high=2**64 - 1),
     "stop": _stop,
     "end_token_ids": lambda name, value: checks.token_ids(name, value) or None,
+    "stop_token_ids": checks.token_ids,
+    "ignore_eos": partial(checks.record, kind=bool),
 }

@@ -34,7 +34,9 @@ class NativeBackend:
 
         self.architecture = model.model_type
         self.instruction_set = machine.instruction_set()
-        self.reason = f"the native backend has {model.model_type}; float weights are packed as {quant}"
+        self.reason = (
+            f"{model.model_type} has native kernels, and its float weights are packed as {quant}"
+        )
         self.vocab_size = model.vocab_size
         self.max_context = model.max_context
         self.block_bytes = (-(-self._graph.cache_bytes // BLOCK_STAGGER) | 1) * BLOCK_STAGGER

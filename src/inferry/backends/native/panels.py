@@ -11,8 +11,6 @@ from inferry._native import GROUP, PANEL
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
-STEPS = GROUP // 4
-
 
 def padded(size: int) -> int:
     return -(-size // PANEL) * PANEL

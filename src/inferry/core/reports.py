@@ -1,0 +1,64 @@
+"""What an engine says about its jobs. The service turns these into events and statistics."""
+
+import msgspec
+
+from inferry.core.errors import Failure
+from inferry.core.events import Update
+from inferry.core.results import Answer
+
+
+class Accepted(msgspec.Struct, frozen=True, tag=True):
+    """The request is valid for this model, and waits for its turn."""
+
+    prompt_tokens: int
+
+
+class Scheduled(msgspec.Struct, frozen=True, tag=True):
+    """One prompt's prefill begins."""
+
+    cached_tokens: int
+
+
+class LogitsShape(msgspec.Struct, frozen=True, tag=True):
+    tokens: list[int]  # The whole prompt.
+    rows: int
+    vocab_size: int
+
+
+class LogitsRow(msgspec.Struct, frozen=True, tag=True):
+    rows: list[int]  # A position may be asked for more than once.
+    data: bytes  # Float32.
+
+
+class Finished(msgspec.Struct, frozen=True, tag=True):
+    """A job's last report."""
+
+    answer: Answer | None = None
+    failure: Failure | None = None
+
+
+Report = Accepted | Scheduled | Update | LogitsShape | LogitsRow | Finished
+
+
+class Step(msgspec.Struct, frozen=True):
+    """One pass through the model."""
+
+    seconds: float
+    sequences: int
+    prefill_tokens: int
+    decode_tokens: int
+    preemptions: int
+
+
+class CacheUse(msgspec.Struct, frozen=True):
+    """Blocks that sequences hold, blocks kept only for reuse, and the rest."""
+
+    used: int = 0
+    cached: int = 0
+    free: int = 0
+
+
+class Bulletin(msgspec.Struct, frozen=True, tag=True):
+    reports: list[tuple[int, Report]]  # Each with its job's key.
+    cache: CacheUse
+    step: Step | None = None

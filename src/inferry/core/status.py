@@ -1,0 +1,114 @@
+"""What a session says about itself."""
+
+from typing import Literal
+
+import msgspec
+
+from inferry.core.reports import CacheUse, Step
+
+JobState = Literal["queued", "loading", "prefill", "decode", "completed", "cancelled", "failed"]
+ModelState = Literal["unloaded", "backoff", "loading", "busy", "idle"]
+
+
+class JobStatus(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    model: str
+    state: JobState
+    created: int  # Unix time.
+    seconds: float
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class Statistics(msgspec.Struct, kw_only=True):
+    """One model's totals over all of its workers, and the means that follow from them."""
+
+    completed_jobs: int = 0
+    cancelled_jobs: int = 0
+    failed_jobs: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    first_tokens: int = 0
+    first_token_seconds: float = 0.0
+    steps: int = 0
+    step_sequences: int = 0
+    prefill_tokens: int = 0
+    prefill_seconds: float = 0.0
+    decode_tokens: int = 0
+    decode_seconds: float = 0.0
+    preemptions: int = 0
+    loads: int = 0
+    crashes: int = 0
+
+    mean_first_token_seconds: float = 0.0
+    mean_batch_size: float = 0.0
+    prefill_tokens_per_second: float = 0.0
+    decode_tokens_per_second: float = 0.0
+    cache_hit_rate: float = 0.0
+
+    def add_step(self, step: Step) -> None:
+        """A step's time is shared between prefill and decode by their tokens."""
+        each = step.seconds / (step.prefill_tokens + step.decode_tokens)
+        self.steps += 1
+        self.step_sequences += step.sequences
+        self.prefill_tokens += step.prefill_tokens
+        self.prefill_seconds += each * step.prefill_tokens
+        self.decode_tokens += step.decode_tokens
+        self.decode_seconds += each * step.decode_tokens
+        self.preemptions += step.preemptions
+
+    def snapshot(self) -> "Statistics":
+        return msgspec.structs.replace(
+            self,
+            mean_first_token_seconds=self.first_token_seconds / (self.first_tokens or 1),
+            mean_batch_size=self.step_sequences / (self.steps or 1),
+            prefill_tokens_per_second=self.prefill_tokens / (self.prefill_seconds or 1),
+            decode_tokens_per_second=self.decode_tokens / (self.decode_seconds or 1),
+            cache_hit_rate=self.cached_tokens / (self.prompt_tokens or 1),
+        )
+
+
+class WorkerMemory(msgspec.Struct, frozen=True, kw_only=True):
+    resident_bytes: int
+    peak_bytes: int
+    weight_bytes: int
+    cache_bytes: int  # Of the blocks that hold tokens now.
+    reserved_bytes: int  # Its share of the budget.
+
+
+class WorkerStatus(msgspec.Struct, frozen=True, kw_only=True):
+    model: str
+    pid: int
+    state: ModelState
+    backend: str | None  # None until it has loaded.
+    quantization: str | None
+    threads: int
+    queued_jobs: int
+    running_jobs: int
+    memory: WorkerMemory
+    blocks: CacheUse
+    statistics: Statistics
+
+
+class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
+    model: str
+    source: str
+    state: ModelState
+    queued_jobs: int
+    running_jobs: int
+    statistics: Statistics
+
+
+class BudgetStatus(msgspec.Struct, frozen=True, kw_only=True):
+    total_bytes: int
+    worker_bytes: int
+    request_bytes: int
+
+
+class Status(msgspec.Struct, frozen=True, kw_only=True):
+    workers: list[WorkerStatus]
+    models: list[ModelStatus]  # Loaded or not.
+    budget: BudgetStatus
+    cores: int
+    accepting: bool

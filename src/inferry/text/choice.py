@@ -1,0 +1,143 @@
+"""Generating one choice."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferry.backends.base import Logits
+from inferry.checkpoints.tokenizer import Tokenizer
+from inferry.core.events import Update
+from inferry.core.reports import Report
+from inferry.core.requests import GenerateRequest
+from inferry.core.results import Alternative, TokenLogprob
+from inferry.core.sampling import Sampling
+from inferry.text.loop_guard import LoopGuard
+from inferry.text.parser import ReplyParser
+from inferry.text.reply import Characters, Reply
+from inferry.text.run import Run
+from inferry.text.sampler import Sampler, likeliest, log_softmax, require_finite
+
+if TYPE_CHECKING:
+    from inferry.text.guidance import Guide
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What the choices of one prompt share."""
+
+    request: GenerateRequest
+    tokenizer: Tokenizer
+    prompt: NDArray[np.int32]
+    prompt_text: str  # With `echo`.
+    sampling: Sampling  # With the model's defaults.
+    seed: int
+    max_tokens: int
+    hidden: Collection[int]  # Tokens that add no text.
+    strip_first_space: bool
+    parser: Callable[[], ReplyParser]
+    guide: "Guide | None"
+    executor: Executor
+
+
+class ChoiceRun(Run):
+    def __init__(self, brief: Brief, index: int) -> None:
+        request, length = brief.request, len(brief.prompt)
+        first = 0 if request.prompt_logprobs else length - 1
+        super().__init__(brief.prompt.tolist(), range(first, length - (brief.max_tokens == 0)))
+        self.counts_prompt = index % request.n == 0
+        self._brief, self._index = brief, index
+        self._ends = frozenset(brief.sampling.ends)
+        self._sampler = Sampler(brief.sampling, brief.seed, index % request.n)
+        guard = LoopGuard() if request.loop_guard else None
+        self._reply = Reply(index, brief.sampling.stop or [], brief.parser(), guard)
+        self._guide = brief.guide and brief.guide.fork()
+        self._offsets = self._prompt_offsets() if request.prompt_logprobs else []
+
+    def start(self) -> Iterator[Report]:
+        brief = self._brief
+        if brief.request.echo or brief.request.prompt_logprobs:
+            token = self.sequence.tokens[0]
+            first = TokenLogprob(token, brief.tokenizer.token_bytes(token), None, [], 0)
+            scored = [first] if brief.request.prompt_logprobs else []
+            yield Update(choice=self._index, prompt_text=brief.prompt_text, prompt_logprobs=scored)
+        if not self.sequence.wanted:
+            self._reply.finish("length")
+        elif self._guide and self._guide.complete:  # Only the empty reply fits.
+            self._reply.finish("stop")
+        yield from self._updates()
+
+    def accept(self, positions: Iterable[int], logits: Logits) -> Iterator[Report]:
+        require_finite(logits)
+        rows = dict(zip(positions, logits, strict=True))
+        last = rows.pop(len(self.sequence.tokens) - 1, None)
+        if rows:
+            tokens = self.sequence.tokens
+            scored = [
+                self._score(log_softmax(row), tokens[position + 1], self._offsets[position + 1])
+                for position, row in rows.items()
+            ]
+            yield Update(choice=self._index, prompt_logprobs=scored)
+        if last is not None:
+            self._sample(last)
+        elif not self.sequence.wanted:
+            self._reply.finish("length")
+        yield from self._updates()
+
+    def resume(self) -> Iterator[Report]:
+        pending, self.pending = self.pending, None
+        if pending and pending.result():
+            self._reply.finish("stop")
+        else:
+            self._go_on()
+        yield from self._updates()
+
+    def _sample(self, row: Logits) -> None:
+        brief, reply, tokens = self._brief, self._reply, self.sequence.tokens
+        logprobs = None if brief.request.logprobs is None else log_softmax(row)
+        token = self._sampler.sample(row, tokens, self._guide.mask if self._guide else None)
+        scored = None if logprobs is None else self._score(logprobs, token, reply.length)
+        if token in self._ends:
+            reply.end(token, scored)
+            return
+        data = b"" if token in brief.hidden else brief.tokenizer.token_bytes(token)
+        if brief.strip_first_space and len(tokens) == self.prompt_length:
+            data = data.removeprefix(b" ")
+        tokens.append(token)
+        reply.add(token, data, scored)
+        if reply.finish_reason:
+            return
+        if self._guide:
+            self.pending = brief.executor.submit(self._guide.advance, token)
+        else:
+            self._go_on()
+
+    def _go_on(self) -> None:
+        length = len(self.sequence.tokens)
+        if length - self.prompt_length < self._brief.max_tokens:
+            self.sequence.wanted.append(length - 1)
+        else:
+            self._reply.finish("length")
+
+    def _updates(self) -> Iterator[Update]:
+        self.done = self._reply.finish_reason is not None
+        if update := self._reply.take():
+            yield update
+
+    def _score(self, logprobs: Logits, token: int, offset: int) -> TokenLogprob:
+        spell = self._brief.tokenizer.token_bytes
+        best = likeliest(logprobs, self._brief.request.logprobs or 0).tolist()
+        top = [Alternative(other, spell(other), float(logprobs[other])) for other in best]
+        return TokenLogprob(token, spell(token), float(logprobs[token]), top, offset)
+
+    def _prompt_offsets(self) -> list[int]:
+        characters, offsets = Characters(), []
+        for token in self.sequence.tokens:
+            offsets.append(characters.length)
+            characters.add(self._brief.tokenizer.token_bytes(token))
+        # What the tokenizer put before the text (a BOS token, a space) is not echoed.
+        added = characters.length - len(self._brief.prompt_text) if self._brief.request.echo else 0
+        return [max(0, offset - max(0, added)) for offset in offsets]

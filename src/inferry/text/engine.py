@@ -1,0 +1,172 @@
+"""The step loop: schedule, run, sample, report."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from functools import partial
+from typing import NamedTuple
+
+from inferry.backends.base import Chunk, TextBackend
+from inferry.core.errors import Failure, InferryError
+from inferry.core.limits import MOST_SEQUENCES
+from inferry.core.reports import Bulletin, Finished, Report, Scheduled, Step
+from inferry.text.blocks import BlockCache
+from inferry.text.run import Run
+from inferry.text.scheduler import Room, Scheduler, Sequence
+
+LOGITS_BYTES = 2**24  # For the prefills of one step.
+STEP_TOKENS = (16, 512)
+# A step holds up the streams that decode beside it, and any cancellation.
+STEP_SECONDS_BESIDE_DECODES = 0.25
+STEP_SECONDS = 1.0
+# A mask that takes longer than this keeps its own sequence waiting, and no other.
+MASK_SECONDS = 0.002
+
+log = logging.getLogger(__name__)
+
+
+class _Entry(NamedTuple):
+    key: int
+    run: Run
+
+
+class Engine:
+    """Runs jobs, each of which is any number of runs. One thread calls it."""
+
+    def __init__(
+        self,
+        backend: TextBackend,
+        blocks: int,
+        publish: Callable[[Bulletin], None],
+        wake: Callable[[], None],
+    ) -> None:
+        """`wake` is called, from any thread, when a step that did nothing should be tried again."""
+        self._backend, self._publish, self._wake = backend, publish, wake
+        self._scheduler = Scheduler(BlockCache(blocks, backend.block_size))
+        self._unfinished: dict[int, int] = {}  # How many runs each job has left.
+        self._unstarted: deque[tuple[int, Iterator[Run]]] = deque()
+        self._entries: dict[Sequence, _Entry] = {}
+        self._reports: list[tuple[int, Report]] = []
+        self._tokens_per_second = 4e10 / backend.parameters  # A guess, until a prefill is timed.
+
+    def add(self, key: int, count: int, runs: Iterator[Run]) -> None:
+        """A run is made only when its turn comes, and jobs take turns."""
+        self._unfinished[key] = count
+        self._unstarted.append((key, runs))
+
+    def cancel(self, key: int) -> None:
+        if self._unfinished.pop(key, None) is None:
+            return
+        self._unstarted = deque(entry for entry in self._unstarted if entry[0] != key)
+        for sequence in [sequence for sequence, entry in self._entries.items() if entry.key == key]:
+            self._remove(sequence)
+
+    def report(self, key: int, report: Report) -> None:
+        self._reports.append((key, report))
+
+    def trim(self) -> None:
+        """Gives the cache's memory back, unless work has come meanwhile."""
+        if not self._unfinished:
+            self._scheduler.cache.forget()
+            self._backend.trim()
+
+    def step(self) -> bool:
+        """Returns whether another step could do more."""
+        self._resume_runs()
+        self._start_runs()
+        batch = self._scheduler.schedule(self._room())
+        for sequence in batch.started:
+            key, run = self._entries[sequence]
+            if run.counts_prompt:
+                self.report(key, Scheduled(sequence.reused or 0))
+        if self._reports or not batch.chunks:
+            self._flush()
+        if not batch.chunks:
+            return False
+
+        decodes = sum(self._is_decode(*item) for item in batch.chunks.items())
+        prefills = sum(len(chunk.tokens) for chunk in batch.chunks.values()) - decodes
+        start = time.perf_counter()
+        self._forward(batch.chunks)
+        seconds = time.perf_counter() - start
+        if prefills >= STEP_TOKENS[0]:
+            self._tokens_per_second = (prefills + decodes) / seconds
+        self._flush(Step(seconds, len(batch.chunks), prefills, decodes, batch.preemptions))
+        return True
+
+    def _is_decode(self, sequence: Sequence, chunk: Chunk) -> bool:
+        return len(chunk.tokens) == 1 and chunk.start >= self._entries[sequence].run.prompt_length
+
+    def _room(self) -> Room:
+        running = self._scheduler.running
+        decoding = any(each.cached >= self._entries[each].run.prompt_length for each in running)
+        seconds = STEP_SECONDS_BESIDE_DECODES if decoding else STEP_SECONDS
+        tokens = min(max(STEP_TOKENS[0], int(self._tokens_per_second * seconds)), STEP_TOKENS[1])
+        return Room(tokens, max(1, LOGITS_BYTES // (4 * self._backend.vocab_size)))
+
+    def _start_runs(self) -> None:
+        while self._unstarted and len(self._entries) < MOST_SEQUENCES:
+            key, runs = self._unstarted.popleft()
+            if run := next(runs, None):
+                self._unstarted.append((key, runs))
+                self._entries[run.sequence] = _Entry(key, run)
+                self._scheduler.add(run.sequence)
+                self._drive(run.sequence, run.start)
+
+    def _resume_runs(self) -> None:
+        pending = {run.pending: run for _, run in self._entries.values() if run.pending}
+        if pending:
+            ready = futures.wait(pending, MASK_SECONDS).done
+            for future, run in pending.items():
+                if future in ready:
+                    self._drive(run.sequence, run.resume)
+
+    def _forward(self, chunks: dict[Sequence, Chunk]) -> None:
+        try:
+            logits = self._backend.forward(list(chunks.values()))
+        except MemoryError as error:
+            # Blocks were published for this step to fill, so none of them can be trusted now.
+            for key in {self._entries[sequence].key for sequence in self._scheduler.running}:
+                self._fail(key, error)
+            self._scheduler.cache.forget()
+            return
+        row = 0
+        for sequence, chunk in chunks.items():
+            rows, row = logits[row : row + len(chunk.outputs)], row + len(chunk.outputs)
+            if entry := self._entries.get(sequence):
+                self._drive(sequence, partial(entry.run.accept, chunk.outputs, rows))
+
+    def _drive(self, sequence: Sequence, action: Callable[[], Iterator[Report]]) -> None:
+        """Lets a run act. Whatever goes wrong in it fails its own job alone."""
+        if sequence not in self._entries:  # Another run of its job has just failed.
+            return
+        key, run = self._entries[sequence]
+        try:
+            self._reports += ((key, report) for report in action())
+        except Exception as error:
+            if not isinstance(error, InferryError):
+                log.exception("a job failed")
+            self._fail(key, error)
+            return
+        if run.done:
+            self._remove(sequence)
+            self._unfinished[key] -= 1
+            if not self._unfinished[key]:
+                del self._unfinished[key]
+                self.report(key, Finished())
+        elif run.pending:
+            run.pending.add_done_callback(lambda _: self._wake())
+
+    def _fail(self, key: int, error: Exception) -> None:
+        self.cancel(key)
+        self.report(key, Finished(failure=Failure.of(error)))
+
+    def _remove(self, sequence: Sequence) -> None:
+        del self._entries[sequence]
+        self._scheduler.remove(sequence)
+
+    def _flush(self, step: Step | None = None) -> None:
+        reports, self._reports = self._reports, []
+        self._publish(Bulletin(reports, self._scheduler.cache.use(), step))

@@ -1,0 +1,128 @@
+"""Token masks from grammars. Whatever is slow here runs outside the engine's thread."""
+
+import copy
+import threading
+from collections import OrderedDict
+from collections.abc import Collection
+from typing import NamedTuple
+
+import llguidance
+import numpy as np
+
+from inferry.checkpoints.tokenizer import Tokenizer
+from inferry.core.errors import InvalidRequestError
+from inferry.text.parser import END_THINK, THINK, Thinking
+from inferry.text.sampler import Mask
+
+CACHED_GRAMMARS = 32
+
+
+class _Tokens(NamedTuple):
+    size: int
+    grammar_end: int
+    think: int
+    end_think: int
+
+
+def _refusal(matcher: llguidance.LLMatcher, param: str) -> InvalidRequestError:
+    cause = matcher.get_error().strip().partition("\n")[0][:300]
+    return InvalidRequestError(f"{param} cannot be enforced: {cause}", param=param)
+
+
+class Guide:
+    """One choice's place in a grammar. The grammar begins after any thinking."""
+
+    def __init__(
+        self,
+        matcher: llguidance.LLMatcher,
+        param: str,
+        tokens: _Tokens,
+        ends: Collection[int],
+        thinking: Thinking,
+    ) -> None:
+        self._matcher, self._shared = matcher, False
+        self._param, self._tokens, self._ends = param, tokens, list(ends)
+        self._thinking = thinking
+        self.complete = False  # Nothing more may follow.
+        self.mask = self._grammar_mask()  # Even before thinking, so that a fault shows at once.
+        if thinking == "open":
+            self.mask = self._thinking_mask()
+        elif thinking == "optional":
+            self.mask[self._tokens.think] = True
+
+    def fork(self) -> "Guide":
+        twin = copy.copy(self)
+        twin._shared = True
+        return twin
+
+    def advance(self, token: int) -> bool:
+        """Takes a sampled token, finds the next mask, and returns whether the reply is complete."""
+        if self._shared:
+            self._matcher, self._shared = self._matcher.deep_copy(), False
+        if self._thinking == "optional" and token == self._tokens.think:
+            self._thinking, self.mask = "open", self._thinking_mask()
+        elif self._thinking != "open" or token == self._tokens.end_think:
+            if self._thinking != "open":
+                self._matcher.consume_token(token)
+            self._thinking, self.mask = "never", self._grammar_mask()
+        return self.complete
+
+    def _thinking_mask(self) -> Mask:
+        mask = np.ones(self._tokens.size, np.bool_)
+        mask[self._ends] = False
+        return mask
+
+    def _grammar_mask(self) -> Mask:
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        if self._matcher.is_error():
+            raise _refusal(self._matcher, self._param)
+        mask = np.unpackbits(bits, count=self._tokens.size, bitorder="little").view(np.bool_)
+        mask[self._ends] = mask[self._tokens.grammar_end : self._tokens.grammar_end + 1] = False
+        self.complete = not mask.any()
+        mask[self._ends] = accepting = self._matcher.is_accepting()
+        if self.complete and not accepting:
+            raise InvalidRequestError(
+                f"{self._param} cannot be enforced: it needs text that no allowed token spells",
+                param=self._param,
+            )
+        return mask
+
+
+class Guidance:
+    """Compiles grammars for one vocabulary, and keeps the recent ones. Any thread may call it."""
+
+    def __init__(self, tokenizer: Tokenizer, vocab_size: int, ends: list[int]) -> None:
+        self._tokenizer = tokenizer
+        # llguidance needs an end token. Guides hide it, since each request chooses its own.
+        end = min([*ends[:1], tokenizer.size - 1])
+        self._vocabulary = llguidance.LLTokenizer(
+            tokenizer.definition(), n_vocab=max(vocab_size, tokenizer.size), eos_token=end
+        )
+        tags = (tokenizer.token_id(tag) or 0 for tag in (THINK, END_THINK))
+        self._tokens = _Tokens(vocab_size, end, *tags)
+        self._compiled: OrderedDict[str, llguidance.LLMatcher] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def special(self, text: str) -> int | None:
+        """The token that a grammar must name by id to allow this text."""
+        token = self._tokenizer.token_id(text)
+        return token if token is not None and self._vocabulary.is_special_token(token) else None
+
+    def guide(self, grammar: str, param: str, ends: Collection[int], thinking: Thinking) -> Guide:
+        """Thinking needs a token for each of its tags."""
+        return Guide(self._compile(grammar, param), param, self._tokens, ends, thinking)
+
+    def _compile(self, grammar: str, param: str) -> llguidance.LLMatcher:
+        with self._lock:
+            if grammar in self._compiled:
+                self._compiled.move_to_end(grammar)
+                return self._compiled[grammar].deep_copy()
+        limits = llguidance.LLParserLimits(verbose_errors=False)
+        matcher = llguidance.LLMatcher(self._vocabulary, grammar, log_level=0, limits=limits)
+        if matcher.is_error():
+            raise _refusal(matcher, param)
+        with self._lock:
+            self._compiled[grammar] = matcher.deep_copy()
+            if len(self._compiled) > CACHED_GRAMMARS:
+                self._compiled.popitem(last=False)
+        return matcher

@@ -1,0 +1,174 @@
+"""A loaded text model: it checks requests, and turns them into runs or answers."""
+
+import secrets
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints.tokenizer import QUOTE_MARK, Tokenizer
+from inferry.core import checks
+from inferry.core.limits import Limits
+from inferry.core.options import ModelOptions
+from inferry.core.reports import Accepted, LogitsShape, Report
+from inferry.core.requests import ChatPrompt, GenerateRequest, LogitsRequest, Prompt, TextPrompt
+from inferry.core.results import Detokenization, TokenizerInfo
+from inferry.core.sampling import Sampling
+from inferry.text.choice import Brief, ChoiceRun
+from inferry.text.conversation import Conversation
+from inferry.text.parser import END_THINK, THINK, ReplyParser, Thinking
+from inferry.text.prompts import Prompts
+from inferry.text.run import LogitsRun, Run
+
+if TYPE_CHECKING:
+    from inferry.core.chat import Tool
+    from inferry.text.guidance import Guidance, Guide
+
+
+class Work(NamedTuple):
+    """A request that is ready for the engine."""
+
+    reports: list[Report]
+    size: int  # How many runs there are.
+    runs: Iterator[Run]
+
+
+class TextModel:
+    """Any thread may call it."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        options: ModelOptions,
+        vocab_size: int,
+        context: int,
+        executor: Executor,
+    ) -> None:
+        self._tokenizer = tokenizer = Tokenizer(checkpoint)
+        self._conversation = Conversation(checkpoint, tokenizer, options.tool_format)
+        self.prompts = Prompts(tokenizer, self._conversation, vocab_size, context)
+        self._vocab_size, self._context, self._executor = vocab_size, context, executor
+        self._guidance: Guidance | None = None
+        self._guidance_lock = threading.Lock()
+
+        # Many chat checkpoints declare the end of a turn only in their tokenizer.
+        declared = checkpoint.sampling_defaults()
+        ends = [
+            *(declared.end_token_ids or []),
+            tokenizer.token_id(tokenizer.roles.get("eos_token", "")),
+        ]
+        known = [token for token in dict.fromkeys(ends) if token is not None and token < vocab_size]
+        self.defaults = options.defaults.over(
+            msgspec.structs.replace(declared, end_token_ids=known)
+        )
+        self._check_token_ids(self.defaults)
+
+    def tokenizer_info(self) -> TokenizerInfo:
+        template = self._conversation.templates.get("default")
+        kind = self._tokenizer.config.get("tokenizer_class")
+        return TokenizerInfo(
+            tokenizer_class=kind if isinstance(kind, str) else None,
+            special_tokens=self._tokenizer.roles,
+            chat_template=template.source if template else None,
+        )
+
+    def detokenize(self, tokens: list[int], limits: Limits) -> Detokenization:
+        limits.enforce("tokenize_characters", len(tokens), "tokens", "tokens")
+        self.prompts.check_tokens("tokens", tokens)
+        return Detokenization(self._tokenizer.decode(tokens))
+
+    def trim(self) -> None:
+        self._guidance = None
+
+    def prepare_logits(self, request: LogitsRequest) -> Work:
+        tokens = self.prompts.encode(request.prompt).tokens.tolist()
+        count = len(tokens)
+        asked = range(count) if request.positions is None else request.positions
+        if not 0 < len(asked) <= self._context:
+            checks.refuse("positions", f"a list of 1 to {self._context} positions", asked)
+        positions = [checks.integer("positions", each, -count, count - 1) % count for each in asked]
+        shape = LogitsShape(tokens, len(positions), self._vocab_size)
+        return Work([shape, Accepted(count)], 1, iter([LogitsRun(tokens, positions)]))
+
+    def prepare_generation(self, request: GenerateRequest) -> Work:
+        self._check_token_ids(request.sampling)
+        briefs = [self._brief(request, prompt) for prompt in request.prompts]
+        count = len(briefs) * request.n
+        runs = (ChoiceRun(briefs[index // request.n], index) for index in range(count))
+        return Work([Accepted(sum(len(brief.prompt) for brief in briefs))], count, runs)
+
+    def _check_token_ids(self, sampling: Sampling) -> None:
+        for name in ("logit_bias", "end_token_ids", "stop_token_ids"):
+            self.prompts.check_tokens(name, list(getattr(sampling, name) or []))
+
+    def _brief(self, request: GenerateRequest, prompt: Prompt) -> Brief:
+        if isinstance(prompt, ChatPrompt) and prompt.or_text and not self._conversation.templates:
+            prompt = TextPrompt(prompt.messages[0].content)
+        tokenizer, is_chat = self._tokenizer, isinstance(prompt, ChatPrompt)
+        # Evaluations send plain completions, and depend on the model's own distribution.
+        defaults = self.defaults if is_chat else self.defaults.without_penalties()
+        fallback = Sampling(temperature=request.fallback_temperature)
+        sampling = request.sampling.over(defaults).over(fallback)
+        tools = []
+        if isinstance(prompt, ChatPrompt):
+            if request.tool_choice.mode == "none":
+                prompt = msgspec.structs.replace(prompt, tools=[])
+            tools = prompt.tools
+
+        tokens, text = self.prompts.encode(prompt, spare=int(sampling.max_tokens != 0))
+        room = self._context - len(tokens)
+        continues = not isinstance(prompt, ChatPrompt) or prompt.continue_final_message
+        thinking = "never" if continues else self._conversation.thinking(text or "")
+        guide, thinking = self._guide(request, tools, sampling, thinking)
+        spelling = self._conversation.tool_format if tools else None
+        markers = [spelling.opening, spelling.closing] if spelling else []
+        markers += [THINK, END_THINK] if thinking != "never" else []
+        hidden = tokenizer.special.keys() - set(map(tokenizer.token_id, markers))
+        echoed = ""
+        if request.echo:
+            echoed = tokenizer.decode(tokens.tolist()) if text is None else text
+        names = [tool.name for tool in tools]
+        return Brief(
+            request=request,
+            tokenizer=tokenizer,
+            prompt=tokens,
+            prompt_text=echoed.replace(QUOTE_MARK, ""),
+            sampling=sampling,
+            seed=secrets.randbits(63) if sampling.seed is None else sampling.seed,
+            max_tokens=room if sampling.max_tokens is None else min(room, sampling.max_tokens),
+            hidden=hidden if request.skip_special_tokens else (),
+            strip_first_space=tokenizer.strips_first_space and not continues and not guide,
+            parser=partial(ReplyParser, thinking, spelling, names, request.tool_choice.parallel),
+            guide=guide,
+            executor=self._executor,
+        )
+
+    def _guide(
+        self, request: GenerateRequest, tools: "list[Tool]", sampling: Sampling, thinking: Thinking
+    ) -> "tuple[Guide | None, Thinking]":
+        """The guide, if the request needs one, and the thinking that it leaves room for."""
+        constraint, choice = request.constraint, request.tool_choice
+        if not (constraint or choice.mode == "required" or any(tool.strict for tool in tools)):
+            return None, thinking
+        from inferry.text import grammars, guidance  # Most requests need neither.
+
+        with self._guidance_lock:
+            compiler = self._guidance or guidance.Guidance(
+                self._tokenizer, self._vocab_size, self.defaults.ends
+            )
+            self._guidance = compiler
+        if None in map(self._tokenizer.token_id, (THINK, END_THINK)):
+            thinking = "never"
+        grammar = ""
+        if constraint:
+            grammar = grammars.for_constraint(constraint)
+            guide = compiler.guide(grammar, constraint.param, sampling.ends, thinking)
+        if tools:
+            spelling = self._conversation.tool_format
+            grammar = grammars.for_tools(tools, choice, spelling, compiler.special, grammar)
+            guide = compiler.guide(grammar, "tools", sampling.ends, thinking)
+        return guide, thinking

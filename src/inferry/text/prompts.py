@@ -1,0 +1,96 @@
+"""From any kind of prompt to token ids that fit the model."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferry.checkpoints.tokenizer import Tokenizer
+from inferry.core import checks
+from inferry.core.errors import ContextLengthError, InvalidRequestError
+from inferry.core.limits import Limits
+from inferry.core.requests import ChatPrompt, Prompt, TextPrompt, TokenizeRequest, TokenPrompt
+from inferry.core.results import Tokenization
+from inferry.text.conversation import Conversation
+
+# Tokenizing takes a second and 100 MB a megabyte, so a longer text is first counted in slices.
+SLICE = 2**17
+TOKENS_ADDED_BY_A_CUT = 8
+
+
+class Encoded(NamedTuple):
+    tokens: NDArray[np.int32]
+    text: str | None  # None for a prompt of token ids.
+
+
+class Prompts:
+    def __init__(
+        self, tokenizer: Tokenizer, conversation: Conversation, vocab_size: int, context: int
+    ) -> None:
+        self._tokenizer, self._conversation = tokenizer, conversation
+        self._vocab_size, self._context = vocab_size, context
+
+    def encode(self, prompt: Prompt, *, spare: int = 0) -> Encoded:
+        """The prompt must leave `spare` positions of the context."""
+        param = "messages" if isinstance(prompt, ChatPrompt) else "prompt"
+        if isinstance(prompt, TokenPrompt):
+            tokens, text = prompt.tokens, None
+        else:
+            text, add_special_tokens = self._text(prompt)
+            self._refuse_huge(text, param)
+            tokens = self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+        if not tokens:
+            raise InvalidRequestError("the prompt is empty", param=param)
+        if len(tokens) + spare > self._context:
+            raise self._too_long(f"{len(tokens)}", param)
+        self.check_tokens(param, tokens)
+        return Encoded(np.array(tokens, np.int32), text)
+
+    def check_tokens(self, param: str, tokens: list[int]) -> None:
+        if (highest := max(tokens, default=0)) >= self._vocab_size:
+            checks.refuse(
+                param, f"token ids below {self._vocab_size}, the vocabulary's size", highest
+            )
+
+    def tokenize(self, request: TokenizeRequest, limits: Limits) -> Tokenization:
+        if isinstance(request.prompt, TokenPrompt):
+            checks.refuse("prompt", "text or messages", request.prompt.tokens)
+        text, add_special_tokens = self._text(request.prompt)
+        limits.enforce("tokenize_characters", len(text), "prompt", "characters")
+        encoding = self._tokenizer.encode(
+            text, add_special_tokens=add_special_tokens, offsets=request.details
+        )
+        if not request.details:
+            return Tokenization(tokens=encoding.ids, context=self._context)
+        return Tokenization(
+            tokens=encoding.ids,
+            context=self._context,
+            pieces=encoding.tokens,
+            offsets=self._tokenizer.unquoted_offsets(text, encoding.offsets),
+            word_ids=encoding.word_ids,
+            type_ids=encoding.type_ids,
+            attention_mask=encoding.attention_mask,
+            special_tokens_mask=encoding.special_tokens_mask,
+        )
+
+    def _text(self, prompt: TextPrompt | ChatPrompt) -> tuple[str, bool]:
+        """The text, and whether the tokenizer adds special tokens: a template writes its own."""
+        if isinstance(prompt, ChatPrompt):
+            return self._conversation.render(prompt), False
+        return prompt.text, prompt.add_special_tokens
+
+    def _refuse_huge(self, text: str, param: str) -> None:
+        count = 0
+        for start in range(0, len(text) - SLICE, SLICE):
+            encoding = self._tokenizer.encode(text[start : start + SLICE], add_special_tokens=False)
+            count += len(encoding) - TOKENS_ADDED_BY_A_CUT
+            if count > self._context:
+                raise self._too_long(f"about {count * len(text) // (start + SLICE)}", param)
+
+    def _too_long(self, count: str, param: str) -> ContextLengthError:
+        # Clients such as LangChain and LiteLLM recognize the error by OpenAI's words.
+        return ContextLengthError(
+            f"This model's maximum context length is {self._context} tokens, for the prompt and "
+            f"the reply together, and the prompt has {count} tokens",
+            param=param,
+        )

@@ -1,0 +1,45 @@
+"""A sequence together with whatever reads its logits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+from inferry.backends.base import Logits
+from inferry.core.reports import LogitsRow, Report
+from inferry.text.scheduler import Sequence
+
+
+class Run(ABC):
+    done = False
+    counts_prompt = True  # Of a prompt's several choices, only one counts toward usage.
+    pending: Future[Any] | None = None  # Work in another thread, after which comes `resume`.
+
+    def __init__(self, tokens: list[int], wanted: Iterable[int]) -> None:
+        self.sequence = Sequence(tokens, list(wanted))
+        self.prompt_length = len(tokens)
+
+    def start(self) -> Iterator[Report]:
+        yield from ()
+
+    @abstractmethod
+    def accept(self, positions: Iterable[int], logits: Logits) -> Iterator[Report]:
+        """Takes a row for each position. It may change the rows, and must not keep them."""
+
+    def resume(self) -> Iterator[Report]:
+        yield from ()
+
+
+class LogitsRun(Run):
+    """Hands on raw logits, a step's worth at a time."""
+
+    def __init__(self, tokens: list[int], positions: list[int]) -> None:
+        self._rows: dict[int, list[int]] = {}
+        for row, position in enumerate(positions):
+            self._rows.setdefault(position, []).append(row)
+        super().__init__(tokens, sorted(self._rows))
+
+    def accept(self, positions: Iterable[int], logits: Logits) -> Iterator[Report]:
+        for position, row in zip(positions, logits, strict=True):
+            yield LogitsRow(self._rows[position], row.tobytes())
+        self.done = not self.sequence.wanted

@@ -1,0 +1,132 @@
+"""Chooses each step's tokens. It touches no tensor, and knows nothing of sampling."""
+
+import bisect
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from inferry.backends.base import Chunk
+from inferry.text.blocks import BlockCache, chain
+
+
+@dataclass(eq=False)
+class Sequence:
+    """Runs up to its last wanted position. While it wants none, it keeps its blocks and waits."""
+
+    tokens: list[int]
+    wanted: list[int]  # The positions whose logits are still to come, in ascending order.
+    cached: int = 0  # Tokens whose keys and values are in the blocks.
+    reused: int | None = None  # Those found there at its first admission.
+    blocks: list[int] = field(default_factory=list)
+    hashes: list[bytes] = field(default_factory=list)
+
+    @property
+    def end(self) -> int:
+        return self.wanted[-1] + 1 if self.wanted else self.cached
+
+
+class Batch(NamedTuple):
+    chunks: dict[Sequence, Chunk]
+    started: list[Sequence]  # Those admitted for the first time.
+    preemptions: int
+
+
+@dataclass
+class Room:
+    """What a step may still take. Decodes are free: the engine bounds their number."""
+
+    tokens: int
+    outputs: int
+
+
+class Scheduler:
+    """First come, first served. When blocks run out, the newest sequence gives up its own."""
+
+    def __init__(self, cache: BlockCache) -> None:
+        self.cache = cache
+        self.running: list[Sequence] = []
+        self.waiting: deque[Sequence] = deque()
+
+    def add(self, sequence: Sequence) -> None:
+        self.waiting.append(sequence)
+
+    def remove(self, sequence: Sequence) -> None:
+        (self.running if sequence in self.running else self.waiting).remove(sequence)
+        self._release(sequence)
+
+    def schedule(self, room: Room) -> Batch:
+        """Counts the chunks as computed, so the caller must run them before it asks again."""
+        chunks: dict[Sequence, Chunk] = {}
+        preemptions = 0
+        for sequence in self.running:  # Preemption shortens the list, from its end.
+            while (missing := self._missing(sequence)) > self.cache.available:
+                preemptions += 1
+                if self._preempt() is sequence:
+                    break
+            else:
+                sequence.blocks += (self.cache.take() for _ in range(missing))
+                if chunk := self._advance(sequence, room):
+                    chunks[sequence] = chunk
+        started = []
+        while self.waiting and room.tokens > 0 and self._admit(sequence := self.waiting[0]):
+            self.running.append(self.waiting.popleft())
+            if sequence.reused is None:
+                sequence.reused = sequence.cached
+                started.append(sequence)
+            if chunk := self._advance(sequence, room):
+                chunks[sequence] = chunk
+        return Batch(chunks, started, preemptions)
+
+    def _missing(self, sequence: Sequence) -> int:
+        return max(0, self.cache.needed(sequence.end) - len(sequence.blocks))
+
+    def _admit(self, sequence: Sequence) -> bool:
+        """Takes all the blocks that its tokens need, or none."""
+        if not sequence.wanted:
+            return False
+        # A wanted position must be computed, whatever the cache has.
+        reusable = sequence.wanted[0] // self.cache.block_size
+        shared = self.cache.find(self._hashes(sequence, reusable)[:reusable])
+        fresh = self.cache.needed(sequence.end) - len(shared)
+        if fresh + sum(not self.cache.is_held(block) for block in shared) > self.cache.available:
+            return False
+        self.cache.share(shared)
+        sequence.blocks = shared + [self.cache.take() for _ in range(fresh)]
+        sequence.cached = len(shared) * self.cache.block_size
+        return True
+
+    def _advance(self, sequence: Sequence, room: Room) -> Chunk | None:
+        start, end, wanted = sequence.cached, sequence.end, sequence.wanted
+        if end - start > 1:
+            end = min(end, start + room.tokens, *wanted[room.outputs : room.outputs + 1])
+            room.tokens -= end - start
+            room.outputs -= bisect.bisect_left(wanted, end)
+        if end == start:
+            return None
+        outputs = wanted[: bisect.bisect_left(wanted, end)]
+        del wanted[: len(outputs)]
+        sequence.cached = end
+        # Published now, a block serves the sequences that are admitted into this same step.
+        size = self.cache.block_size
+        hashes = self._hashes(sequence, end // size)
+        for index in range(start // size, end // size):
+            self.cache.publish(sequence.blocks[index], hashes[index])
+        return Chunk(sequence.tokens[start:end], start, sequence.blocks, outputs)
+
+    def _hashes(self, sequence: Sequence, count: int) -> list[bytes]:
+        """The hashes of at least its first `count` blocks."""
+        hashes, size = sequence.hashes, self.cache.block_size
+        for index in range(len(hashes), count):
+            tokens = sequence.tokens[index * size : (index + 1) * size]
+            hashes.append(chain(hashes[-1] if hashes else b"", tokens))
+        return hashes
+
+    def _preempt(self) -> Sequence:
+        sequence = self.running.pop()
+        self._release(sequence)
+        self.waiting.appendleft(sequence)
+        return sequence
+
+    def _release(self, sequence: Sequence) -> None:
+        self.cache.release(sequence.blocks)
+        sequence.blocks, sequence.cached = [], 0
