@@ -1,0 +1,116 @@
+"""From the arguments of Python calls to requests."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+import msgspec
+
+from inferry.core import checks
+from inferry.core.requests import GenerateRequest, Prompt
+from inferry.core.sampling import Sampling
+from inferry.openai_api.bodies import PromptBody
+from inferry.openai_api.messages import ToolChoiceBody, read_constraint, read_tool_choice
+from inferry.openai_api.translation import read_prompt
+
+# Text, token ids, or chat messages in OpenAI's form.
+PromptInput = str | Sequence[int] | Sequence[Mapping[str, Any]]
+
+
+class PromptOptions(TypedDict, total=False):
+    add_special_tokens: bool
+    tools: Sequence[Mapping[str, Any]] | None
+    chat_template_kwargs: Mapping[str, Any] | None
+    add_generation_prompt: bool
+    continue_final_message: bool
+
+
+class GenerateOptions(PromptOptions, total=False):
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    repetition_penalty: float | None
+    repetition_context_size: int | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    end_token_ids: Sequence[int] | None
+    stop_token_ids: Sequence[int] | None
+    ignore_eos: bool | None
+    raw: bool
+    n: int
+    logprobs: int | bool | None
+    prompt_logprobs: bool
+    loop_guard: bool
+    skip_special_tokens: bool
+    json_schema: Any
+    regex: str | None
+    choices: Sequence[str] | None
+    grammar: str | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+
+
+def as_batch(given: object) -> tuple[list[Any], bool]:
+    """The prompts, and whether they were given as a list of prompts."""
+    if isinstance(given, str):
+        return [given], False
+    items = checks.items("prompt", given)
+    is_one = bool(items) and isinstance(items[0], Mapping | numbers.Number)
+    return ([items], False) if is_one else (items, True)
+
+
+def prompt_of(given: object, options: Mapping[str, Any]) -> Prompt:
+    for name in options:
+        checks.one_of("an option", name, PromptOptions.__annotations__)
+    fields = {name: value for name, value in options.items() if value is not None}
+    items = [] if isinstance(given, str) else checks.items("prompt", given)
+    if items and isinstance(items[0], Mapping):
+        fields["messages"] = items
+    else:
+        fields["prompt"] = given if isinstance(given, str) else checks.token_ids("prompt", items)
+    return read_prompt(checks.record("", fields, PromptBody))
+
+
+def generate_request(given: object, options: Mapping[str, Any]) -> GenerateRequest:
+    for name in options:
+        checks.one_of("an option", name, GenerateOptions.__annotations__)
+
+    def among(names: Any) -> dict[str, Any]:
+        return {name: options[name] for name in names if options.get(name) is not None}
+
+    def typed(name: str, kind: Any) -> Any:
+        return checks.record(name, options.get(name), kind | None)
+
+    shaping = among(PromptOptions.__annotations__)
+    if isinstance(given, str) and not typed("raw", bool):
+        prompt = prompt_of([{"role": "user", "content": given}], shaping)
+        prompt = msgspec.structs.replace(prompt, or_text=not shaping)
+    else:
+        prompt = prompt_of(given, shaping)
+    logprobs = options.get("logprobs")
+    if isinstance(logprobs, bool):
+        logprobs = 0 if logprobs else None
+    flags = among(("prompt_logprobs", "loop_guard", "skip_special_tokens"))
+    return GenerateRequest(
+        prompts=[prompt],
+        sampling=Sampling.of(among(Sampling.__struct_fields__)),
+        n=checks.integer("n", among(["n"]).get("n", 1), 1),
+        logprobs=None if logprobs is None else checks.integer("logprobs", logprobs, 0),
+        constraint=read_constraint(
+            {
+                "json_schema": ("json_schema", options.get("json_schema")),
+                "regex": ("regex", options.get("regex")),
+                "choices": ("choice", options.get("choices")),
+                "grammar": ("grammar", options.get("grammar")),
+            }
+        ),
+        tool_choice=read_tool_choice(
+            typed("tool_choice", ToolChoiceBody), typed("parallel_tool_calls", bool)
+        ),
+        **{name: typed(name, bool) for name in flags},
+    )

@@ -1,0 +1,81 @@
+"""Everything that `inferry` exports. A program that uses these names keeps working."""
+
+from inferry.api.job import Job
+from inferry.api.session import Session
+from inferry.api.text import TextModel
+from inferry.core.chat import ToolCall
+from inferry.core.errors import (
+    BusyError,
+    CheckpointError,
+    ContextLengthError,
+    DownloadError,
+    Failure,
+    InferryError,
+    InvalidRequestError,
+    JobCancelledError,
+    JobNotFoundError,
+    LimitError,
+    MemoryBudgetError,
+    ModelNotFoundError,
+    OverloadedError,
+    ShutdownError,
+    UnsupportedModelError,
+    WorkerError,
+)
+from inferry.core.events import Cancelled, Completed, Event, Failed, Progress, ToolCallDelta, Update
+from inferry.core.limits import Limits
+from inferry.core.results import (
+    Alternative,
+    Choice,
+    Generation,
+    ModelInfo,
+    Perplexity,
+    Timings,
+    Tokenization,
+    TokenLogprob,
+    Usage,
+)
+from inferry.core.status import JobStatus, Statistics, Status
+
+__all__ = [
+    "Alternative",
+    "BusyError",
+    "Cancelled",
+    "CheckpointError",
+    "Choice",
+    "Completed",
+    "ContextLengthError",
+    "DownloadError",
+    "Event",
+    "Failed",
+    "Failure",
+    "Generation",
+    "InferryError",
+    "InvalidRequestError",
+    "Job",
+    "JobCancelledError",
+    "JobNotFoundError",
+    "JobStatus",
+    "LimitError",
+    "Limits",
+    "MemoryBudgetError",
+    "ModelInfo",
+    "ModelNotFoundError",
+    "OverloadedError",
+    "Perplexity",
+    "Progress",
+    "Session",
+    "ShutdownError",
+    "Statistics",
+    "Status",
+    "TextModel",
+    "Timings",
+    "TokenLogprob",
+    "Tokenization",
+    "ToolCall",
+    "ToolCallDelta",
+    "UnsupportedModelError",
+    "Update",
+    "Usage",
+    "WorkerError",
+]

@@ -1,0 +1,182 @@
+"""The handle of a text model."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from inferry.api import inputs
+from inferry.api.inputs import GenerateOptions, PromptInput, PromptOptions
+from inferry.api.job import Job
+from inferry.core import checks, requests
+from inferry.core.errors import InvalidRequestError
+from inferry.core.limits import MOST_SEQUENCES
+from inferry.core.results import Detokenization, Generation, ModelInfo, Perplexity, Tokenization
+from inferry.core.sampling import Sampling
+from inferry.core.status import Statistics
+from inferry.service.supervisor import Supervisor
+from inferry.service.ticket import Ticket
+
+if TYPE_CHECKING:
+    from inferry.backends.base import Logits
+
+T = TypeVar("T")
+TOKENIZED_AT_ONCE = 2**19  # Characters.
+
+
+class TextModel:
+    """Made by `Session.text`. The model loads on first use, and again after an unload.
+
+    A prompt is text, a list of token ids, or a list of chat messages. `generate` and `submit` put
+    text to a chat model as the user's message, unless `raw` is set. All else takes text as it is.
+    """
+
+    def __init__(self, supervisor: Supervisor, name: str) -> None:
+        self._supervisor = supervisor
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<TextModel {self.name}>"
+
+    def submit(
+        self, prompt: PromptInput, *, job_id: str | None = None, **options: Unpack[GenerateOptions]
+    ) -> Job:
+        """Starts a generation, and returns at once."""
+        request = inputs.generate_request(prompt, options)
+        return Job(self._supervisor, self._supervisor.submit(self.name, request, job_id))
+
+    @overload
+    def generate(self, prompt: PromptInput, **options: Unpack[GenerateOptions]) -> Generation: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(
+        self, prompt: Iterable[PromptInput], **options: Unpack[GenerateOptions]
+    ) -> list[Generation]: ...
+    def generate(self, prompt: Any, **options: Unpack[GenerateOptions]) -> Any:
+        """Generates for one prompt, or for a list of prompts as one batch."""
+        prompts, is_batch = inputs.as_batch(prompt)
+        batch = [inputs.generate_request(each, options) for each in prompts]
+        results = [ticket.generation for ticket in self._run(batch)]
+        return results if is_batch else results[0]
+
+    @overload
+    def logits(  # type: ignore[overload-overlap]
+        self,
+        prompt: PromptInput,
+        positions: Iterable[int] | None = None,
+        **options: Unpack[PromptOptions],
+    ) -> "Logits": ...
+    @overload
+    def logits(
+        self,
+        prompt: Iterable[PromptInput],
+        positions: Iterable[int] | None = None,
+        **options: Unpack[PromptOptions],
+    ) -> "list[Logits]": ...
+    def logits(
+        self, prompt: Any, positions: Iterable[int] | None = None, **options: Unpack[PromptOptions]
+    ) -> Any:
+        """Float32 logits, a row for each position (all by default; -1 is the last).
+
+        A list of prompts gives a list of arrays.
+        """
+        import numpy as np  # A caller who only generates need not wait for it.
+
+        prompts, is_batch = inputs.as_batch(prompt)
+        chosen = None if positions is None else checks.positions(positions)
+        batch = [
+            requests.LogitsRequest(inputs.prompt_of(each, options), chosen) for each in prompts
+        ]
+        arrays = [
+            np.frombuffer(data, np.float32).reshape(shape.rows, shape.vocab_size)
+            for shape, data in map(Ticket.logits, self._run(batch))
+        ]
+        return arrays if is_batch else arrays[0]
+
+    def iter_logits(
+        self, prompt: PromptInput, rows: int = 128, **options: Unpack[PromptOptions]
+    ) -> "Iterator[Logits]":
+        """Every position's logits, `rows` at a time, so that memory stays flat."""
+        rows = checks.integer("rows", rows, 1)
+        parsed = inputs.prompt_of(prompt, options)
+        if isinstance(parsed, requests.TokenPrompt):
+            tokens = parsed.tokens
+        else:
+            tokens = self._ask(requests.TokenizeRequest(parsed), Tokenization).tokens
+        for start in range(0, len(tokens), rows):  # The cache keeps what came before.
+            yield self.logits(tokens, range(start, min(start + rows, len(tokens))))
+
+    def perplexity(self, text: str, window: int = 512) -> Perplexity:
+        """Scores the second half of each whole window of tokens, as `llama-perplexity` does."""
+        window = checks.integer("window", window, 4)
+        first = self.tokenize("").tokens[:1]  # A BOS token opens every window.
+        size = min(TOKENIZED_AT_ONCE, self._supervisor.limits.tokenize_characters)
+        tokens = first.copy()
+        for start in range(0, len(text), size):
+            tokens += self.tokenize(text[start : start + size], add_special_tokens=False).tokens
+        if len(tokens) < window:
+            raise InvalidRequestError(
+                f"the text has {len(tokens)} tokens, fewer than one window of {window}",
+                param="window",
+            )
+        batch = (
+            requests.GenerateRequest(
+                prompts=[requests.TokenPrompt(first + tokens[start + len(first) : start + window])],
+                sampling=Sampling(max_tokens=0),
+                prompt_logprobs=True,
+            )
+            for start in range(0, len(tokens) - window + 1, window)
+        )
+        logprobs = [
+            entry.logprob or 0
+            for ticket in self._run(batch)
+            for entry in ticket.generation.choices[0].prompt_logprobs[window // 2 + 1 :]
+        ]
+        value = math.exp(-math.fsum(logprobs) / len(logprobs))
+        return Perplexity(value, len(tokens) // window, len(logprobs))
+
+    def tokenize(
+        self, prompt: PromptInput, *, details: bool = False, **options: Unpack[PromptOptions]
+    ) -> Tokenization:
+        """`details` adds pieces, character offsets, word ids, type ids and masks."""
+        request = requests.TokenizeRequest(inputs.prompt_of(prompt, options), bool(details))
+        return self._ask(request, Tokenization)
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        request = requests.DetokenizeRequest(checks.token_ids("tokens", tokens))
+        return self._ask(request, Detokenization).text
+
+    def load(self) -> ModelInfo:
+        """Loads the model if it is not loaded, and says how it was."""
+        return self._ask(requests.DescribeRequest(), ModelInfo)
+
+    def unload(self, *, force: bool = False) -> None:
+        """Ends the worker process. Unfinished jobs refuse it, unless `force` cancels them."""
+        self._supervisor.unload(self.name, force)
+
+    def statistics(self) -> Statistics:
+        return self._supervisor.slot(self.name).statistics.snapshot()
+
+    def _ask(self, request: requests.Question, kind: type[T]) -> T:
+        (ticket,) = self._run([request])
+        return ticket.answer_as(kind)
+
+    def _run(self, batch: Iterable[requests.Request]) -> Iterator[Ticket]:
+        """Gives ended jobs in order, with enough in flight to keep the engine's batch full.
+
+        A failure or an interruption cancels the rest.
+        """
+        most = min(4 * MOST_SEQUENCES, self._supervisor.limits.queued_jobs)
+        flying: deque[Ticket] = deque()
+        remaining = iter(batch)
+        try:
+            while True:
+                while len(flying) < most and (request := next(remaining, None)) is not None:
+                    flying.append(self._supervisor.submit(self.name, request))
+                if not flying:
+                    return
+                flying[0].wait()
+                flying[0].raise_failure()
+                yield flying.popleft()
+        finally:
+            for ticket in flying:
+                self._supervisor.cancel(ticket)

@@ -1,0 +1,209 @@
+"""The fields of each request body, and those that we know and cannot honour."""
+
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from inferry.core import checks
+from inferry.core.errors import InvalidRequestError
+from inferry.openai_api.messages import Json, MessageBody, ToolBody, ToolChoiceBody, unsupported
+
+
+class ModelBody(msgspec.Struct, kw_only=True):
+    model: str | None = None
+
+
+class UnloadBody(ModelBody, kw_only=True):
+    force: bool = False
+
+
+class StreamOptions(msgspec.Struct):
+    include_usage: bool | None = None
+
+
+class JsonSchemaFormat(msgspec.Struct):
+    schema: Json | None = None
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None
+
+
+class ResponseFormat(msgspec.Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchemaFormat | None = None
+    schema: Json | None = None  # llama.cpp's place for it.
+
+
+class StructuredOutputs(msgspec.Struct, forbid_unknown_fields=True):
+    json: Json | str | None = None
+    json_object: bool | None = None
+    regex: str | None = None
+    choice: list[str] | None = None
+    grammar: str | None = None
+
+
+class GenerationBody(ModelBody, kw_only=True):
+    stream: bool = False
+    stream_options: StreamOptions | None = None
+    n: int = 1
+    loop_guard: bool = False
+    skip_special_tokens: bool = True
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    repetition_context_size: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    logit_bias: dict[str, float] | None = None
+    seed: int | None = None
+    stop: str | list[str] | None = None
+    end_token_ids: list[int] | None = None
+    stop_token_ids: list[int] | None = None
+    ignore_eos: bool | None = None
+
+    response_format: ResponseFormat | None = None
+    structured_outputs: StructuredOutputs | None = None
+    guided_json: Json | str | None = None
+    guided_regex: str | None = None
+    guided_choice: list[str] | None = None
+    guided_grammar: str | None = None
+
+    # llama.cpp's names
+    json_schema: Json | None = None
+    grammar: str | None = None
+    n_predict: int | None = None
+    repeat_penalty: float | None = None
+    repeat_last_n: int | None = None
+
+
+class ChatBody(GenerationBody, kw_only=True):
+    messages: list[MessageBody]
+    tools: list[ToolBody] | None = None
+    chat_template_kwargs: Json = {}
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    tool_choice: ToolChoiceBody | None = None
+    parallel_tool_calls: bool | None = None
+    max_completion_tokens: int | None = None
+    logprobs: bool = False
+    top_logprobs: int | None = None
+    reasoning_effort: Literal["none", "medium"] | None = None
+
+
+class CompletionBody(GenerationBody, kw_only=True):
+    prompt: str | list[str | int | list[int]]
+    add_special_tokens: bool = True
+    echo: bool = False
+    logprobs: int | None = None
+    best_of: int | None = None
+
+
+class PromptBody(ModelBody, kw_only=True):
+    """One of `prompt` and `messages`."""
+
+    prompt: str | list[int] | None = None
+    add_special_tokens: bool | None = None
+    messages: list[MessageBody] | None = None
+    tools: list[ToolBody] | None = None
+    chat_template_kwargs: Json = {}
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+
+
+class LogitsBody(PromptBody, kw_only=True):
+    positions: list[int] | None = None
+
+
+class TokenizeBody(PromptBody, kw_only=True):
+    return_token_strs: bool = False
+    details: bool = False
+
+
+class DetokenizeBody(ModelBody, kw_only=True):
+    tokens: list[int]
+
+
+# Fields of OpenAI, vLLM and llama.cpp that cannot change a result here.
+HARMLESS = {
+    "cache_prompt",
+    "guided_decoding_backend",
+    "metadata",
+    "prediction",
+    "priority",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "safety_identifier",
+    "service_tier",
+    "user",
+}
+# Those that would, each with the one value that asks for nothing.
+NEUTRAL: dict[str, object] = {
+    "add_special_tokens": False,
+    "allowed_token_ids": None,
+    "audio": None,
+    "bad_words": [],
+    "best_of": 1,
+    "cache_salt": None,
+    "chat_template": None,
+    "documents": [],
+    "dry_multiplier": 0,
+    "dynatemp_range": 0,
+    "echo": False,
+    "function_call": "none",
+    "functions": [],
+    "guided_whitespace_pattern": None,
+    "include_reasoning": True,
+    "include_stop_str_in_output": False,
+    "length_penalty": 1,
+    "logits_processors": [],
+    "lora": [],
+    "max_completion_tokens": None,
+    "min_keep": 0,
+    "min_tokens": 0,
+    "mirostat": 0,
+    "modalities": ["text"],
+    "moderation": None,
+    "n_probs": 0,
+    "prompt_embeds": None,
+    "prompt_logprobs": None,
+    "return_token_ids": False,
+    "return_tokens_as_token_ids": False,
+    "samplers": None,
+    "store": False,
+    "structural_tag": None,
+    "suffix": "",
+    "tfs_z": 1,
+    "tools": [],
+    "top_a": 0,
+    "top_n_sigma": -1,
+    "truncate_prompt_tokens": None,
+    "typical_p": 1,
+    "use_beam_search": False,
+    "verbosity": "medium",
+    "web_search_options": None,
+    "xtc_probability": 0,
+}
+
+Body = TypeVar("Body", bound=ModelBody)
+
+
+def read_body(data: Any, kind: type[Body]) -> tuple[Body, list[str]]:
+    """The body, and the names of the fields that we have never heard of. A null is no field."""
+    if not isinstance(data, dict):
+        raise InvalidRequestError("the body must be a JSON object")
+    fields: Json = {}
+    unknown = []
+    for name, value in data.items():
+        if name in kind.__struct_fields__:
+            fields |= {} if value is None else {name: value}
+        elif name in NEUTRAL:
+            if value is not None and value != NEUTRAL[name]:
+                raise unsupported(name)
+        elif name not in HARMLESS:
+            unknown.append(name)
+    return checks.record("", fields, kind), unknown

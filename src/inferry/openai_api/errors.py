@@ -1,0 +1,28 @@
+"""Our errors as OpenAI's error bodies."""
+
+from inferry.core import errors
+from inferry.openai_api.messages import Json
+
+STATUSES: dict[type[errors.InferryError], int] = {
+    errors.InvalidRequestError: 400,
+    errors.MemoryBudgetError: 400,  # Asking again cannot help, and a 5xx would have clients do so.
+    errors.UnsupportedModelError: 400,
+    errors.ModelNotFoundError: 404,
+    errors.JobNotFoundError: 404,
+    errors.BusyError: 409,
+    errors.JobCancelledError: 409,
+    errors.OverloadedError: 429,
+    errors.DownloadError: 502,
+    errors.ShutdownError: 503,
+}
+
+
+def status_of(error: errors.InferryError) -> int:
+    return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 500)
+
+
+def error_body(status: int, code: str, message: str, param: str | None = None) -> Json:
+    kind = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}.get(
+        status, "invalid_request_error" if status < 500 else "server_error"
+    )
+    return {"error": {"message": message, "type": kind, "param": param, "code": code}}

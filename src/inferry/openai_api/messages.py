@@ -1,0 +1,158 @@
+"""Messages, tools and constraints as callers write them, in HTTP bodies and in Python alike."""
+
+import json
+from typing import Any, Literal
+
+import msgspec
+
+from inferry.core import checks
+from inferry.core.chat import Message, Role, Tool, ToolCall, ToolChoice
+from inferry.core.errors import InvalidRequestError
+from inferry.core.requests import Constraint
+
+Json = dict[str, Any]
+
+
+class Part(msgspec.Struct):
+    type: str
+    text: str | None = None
+    refusal: str | None = None
+
+
+class CalledFunction(msgspec.Struct):
+    name: str
+    arguments: str | Json | None = None
+
+
+class CallBody(msgspec.Struct):
+    function: CalledFunction
+    id: str | None = None
+    type: Literal["function"] | None = None
+
+
+class MessageBody(msgspec.Struct):
+    role: Role
+    content: str | list[Part] | None = None
+    name: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    refusal: str | None = None
+    tool_calls: list[CallBody] | None = None
+    tool_call_id: str | None = None
+    audio: Any = None
+    function_call: Any = None
+
+
+class Function(msgspec.Struct):
+    name: str
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+
+
+class ToolBody(msgspec.Struct):
+    function: Function
+    type: Literal["function"] | None = None
+
+
+class NamedTool(msgspec.Struct, tag="function"):
+    function: Function
+
+
+ToolChoiceBody = Literal["none", "auto", "required"] | NamedTool
+
+
+def unsupported(param: str, what: str = "") -> InvalidRequestError:
+    return InvalidRequestError(f"{what or param} is not supported", param=param)
+
+
+def read_messages(bodies: list[MessageBody]) -> list[Message]:
+    return [_read_message(body, f"messages[{index}]") for index, body in enumerate(bodies)]
+
+
+def _read_message(body: MessageBody, place: str) -> Message:
+    for name in ("audio", "function_call"):
+        if getattr(body, name) is not None:
+            raise unsupported(f"{place}.{name}")
+    content = body.content
+    if isinstance(content, list):
+        content = "\n".join(_text_of(part, f"{place}.content") for part in content)
+    if content is None and body.role != "assistant":
+        checks.refuse(f"{place}.content", "text", None)
+    calls = [
+        ToolCall(call.id or f"call_{index}", call.function.name, _arguments(call.function, place))
+        for index, call in enumerate(body.tool_calls or [])
+    ]
+    reasoning = body.reasoning_content or body.reasoning
+    text = content or body.refusal or ""
+    return Message(body.role, text, body.name, reasoning, calls, body.tool_call_id)
+
+
+def _text_of(part: Part, place: str) -> str:
+    if part.type not in ("text", "refusal"):
+        raise unsupported(place, f"{place} has a part of the type {part.type[:40]!r}, which")
+    text = part.text if part.type == "text" else part.refusal
+    if text is None:
+        checks.refuse(f"{place}.{part.type}", "text", None)
+    return text
+
+
+def _arguments(function: CalledFunction, place: str) -> str:
+    given = function.arguments or ""
+    return given if isinstance(given, str) else _as_json(f"{place}.tool_calls", given)
+
+
+def _as_json(param: str, value: object) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"{param} is not JSON: {error}", param=param) from None
+
+
+def read_tools(bodies: list[ToolBody] | None) -> list[Tool]:
+    functions = [body.function for body in bodies or []]
+    if not all(function.name for function in functions):
+        checks.refuse("tools", "functions that have names", "")
+    return [
+        Tool(each.name, each.description, each.parameters, bool(each.strict)) for each in functions
+    ]
+
+
+def read_tool_choice(body: ToolChoiceBody | None, parallel: bool | None) -> ToolChoice:
+    if isinstance(body, NamedTool):
+        return ToolChoice("required", body.function.name, parallel=False)
+    return ToolChoice(body or "auto", parallel=parallel is not False)
+
+
+ConstraintKind = Literal["json_schema", "regex", "choice", "grammar"]
+
+
+def read_constraint(given: dict[str, tuple[ConstraintKind, object]]) -> Constraint | None:
+    """The one constraint among the fields that can give one, each with its kind and value."""
+    present = {param: entry for param, entry in given.items() if entry[1] is not None}
+    if len(present) > 1:
+        names = " and ".join(present)
+        raise InvalidRequestError(f"{names} cannot be used together", param=next(iter(present)))
+    if not present:
+        return None
+    ((param, (kind, value)),) = present.items()
+    if kind == "json_schema":
+        return Constraint(kind, _as_json(param, _schema(param, value)), param)
+    if kind == "choice":
+        choices = checks.record(param, value, list[str])
+        if not choices:
+            checks.refuse(param, "a list of at least one string", choices)
+        return Constraint(kind, _as_json(param, choices), param)
+    return Constraint(kind, checks.record(param, value, str), param)
+
+
+def _schema(param: str, value: object) -> Json:
+    """A schema is a mapping, its JSON text, or in Python a pydantic model."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError) as error:
+            raise InvalidRequestError(f"{param} is not JSON: {error}", param=param) from None
+    elif hasattr(value, "model_json_schema"):
+        value = value.model_json_schema()
+    return checks.record(param, value, Json)

@@ -1,0 +1,150 @@
+"""From bodies to requests."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from inferry.core import checks
+from inferry.core.errors import InvalidRequestError
+from inferry.core.requests import (
+    ChatPrompt,
+    Constraint,
+    GenerateRequest,
+    Prompt,
+    TextPrompt,
+    TokenPrompt,
+)
+from inferry.core.sampling import Sampling
+from inferry.openai_api import bodies
+from inferry.openai_api.messages import (
+    read_constraint,
+    read_messages,
+    read_tool_choice,
+    read_tools,
+    unsupported,
+)
+
+OPENAI_TEMPERATURE = 1.0
+ANY_OBJECT = {"type": "object"}
+# Other names for sampling options. In llama.cpp's, -1 means no limit.
+SYNONYMS = {
+    "max_completion_tokens": "max_tokens",
+    "n_predict": "max_tokens",
+    "repeat_penalty": "repetition_penalty",
+    "repeat_last_n": "repetition_context_size",
+}
+UNLIMITED = ("n_predict", "repeat_last_n")
+
+
+def chat_request(body: bodies.ChatBody) -> GenerateRequest:
+    alternatives = checks.integer("top_logprobs", body.top_logprobs or 0, 0)
+    if alternatives and not body.logprobs:
+        raise InvalidRequestError("top_logprobs needs logprobs: true", param="top_logprobs")
+    thinking = {"enable_thinking": False} if body.reasoning_effort == "none" else {}
+    return _generate_request(
+        body,
+        prompts=[_chat_prompt(body, thinking)],
+        logprobs=alternatives if body.logprobs else None,
+        tool_choice=read_tool_choice(body.tool_choice, body.parallel_tool_calls),
+    )
+
+
+def completion_request(body: bodies.CompletionBody) -> GenerateRequest:
+    if body.best_of not in (None, 1, body.n):
+        raise unsupported("best_of", "a best_of other than n")
+    given = body.prompt
+    one = isinstance(given, str) or (given and isinstance(given[0], int))
+    logprobs = None if body.logprobs is None else checks.integer("logprobs", body.logprobs, 0)
+    return _generate_request(
+        body,
+        prompts=[
+            _plain_prompt(each, body.add_special_tokens) for each in ([given] if one else given)
+        ],
+        logprobs=logprobs,
+        echo=body.echo,
+        prompt_logprobs=body.echo and logprobs is not None,
+    )
+
+
+def read_prompt(body: bodies.PromptBody) -> Prompt:
+    if (body.prompt is None) == (body.messages is None):
+        raise InvalidRequestError("give either prompt or messages", param="prompt")
+    if body.prompt is not None:
+        if body.tools or body.chat_template_kwargs or body.continue_final_message:
+            raise InvalidRequestError("tools and chat options need messages", param="messages")
+        return _plain_prompt(body.prompt, body.add_special_tokens is not False)
+    if body.add_special_tokens:
+        raise unsupported("add_special_tokens", "add_special_tokens with messages")
+    return _chat_prompt(body, {})
+
+
+def _plain_prompt(given: object, add_special_tokens: bool) -> Prompt:
+    if isinstance(given, str):
+        return TextPrompt(given, add_special_tokens)
+    return TokenPrompt(checks.token_ids("prompt", given))
+
+
+def _chat_prompt(
+    body: bodies.ChatBody | bodies.PromptBody, variables: Mapping[str, Any]
+) -> ChatPrompt:
+    return ChatPrompt(
+        read_messages(body.messages or []),
+        read_tools(body.tools),
+        {**variables, **body.chat_template_kwargs},
+        body.add_generation_prompt,
+        body.continue_final_message,
+    )
+
+
+def _generate_request(body: bodies.GenerationBody, **fields: Any) -> GenerateRequest:
+    return GenerateRequest(
+        sampling=_sampling(body),
+        fallback_temperature=OPENAI_TEMPERATURE,
+        n=checks.integer("n", body.n, 1),
+        constraint=_constraint(body),
+        loop_guard=body.loop_guard,
+        skip_special_tokens=body.skip_special_tokens,
+        **fields,
+    )
+
+
+def _sampling(body: bodies.GenerationBody) -> Sampling:
+    sampling = Sampling.of({name: getattr(body, name) for name in Sampling.__struct_fields__})
+    for synonym, name in SYNONYMS.items():
+        value = getattr(body, synonym, None)
+        if value == -1 and synonym in UNLIMITED:
+            value = checks.LARGEST_INT32
+        if value is not None:
+            sampling = msgspec.structs.replace(
+                sampling, **{name: Sampling.check(name, value, synonym)}
+            )
+    return sampling
+
+
+def _constraint(body: bodies.GenerationBody) -> Constraint | None:
+    form = body.response_format or bodies.ResponseFormat("text")
+    schema = form.json_schema.schema if form.json_schema else form.schema
+    if schema is None and form.type == "json_schema":
+        checks.refuse("response_format.json_schema.schema", "a JSON schema", None)
+    outputs = body.structured_outputs or bodies.StructuredOutputs()
+    schema = ANY_OBJECT if schema is None else schema
+    return read_constraint(
+        {
+            "response_format": ("json_schema", None if form.type == "text" else schema),
+            "structured_outputs.json": ("json_schema", outputs.json),
+            "structured_outputs.json_object": (
+                "json_schema",
+                ANY_OBJECT if outputs.json_object else None,
+            ),
+            "structured_outputs.regex": ("regex", outputs.regex),
+            "structured_outputs.choice": ("choice", outputs.choice),
+            "structured_outputs.grammar": ("grammar", outputs.grammar),
+            "guided_json": ("json_schema", body.guided_json),
+            "guided_regex": ("regex", body.guided_regex),
+            "guided_choice": ("choice", body.guided_choice),
+            "guided_grammar": ("grammar", body.guided_grammar),
+            "json_schema": ("json_schema", body.json_schema),
+            "grammar": ("grammar", body.grammar or None),
+        }
+    )

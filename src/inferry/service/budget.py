@@ -1,0 +1,101 @@
+"""One memory budget for workers, their caches, and the requests and results in flight."""
+
+import threading
+
+from inferry.core.checks import format_size
+from inferry.core.errors import InvalidRequestError, MemoryBudgetError, OverloadedError
+from inferry.core.options import ModelOptions
+from inferry.core.status import BudgetStatus
+from inferry.service.wire import Grant, Needs
+
+WORKER_OVERHEAD = 200 * 2**20  # The interpreter, the tokenizer, activations and logits.
+# Where there is room, a cache holds at least this much, for concurrent streams and prefix reuse.
+USUAL_CACHE_TOKENS = 16384
+SHORTEST_CONTEXT = 512  # That the budget may impose by itself.
+ADVICE = "raise the budget with --memory"
+
+
+class Budget:
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self._headroom = min(total // 8, 2**29)  # Workers leave this much to requests.
+        self._workers = self._requests = 0
+        self._lock = threading.Lock()
+
+    def status(self) -> BudgetStatus:
+        return BudgetStatus(
+            total_bytes=self.total, worker_bytes=self._workers, request_bytes=self._requests
+        )
+
+    @property
+    def room_for_workers(self) -> int:
+        return self.total - self._workers - max(self._headroom, self._requests)
+
+    def change_workers(self, size: int) -> None:
+        with self._lock:
+            self._workers += size
+
+    def change_requests(self, size: int, held: int, what: str) -> None:
+        """`held` is what the same request has already."""
+        with self._lock:
+            room = self.total - self._workers
+            if size > 0 and held + size > room:
+                raise MemoryBudgetError(
+                    f"{what} needs {format_size(held + size)}, and the memory budget of "
+                    f"{format_size(self.total)} leaves {format_size(room)}; "
+                    f"ask for less, or {ADVICE}"
+                )
+            if size > 0 and self._requests + size > room:
+                raise OverloadedError(
+                    f"other requests fill the memory budget of {format_size(self.total)}, "
+                    f"and leave no room for {what}",
+                    retry_after=1,
+                )
+            self._requests += size
+
+    def plan(self, name: str, needs: Needs, options: ModelOptions, threads: int) -> Grant:
+        """A worker's share. It may be more than is free now, but not more than can be freed.
+
+        The context depends only on the budget, never on which other models happen to be loaded.
+        """
+        fixed = needs.weight_bytes + WORKER_OVERHEAD
+
+        def tokens_in(room: int) -> int:
+            return (room - fixed) // needs.block_bytes * needs.block_size
+
+        def blocks_for(tokens: int) -> int:
+            return -(-tokens // needs.block_size)
+
+        if options.context and options.context > needs.max_context:
+            raise InvalidRequestError(
+                f"context is {options.context}, and {name} has only {needs.max_context} positions",
+                param="context",
+            )
+        longest = min(needs.max_context, options.cache_tokens or needs.max_context)
+        affordable = max(SHORTEST_CONTEXT, tokens_in(self.total - self._headroom))
+        context = options.context or min(longest, affordable)
+        tokens = options.cache_tokens or min(USUAL_CACHE_TOKENS, tokens_in(self.room_for_workers))
+        blocks = blocks_for(max(context, tokens))
+        size = fixed + blocks * needs.block_bytes
+        if size > self.total - self._headroom:
+            raise MemoryBudgetError(
+                f"{name} needs {format_size(size)} ({format_size(needs.weight_bytes)} of weights, "
+                f"and a cache of {blocks * needs.block_size} tokens), and the memory budget of "
+                f"{format_size(self.total)} leaves {format_size(self.total - self._headroom)} for "
+                f"models; use --quant q4 or a shorter --context, or {ADVICE}"
+            )
+        return Grant(context, blocks, threads, size)
+
+
+class Reservation:
+    """One request's part of the budget. One thread uses it at a time."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._size = budget, 0
+
+    def grow(self, size: int, what: str) -> None:
+        self._budget.change_requests(size, self._size, what)
+        self._size += size
+
+    def release(self) -> None:
+        self.grow(-self._size, "")

@@ -1,0 +1,186 @@
+"""A worker process: one model, from its load to the supervisor's end."""
+
+import contextlib
+import logging
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from inferry.backends.native import architectures
+from inferry.backends.native.backend import NativeBackend
+from inferry.checkpoints.hub import open_checkpoint
+from inferry.core import memory, process, requests
+from inferry.core.errors import Failure, InferryError
+from inferry.core.events import Progress
+from inferry.core.limits import MOST_SEQUENCES
+from inferry.core.reports import Finished
+from inferry.core.results import Answer, ModelInfo, Profile
+from inferry.service import wire
+from inferry.text.engine import Engine
+from inferry.text.model import TextModel, Work
+
+PROGRESS_SECONDS = 0.1
+
+log = logging.getLogger("inferry.worker")
+
+
+class _Prepared(NamedTuple):
+    key: int
+    outcome: Future[Work | Answer]
+
+
+Inbox = queue.SimpleQueue[wire.Command | _Prepared | None]  # None only wakes the engine.
+
+
+class Worker:
+    """The main thread steps the engine. Others read the socket, tokenize and work on grammars."""
+
+    def __init__(
+        self, opening: wire.Open, inbox: Inbox, send: Callable[[wire.Notice], None]
+    ) -> None:
+        self._inbox, self._send, self._limits = inbox, send, opening.limits
+        self._preparing: set[int] = set()
+        self._reported_at = 0.0
+        # Threads start on demand. With one for every job and mask, none waits behind a slow one.
+        self._executor = ThreadPoolExecutor(3 * MOST_SEQUENCES)
+
+        options = opening.options
+        checkpoint = open_checkpoint(
+            options.source,
+            download=options.download,
+            vet=architectures.read,
+            on_progress=self._report_progress,
+        )
+        backend = NativeBackend(checkpoint, options.quant, self._limits.packed_cache_bytes)
+        send(
+            wire.Needs(
+                backend.weight_bytes, backend.block_bytes, backend.block_size, backend.max_context
+            )
+        )
+        grant = inbox.get()
+        assert isinstance(grant, wire.Grant)
+        model = TextModel(checkpoint, options, backend.vocab_size, grant.context, self._executor)
+        backend.load(grant.blocks, grant.threads, self._report_progress)
+        self._backend, self._model = backend, model
+        self._engine = Engine(backend, grant.blocks, send, wake=partial(inbox.put, None))
+        self.info = ModelInfo(
+            source=options.source,
+            revision=checkpoint.revision,
+            architecture=backend.architecture,
+            backend=backend.name,
+            quantization=options.quant,
+            reason=backend.reason,
+            instruction_set=backend.instruction_set,
+            threads=grant.threads,
+            context=grant.context,
+            vocab_size=backend.vocab_size,
+            weight_bytes=backend.weight_bytes,
+            cache_bytes=grant.blocks * backend.block_bytes,
+            defaults=model.defaults,
+            tokenizer=model.tokenizer_info(),
+        )
+
+    def serve(self) -> None:
+        while True:
+            if not self._engine.step():
+                self._handle(self._inbox.get())
+            while not self._inbox.empty():
+                self._handle(self._inbox.get())
+
+    def _handle(self, message: wire.Command | _Prepared | None) -> None:
+        match message:
+            case wire.Submit(key, request):
+                self._preparing.add(key)
+                outcome = self._executor.submit(self._prepare, request)
+                outcome.add_done_callback(lambda done: self._inbox.put(_Prepared(key, done)))
+            case _Prepared(key, outcome) if key in self._preparing:
+                self._preparing.remove(key)
+                self._begin(key, outcome)
+            case wire.Cancel(key):
+                self._preparing.discard(key)
+                self._engine.cancel(key)
+            case wire.UseThreads(threads):
+                self._backend.use_threads(threads)
+            case wire.Trim():
+                self._engine.trim()
+                self._model.trim()
+                memory.trim_heap()
+
+    def _prepare(self, encoded: msgspec.Raw) -> Work | Answer:
+        request: requests.Request = msgspec.msgpack.decode(encoded, type=requests.Request)
+        match request:
+            case requests.GenerateRequest():
+                return self._model.prepare_generation(request)
+            case requests.LogitsRequest():
+                return self._model.prepare_logits(request)
+            case requests.TokenizeRequest():
+                return self._model.prompts.tokenize(request, self._limits)
+            case requests.DetokenizeRequest():
+                return self._model.detokenize(request.tokens, self._limits)
+            case requests.ProfileRequest():
+                return Profile(self._backend.take_profile())
+            case requests.DescribeRequest():
+                return self.info
+
+    def _begin(self, key: int, outcome: Future[Work | Answer]) -> None:
+        if error := outcome.exception():
+            self._engine.report(key, Finished(failure=_failure(error)))
+        elif isinstance(work := outcome.result(), Work):
+            for report in work.reports:
+                self._engine.report(key, report)
+            self._engine.add(key, work.size, work.runs)
+        else:
+            self._engine.report(key, Finished(answer=work))
+
+    def _report_progress(self, progress: Progress) -> None:
+        now = time.monotonic()
+        if progress.done == progress.total or now - self._reported_at > PROGRESS_SECONDS:
+            self._reported_at = now
+            self._send(progress)
+
+
+def _failure(error: BaseException) -> Failure:
+    if not isinstance(error, InferryError | MemoryError):
+        log.error("unexpected error", exc_info=error)
+    return Failure.of(error)
+
+
+def _listen(channel: wire.Channel, inbox: Inbox) -> None:
+    try:
+        for command in channel.receive(wire.Command):
+            inbox.put(command)
+            del command
+    finally:
+        os._exit(0)  # The supervisor has gone, and the main thread may be deep in a load.
+
+
+def main() -> None:
+    logging.basicConfig(format="inferry: %(message)s")
+    # A service manager signals every process of a service, and the supervisor decides who ends.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    channel = wire.Channel(process.connect_to_parent())
+    inbox = Inbox()
+    threading.Thread(target=_listen, args=(channel, inbox), daemon=True).start()
+    opening = inbox.get()
+    assert isinstance(opening, wire.Open)
+    with contextlib.suppress(ConnectionError):
+        try:
+            worker = Worker(opening, inbox, channel.send)
+        except Exception as error:
+            if not isinstance(error, ConnectionError):
+                channel.send(wire.LoadFailed(_failure(error)))
+            return
+        channel.send(worker.info)
+        worker.serve()
+
+
+if __name__ == "__main__":
+    main()
