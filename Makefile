@@ -1,0 +1,70 @@
+# Every target does its own set-up, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+NATIVE := $(shell find native -type f)
+PROMPT ?= Why is the sky blue?
+export PROMPT
+
+.PHONY: run chat serve test test-quick lint format docs clean
+
+run: .venv/.package  ## Stream an answer: make run PROMPT="Name three rivers"
+	@$(BIN)/inferry run -- "$$PROMPT"
+
+chat: .venv/.package  ## Chat in the terminal
+	@$(BIN)/inferry run
+
+serve: .venv/.package  ## Serve on http://127.0.0.1:8642
+	@$(BIN)/inferry serve
+
+test: .venv/.package .venv/.group-test  ## All the tests
+	$(BIN)/pytest
+
+test-quick: .venv/.package .venv/.group-test  ## Those that need no download and no fresh install
+	$(BIN)/pytest -m "not slow"
+
+lint: .venv/.package .venv/.group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: .venv/.group-lint
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	@$(BIN)/clang-format -i $(NATIVE)
+
+docs: .venv/.package  ## Write docs/cli.md from the commands' help
+	$(BIN)/python -m tests.support.cli_reference
+
+clean:
+	rm -rf .venv build dist
+
+.venv/.made:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	  echo "Inferry needs Python 3.11 or later. Install it, or name it: make PYTHON=python3.12" >&2; \
+	  exit 1; }
+	@$(PYTHON) -m venv .venv || { \
+	  echo "Python cannot make a virtual environment. On Debian or Ubuntu, install python3-venv." >&2; \
+	  exit 1; }
+	@$(PIP) install "pip>=25.1"
+	@touch $@
+
+.PRECIOUS: .venv/.group-%
+.venv/.group-%: pyproject.toml .venv/.made
+	@echo "Installing the $* tools" >&2
+	@$(PIP) install --group $*
+	@touch $@
+
+.PHONY: compiler
+compiler:
+	@command -v $(firstword $(CXX)) >/dev/null || command -v c++ >/dev/null || { \
+	  echo "Inferry needs a C++17 compiler, and none was found. Install g++ (Debian, Ubuntu)," \
+	    "gcc-c++ (Fedora) or the Xcode command line tools (macOS)." >&2; \
+	  exit 1; }
+
+.venv/.package: pyproject.toml CMakeLists.txt $(NATIVE) | compiler .venv/.group-build
+	@echo "Installing Inferry and compiling its kernels" >&2
+	@PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) install --no-build-isolation -Cbuild-dir=build/dev --editable .
+	@touch $@

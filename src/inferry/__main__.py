@@ -1,0 +1,3 @@
+from inferry.cli.main import main
+
+main()

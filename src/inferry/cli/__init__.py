@@ -1,0 +1,1 @@
+"""The command line: a file for each command. Each imports what it needs only when it runs."""

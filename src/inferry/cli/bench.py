@@ -1,0 +1,89 @@
+"""`inferry bench`: a model's speed on this machine."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from inferry.cli import options, terminal
+from inferry.core import checks
+from inferry.core.options import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from inferry.api.speed import Phase
+
+
+def bench(
+    model: options.Model = DEFAULT_MODEL,
+    prefill: Annotated[int, Option(metavar="N", help="Tokens in the prompt; 0 skips it.")] = 512,
+    decode: Annotated[int, Option(metavar="N", help="Tokens to generate; 0 skips it.")] = 128,
+    depth: Annotated[int, Option(metavar="N", help="Tokens of context before the decode.")] = 0,
+    streams: Annotated[int, Option(metavar="N", help="Sequences that decode together.")] = 1,
+    runs: Annotated[int, Option(metavar="N", help="Runs to take the median of.")] = 3,
+    profile: Annotated[bool, Option("--profile", help="Show where the time goes.")] = False,
+    quant: options.Quant = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    context: options.Context = None,
+    threads: options.Threads = None,
+    memory: options.Memory = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure prefill and decode speed.
+
+    Every run has a new random prompt, and passes through the scheduler and the sampler.
+    """
+    from inferry.api import speed
+    from inferry.backends.native import machine
+    from inferry.core import host
+    from inferry.core.limits import MOST_SEQUENCES
+
+    for name, count in {"prefill": prefill, "decode": decode, "depth": depth}.items():
+        checks.integer(name, count, 0, 2**24)
+    checks.integer("streams", streams, 1, MOST_SEQUENCES)
+    checks.integer("runs", runs, 1)
+    with terminal.open_session(memory=memory) as session:
+        handle = session.text(
+            model, quant=quant, backend=backend, device=device, context=context, threads=threads
+        )
+        meter = speed.Meter(session, handle)
+        terminal.note(f"{model}: {meter.info.summary()}")
+        phases = {
+            "prefill": meter.prefill(prefill, runs) if prefill else None,
+            "decode": meter.decode(decode, depth, streams, runs) if decode else None,
+        }
+        peak = session.status().workers[0].memory.peak_bytes
+    info = meter.info
+    bandwidth = machine.read_bandwidth(info.threads, min(2**29, host.usable_memory() // 8))
+    decoded = phases["decode"]
+    read = decoded.tokens_per_second / streams * info.weight_bytes if decoded else None
+    if as_json:
+        about = {"model": model, "quantization": info.quantization, "threads": info.threads}
+        sizes = {
+            "instruction_set": info.instruction_set,
+            "weight_bytes": info.weight_bytes,
+            "peak_bytes": peak,
+            "decode_bytes_per_second": read,
+            "read_bytes_per_second": bandwidth,
+        }
+        terminal.print_json(about | phases | sizes)
+        return
+    for name, phase in phases.items():
+        if phase:
+            _show(name, phase, profile)
+    if read:
+        print(
+            f"decode reads weights at {read / 1e9:.1f} GB/s; "
+            f"this machine reads {bandwidth / 1e9:.1f}"
+        )
+    print(
+        f"peak memory {checks.format_size(peak)}, "
+        f"with {checks.format_size(info.weight_bytes)} of weights"
+    )
+
+
+def _show(name: str, phase: "Phase", profile: bool) -> None:
+    spread = f"{min(phase.runs):.1f} to {max(phase.runs):.1f}"
+    print(f"{name} of {phase.tokens} tokens: {phase.tokens_per_second:.1f} tokens/s ({spread})")
+    if profile:
+        ranked = sorted(phase.shares.items(), key=lambda entry: -entry[1])
+        terminal.print_table([("", op, f"{share:6.1%}") for op, share in ranked])

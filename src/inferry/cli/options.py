@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Option
+
+from inferry.core.options import BACKENDS, DEVICES, QUANTS
+
+Model = Annotated[str, Option("--model", "-m", metavar="MODEL", help="A hub name or a folder.")]
+Quant = Annotated[
+    str | None, Option(metavar="|".join(QUANTS), help="How float weights are packed (q8).")
+]
+Backend = Annotated[str | None, Option(metavar="|".join(BACKENDS), help="What runs the model.")]
+Device = Annotated[str | None, Option(metavar="|".join(DEVICES), help="Where the model runs.")]
+Context = Annotated[
+    int | None,
+    Option(
+        metavar="N", help="Tokens of a prompt and its reply (all that the model has and that fit)."
+    ),
+]
+Threads = Annotated[int | None, Option(metavar="N", help="Threads (one for each usable core).")]
+Memory = Annotated[
+    str | None, Option(metavar="SIZE", help="The memory budget, such as 8GB (80% of the machine).")
+]
+ApiKey = Annotated[
+    str | None, Option(envvar="INFERRY_API_KEY", metavar="KEY", help="The server's API key.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]

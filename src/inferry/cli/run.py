@@ -1,0 +1,166 @@
+"""`inferry run`: one answer, or a chat."""
+
+import contextlib
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from inferry.cli import options, terminal
+from inferry.core.errors import ContextLengthError, InvalidRequestError
+from inferry.core.files import decode_text
+from inferry.core.options import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from inferry.api.job import Job
+    from inferry.api.text import TextModel
+    from inferry.core.results import Generation
+
+INTERRUPTED = 130
+# A terminal would act on these, and a model can be made to write them.
+CONTROL_CHARACTERS = dict.fromkeys((*range(9), 11, 12, *range(14, 32), *range(127, 160)), "�")
+
+
+def run(
+    prompt: Annotated[
+        list[str] | None, Argument(metavar="[PROMPT]", help="Left out, it is read from a pipe.")
+    ] = None,
+    model: options.Model = DEFAULT_MODEL,
+    system: Annotated[str | None, Option(metavar="TEXT", help="A system message.")] = None,
+    raw: Annotated[
+        bool, Option("--raw", help="Continue the prompt, with no chat template.")
+    ] = False,
+    max_tokens: Annotated[int | None, Option(metavar="N", help="The longest reply.")] = None,
+    temperature: Annotated[float | None, Option(metavar="X", help="The model's own, or 0.")] = None,
+    top_p: Annotated[float | None, Option(metavar="X")] = None,
+    top_k: Annotated[int | None, Option(metavar="N")] = None,
+    min_p: Annotated[float | None, Option(metavar="X")] = None,
+    repetition_penalty: Annotated[float | None, Option(metavar="X")] = None,
+    seed: Annotated[int | None, Option(metavar="N")] = None,
+    stop: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="A stop string; repeatable.")
+    ] = None,
+    quant: options.Quant = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    context: options.Context = None,
+    threads: options.Threads = None,
+    memory: options.Memory = None,
+    as_json: options.Json = False,
+) -> None:
+    """Stream one answer, or chat.
+
+    The answer goes to stdout, and statistics to stderr. With no prompt or pipe, it opens a chat.
+    """
+    from inferry.core.sampling import Sampling
+
+    values = {
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "top_p": top_p,
+        "top_k": top_k,
+        "min_p": min_p,
+        "repetition_penalty": repetition_penalty,
+        "seed": seed,
+        "stop": stop,
+    }
+    sampling = Sampling.of(values).given()
+    text = _read_prompt(prompt)
+    if raw and (system is not None or text is None):
+        raise InvalidRequestError("--raw needs a prompt, and takes no --system", param="raw")
+    opening = [] if system is None else [{"role": "system", "content": system}]
+    with terminal.open_session(memory=memory) as session:
+        handle = session.text(
+            model, quant=quant, backend=backend, device=device, context=context, threads=threads
+        )
+        terminal.note(f"{model}: {handle.load().summary()}")
+        if text is None:
+            _chat(handle, opening, sampling)
+            return
+        given = [*opening, {"role": "user", "content": text}] if opening else text
+        job = handle.submit(given, raw=raw, **sampling)
+        if as_json:
+            result = job.result()
+            fields = (
+                "text",
+                "reasoning",
+                "tokens",
+                "finish_reason",
+                "stop_reason",
+                "usage",
+                "timings",
+            )
+            terminal.print_json({name: getattr(result, name) for name in fields})
+        elif _stream(job).stop_reason == "cancelled":
+            raise Exit(INTERRUPTED)
+
+
+def _read_prompt(words: list[str] | None) -> str | None:
+    if not words and sys.stdin and sys.stdin.isatty():
+        return None
+    if words and words != ["-"]:
+        text = " ".join(words)
+    else:
+        text = decode_text(sys.stdin.buffer.read() if sys.stdin else b"", "the input").rstrip("\n")
+    if not text.strip():
+        raise InvalidRequestError("the prompt is empty", param="prompt")
+    return text
+
+
+def _stream(job: "Job") -> "Generation":
+    """Ctrl-C ends the answer, and keeps what it has."""
+    from inferry.core.events import Update
+
+    table = CONTROL_CHARACTERS if sys.stdout.isatty() else {}
+    written = thinking = False
+    try:
+        for event in job:
+            if not isinstance(event, Update):
+                continue
+            print(
+                event.reasoning.translate(CONTROL_CHARACTERS), end="", file=sys.stderr, flush=True
+            )
+            thinking |= bool(event.reasoning)
+            if thinking and (event.text or event.finish_reason):
+                terminal.note("\n")
+                thinking = False
+            print(event.text.translate(table), end="", flush=True)
+            written |= bool(event.text)
+    except KeyboardInterrupt:
+        job.cancel()
+    if written:
+        print(flush=True)
+    result = job.result()
+    usage, timings = result.usage, result.timings
+    prefill = (usage.prompt_tokens - usage.cached_tokens) / (timings.prefill or 1)
+    line = f"{usage.prompt_tokens} prompt tokens at {prefill:.0f}/s, {usage.completion_tokens} new"
+    if usage.completion_tokens > 1:
+        line += f" at {(usage.completion_tokens - 1) / timings.decode:.1f}/s"
+    terminal.note(
+        line + ("; cut short by the token limit" if result.finish_reason == "length" else "")
+    )
+    return result
+
+
+def _chat(model: "TextModel", opening: list[dict[str, str]], sampling: dict[str, Any]) -> None:
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 (gives `input` its editing keys and history)
+
+    terminal.note("Ctrl-C stops an answer, /clear forgets the conversation, and Ctrl-D leaves.")
+    messages: list[dict[str, Any]] = [*opening]
+    while True:
+        try:
+            line = input("> ")
+        except (EOFError, KeyboardInterrupt):
+            print()
+            return
+        if line.strip() in ("/exit", "/quit", "/bye"):
+            return
+        if line.strip() == "/clear":
+            messages = [*opening]
+        elif line.strip():
+            asked = [*messages, {"role": "user", "content": line}]
+            try:
+                messages = [*asked, _stream(model.submit(asked, **sampling)).message]
+            except ContextLengthError as error:
+                terminal.note(f"inferry: {error}; /clear starts afresh")

@@ -1,0 +1,115 @@
+"""`inferry serve`: the OpenAI-compatible server."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from inferry.cli import options, terminal
+from inferry.core.options import DEFAULT_PORT, TOOL_FORMATS
+
+Seconds = float | None
+
+
+def serve(
+    models: Annotated[
+        list[str] | None,
+        Option(
+            "--model", "-m", metavar="[ALIAS=]MODEL", help="A hub name or a folder; repeatable."
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="An inferry.toml. Flags override it.")
+    ] = None,
+    host: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Where to listen (127.0.0.1).")
+    ] = None,
+    port: Annotated[int | None, Option(metavar="N", help=f"The port ({DEFAULT_PORT}).")] = None,
+    api_key: options.ApiKey = None,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A name that clients may use for this server."),
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="URL", help="A web page's origin that may call it (CORS).")
+    ] = None,
+    allow_download: Annotated[
+        bool, Option("--allow-download", help="Let a request name any hub model.")
+    ] = False,
+    allow_unauthenticated: Annotated[
+        bool, Option("--allow-unauthenticated", help="Listen off loopback with no API key.")
+    ] = False,
+    preload: Annotated[bool, Option("--preload", help="Load the models at the start.")] = False,
+    memory: options.Memory = None,
+    max_active_jobs: Annotated[
+        int | None, Option(metavar="N", help="The most jobs that run at once, over all models.")
+    ] = None,
+    idle_trim: Annotated[
+        Seconds, Option(metavar="S", help="Idle seconds before a worker frees its cache (60).")
+    ] = None,
+    idle_unload: Annotated[
+        Seconds, Option(metavar="S", help="Idle seconds before a worker exits (300).")
+    ] = None,
+    drain: Annotated[
+        Seconds, Option(metavar="S", help="Seconds that jobs get to finish after SIGTERM (30).")
+    ] = None,
+    limit: Annotated[
+        list[str] | None, Option(metavar="NAME=N", help="Change one of the limits; repeatable.")
+    ] = None,
+    quant: options.Quant = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    context: options.Context = None,
+    cache_tokens: Annotated[
+        int | None,
+        Option(metavar="N", help="Tokens in each model's cache (16,384, or its context)."),
+    ] = None,
+    threads: options.Threads = None,
+    tool_format: Annotated[
+        str | None, Option(metavar="|".join(TOOL_FORMATS), help="How the model writes tool calls.")
+    ] = None,
+) -> None:
+    """Serve models on one OpenAI-compatible port.
+
+    Each model loads on first use, in a process of its own.
+    """
+    from inferry.server import run
+    from inferry.server.config import read_config
+
+    server_flags = {
+        "host": host,
+        "port": port,
+        "api_key": api_key,
+        "allow_hosts": allow_host,
+        "allow_origins": allow_origin,
+        "allow_download": allow_download or None,
+        "allow_unauthenticated": allow_unauthenticated or None,
+        "preload": preload or None,
+        "drain": drain,
+        "memory": memory,
+        "max_active_jobs": max_active_jobs,
+        "idle_trim": idle_trim,
+        "idle_unload": idle_unload,
+    }
+    model_flags = {
+        "quant": quant,
+        "backend": backend,
+        "device": device,
+        "context": context,
+        "cache_tokens": cache_tokens,
+        "threads": threads,
+        "tool_format": tool_format,
+    }
+    chosen = read_config(config, models or [], server_flags, model_flags, limit or [])
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("inferry").setLevel(logging.INFO)
+    with terminal.open_session(
+        bars=False,
+        memory=chosen.server.memory,
+        max_active_jobs=chosen.server.max_active_jobs,
+        idle_trim=chosen.server.idle_trim,
+        idle_unload=chosen.server.idle_unload,
+        limits=chosen.limits,
+    ) as session:
+        run.serve(chosen, session)

@@ -1,0 +1,95 @@
+"""What commands show: progress, notes, tables and JSON."""
+
+import logging
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+if TYPE_CHECKING:
+    import rich.progress
+
+    from inferry.api.session import Session
+    from inferry.core.events import Progress
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    import json  # It escapes what the terminal's encoding may lack.
+
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+class ProgressDisplay:
+    """A bar on a terminal. Elsewhere, such as in a log, a line for each task and each quarter."""
+
+    def __init__(self, *, bars: bool = True) -> None:
+        self._bars = bars and sys.stderr.isatty()
+        self._bar: rich.progress.Progress | None = None
+        self._shown: tuple[str, int] = ("", 0)
+        self._lock = threading.Lock()
+
+    def __call__(self, progress: "Progress") -> None:
+        with self._lock:
+            finished = progress.done >= progress.total > 0
+            quarter = 4 * progress.done // progress.total if progress.total else 0
+            is_new = progress.task != self._shown[0]
+            if self._bars:
+                self._draw(progress, is_new, finished)
+            elif not finished and (is_new or quarter != self._shown[1]):
+                note(f"{progress.task}: {25 * quarter}%")
+            self._shown = (progress.task, quarter)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def _draw(self, progress: "Progress", is_new: bool, finished: bool) -> None:
+        import rich.console
+        import rich.progress as bars
+
+        if is_new or finished:
+            self.close()
+        if finished:
+            return
+        if self._bar is None:
+            self._bar = bars.Progress(
+                bars.TextColumn("{task.description}", markup=False),
+                bars.BarColumn(),
+                bars.DownloadColumn(binary_units=True),
+                bars.TimeRemainingColumn(),
+                console=rich.console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._bar.add_task(progress.task, total=progress.total or None)
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], completed=progress.done)
+
+
+@contextmanager
+def open_session(*, bars: bool = True, **settings: Any) -> Iterator["Session"]:
+    from inferry.api.session import Session
+
+    logging.basicConfig(format="inferry: %(message)s")
+    display = ProgressDisplay(bars=bars)
+    try:
+        with Session(on_progress=display, **settings) as session:
+            yield session
+    finally:
+        display.close()

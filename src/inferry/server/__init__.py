@@ -1,0 +1,1 @@
+"""The HTTP server. It only translates: the session does the work."""

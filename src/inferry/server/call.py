@@ -1,0 +1,132 @@
+"""One HTTP request, from its body to its job and its log line."""
+
+import asyncio
+import logging
+import re
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+from inferry.core import requests
+from inferry.openai_api.bodies import Body, read_body
+from inferry.server.body import parse_json, read_bytes
+from inferry.server.catalog import Catalog
+from inferry.service.budget import Reservation
+from inferry.service.supervisor import Supervisor
+from inferry.service.ticket import Ticket
+
+T = TypeVar("T")
+
+THREAD_FROM_BYTES = 2**16  # A larger body is worked on in a thread, so that others are served.
+UNKNOWN_FIELDS_HEADER = "X-Inferry-Ignored-Fields"
+MOST_NAMED_FIELDS = 16
+MOST_REMEMBERED_FIELDS = 1024
+
+log = logging.getLogger("inferry")
+
+
+@dataclass
+class Backing:
+    """What all of a server's calls share."""
+
+    supervisor: Supervisor
+    catalog: Catalog
+    logged_fields: set[str] = field(default_factory=set)
+
+
+class Call:
+    def __init__(self, request: Request, backing: Backing) -> None:
+        self.request = request
+        self.supervisor, self.catalog = backing.supervisor, backing.catalog
+        self.reservation = Reservation(self.supervisor.budget)
+        self.headers: dict[str, str] = {}  # For the response, whatever it turns out to be.
+        self.ticket: Ticket | None = None
+        self.status: int | None = None
+        self.client_left = False
+        self._logged_fields = backing.logged_fields
+        self._large = False
+        self._model: str | None = None
+        self._watcher: asyncio.Task[None] | None = None
+        self._began = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    async def read(self, kind: type[Body]) -> Body:
+        data = await read_bytes(self.request, self.supervisor.limits, self.reservation)
+        self._large = len(data) >= THREAD_FROM_BYTES
+        body, unknown = await self.compute(lambda: read_body(parse_json(data), kind))
+        names = [
+            re.sub(r"[^\w.-]", "?", name[:64], flags=re.ASCII)
+            for name in unknown[:MOST_NAMED_FIELDS]
+        ]
+        if names:
+            self.headers[UNKNOWN_FIELDS_HEADER] = ", ".join(name or "?" for name in names)
+        for name in names:
+            if (
+                name not in self._logged_fields
+                and len(self._logged_fields) < MOST_REMEMBERED_FIELDS
+            ):
+                self._logged_fields.add(name)
+                log.warning("ignoring the unknown field %s", name)
+        return body
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work) if self._large else work()
+
+    async def submit(self, model: str | None, request: requests.Request, prefix: str) -> Ticket:
+        """From now on, a client that leaves cancels the job."""
+        self._model = name = self.catalog.admit(model)
+        job_id = self.request.headers.get("x-request-id") or f"{prefix}-{secrets.token_hex(12)}"
+        self.ticket = ticket = await self.compute(
+            lambda: self.supervisor.submit(name, request, job_id)
+        )
+        self.headers["X-Request-Id"] = job_id
+        self._watcher = asyncio.create_task(self._cancel_on_disconnect(ticket))
+        return ticket
+
+    async def wait(self, ticket: Ticket, ready: Callable[[], object] = lambda: False) -> None:
+        """Waits for the job's ending or for `ready`, and raises if the job has failed by then."""
+        await ticket.wait_async(ready)
+        if self.client_left:
+            raise ClientDisconnect
+        if not ready():
+            ticket.raise_failure()
+
+    async def ask(self, model: str | None, question: requests.Question, kind: type[T]) -> T:
+        ticket = await self.submit(model, question, "job")
+        await self.wait(ticket)
+        return ticket.answer_as(kind)
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        if self.ticket:
+            self.supervisor.cancel(self.ticket)
+        if self._model:
+            self.catalog.release(self._model)
+        self.reservation.release()
+        log.info("%s", self._log_line())
+
+    async def _cancel_on_disconnect(self, ticket: Ticket) -> None:
+        while (await self.request.receive())["type"] != "http.disconnect":
+            pass
+        self.client_left = not ticket.ending
+        self.supervisor.cancel(ticket)
+
+    def _log_line(self) -> str:
+        path = ascii(self.request.scope["path"][:200])[1:-1]
+        line = f"{self.request.method} {path} {self.status or '-'} {self.seconds:.3f}s"
+        if ticket := self.ticket:
+            output = ticket.output
+            line += f" id={ticket.id} model={ticket.model} job={ticket.ending}"
+            line += f" error={ticket.failure.code}" if ticket.failure else ""
+            if ticket.computes:
+                line += f" prompt={output.prompt_tokens} cached={output.cached_tokens}"
+                line += f" completion={output.completion_tokens}"
+        return line + " client=left" * self.client_left

@@ -1,0 +1,115 @@
+"""What a server serves and how: from inferry.toml, with flags laid over it."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from inferry.core import checks
+from inferry.core.errors import InvalidRequestError
+from inferry.core.files import read_text
+from inferry.core.limits import Limits
+from inferry.core.options import DEFAULT_MODEL, DEFAULT_PORT, ModelOptions, locate
+from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS
+
+FORMAT_VERSION = 1
+
+
+class ServerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    host: str = "127.0.0.1"
+    port: int = DEFAULT_PORT
+    api_key: str | None = None
+    allow_hosts: list[str] = []
+    allow_origins: list[str] = []
+    allow_download: bool = False
+    allow_unauthenticated: bool = False
+    preload: bool = False
+    drain: float = 30
+    memory: int | str | None = None
+    max_active_jobs: int | None = None
+    idle_trim: float = IDLE_TRIM_SECONDS
+    idle_unload: float = IDLE_UNLOAD_SECONDS
+
+    def __post_init__(self) -> None:
+        checks.integer("port", self.port, 0, 65535)
+        checks.number("drain", self.drain, 0, 1e6)
+        if self.api_key is not None and (not self.api_key or self.api_key != self.api_key.strip()):
+            raise InvalidRequestError(
+                "api_key must not be empty, nor begin or end with a space", param="api_key"
+            )
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    version: int = FORMAT_VERSION
+    server: ServerOptions = ServerOptions()
+    limits: Limits = Limits()
+    models: dict[str, dict[str, Any]] = {}
+
+
+class Config(msgspec.Struct, frozen=True):
+    server: ServerOptions
+    limits: Limits
+    models: dict[str, ModelOptions]  # By served name. The first is the default.
+    other_models: ModelOptions  # But for its source, those of a model that a request names.
+
+
+def read_config(
+    path: Path | None,
+    models: list[str],
+    server_flags: Mapping[str, Any],
+    model_flags: Mapping[str, Any],
+    limit_flags: list[str],
+) -> Config:
+    """A flag of None was not given. Each model is `SOURCE` or `alias=SOURCE`."""
+    file, served = _read_file(path, model_flags) if path else (_File(), {})
+    flagged: dict[str, ModelOptions] = {}
+    for text in models or ([] if served else [DEFAULT_MODEL]):
+        name, source = _split_alias(text)
+        if name in flagged or (name in served and name != source):
+            raise InvalidRequestError(f"two models are named {name}", param="model")
+        flagged[name] = served.get(name) or ModelOptions.of(source, model_flags)
+    limits = msgspec.structs.asdict(file.limits)
+    for text in limit_flags:
+        name, _, value = text.partition("=")
+        checks.one_of("a limit", name, limits)
+        limits[name] = int(value) if value.isdecimal() and len(value) < 20 else value
+    server = msgspec.structs.asdict(file.server) | _given(server_flags)
+    return Config(
+        checks.record("", server, ServerOptions),
+        checks.record("", limits, Limits),
+        flagged | served,
+        ModelOptions.of(DEFAULT_MODEL, model_flags),
+    )
+
+
+def _given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _split_alias(text: str) -> tuple[str, str]:
+    alias, equals, source = text.partition("=")
+    if not equals or Path(locate(text)).is_dir():
+        return text, text
+    if not alias or not source:
+        checks.refuse("model", "SOURCE or alias=SOURCE", text)
+    return alias, source
+
+
+def _read_file(path: Path, model_flags: Mapping[str, Any]) -> tuple[_File, dict[str, ModelOptions]]:
+    text = read_text(path)
+    try:
+        data = tomllib.loads(text)
+        if data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise InvalidRequestError(
+                f"it has the version {data['version']!r}, and this release reads {FORMAT_VERSION}"
+            )
+        file = checks.record("", data, _File)
+        served = {}
+        for name, table in file.models.items():
+            source = locate(table.pop("source", name), path.parent)
+            served[name] = ModelOptions.of(source, table | _given(model_flags))
+    except (tomllib.TOMLDecodeError, RecursionError, InvalidRequestError) as error:
+        raise InvalidRequestError(f"{path}: {error}", param="config") from None
+    return file, served

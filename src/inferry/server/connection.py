@@ -1,0 +1,75 @@
+"""Limits on connections, which uvicorn lacks: how many, and how long one may do nothing."""
+
+import asyncio
+import logging
+from typing import ClassVar
+
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from inferry.core.limits import Limits
+from inferry.openai_api.errors import error_body
+from inferry.openai_api.replies import encode_line
+
+log = logging.getLogger("inferry")
+
+
+class Connection(H11Protocol):
+    """A client has `client_seconds` to send its headers, and as long to take what we have sent."""
+
+    limits: ClassVar[Limits]
+    _timer: asyncio.TimerHandle | None = None
+    _refused = False
+
+    @classmethod
+    def under(cls, limits: Limits) -> type["Connection"]:
+        return type(cls.__name__, (cls,), {"limits": limits})
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._refused = len(self.connections) > self.limits.connections
+        self._restart_timer()
+
+    def data_received(self, data: bytes) -> None:
+        if not self._refused:
+            super().data_received(data)
+        elif not self.transport.is_closing():
+            full = f"there are too many connections: {self.limits.describe('connections')}"
+            body = encode_line(error_body(429, "overloaded", full))
+            self.transport.write(
+                b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\n"
+                b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
+                % (len(body), body)
+            )
+            self.transport.close()
+
+    def on_response_complete(self) -> None:
+        self._restart_timer()
+        super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._restart_timer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _restart_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        unsent = self.transport.get_write_buffer_size()
+        seconds = 1 if self._refused else self.limits.client_seconds
+        self._timer = self.loop.call_later(seconds, self._check, unsent)
+
+    def _check(self, unsent_before: int) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        answering = self.cycle is not None and not self.cycle.response_complete
+        if 0 < unsent < unsent_before or (answering and not self.flow.write_paused):
+            self._restart_timer()
+            return
+        if unsent:
+            log.warning(
+                "dropping a client that reads nothing: %s", self.limits.describe("client_seconds")
+            )
+        self.transport.abort()

@@ -1,0 +1,72 @@
+"""Who may ask: the Host, Origin and API key checks."""
+
+import hashlib
+import hmac
+import ipaddress
+import re
+
+from starlette.datastructures import Headers
+
+from inferry.server.config import ServerOptions
+from inferry.server.responses import HttpError
+
+_AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\s:/@\[\]]+?)\.?)(?::\d*)?")
+
+
+def _host_name(authority: str) -> str:
+    """Without its port and brackets."""
+    match = _AUTHORITY.fullmatch(authority.lower())
+    return (match[1] or match[2]) if match else authority.lower()
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _digest(key: bytes) -> bytes:
+    """Digests have one length, so comparing them shows nothing of the key's."""
+    return hashlib.sha256(key).digest()
+
+
+class Guard:
+    def __init__(self, options: ServerOptions) -> None:
+        self._hosts = {"localhost", *map(_host_name, [options.host, *options.allow_hosts])}
+        self.origins = [origin.lower().rstrip("/") for origin in options.allow_origins]
+        self._key = options.api_key and _digest(options.api_key.encode(errors="surrogateescape"))
+
+    def check_source(self, headers: Headers) -> None:
+        """Keeps out web pages: one that points its own name at us, or one that just posts to us."""
+        authority = headers.get("host", "localhost").lower()
+        name = _host_name(authority)
+        # Only a name can be rebound to our address, so any literal address is safe.
+        if not (name in self._hosts or "*" in self._hosts or _is_address(name)):
+            raise HttpError(
+                403,
+                "host_not_allowed",
+                f"the Host {name[:200]!r} is not allowed; start the server with --allow-host",
+            )
+        origin = headers.get("origin", f"http://{authority}").lower()
+        allowed = (f"http://{authority}", f"https://{authority}", *self.origins)
+        if origin not in allowed and "*" not in self.origins:
+            raise HttpError(
+                403,
+                "origin_not_allowed",
+                f"the Origin {origin[:200]!r} is not allowed; start the server with --allow-origin",
+            )
+
+    def check_key(self, headers: Headers) -> None:
+        if not self._key:
+            return
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        right = hmac.compare_digest(_digest(key.strip().encode("latin-1")), self._key)
+        if not right or scheme.lower() != "bearer":
+            raise HttpError(
+                401,
+                "invalid_api_key",
+                "the API key is missing or wrong; send it as `Authorization: Bearer KEY`",
+                {"WWW-Authenticate": "Bearer"},
+            )

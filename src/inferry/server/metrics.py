@@ -1,0 +1,106 @@
+"""The session's statistics, and the server's own, for Prometheus."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.responses import Response
+
+from inferry.server.call import Call
+from inferry.server.endpoint import Endpoint
+from inferry.service.supervisor import Supervisor
+
+SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+COUNTERS = {
+    "completed_jobs": "Jobs that completed",
+    "cancelled_jobs": "Jobs that were cancelled",
+    "failed_jobs": "Jobs that failed",
+    "prompt_tokens": "Prompt tokens of ended jobs",
+    "cached_tokens": "Prompt tokens that the cache had already",
+    "completion_tokens": "Tokens that ended jobs generated",
+    "steps": "Passes through the model",
+    "step_sequences": "Sequences in those passes; divide by steps for the batch size",
+    "prefill_tokens": "Tokens computed in prefill",
+    "prefill_seconds": "Time in prefill",
+    "decode_tokens": "Tokens computed in decode",
+    "decode_seconds": "Time in decode",
+    "preemptions": "Sequences that gave up their blocks",
+    "loads": "Workers that loaded",
+    "crashes": "Workers that crashed or stalled",
+}
+QUEUES = {
+    "queued_jobs": "Jobs that wait for the worker",
+    "running_jobs": "Jobs that the worker has",
+}
+MEMORY = {
+    "resident_bytes": "The worker's resident memory",
+    "peak_bytes": "The most that it has been",
+    "weight_bytes": "Packed weights",
+    "cache_bytes": "Cache blocks that hold tokens",
+    "reserved_bytes": "The worker's share of the memory budget",
+}
+
+
+class Metrics(Collector):
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._registry = registry = prometheus.CollectorRegistry()
+        registry.register(self)
+        prometheus.ProcessCollector(registry=registry)
+        self._requests = prometheus.Histogram(
+            "inferry_request_seconds",
+            "Time to answer a request",
+            ["route", "status"],
+            buckets=SECONDS,
+            registry=registry,
+        )
+        self._first_tokens = prometheus.Histogram(
+            "inferry_first_token_seconds",
+            "Time from a job's submission to its first token",
+            ["model"],
+            buckets=SECONDS,
+            registry=registry,
+        )
+        self.endpoint = Endpoint("GET", "/metrics", self._serve, produces=("text/plain",))
+
+    def observe(self, route: str, call: Call) -> None:
+        self._requests.labels(route, call.status or "none").observe(call.seconds)
+        if call.ticket and (first := call.ticket.output.first_token_at):
+            seconds = first - call.ticket.output.submitted_at
+            self._first_tokens.labels(call.ticket.model).observe(seconds)
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._supervisor.status()
+        tables: list[tuple[Any, str, dict[str, str], dict[str, Any]]] = [
+            (
+                CounterMetricFamily,
+                "",
+                COUNTERS,
+                {each.model: each.statistics for each in status.models},
+            ),
+            (GaugeMetricFamily, "", QUEUES, {each.model: each for each in status.models}),
+            (
+                GaugeMetricFamily,
+                "worker_",
+                MEMORY,
+                {each.model: each.memory for each in status.workers},
+            ),
+        ]
+        for kind, prefix, fields, records in tables:
+            for name, meaning in fields.items():
+                family = kind(f"inferry_{prefix}{name}", meaning, labels=["model"])
+                for model, record in records.items():
+                    family.add_metric([model], getattr(record, name))
+                yield family
+        for name in status.budget.__struct_fields__:
+            size = getattr(status.budget, name)
+            yield GaugeMetricFamily(
+                f"inferry_budget_{name}", "The memory budget, and its use", size
+            )
+
+    async def _serve(self, call: Call) -> Response:
+        """Counters, gauges and histograms in Prometheus's text format."""
+        text = prometheus.generate_latest(self._registry)
+        return Response(text, media_type="text/plain; version=0.0.4")

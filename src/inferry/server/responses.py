@@ -1,0 +1,62 @@
+"""JSON replies, and errors in OpenAI's form."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterable, Mapping
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from inferry.core.errors import InferryError
+from inferry.openai_api.errors import error_body, status_of
+from inferry.openai_api.messages import Json
+from inferry.openai_api.replies import encode_line
+
+
+class HttpError(InferryError):
+    """A refusal that only HTTP has."""
+
+    def __init__(
+        self, status: int, reason: str, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.reason, self.headers = status, reason, dict(headers or {})
+
+
+def json_response(
+    value: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(encode_line(value), status, headers, "application/json")
+
+
+def describe_error(error: InferryError) -> tuple[int, Json]:
+    status, code = status_of(error), error.code
+    if isinstance(error, HttpError):
+        status, code = error.status, error.reason
+    message = str(error).encode(errors="backslashreplace").decode()
+    return status, error_body(status, code, message, error.param)
+
+
+def error_response(error: InferryError) -> Response:
+    status, body = describe_error(error)
+    headers = error.headers if isinstance(error, HttpError) else {}
+    if error.retry_after is not None:
+        headers["Retry-After"] = str(math.ceil(error.retry_after))
+    return json_response(body, status, headers)
+
+
+class Stream(Response):
+    """A body in pieces. Starlette's own would compete with our calls for the disconnect."""
+
+    def __init__(
+        self, pieces: AsyncIterable[bytes], media_type: str, headers: Mapping[str, str]
+    ) -> None:
+        self._pieces, self.status_code, self.media_type = pieces, 200, media_type
+        self.init_headers(headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        async for piece in self._pieces:
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await asyncio.sleep(0)  # A fast reader must not keep the loop to itself.
+        await send({"type": "http.response.body", "body": b""})

@@ -1,0 +1,51 @@
+"""Listing, loading and unloading models."""
+
+import asyncio
+
+from starlette.responses import Response
+
+from inferry.core.requests import DescribeRequest
+from inferry.core.results import ModelInfo
+from inferry.openai_api.bodies import ModelBody, UnloadBody
+from inferry.server.call import Call
+from inferry.server.endpoint import Endpoint
+from inferry.server.responses import json_response
+
+
+async def list_models(call: Call) -> Response:
+    """The served models, with their revision, quantization and sampling defaults."""
+    slots = call.supervisor.slots()
+    data = await asyncio.to_thread(lambda: [call.catalog.describe(slot) for slot in slots])
+    return json_response({"object": "list", "data": data})
+
+
+async def retrieve(call: Call) -> Response:
+    """One served model."""
+    return await _describe(call, call.catalog.find(call.request.path_params["model"]))
+
+
+async def load(call: Call) -> Response:
+    """Loads a model now, and answers once it is ready."""
+    body = await call.read(ModelBody)
+    await call.ask(body.model, DescribeRequest(), ModelInfo)
+    return await _describe(call, call.catalog.find(body.model))
+
+
+async def unload(call: Call) -> Response:
+    """Ends a model's worker. With unfinished jobs it is a 409, unless `force` cancels them."""
+    body = await call.read(UnloadBody)
+    name = call.catalog.find(body.model)
+    await asyncio.to_thread(call.supervisor.unload, name, body.force)
+    return await _describe(call, name)
+
+
+async def _describe(call: Call, name: str) -> Response:
+    return json_response(await asyncio.to_thread(call.catalog.describe, call.supervisor.slot(name)))
+
+
+ENDPOINTS = [
+    Endpoint("GET", "/v1/models", list_models),
+    Endpoint("POST", "/v1/models/load", load, ModelBody),
+    Endpoint("POST", "/v1/models/unload", unload, UnloadBody),
+    Endpoint("GET", "/v1/models/{model:path}", retrieve),
+]

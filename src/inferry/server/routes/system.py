@@ -1,0 +1,51 @@
+"""Jobs, telemetry and liveness."""
+
+import os
+
+import msgspec
+from starlette.responses import Response
+
+from inferry import __version__
+from inferry.core import host
+from inferry.core.errors import ShutdownError
+from inferry.server.call import Call
+from inferry.server.endpoint import Endpoint
+from inferry.server.responses import json_response
+
+
+async def health(call: Call) -> Response:
+    """Liveness. It needs no key, and is a 503 while the server drains."""
+    if not call.supervisor.accepting:
+        raise ShutdownError("the server is shutting down")
+    return json_response({"status": "ok"})
+
+
+async def system(call: Call) -> Response:
+    """Workers with their memory and statistics, queues, the memory budget and the limits."""
+    resident, peak = host.process_memory(os.getpid())
+    server = {
+        "pid": os.getpid(),
+        "version": __version__,
+        "resident_bytes": resident,
+        "peak_bytes": peak,
+    }
+    status = msgspec.structs.asdict(call.supervisor.status())
+    return json_response(status | {"server": server, "limits": call.supervisor.limits})
+
+
+async def list_jobs(call: Call) -> Response:
+    """The unfinished jobs, oldest first."""
+    return json_response({"object": "list", "data": call.supervisor.jobs()})
+
+
+async def cancel_job(call: Call) -> Response:
+    """Cancels a job, whose reply ends normally. An unknown or finished id is a 404."""
+    return json_response(call.supervisor.cancel_by_id(call.request.path_params["id"]))
+
+
+ENDPOINTS = [
+    Endpoint("GET", "/health", health, public=True),
+    Endpoint("GET", "/v1/system", system),
+    Endpoint("GET", "/v1/jobs", list_jobs),
+    Endpoint("POST", "/v1/jobs/{id:path}/cancel", cancel_job),
+]

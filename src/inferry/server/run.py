@@ -1,0 +1,100 @@
+"""A server's life: binding, serving, draining."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import signal
+import socket
+from collections.abc import Iterator
+
+import uvicorn
+
+from inferry.api.session import Session, supervisor_of
+from inferry.api.text import TextModel
+from inferry.core import host
+from inferry.core.errors import InferryError, InvalidRequestError
+from inferry.server.app import make_app
+from inferry.server.config import Config, ServerOptions
+from inferry.server.connection import Connection
+
+# Longer than clients keep an idle connection, so that they never use one as we close it.
+KEEP_ALIVE_SECONDS = 120
+FLUSH_SECONDS = 3  # For replies to reach their clients after the drain.
+
+log = logging.getLogger("inferry")
+
+
+def serve(config: Config, session: Session) -> None:
+    """Returns after SIGTERM or Ctrl-C, once the jobs have drained."""
+    host.raise_open_file_limit()
+    app = make_app(session, config)
+    with _bind(config.server) as listener:
+        for name in config.models if config.server.preload else ():
+            TextModel(supervisor_of(session), name).load()
+        settings = uvicorn.Config(
+            app,
+            http=Connection.under(config.limits),
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=FLUSH_SECONDS,
+        )
+        asyncio.run(_Server(settings, session, config).serve([listener]))
+
+
+def _bind(options: ServerOptions) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(options.host, options.port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found, key=lambda entry: entry[0])  # IPv4 first.
+        exposed = not ipaddress.ip_address(address[0]).is_loopback
+        if exposed and not (options.api_key or options.allow_unauthenticated):
+            raise InvalidRequestError(
+                f"other machines can reach {options.host}, so the server needs --api-key, "
+                "or --allow-unauthenticated",
+                param="host",
+            )
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InferryError(f"cannot listen on {options.host}:{options.port}: {cause}") from None
+
+
+class _Server(uvicorn.Server):
+    """Sleeps until a signal, where uvicorn would wake ten times a second."""
+
+    def __init__(self, settings: uvicorn.Config, session: Session, config: Config) -> None:
+        super().__init__(settings)
+        self._supervisor, self._served = supervisor_of(session), config
+        self._signals: asyncio.Queue[int] = asyncio.Queue()
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            try:
+                loop.add_signal_handler(number, self._signals.put_nowait, number)
+            except NotImplementedError:  # Windows.
+                signal.signal(
+                    number, lambda n, _: loop.call_soon_threadsafe(self._signals.put_nowait, n)
+                )
+        yield
+
+    async def main_loop(self) -> None:
+        address, port = self.servers[0].sockets[0].getsockname()[:2]
+        url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        log.info("serving %s at %s/v1", ", ".join(self._served.models), url)
+        await self._signals.get()
+        seconds = self._served.server.drain
+        log.info("taking no more jobs, and waiting up to %g s for the others", seconds)
+        drained = asyncio.create_task(asyncio.to_thread(self._supervisor.drain, seconds))
+        again = asyncio.create_task(self._signals.get())
+        await asyncio.wait([drained, again], return_when=asyncio.FIRST_COMPLETED)
+        self._supervisor.drain(0)
