@@ -6,7 +6,7 @@ NATIVE := $(shell find native -type f)
 PROMPT ?= Why is the sky blue?
 export PROMPT
 
-.PHONY: run chat serve test test-quick lint format docs clean
+.PHONY: run chat serve test test-quick test-clients lint format docs clean
 
 run: .venv/.package  ## Stream an answer: make run PROMPT="Name three rivers"
 	@$(BIN)/inferry run -- "$$PROMPT"
@@ -22,6 +22,9 @@ test: .venv/.package .venv/.group-test  ## All the tests
 
 test-quick: .venv/.package .venv/.group-test  ## Those that need no download and no fresh install
 	$(BIN)/pytest -m "not slow"
+
+test-clients: .venv/.package .venv/.group-test .venv/.group-clients  ## LangChain, lm-eval, schemathesis
+	$(BIN)/pytest tests/clients/*.py
 
 lint: .venv/.package .venv/.group-lint
 	$(BIN)/ruff check .

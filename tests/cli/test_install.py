@@ -1,0 +1,52 @@
+"""The package, installed far from the checkout."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import SMOL
+from tests.support.server import inferry, serve
+
+ROOT = Path(__file__).parents[2]
+QUESTION = "What is the capital of France?"
+pytestmark = pytest.mark.slow
+
+
+def run(*command, **options):
+    subprocess.run(list(map(str, command)), check=True, **options)
+
+
+def from_wheel(source, folder):
+    """By way of a source package, so that a file missing from that shows too."""
+    run(sys.executable, "-m", "build", "--outdir", folder, source)
+    return next(folder.glob("*.whl"))
+
+
+def from_git(source, folder):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "All"]):
+        run("git", *command, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("origin", [from_wheel, from_git])
+def test_a_fresh_install_answers_and_serves(origin, smol, tmp_path):
+    leave_out = shutil.ignore_patterns(".git", ".venv", "build", "dist", ".*_cache", "__pycache__")
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=leave_out)
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    programs = tmp_path / "env" / "bin"
+    run(programs / "pip", "install", "--quiet", origin(source, tmp_path))
+    shutil.rmtree(source)
+    assert b"torch" not in subprocess.check_output([programs / "pip", "freeze"])
+
+    outside = {"command": [programs / "inferry"], "cwd": tmp_path}
+    assert "Paris" in inferry("run", "-m", SMOL, QUESTION, **outside).stdout
+    with serve("-m", SMOL, **outside) as server:
+        messages = [{"role": "user", "content": QUESTION}]
+        chunks = server.openai.chat.completions.create(
+            model=SMOL, messages=messages, temperature=0, stream=True
+        )
+        assert "Paris" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks)

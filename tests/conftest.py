@@ -1,0 +1,51 @@
+"""Tests keep to their own folders: models download to build/, and packed weights are temporary."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+os.environ["HF_HUB_CACHE"] = str(ROOT / "build" / "test-models")  # Before any import reads it.
+for name in ("INFERRY_API_KEY", "INFERRY_URL", "INFERRY_ISA"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def packed_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packed")
+    os.environ["INFERRY_CACHE"] = str(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A small random Llama with a long context, so that a job can be made to last."""
+    from tests.support import twins
+
+    return twins.save(tmp_path_factory.mktemp("tiny"), "llama", max_position_embeddings=65536)
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """A published model, fetched by our own downloader."""
+    from inferry.checkpoints.hub import open_checkpoint
+    from tests.support import SMOL
+
+    return open_checkpoint(SMOL, download=True, vet=id, on_progress=id).folder
+
+
+@pytest.fixture
+def session():
+    import inferry
+
+    with inferry.Session() as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def shared_session():
+    import inferry
+
+    with inferry.Session() as session:
+        yield session

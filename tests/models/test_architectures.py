@@ -1,0 +1,103 @@
+"""Logits against transformers."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from inferry import _native
+from tests.support import PROSE, SMOL, twins
+
+LLAMA3 = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
+TWINS = {
+    "llama, tied": ("llama", {"tie_word_embeddings": True}),
+    "llama, biases, bf16": (
+        "llama",
+        {"attention_bias": True, "mlp_bias": True, "dtype": torch.bfloat16},
+    ),
+    "llama3 rope, sharded": ("llama", {"rope_parameters": LLAMA3, "shard": "100KB"}),
+    "yarn, f16": ("llama", {"rope_parameters": YARN, "dtype": torch.float16}),
+    "mistral, past its window": ("mistral", {"sliding_window": 50, "head_dim": 24}),
+    "qwen2": ("qwen2", {"vocab_size": 700}),
+    "qwen2, windows": (
+        "qwen2",
+        {"use_sliding_window": True, "sliding_window": 33, "max_window_layers": 1},
+    ),
+    "qwen3, yarn": ("qwen3", {"head_dim": 48, "rope_parameters": YARN}),
+}
+TOKENS = random.Random(0).choices(range(600), k=300)
+
+
+@pytest.mark.parametrize(("model_type", "fields"), TWINS.values(), ids=TWINS)
+def test_twin(session, tmp_path, model_type, fields):
+    folder = twins.save(tmp_path, model_type, **fields)
+    expected = twins.reference_logits(folder, TOKENS)
+    assert np.abs(session.text(folder, quant="f32").logits(TOKENS) - expected).max() < 1e-3
+
+
+def test_the_older_spelling_of_rope_scaling(session, tmp_path):
+    folder = twins.save(tmp_path, "llama", rope_parameters=LLAMA3)
+    expected = twins.reference_logits(folder, TOKENS)
+    config = json.loads((folder / "config.json").read_text())
+    config["rope_scaling"] = config.pop("rope_parameters")
+    config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
+    (folder / "config.json").write_text(json.dumps(config))
+    assert np.abs(session.text(folder, quant="f32").logits(TOKENS) - expected).max() < 1e-3
+
+
+@pytest.mark.parametrize("isa", _native.instruction_sets())
+def test_each_instruction_set_can_be_forced(session, tiny, monkeypatch, isa):
+    monkeypatch.setenv("INFERRY_ISA", isa)
+    model = session.text(tiny, quant="f32")
+    assert model.load().instruction_set == isa
+    assert np.abs(model.logits(TOKENS) - twins.reference_logits(tiny, TOKENS)).max() < 1e-3
+
+
+@pytest.mark.slow
+def test_smollm2_logits_and_greedy_text(session, smol):
+    model, tokenizer = session.text(SMOL, quant="f32"), twins.reference_tokenizer(smol)
+    tokens = tokenizer.encode(PROSE[:1500])
+    assert np.abs(model.logits(PROSE[:1500]) - twins.reference_logits(smol, tokens)).max() < 1e-3
+
+    messages = [{"role": "user", "content": "Name three rivers."}]
+    prompt = tokenizer.apply_chat_template(
+        messages, add_generation_prompt=True, return_tensors="pt"
+    )
+    output = twins.reference(smol).generate(**prompt, max_new_tokens=24, do_sample=False)
+    expected = output[0, prompt["input_ids"].shape[1] :].tolist()
+    reply = model.generate("Name three rivers.", max_tokens=24)
+    assert reply.tokens == expected
+    assert reply.text == tokenizer.decode(expected, skip_special_tokens=True)
+
+
+@pytest.mark.slow
+def test_perplexity_matches_transformers_and_q8_keeps_it(session, smol):
+    text = PROSE[:20000]
+    tokens = twins.reference_tokenizer(smol).encode(text)
+    assert len(tokens) >= 4096
+    scores = []
+    for start in range(0, len(tokens) - 511, 512):
+        window = tokens[start : start + 512]
+        logprobs = twins.reference_logprobs(smol, window)
+        scores += [logprobs[position, window[position + 1]] for position in range(256, 511)]
+    exact = session.text(SMOL, quant="f32").perplexity(text)
+    assert exact.scored_tokens == len(scores)
+    assert exact.perplexity == pytest.approx(np.exp(-np.mean(scores)), rel=1e-4)
+    assert session.text(SMOL).perplexity(text).perplexity == pytest.approx(
+        exact.perplexity, rel=0.01
+    )

@@ -1,0 +1,79 @@
+"""Paged attention against a slow twin in float64, on every instruction set that is here."""
+
+import numpy as np
+import pytest
+
+from inferry import _native
+from inferry.backends.native import panels
+
+pytestmark = pytest.mark.parametrize("isa", _native.instruction_sets())
+
+
+def attend(isa, qkv, heads, kv_heads, bits, window, gain, frequencies, chunks, threads=2):
+    count, size = len(qkv), qkv.shape[2]
+    blocks = np.random.default_rng(0).permutation(count // 32 + 3).tolist()
+    # What earlier sequences left in a block must not show.
+    cache = np.full((len(blocks), kv_heads * _native.head_bytes(size, bits)), 255, np.uint8)
+    norm = None if gain is None else _native.Norm(gain, 1e-6)
+    plan, pool = _native.Plan(isa, 3), _native.Pool(threads)
+    plan.rotary_table("table", 2, frequencies, 1.0)
+    plan.attention(
+        "attention", 0, 1, 2, cache, 0, bits, heads, kv_heads, size, size**-0.5, window, norm, norm
+    )
+    flat = qkv.reshape(count, -1)
+    flat = panels.pad(flat, count, panels.padded(flat.shape[1]))
+    out = np.empty((count, panels.padded(heads * size)), np.float32)
+    for start in range(0, count, chunks):
+        rows = slice(start, start + chunks)
+        tokens = [0] * len(out[rows])
+        plan.run(pool, {0: out[rows], 1: flat[rows]}, [tokens], [start], [blocks], [])
+    return out[:, : heads * size].reshape(count, heads, size)
+
+
+def twin(qkv, heads, kv_heads, bits, window, gain, frequencies):
+    positions, size = np.arange(len(qkv)), qkv.shape[2]
+    angles = (positions.astype(np.float32)[:, None] * frequencies).astype(float)[:, None]
+
+    def rotate(x):
+        if gain is not None:
+            x = x / np.sqrt(np.square(x).mean(2, keepdims=True) + 1e-6) * gain
+        turned = (x[..., : size // 2] + 1j * x[..., size // 2 :]) * np.exp(1j * angles)
+        return np.concatenate([turned.real, turned.imag], 2)
+
+    queries, keys, values = np.split(qkv.astype(float), [heads, heads + kv_heads], 1)
+    keys, values = (
+        np.repeat(x.astype(f"float{bits}").astype(float), heads // kv_heads, 1)
+        for x in (rotate(keys), values)
+    )
+    scores = np.einsum("qhd,khd->hqk", rotate(queries), keys) / np.sqrt(size)
+    distance = positions[:, None] - positions
+    scores[:, (distance < 0) | (distance >= (window or len(qkv)))] = -np.inf
+    weights = np.exp(scores - scores.max(2, keepdims=True))
+    return np.einsum("hqk,khd->qhd", weights / weights.sum(2, keepdims=True), values)
+
+
+@pytest.mark.parametrize("bits", [16, 32])
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "size", "window", "normed"),
+    [(1, 1, 2, None, False), (6, 2, 64, None, False), (7, 1, 20, 45, True), (4, 4, 80, 130, False)],
+)
+def test_matches_the_twin_however_it_is_cut(isa, bits, heads, kv_heads, size, window, normed):
+    rng = np.random.default_rng(size)
+    qkv = rng.normal(size=(301, heads + 2 * kv_heads, size)).astype(np.float32)
+    gain = rng.uniform(0.5, 1.5, size).astype(np.float32) if normed else None
+    frequencies = np.geomspace(1, 1e-4, size // 2, dtype=np.float32)
+    case = (qkv, heads, kv_heads, bits, window, gain, frequencies)
+    whole = attend(isa, *case, chunks=301)
+    # A key that lies on the border between two float16 values may round either way.
+    np.testing.assert_allclose(whole, twin(*case), atol=1e-3 if bits == 16 else 1e-5)
+    for chunks, threads in [(1, 2), (1, 1), (7, 3), (129, 2)]:
+        assert np.array_equal(attend(isa, *case, chunks=chunks, threads=threads), whole)
+
+
+def test_extreme_scores_pick_one_value(isa):
+    qkv = np.zeros((200, 3, 32), np.float32)
+    qkv[:, 0], qkv[:, 1], qkv[:, 2] = 1e4, -6e4, np.arange(200)[:, None]
+    qkv[70, 1] = 6e4
+    found = attend(isa, qkv, 1, 1, 16, None, None, np.zeros(16, np.float32), chunks=200)
+    np.testing.assert_allclose(found[:70, 0, 0], np.arange(70) / 2, rtol=1e-6)
+    assert np.all(found[70:] == 70)

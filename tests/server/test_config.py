@@ -1,0 +1,72 @@
+"""inferry.toml. The text below is a version 1 file, which every release must go on reading."""
+
+import pytest
+
+from inferry import InvalidRequestError
+from inferry.core.options import DEFAULT_MODEL
+from inferry.server.config import read_config
+
+VERSION_1 = """version = 1
+
+[server]
+port = 9000
+memory = "4GB"
+allow_hosts = ["llm.example"]
+
+[limits]
+n = 8
+
+[models."café"]
+source = "weights"
+quant = "q4"
+defaults = { temperature = 0.2, logit_bias = { 5 = -1 } }
+
+[models."owner/model"]
+context = 2048
+"""
+
+
+def read(folder, text=VERSION_1, encoding="utf-8", models=(), server=None, model=None, limits=()):
+    (folder / "weights").mkdir(exist_ok=True)
+    (folder / "inferry.toml").write_bytes(text.encode(encoding))
+    return read_config(
+        folder / "inferry.toml", list(models), server or {}, model or {}, list(limits)
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_version_1(tmp_path, encoding, line_end):
+    config = read(tmp_path, VERSION_1.replace("\n", line_end), encoding)
+    assert (config.server.port, config.server.memory, config.limits.n) == (9000, "4GB", 8)
+    local, hub = config.models["café"], config.models["owner/model"]
+    assert (local.source, local.quant) == (str(tmp_path / "weights"), "q4")
+    assert local.defaults.given() == {"temperature": 0.2, "logit_bias": {5: -1}}
+    assert (hub.source, hub.context) == ("owner/model", 2048)
+
+
+def test_flags_override_the_file(tmp_path):
+    flags = {"server": {"port": 1, "memory": None}, "model": {"quant": "f16"}, "limits": ["n=2"]}
+    config = read(tmp_path, models=["a=b/c", "owner/model"], **flags)
+    assert (config.server.port, config.server.memory, config.limits.n) == (1, "4GB", 2)
+    assert list(config.models) == ["a", "owner/model", "café"]
+    assert {model.quant for model in config.models.values()} == {"f16"}
+    assert config.models["owner/model"].context == 2048
+    assert list(read(tmp_path, "").models) == [DEFAULT_MODEL]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("version = 1", "version = 2", "version 2"),
+        ("port", "prot", "prot"),
+        ("9000", "90000", "port"),
+        ("n = 8", "n = 0", "n must be"),
+        ('"q4"', '"q3"', "q3"),
+        ("context", "contxt", "contxt"),
+        ("[limits]", "[limits", "line 8"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file(tmp_path, old, new, words):
+    with pytest.raises(InvalidRequestError, match=f"inferry.toml.*{words}"):
+        read(tmp_path, VERSION_1.replace(old, new))

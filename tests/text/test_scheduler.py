@@ -1,0 +1,65 @@
+"""The scheduler, with no model."""
+
+from inferry.core.reports import CacheUse
+from inferry.text.blocks import BlockCache
+from inferry.text.scheduler import Room, Scheduler, Sequence
+
+
+def add(scheduler, tokens, wanted=None):
+    sequence = Sequence(list(tokens), [len(tokens) - 1] if wanted is None else list(wanted))
+    scheduler.add(sequence)
+    return sequence
+
+
+def step(scheduler, tokens=100, outputs=100):
+    chunks = scheduler.schedule(Room(tokens, outputs)).chunks
+    return [(chunk.start, len(chunk.tokens)) for chunk in chunks.values()]
+
+
+def grow(*sequences):
+    for sequence in sequences:
+        sequence.wanted.append(len(sequence.tokens))
+        sequence.tokens.append(0)
+
+
+def test_a_long_prefill_is_chunked_beside_a_decode():
+    scheduler = Scheduler(BlockCache(20, 4))
+    short, _ = add(scheduler, range(3)), add(scheduler, range(100, 120))
+    assert step(scheduler, 10) == [(0, 3), (0, 7)]
+    grow(short)
+    assert step(scheduler, 10) == [(3, 1), (7, 10)]
+
+
+def test_equal_prompts_share_one_prefill_and_keep_their_last_token():
+    scheduler = Scheduler(BlockCache(20, 4))
+    sequences = [add(scheduler, range(12)) for _ in range(3)]
+    assert step(scheduler) == [(0, 12), (8, 4), (8, 4)]
+    for sequence in sequences:
+        scheduler.remove(sequence)
+    assert scheduler.cache.use() == CacheUse(used=0, cached=3, free=17)
+
+
+def test_a_block_is_reused_only_after_the_same_prefix():
+    scheduler = Scheduler(BlockCache(20, 4))
+    add(scheduler, [1, 1, 1, 1, 2, 2, 2, 2, 0])
+    add(scheduler, [2, 2, 2, 2, 2, 2, 2, 2, 0])
+    assert step(scheduler) == [(0, 9), (0, 9)]
+
+
+def test_wanted_positions_are_computed_and_come_in_bounded_pieces():
+    scheduler = Scheduler(BlockCache(20, 4))
+    add(scheduler, range(16))
+    step(scheduler)
+    add(scheduler, range(16), range(5, 16))
+    assert step(scheduler, outputs=6) == [(4, 7)]
+    assert step(scheduler, outputs=6) == [(11, 5)]
+
+
+def test_the_newest_is_preempted_and_resumes_from_the_cache():
+    scheduler = Scheduler(BlockCache(4, 4))
+    old, new = add(scheduler, range(4)), add(scheduler, range(100, 112))
+    step(scheduler)
+    grow(old, new)
+    assert step(scheduler) == [(4, 1)]
+    scheduler.remove(old)
+    assert step(scheduler) == [(8, 5)]
