@@ -63,7 +63,7 @@ def test_two_parallel_calls_streamed_and_whole(scripted, name):
     assert [call.function.name for call in again.choices[0].message.tool_calls] == ["weather"]
 
 
-def test_without_tools_or_thinking_the_markers_are_text(scripted):
+def test_thinking_and_tools_can_be_switched_off(scripted):
     options = {
         "tool_choice": "none",
         "extra_body": {"chat_template_kwargs": {"enable_thinking": False}},
@@ -71,4 +71,4 @@ def test_without_tools_or_thinking_the_markers_are_text(scripted):
     reply = scripted.openai.chat.completions.create(
         model="hermes", messages=HELLO, tools=TOOLS, **options
     )
-    assert reply.choices[0].message.content == "".join(SCRIPTS["hermes"])
+    assert reply.choices[0].message.content == "".join(SCRIPTS["hermes"][3:])

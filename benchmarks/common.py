@@ -1,0 +1,36 @@
+"""What the benchmarks share."""
+
+import argparse
+import statistics
+from collections.abc import Callable, Sequence
+
+from inferry.backends.native import machine
+from inferry.core import host
+from inferry.core.options import DEFAULT_MODEL
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("-m", "--model", default=DEFAULT_MODEL)
+    arguments.add_argument("--runs", type=int, default=5)
+    return arguments
+
+
+def describe_machine() -> None:
+    print(f"{host.processor_name()}, {host.usable_cores()} cores, {machine.instruction_set()}")
+
+
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    low, middle, high = min(values), statistics.median(values), max(values)
+    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def interleave(runs: int, ours: Callable[[], float], theirs: Callable[[], float]) -> str:
+    """A machine's speed drifts, so each ratio is of two neighbouring runs, in alternating order."""
+    pairs = []
+    for run in range(runs):
+        order = (ours, theirs) if run % 2 else (theirs, ours)
+        results = {measure: measure() for measure in order}
+        pairs.append((results[ours], results[theirs]))
+    first, second = (statistics.median(each) for each in zip(*pairs, strict=True))
+    return f"{first:.1f} against {second:.1f}, ratio {spread([a / b for a, b in pairs])}"
