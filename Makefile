@@ -70,4 +70,5 @@ compiler:
 .venv/.package: pyproject.toml CMakeLists.txt $(NATIVE) | compiler .venv/.group-build
 	@echo "Installing Inferry and compiling its kernels" >&2
 	@PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) install --no-build-isolation -Cbuild-dir=build/dev --editable .
+	@$(BIN)/python -m compileall -q src
 	@touch $@

@@ -39,9 +39,11 @@ def test_the_distribution_is_transformers(seed):
 
 def test_draws_follow_the_distribution():
     shares = np.array([0.5, 0.3, 0.15, 0.05])
-    sampler = Sampler(Sampling(temperature=1), 1, 0)
-    drawn = [sampler.sample(np.log(shares).astype(np.float32), [0] * n) for n in range(4000)]
-    counts = np.bincount(drawn)
+    sampler, tokens = Sampler(Sampling(temperature=1), 1, 0), [3, 511, 512, 1999]
+    row = np.full(2000, -np.inf, np.float32)
+    row[tokens] = np.log(shares)
+    counts = np.bincount([sampler.sample(row.copy(), [0] * n) for n in range(4000)])[tokens]
+    assert counts.sum() == 4000
     assert (np.square(counts - 4000 * shares) / (4000 * shares)).sum() < 16.3  # χ², p = 0.001
 
 

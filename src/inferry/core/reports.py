@@ -60,5 +60,5 @@ class CacheUse(msgspec.Struct, frozen=True):
 
 class Bulletin(msgspec.Struct, frozen=True, tag=True):
     reports: list[tuple[int, Report]]  # Each with its job's key.
+    steps: list[Step]
     cache: CacheUse
-    step: Step | None = None

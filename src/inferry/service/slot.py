@@ -79,8 +79,8 @@ class Slot:
     def receive(self, bulletin: Bulletin) -> bool:
         """Returns whether a job has ended."""
         before = len(self.running)
-        if bulletin.step:
-            self.statistics.add_step(bulletin.step)
+        for step in bulletin.steps:
+            self.statistics.add_step(step)
         for key, report in bulletin.reports:
             if (ticket := self.running.get(key)) is None:  # It was cancelled meanwhile.
                 continue

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from inferry.backends.base import Chunk, TextBackend
 from inferry.core.errors import Failure, InferryError
+from inferry.core.events import Update
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.reports import Bulletin, Finished, Report, Scheduled, Step
 from inferry.text.blocks import BlockCache
@@ -23,6 +24,9 @@ STEP_SECONDS_BESIDE_DECODES = 0.25
 STEP_SECONDS = 1.0
 # A mask that takes longer than this keeps its own sequence waiting, and no other.
 MASK_SECONDS = 0.002
+# Each bulletin wakes the supervisor, the server and its clients, which take a core from the step.
+# So plain tokens go out no more often than a screen is worth redrawing.
+BULLETIN_SECONDS = 0.04
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +53,8 @@ class Engine:
         self._unstarted: deque[tuple[int, Iterator[Run]]] = deque()
         self._entries: dict[Sequence, _Entry] = {}
         self._reports: list[tuple[int, Report]] = []
+        self._steps: list[Step] = []
+        self._flushed_at = 0.0
         self._tokens_per_second = 4e10 / backend.parameters  # A guess, until a prefill is timed.
 
     def add(self, key: int, count: int, runs: Iterator[Run]) -> None:
@@ -81,8 +87,7 @@ class Engine:
             key, run = self._entries[sequence]
             if run.counts_prompt:
                 self.report(key, Scheduled(sequence.reused or 0))
-        if self._reports or not batch.chunks:
-            self._flush()
+        self._flush(now=not batch.chunks)
         if not batch.chunks:
             return False
 
@@ -93,7 +98,8 @@ class Engine:
         seconds = time.perf_counter() - start
         if prefills >= STEP_TOKENS[0]:
             self._tokens_per_second = (prefills + decodes) / seconds
-        self._flush(Step(seconds, len(batch.chunks), prefills, decodes, batch.preemptions))
+        self._steps.append(Step(seconds, len(batch.chunks), prefills, decodes, batch.preemptions))
+        self._flush(now=prefills > 0 or time.monotonic() > self._flushed_at + BULLETIN_SECONDS)
         return True
 
     def _is_decode(self, sequence: Sequence, chunk: Chunk) -> bool:
@@ -167,6 +173,8 @@ class Engine:
         del self._entries[sequence]
         self._scheduler.remove(sequence)
 
-    def _flush(self, step: Step | None = None) -> None:
-        reports, self._reports = self._reports, []
-        self._publish(Bulletin(reports, self._scheduler.cache.use(), step))
+    def _flush(self, *, now: bool) -> None:
+        """Whatever is not a plain update always goes now."""
+        if now or not all(isinstance(report, Update) for _, report in self._reports):
+            self._publish(Bulletin(self._reports, self._steps, self._scheduler.cache.use()))
+            self._reports, self._steps, self._flushed_at = [], [], time.monotonic()

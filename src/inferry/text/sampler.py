@@ -11,9 +11,11 @@ from inferry.backends.base import Logits
 from inferry.core.errors import InferryError
 from inferry.core.sampling import Sampling
 
+Tokens = NDArray[np.intp]
 Mask = NDArray[np.bool_]  # True where a token is allowed.
 
 GREEDY_BELOW = 1e-5
+DRAW_BLOCK = 512
 
 
 def uniform(seed: int, choice: int, position: int) -> float:
@@ -33,7 +35,7 @@ def log_softmax(row: Logits) -> Logits:
     return logprobs
 
 
-def likeliest(row: Logits, count: int) -> NDArray[np.intp]:
+def likeliest(row: Logits, count: int) -> Tokens:
     """The best `count` tokens, best first. Of two that tie, the lower id comes first."""
     if count == 0:
         return np.empty(0, np.intp)
@@ -63,30 +65,30 @@ class Sampler:
             token = int(row.argmax())
         else:
             candidates, weights = self.distribution(row)
-            sums = np.cumsum(weights, dtype=np.float64)
-            drawn = uniform(self._seed, self._choice, len(tokens)) * sums[-1]
-            token = int(candidates[np.searchsorted(sums, drawn, side="right")])
+            index = _draw(weights, uniform(self._seed, self._choice, len(tokens)))
+            token = index if candidates is None else int(candidates[index])
         self._counts[token] += 1
         return token
 
-    def distribution(self, row: Logits) -> tuple[NDArray[np.intp], Logits]:
-        """The tokens that may be drawn, and their weights, of which the largest is 1."""
-        sampling = self._sampling
+    def distribution(self, row: Logits) -> tuple[Tokens | None, Logits]:
+        """The tokens that may be drawn (None for all), and their weights. The row is changed."""
+        sampling, tokens = self._sampling, None
         if 0 < (top_k := sampling.top_k or 0) < len(row):
             tokens = likeliest(row, top_k)
             row = row[tokens]
-        else:
-            tokens = np.arange(len(row))
-        # Below this floor a weight would be a slow subnormal, and no draw could reach it.
-        scores = (row - row.max()) / np.float32(sampling.temperature or 1)
-        weights = np.exp(np.maximum(scores, -80)) * (scores > -80)
+        row -= row.max()
+        if sampling.temperature != 1:
+            row /= np.float32(sampling.temperature or 1)
+        weights = np.exp(row, out=row)
+        kept = None
         if sampling.top_p is not None and sampling.top_p < 1:
             kept = _nucleus(weights, sampling.top_p)
-            tokens, weights = tokens[kept], weights[kept]
-        if sampling.min_p:
-            likely = weights >= sampling.min_p
-            tokens, weights = tokens[likely], weights[likely]
-        return tokens, weights
+            kept = kept[weights[kept] >= (sampling.min_p or 0)]
+        elif sampling.min_p:
+            kept = np.flatnonzero(weights >= sampling.min_p)
+        if kept is None:
+            return tokens, weights
+        return kept if tokens is None else tokens[kept], weights[kept]
 
     def _penalize(self, row: Logits, tokens: list[int]) -> None:
         sampling = self._sampling
@@ -102,7 +104,7 @@ class Sampler:
             row[np.fromiter(self._counts, np.intp)] -= presence + frequency * counts
 
 
-def _nucleus(weights: Logits, top_p: float) -> NDArray[np.intp]:
+def _nucleus(weights: Logits, top_p: float) -> Tokens:
     """The fewest of the heaviest that hold `top_p` of the total."""
     total = float(weights.sum(dtype=np.float64))
     # All that lie below this weigh less than the excluded share together, so they need no sorting.
@@ -110,3 +112,18 @@ def _nucleus(weights: Logits, top_p: float) -> NDArray[np.intp]:
     ranked = heavy[np.argsort(-weights[heavy], kind="stable")]
     sums = np.cumsum(weights[ranked], dtype=np.float64)
     return ranked[: np.searchsorted(sums, top_p * total) + 1]
+
+
+def _draw(weights: Logits, share: float) -> int:
+    """The index at `share` of the total weight. Finding its block first spares a long sum."""
+
+    def locate(parts: Logits, share: float) -> tuple[int, float]:
+        sums = np.cumsum(parts, dtype=np.float64)
+        target = share * sums[-1]
+        index = int(np.searchsorted(sums, target, side="right"))
+        before = sums[index - 1] if index else 0
+        return index, min((target - before) / parts[index], 1 - 2**-40)
+
+    block, share = locate(np.add.reduceat(weights, np.arange(0, len(weights), DRAW_BLOCK)), share)
+    first = block * DRAW_BLOCK
+    return first + locate(weights[first : first + DRAW_BLOCK], share)[0]
