@@ -1,12 +1,13 @@
 """A native build of llama.cpp, and its files for our model."""
 
-import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from inferry.checkpoints.hub import open_checkpoint
+from inferry.core import host
 from inferry.core.options import locate
 
 TYPES = {"q8": "Q8_0", "q4": "Q4_0"}
@@ -39,9 +40,10 @@ class Peer:
     def _run(self, *command: object) -> tuple[str, str]:
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
             process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=errors)
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = status
-            self.peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+            self.peak_bytes = 0
+            while (status := process.poll()) is None:  # Its rusage would count our own peak too.
+                time.sleep(0.25)
+                self.peak_bytes = max(self.peak_bytes, host.process_memory(process.pid)[1])
             out.seek(0)
             errors.seek(0)
             if status:
