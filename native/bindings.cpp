@@ -50,10 +50,19 @@ struct OwnedMatrix {
   Matrix view;
 };
 
-void add_embed(Plan& plan, std::string label, Index output, const OwnedMatrix& matrix) {
+void add_embed(Plan& plan, std::string label, Index output, const OwnedMatrix& matrix,
+               Index supplied) {
   auto op = std::make_unique<Embed>();
-  op->output = output, op->matrix = matrix.view;
-  plan.add(label, {output}, std::move(op));
+  op->output = output, op->supplied = supplied, op->matrix = matrix.view;
+  plan.add(label, {output, supplied}, std::move(op));
+}
+
+void add_normalize(Plan& plan, std::string label, Index output, Index input, Norm norm,
+                   Index group) {
+  require(group > 0 && group < 1 << 16, "a group must have rows");
+  auto op = std::make_unique<Normalize>();
+  op->output = output, op->input = input, op->norm = std::move(norm), op->group = group;
+  plan.add(label, {output, input}, std::move(op));
 }
 
 void add_select(Plan& plan, std::string label, Index output, Index input) {
@@ -80,28 +89,34 @@ void add_linear(Plan& plan, std::string label, Index output, Index input, const 
 }
 
 void add_attention(Plan& plan, std::string label, Index output, Index input, Index rotary,
-                   Array<uint8_t, 2> cache, Index cache_offset, Index cache_bits, Index heads,
-                   Index kv_heads, Index head_size, float scale, std::optional<Index> window,
-                   std::optional<Norm> query_norm, std::optional<Norm> key_norm) {
+                   std::optional<Array<uint8_t, 2>> cache, Index cache_offset, Index cache_bits,
+                   Index heads, Index kv_heads, Index head_size, float scale,
+                   std::optional<Index> window, std::optional<Norm> query_norm,
+                   std::optional<Norm> key_norm) {
   require(kv_heads > 0 && heads > 0 && heads < 1 << 16 && heads % kv_heads == 0,
           "query heads must be a multiple of key-value heads");
-  require(head_size > 0 && head_size < 1 << 16 && head_size % 2 == 0, "the head size must be even");
-  require(window.value_or(1) > 0, "the window must be positive");
+  require(head_size > 0 && head_size < 1 << 16 && (rotary < 0 || head_size % 2 == 0),
+          "the head size must be positive, and even if it is rotated");
+  require(!window || (*window > 0 && cache), "a window must be positive, and needs a cache");
   require(
       (!query_norm || query_norm->size == head_size) && (!key_norm || key_norm->size == head_size),
       "a head's norm must have the head's size");
   require(cache_bits == 16 || cache_bits == 32, "the cache holds 16 or 32 bits a value");
-  const Index block_stride = cache.shape(1);
-  require(
-      cache_offset >= 0 && cache_offset % kLine == 0 && block_stride % kLine == 0 &&
-          kv_heads * LayerCache::head_bytes(head_size, cache_bits) <= block_stride - cache_offset,
-      "the layer does not fit the cache's blocks");
   auto op = std::make_unique<Attention>();
+  op->cache = {nullptr, 0, 0, cache_bits};
+  if (cache) {
+    const Index block_stride = cache->shape(1);
+    require(
+        cache->size() && cache_offset >= 0 && cache_offset % kLine == 0 &&
+            block_stride % kLine == 0 &&
+            kv_heads * LayerCache::head_bytes(head_size, cache_bits) <= block_stride - cache_offset,
+        "the layer does not fit the cache's blocks");
+    op->cache = {cache->data() + cache_offset, Index(cache->shape(0)), block_stride, cache_bits};
+  }
   op->output = output, op->input = input, op->rotary = rotary;
   op->heads = heads, op->kv_heads = kv_heads, op->head_size = head_size;
   op->window = window.value_or(INT32_MAX), op->scale = scale;
   op->query_norm = query_norm, op->key_norm = key_norm;
-  op->cache = {cache.data() + cache_offset, Index(cache.shape(0)), block_stride, cache_bits};
   plan.add(label, {output, input, rotary}, std::move(op));
 }
 
@@ -109,16 +124,17 @@ void run_plan(Plan& plan, Pool& pool, const std::map<Index, Array<float, 2>>& ar
               const std::vector<std::vector<int32_t>>& tokens,
               const std::vector<int32_t>& first_positions,
               const std::vector<std::vector<int32_t>>& block_tables,
-              std::vector<int32_t> selected_rows) {
+              std::vector<int32_t> selected_rows, Index first_op, std::optional<Index> end_op) {
   require(first_positions.size() == tokens.size() && block_tables.size() == tokens.size(),
           "each sequence needs tokens, a position and a block table");
   Batch batch;
   batch.selected_rows = std::move(selected_rows);
   for (size_t i = 0; i < tokens.size(); ++i) {
     const Segment segment{Index(batch.tokens.size()), Index(tokens[i].size()), first_positions[i],
-                          block_tables[i].data()};
+                          block_tables[i].empty() ? nullptr : block_tables[i].data()};
     require(segment.first_position >= 0 &&
-                segment.first_position + segment.rows <= Index(block_tables[i].size()) * kPage,
+                (!segment.blocks ||
+                 segment.first_position + segment.rows <= Index(block_tables[i].size()) * kPage),
             "a block table does not cover its sequence");
     for (const int32_t block : block_tables[i]) {
       require(block >= 0, "a block is outside the cache");
@@ -132,7 +148,7 @@ void run_plan(Plan& plan, Pool& pool, const std::map<Index, Array<float, 2>>& ar
     bindings.push_back({tensor, array.data(), Index(array.shape(0)), Index(array.shape(1))});
   }
   nb::gil_scoped_release released;
-  plan.run(pool, batch, bindings);
+  plan.run(pool, batch, bindings, first_op, end_op.value_or(plan.size()));
 }
 
 void quantize(const std::string& instruction_set, Pool& pool, Array<const float, 2> weights,
@@ -184,6 +200,7 @@ NB_MODULE(_native, module) {
 
   nb::enum_<Activation>(module, "Activation")
       .value("NONE", Activation::kNone)
+      .value("GELU_TANH", Activation::kGeluTanh)
       .value("SILU_GATE", Activation::kSiluGate);
 
   nb::class_<Pool>(module, "Pool")
@@ -198,10 +215,10 @@ NB_MODULE(_native, module) {
   nb::class_<Norm>(module, "Norm")
       .def(
           "__init__",
-          [](Norm* self, FloatVector weight, float epsilon) {
-            new (self) Norm(weight.data(), weight.size(), epsilon);
+          [](Norm* self, FloatVector weight, float epsilon, std::optional<FloatVector> bias) {
+            new (self) Norm(copy_of(weight), bias ? copy_of(*bias) : std::vector<float>(), epsilon);
           },
-          "weight"_a, "epsilon"_a);
+          "weight"_a, "epsilon"_a, "bias"_a = nb::none());
 
   nb::class_<Plan>(module, "Plan")
       .def(
@@ -210,18 +227,20 @@ NB_MODULE(_native, module) {
             new (self) Plan(kernels_named(instruction_set), tensors);
           },
           "instruction_set"_a, "tensors"_a)
-      .def("embed", &add_embed, "label"_a, "output"_a, "matrix"_a, nb::keep_alive<1, 4>())
+      .def("embed", &add_embed, "label"_a, "output"_a, "matrix"_a, "supplied"_a = -1,
+           nb::keep_alive<1, 4>())
+      .def("normalize", &add_normalize, "label"_a, "output"_a, "input"_a, "norm"_a, "group"_a = 1)
       .def("select", &add_select, "label"_a, "output"_a, "input"_a)
       .def("rotary_table", &add_rotary_table, "label"_a, "output"_a, "frequencies"_a, "scale"_a)
       .def("linear", &add_linear, "label"_a, "output"_a, "input"_a, "matrix"_a, "residual"_a = -1,
            "norm"_a = nb::none(), "bias"_a = nb::none(), "activation"_a = Activation::kNone,
            nb::keep_alive<1, 5>())
       .def("attention", &add_attention, "label"_a, "output"_a, "input"_a, "rotary"_a,
-           "cache"_a.noconvert(), "cache_offset"_a, "cache_bits"_a, "heads"_a, "kv_heads"_a,
+           "cache"_a.noconvert().none(), "cache_offset"_a, "cache_bits"_a, "heads"_a, "kv_heads"_a,
            "head_size"_a, "scale"_a, "window"_a = nb::none(), "query_norm"_a = nb::none(),
            "key_norm"_a = nb::none(), nb::keep_alive<1, 6>())
       .def("run", &run_plan, "pool"_a, "arrays"_a.noconvert(), "tokens"_a, "first_positions"_a,
-           "block_tables"_a, "selected_rows"_a)
+           "block_tables"_a, "selected_rows"_a, "first_op"_a = 0, "end_op"_a = nb::none())
       .def("trim", &Plan::trim)
       .def("take_profile", &Plan::take_profile);
 }

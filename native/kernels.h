@@ -47,6 +47,7 @@ constexpr float kFloatBias = 12582912.0f;
 
 enum class Activation {
   kNone,
+  kGeluTanh,
   kSiluGate,  // A panel is 16 gate rows, then 16 up rows, and gives silu(gate) * up.
 };
 
@@ -76,6 +77,7 @@ struct QueryTile {
   PagedHead head;
   const float* queries;  // [row][head_size], already scaled.
   Index tokens, heads, first_position, window;
+  Index length;  // If not 0, attention is not causal: every token sees this many positions.
 };
 
 // Softmax state of each row: its values are sum(exp(score - maximum) * value), and `total` is the
@@ -91,6 +93,8 @@ struct Kernels {
 
   // `size` values are real; the rest, up to the next multiple of 32, are zeros.
   void (*rms_norm)(const float* x, const float* weight, float epsilon, Index size, float* out);
+  void (*layer_norm)(const float* x, const float* weight, const float* bias, float epsilon,
+                     Index size, float* out);
   void (*quantize_row)(const float* x, Index size, Index weight_bits, const QuantizedRows& out,
                        Index row);
   void (*multiply_panel)(const Product& product, Index panel, Index first_row, Index rows,

@@ -52,7 +52,9 @@ class Tensor {
     require(width % kGroup == 0, "an array's width must be a multiple of 32");
     data_ = data, rows_ = rows, width_ = width, bound_ = true;
   }
-  void unbind() { data_ = nullptr, rows_ = width_ = 0, bound_ = false; }
+  void unbind() {
+    if (bound_) data_ = nullptr, rows_ = width_ = 0, bound_ = false;
+  }
 
   // Prepares the tensor to be written.
   void reshape(Index rows, Index width) {

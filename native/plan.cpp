@@ -15,18 +15,21 @@ void Plan::add(std::string label, std::initializer_list<Index> used, std::unique
   entries_.push_back({std::move(label), std::move(op), 0});
 }
 
-void Plan::run(Pool& pool, const Batch& batch, const std::vector<Binding>& bindings) {
+void Plan::run(Pool& pool, const Batch& batch, const std::vector<Binding>& bindings, Index first,
+               Index end) {
+  require(0 <= first && first <= end && end <= size(), "no such ops");
   for (Tensor& tensor : tensors_) tensor.unbind();
   for (const Binding& binding : bindings) {
     require(exists(binding.tensor), "no such tensor to bind");
     tensors_[binding.tensor].bind(binding.data, binding.rows, binding.width);
   }
-  const Step step{kernels_, pool, batch, tensors_, shared_, per_thread_};
+  const Step step{kernels_, pool, batch, tensors_, shared_, per_thread_, pages_};
   auto start = std::chrono::steady_clock::now();
-  for (Entry& entry : entries_) {
+  for (Index index = first; index < end; ++index) {
+    Entry& entry = entries_[index];
     entry.op->run(step);
-    const auto end = std::chrono::steady_clock::now();
-    entry.seconds += std::chrono::duration<double>(end - std::exchange(start, end)).count();
+    const auto now = std::chrono::steady_clock::now();
+    entry.seconds += std::chrono::duration<double>(now - std::exchange(start, now)).count();
   }
 }
 
@@ -34,6 +37,7 @@ void Plan::trim() {
   for (Tensor& tensor : tensors_) tensor = Tensor();
   shared_ = Scratch();
   per_thread_ = Scratch();
+  pages_ = Scratch();
 }
 
 std::map<std::string, double> Plan::take_profile() {

@@ -16,7 +16,7 @@ namespace inferry {
 // One sequence's rows in a flat batch.
 struct Segment {
   Index first_row, rows, first_position;
-  const int32_t* blocks;
+  const int32_t* blocks;  // Null where the plan has no cache.
 };
 
 struct Batch {
@@ -32,7 +32,7 @@ struct Step {
   Pool& pool;
   const Batch& batch;
   std::vector<Tensor>& tensors;
-  Scratch &shared, &per_thread;
+  Scratch &shared, &per_thread, &pages;
 
   // Gives each thread `count` values of its own: those of thread t start at t * stride.
   template <class T>
@@ -71,7 +71,11 @@ class Plan {
 
   // `used` lists the op's tensors: its output, then its inputs, with -1 for an absent one.
   void add(std::string label, std::initializer_list<Index> used, std::unique_ptr<Op> op);
-  void run(Pool& pool, const Batch& batch, const std::vector<Binding>& bindings);
+  // Runs the ops [first, end). Tensors that are not bound last from one run to the next, so a long
+  // plan can be run in parts.
+  void run(Pool& pool, const Batch& batch, const std::vector<Binding>& bindings, Index first,
+           Index end);
+  Index size() const { return entries_.size(); }
   // Frees the working memory; the next run takes what it needs again.
   void trim();
   // Seconds spent under each label since the last call.
@@ -88,7 +92,7 @@ class Plan {
   const Kernels& kernels_;
   std::vector<Entry> entries_;
   std::vector<Tensor> tensors_;
-  Scratch shared_, per_thread_;
+  Scratch shared_, per_thread_, pages_;
 };
 
 }  // namespace inferry

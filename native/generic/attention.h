@@ -1,4 +1,4 @@
-// Causal attention over a paged cache, one span of positions at a time.
+// Attention over a paged cache, one span of positions at a time.
 //
 // A row's result depends only on its own query and position: spans start at multiples of kSpan,
 // keys that a row may not see get a weight of exactly zero, and spans are merged in order.
@@ -63,9 +63,12 @@ void attend_span_as(const QueryTile& tile, Index span, float* scores, const Part
   const PagedHead& head = tile.head;
   const Index rows = tile.tokens * tile.heads, size = head.head_size;
   const Index stride = round_up(size, kPanel), origin = span * kSpan;
-  const Index seen = tile.first_position + tile.tokens - origin;
+  const auto seen_by = [&](Index token) {
+    return (tile.length ? tile.length : tile.first_position + token + 1) - origin;
+  };
+  const Index seen = seen_by(tile.tokens - 1);
   // The pages that any row sees, counted from the span's first position.
-  const Index begin = larger(0, tile.first_position + 1 - tile.window - origin) / kPage * kPage;
+  const Index begin = larger(0, seen_by(0) - tile.window) / kPage * kPage;
   const Index end = smaller(kSpan, seen);
 
   // While it reads a page's keys the core fetches its values, and then the next span's keys.
@@ -75,7 +78,7 @@ void attend_span_as(const QueryTile& tile, Index span, float* scores, const Part
     float_rows<Element>({tile.queries, size, keys, size, scores + at, kSpan, false, ahead}, rows);
   }
   for (Index row = 0; row < rows; ++row) {
-    const Index high = tile.first_position + row / tile.heads + 1 - origin;
+    const Index high = seen_by(row / tile.heads);
     weigh(scores + row * kSpan, begin, high - tile.window, high, round_up(end, kPage),
           out.maximum[row], out.total[row]);
   }

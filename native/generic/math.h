@@ -37,6 +37,12 @@ INFERRY_INLINE Floats exponential(Floats x) {
 
 INFERRY_INLINE Floats silu(Floats x) { return x / (splat(1) + exponential(splat(0) - x)); }
 
+// x * (1 + tanh(u)) / 2 with u = sqrt(2 / pi) * (x + 0.044715 x^3), which is x * sigmoid(2u).
+INFERRY_INLINE Floats gelu_tanh(Floats x) {
+  const Floats exponent = x * multiply_add(x * x, splat(-0.0713548163f), splat(-1.59576912f));
+  return x / (splat(1) + exponential(minimum(splat(60.0f), exponent)));  // Or it may be subnormal.
+}
+
 INFERRY_INLINE float first_lane(Floats x) {
   float lanes[kLanes];
   store(lanes, x);

@@ -23,6 +23,7 @@ inline void finish_tile(const Product& product, Index panel, Index first_row, In
     const auto put = [&](Index index, Floats value) {
       store(product.out + index, product.residual ? load(product.residual + index) + value : value);
     };
+    if (product.activation == Activation::kGeluTanh) low = gelu_tanh(low), high = gelu_tanh(high);
     if (gated) {
       put(at, silu(low) * high);
     } else {

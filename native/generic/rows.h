@@ -17,6 +17,18 @@ void rms_norm(const float* x, const float* weight, float epsilon, Index size, fl
   for (Index i = 0; i < padded; i += kLanes) store(out + i, load(x + i) * scale * load(weight + i));
 }
 
+void layer_norm(const float* x, const float* weight, const float* bias, float epsilon, Index size,
+                float* out) {
+  const Index padded = round_up(size, kGroup);
+  Floats sum = splat(0);
+  for (Index i = 0; i < padded; i += kLanes) sum = sum + load(x + i);
+  const Floats mean = splat(sum_of(sum) / static_cast<float>(size));
+  for (Index i = 0; i < padded; i += kLanes) store(out + i, load(x + i) - mean);
+  for (Index i = size; i < padded; ++i) out[i] = 0;
+  rms_norm(out, weight, epsilon, size, out);
+  for (Index i = 0; i < padded; i += kLanes) store(out + i, load(out + i) + load(bias + i));
+}
+
 void quantize_row(const float* x, Index size, Index weight_bits, const QuantizedRows& out,
                   Index row) {
   int8_t* codes = out.codes + row * out.code_stride;

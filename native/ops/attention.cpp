@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "ops/ops.h"
 
 namespace inferry {
@@ -23,8 +25,10 @@ class AttentionRun {
       : op_(op),
         step_(step),
         in_(step.tensors.at(op.input)),
-        rotary_(step.tensors.at(op.rotary)),
+        rotary_(op.rotary < 0 ? nullptr : &step.tensors[op.rotary]),
         out_(step.tensors[op.output]),
+        cache_(op.cache),
+        segments_(step.batch.segments),
         group_(op.heads / op.kv_heads),
         stride_(round_up(op.head_size, kPanel)) {}
 
@@ -32,9 +36,9 @@ class AttentionRun {
     const Index rows = step_.batch.tokens.size(), size = op_.head_size;
     require(in_.rows() == rows && in_.width() >= (op_.heads + 2 * op_.kv_heads) * size,
             "attention's input has a wrong shape");
-    require(rotary_.rows() == rows && rotary_.width() >= size,
+    require(!rotary_ || (rotary_->rows() == rows && rotary_->width() >= size),
             "the rotary table has a wrong shape");
-    require(step_.batch.highest_block < op_.cache.blocks, "a block is outside the cache");
+    causal() ? check_blocks() : make_pages();
     out_.reshape(rows, round_up(op_.heads * size, kGroup));
 
     const std::vector<Tile> tiles = cut(std::max<Index>(1, kTileRows / group_));
@@ -57,6 +61,30 @@ class AttentionRun {
     Partial span, merged;
   };
 
+  bool causal() const { return op_.cache.base != nullptr; }
+
+  void check_blocks() const {
+    require(step_.batch.highest_block < cache_.blocks, "a block is outside the cache");
+    for (const Segment& segment : segments_) require(segment.blocks, "a block table is missing");
+  }
+
+  void make_pages() {
+    for (const Segment& segment : segments_) cache_.blocks += divide_up(segment.rows, kPage);
+    // The extra lines keep a head's pages from all falling into the same sets of the caches.
+    cache_.block_stride =
+        op_.kv_heads * LayerCache::head_bytes(op_.head_size, cache_.bits) + 65 * kLine;
+    cache_.base = step_.pages.reserve<uint8_t>(cache_.blocks * cache_.block_stride);
+    own_blocks_.resize(cache_.blocks);
+    std::iota(own_blocks_.begin(), own_blocks_.end(), 0);
+    const int32_t* next = own_blocks_.data();
+    for (Segment& segment : segments_) {
+      segment.first_position = 0, segment.blocks = next;
+      next += divide_up(segment.rows, kPage);
+    }
+  }
+
+  Index length_of(const Tile& tile) const { return causal() ? 0 : tile.segment->rows; }
+
   Index partial_size() const { return round_up(tile_rows_ * (stride_ + 2), kLanes); }
 
   Partial partial_at(float* memory) const {
@@ -77,7 +105,7 @@ class AttentionRun {
   std::vector<Tile> cut(Index tokens) const {
     std::vector<Tile> tiles;
     for (Index kv_head = 0; kv_head < op_.kv_heads; ++kv_head) {
-      for (const Segment& segment : step_.batch.segments) {
+      for (const Segment& segment : segments_) {
         for (Index offset = 0; offset < segment.rows; offset += tiles.back().tokens) {
           const Index room = tokens - (segment.first_position + offset) % tokens;
           tiles.push_back({&segment, kv_head, offset, std::min(room, segment.rows - offset)});
@@ -88,7 +116,7 @@ class AttentionRun {
   }
 
   PagedHead head_of(const Tile& tile) const {
-    const LayerCache& cache = op_.cache;
+    const LayerCache& cache = cache_;
     return {cache.base + tile.kv_head * LayerCache::head_bytes(op_.head_size, cache.bits),
             tile.segment->blocks, cache.block_stride, op_.head_size, cache.bits};
   }
@@ -97,7 +125,7 @@ class AttentionRun {
     return std::max<Index>(0, tile.first_position() + 1 - op_.window) / kSpan;
   }
   Index end_span(const Tile& tile) const {
-    return divide_up(tile.first_position() + tile.tokens, kSpan);
+    return divide_up(std::max(length_of(tile), tile.first_position() + tile.tokens), kSpan);
   }
 
   // Copies the input's `index`th head, padded with zeros.
@@ -109,7 +137,8 @@ class AttentionRun {
   void read_rotated(Index row, Index index, const std::optional<Norm>& norm, float* out) const {
     read_head(row, index, out);
     if (norm) norm->apply(step_.kernels, out, out);
-    const float* cosines = rotary_.row(row);
+    if (!rotary_) return;
+    const float* cosines = rotary_->row(row);
     step_.kernels.rotate(out, cosines, cosines + op_.head_size / 2, op_.head_size);
   }
 
@@ -130,7 +159,8 @@ class AttentionRun {
                    op_.query_norm, query);
       for (Index d = 0; d < op_.head_size; ++d) query[d] *= op_.scale;
     }
-    return {head_of(tile), work.queries, tile.tokens, group_, tile.first_position(), op_.window};
+    return {head_of(tile),         work.queries, tile.tokens,    group_,
+            tile.first_position(), op_.window,   length_of(tile)};
   }
 
   // Merges what span_result(span) gives for each of the tile's spans, and writes the output.
@@ -182,8 +212,11 @@ class AttentionRun {
 
   const Attention& op_;
   const Step& step_;
-  const Tensor &in_, &rotary_;
+  const Tensor &in_, *rotary_;
   Tensor& out_;
+  LayerCache cache_;
+  std::vector<Segment> segments_;
+  std::vector<int32_t> own_blocks_;
   const Index group_, stride_;
   Index tile_rows_ = 0;
   std::pair<float*, Index> scratch_;

@@ -7,23 +7,35 @@
 
 namespace inferry {
 
-// RMS normalization. Its weight is kept padded with zeros to a multiple of 32.
+// RMS normalization; or, with a bias, layer normalization. Both vectors are kept padded with zeros
+// to a multiple of 32.
 struct Norm {
-  Norm(const float* values, Index count, float epsilon)
-      : weight(values, values + count), size(count), epsilon(epsilon) {
-    weight.resize(round_up(count, kGroup));
+  Norm(std::vector<float> weights, std::vector<float> biases, float epsilon)
+      : weight(std::move(weights)), bias(std::move(biases)), size(weight.size()), epsilon(epsilon) {
+    require(bias.empty() || bias.size() == weight.size(), "a norm's bias has a wrong size");
+    weight.resize(round_up(size, kGroup));
+    if (!bias.empty()) bias.resize(weight.size());
   }
   void apply(const Kernels& kernels, const float* x, float* out) const {
-    kernels.rms_norm(x, weight.data(), epsilon, size, out);
+    bias.empty() ? kernels.rms_norm(x, weight.data(), epsilon, size, out)
+                 : kernels.layer_norm(x, weight.data(), bias.data(), epsilon, size, out);
   }
-  std::vector<float> weight;
+  std::vector<float> weight, bias;
   Index size;
   float epsilon;
 };
 
-// Looks up the batch's tokens among the rows of a matrix.
+// Normalizes each row, and lays every `group` of them side by side in one.
+struct Normalize final : Op {
+  Index output, input, group;
+  std::optional<Norm> norm;
+  void run(const Step& step) const override;
+};
+
+// Looks up the batch's tokens among the rows of a matrix. The token -1 - i stands for row i of
+// `supplied`, which holds embeddings from elsewhere, such as an image's.
 struct Embed final : Op {
-  Index output;
+  Index output, supplied;
   Matrix matrix;
   void run(const Step& step) const override;
 };
@@ -62,8 +74,11 @@ struct LayerCache {
   }
 };
 
-// Causal grouped-query attention. An input row is its queries, keys and values, in that order.
-// Queries and keys are normalized (optionally) and rotated, and keys and values join the cache.
+// Grouped-query attention. An input row is its queries, keys and values, in that order.
+// Queries and keys are normalized and rotated, both optionally.
+//
+// With a cache it is causal, and keys and values join the cache. With none (a null base), every
+// token sees its whole segment, as in an encoder, and the pages last only for this op.
 struct Attention final : Op {
   Index output, input, rotary;
   Index heads, kv_heads, head_size;

@@ -7,13 +7,34 @@ namespace inferry {
 
 void Embed::run(const Step& step) const {
   const std::vector<int32_t>& tokens = step.batch.tokens;
+  const Tensor* given = supplied < 0 ? nullptr : &step.tensors[supplied];
+  const Index lowest = given && given->width() == matrix.columns ? -given->rows() : 0;
   for (const int32_t token : tokens) {
-    require(token >= 0 && token < matrix.panels * kPanel, "a token is outside the vocabulary");
+    require(token >= lowest && token < matrix.panels * kPanel, "a token is outside the vocabulary");
   }
   Tensor& out = step.tensors[output];
   out.reshape(tokens.size(), matrix.columns);
-  step.for_rows(out.rows(),
-                [&](Index row, int) { step.kernels.read_row(matrix, tokens[row], out.row(row)); });
+  step.for_rows(out.rows(), [&](Index row, int) {
+    if (tokens[row] >= 0) return step.kernels.read_row(matrix, tokens[row], out.row(row));
+    std::copy_n(given->row(-1 - tokens[row]), out.width(), out.row(row));
+  });
+}
+
+void Normalize::run(const Step& step) const {
+  const Tensor& in = step.tensors.at(input);
+  require(Index(norm->weight.size()) == in.width(), "the norm's width is not the input's");
+  require(in.rows() % group == 0, "the rows do not make whole groups");
+  Tensor& out = step.tensors[output];
+  out.reshape(in.rows() / group, round_up(group * norm->size, kGroup));
+  const auto scratch = step.thread_scratch<float>(in.width());
+  step.for_rows(out.rows(), [&](Index row, int thread) {
+    float *normed = scratch.first + thread * scratch.second, *end = out.row(row);
+    for (Index member = 0; member < group; ++member) {
+      norm->apply(step.kernels, in.row(row * group + member), normed);
+      end = std::copy_n(normed, norm->size, end);
+    }
+    std::fill(end, out.row(row + 1), 0.0f);
+  });
 }
 
 void Select::run(const Step& step) const {

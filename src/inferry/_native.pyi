@@ -23,7 +23,8 @@ def read_memory(instruction_set: str, pool: Pool, rows: NDArray[np.float32]) -> 
 
 class Activation(enum.Enum):
     NONE = 0
-    SILU_GATE = 1
+    GELU_TANH = 1
+    SILU_GATE = 2
 
 class Pool:
     active: int
@@ -37,11 +38,16 @@ class Matrix:
     ) -> None: ...
 
 class Norm:
-    def __init__(self, weight: NDArray[np.float32], epsilon: float) -> None: ...
+    def __init__(
+        self, weight: NDArray[np.float32], epsilon: float, bias: NDArray[np.float32] | None = None
+    ) -> None: ...
 
 class Plan:
     def __init__(self, instruction_set: str, tensors: int) -> None: ...
-    def embed(self, label: str, output: int, matrix: Matrix) -> None: ...
+    def embed(self, label: str, output: int, matrix: Matrix, supplied: int = -1) -> None: ...
+    def normalize(
+        self, label: str, output: int, input: int, norm: Norm, group: int = 1
+    ) -> None: ...
     def select(self, label: str, output: int, input: int) -> None: ...
     def rotary_table(
         self, label: str, output: int, frequencies: NDArray[np.float32], scale: float
@@ -63,7 +69,7 @@ class Plan:
         output: int,
         input: int,
         rotary: int,
-        cache: NDArray[np.uint8],
+        cache: NDArray[np.uint8] | None,
         cache_offset: int,
         cache_bits: int,
         heads: int,
@@ -82,6 +88,8 @@ class Plan:
         first_positions: Sequence[int],
         block_tables: Sequence[Sequence[int]],
         selected_rows: Sequence[int],
+        first_op: int = 0,
+        end_op: int | None = None,
     ) -> None: ...
     def trim(self) -> None: ...
     def take_profile(self) -> dict[str, float]: ...

@@ -1,6 +1,6 @@
 """The whole contract between the text engine and a backend."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +18,19 @@ class Chunk(NamedTuple):
     start: int  # The position of the first token. Earlier ones are in the blocks.
     blocks: list[int]  # The block table, which covers these tokens too.
     outputs: Sequence[int]  # The positions whose logits are wanted, in ascending order.
+    # What a tower gave for some of the tokens: each run's offset in the chunk, and its rows.
+    embeddings: Sequence[tuple[int, NDArray[np.float32]]] = ()
+
+
+class Tower(Protocol):
+    tile_side: int  # In pixels.
+    tokens_per_tile: int
+
+    def encode(self, pixels: NDArray[np.float32]) -> Generator[None, None, NDArray[np.float32]]:
+        """A row for each token of a [side][side][3] tile, a layer at a time.
+
+        The decoder may run between two layers, but only one tile may be under way.
+        """
 
 
 class TextBackend(Protocol):
@@ -31,7 +44,11 @@ class TextBackend(Protocol):
     block_size: int  # Tokens in a block of the cache.
     block_bytes: int
     weight_bytes: int
-    parameters: int
+    parameters: int  # Of the decoder.
+
+    @property
+    def tower(self) -> Tower | None:
+        """None where the model cannot see."""
 
     def load(self, blocks: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
         """Makes the weights ready, and a cache of this many blocks."""

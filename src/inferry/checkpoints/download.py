@@ -26,6 +26,8 @@ SMALL_FILES = (
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
+    "preprocessor_config.json",
+    "processor_config.json",
     "tokenizer.json",
     WEIGHTS_INDEX,
 )

@@ -73,7 +73,7 @@ class Tensors:
             )
 
     def read(self, name: str, start: int, stop: int) -> NDArray[np.float32]:
-        """Some rows of a tensor. The file is mapped only meanwhile, so memory stays flat."""
+        """Some rows of a tensor, flattened. The file is mapped only meanwhile, to spare memory."""
         import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16; a warm load never needs it)
 
         path = self._entries[name].path
@@ -81,4 +81,4 @@ class Tensors:
             rows: NDArray[np.float32] = file.get_slice(name)[start:stop].astype(np.float32)
         if not np.isfinite(rows).all():
             raise CheckpointError(f"{path} is damaged: {name} has values that are not finite")
-        return rows
+        return rows.reshape(len(rows), -1) if rows.ndim > 2 else rows

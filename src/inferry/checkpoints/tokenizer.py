@@ -3,6 +3,7 @@
 import bisect
 import json
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +27,21 @@ def _byte_alphabet() -> dict[str, int]:
 
 
 BYTE_ALPHABET = _byte_alphabet()
+
+
+class Quoter:
+    """Marks these special tokens in a text, so that they will be encoded as plain text."""
+
+    def __init__(self, spellings: Iterable[str]) -> None:
+        rests: dict[str, list[str]] = {}
+        for spelling in spellings:
+            rests.setdefault(spelling[0], []).append(re.escape(spelling[1:]))
+        # Only the first letter of each is matched, so that those that overlap are all found.
+        starts = (f"{re.escape(first)}(?={'|'.join(rest)})" for first, rest in rests.items())
+        self._starts = re.compile("|".join(starts) or "(?!)")
+
+    def __call__(self, text: str) -> str:
+        return self._starts.sub(lambda match: match[0] + QUOTE_MARK, text)
 
 
 class Tokenizer:
@@ -82,7 +98,7 @@ class Tokenizer:
     def encode(
         self, text: str, *, add_special_tokens: bool, offsets: bool = False
     ) -> tokenizers.Encoding:
-        """Special tokens are parsed, unless they went through `quote`."""
+        """Special tokens are parsed, unless they went through a `Quoter`."""
         tokenizer = self._quoting_tokenizer if QUOTE_MARK in text else self._tokenizer
         # Only the batch calls release the GIL.
         encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
@@ -91,10 +107,6 @@ class Tokenizer:
     def decode(self, tokens: list[int]) -> str:
         text: str = self._tokenizer.decode(tokens, skip_special_tokens=False)
         return text
-
-    def quote(self, text: str) -> str:
-        """Marks every special token in the text, so that it will be encoded as plain text."""
-        return self._special_starts.sub(lambda match: match[0] + QUOTE_MARK, text)
 
     @staticmethod
     def unquoted_offsets(text: str, offsets: list[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -108,15 +120,6 @@ class Tokenizer:
     def definition(self) -> str:
         text: str = self._tokenizer.to_str()
         return text
-
-    @cached_property
-    def _special_starts(self) -> re.Pattern[str]:
-        """Matches the first letter of each special token, even of those that overlap."""
-        rests: dict[str, list[str]] = {}
-        for spelling in self.special.values():
-            rests.setdefault(spelling[0], []).append(re.escape(spelling[1:]))
-        starts = (f"{re.escape(first)}(?={'|'.join(rest)})" for first, rest in rests.items())
-        return re.compile("|".join(starts) or "(?!)")
 
     @cached_property
     def _quoting_tokenizer(self) -> tokenizers.Tokenizer:

@@ -5,6 +5,15 @@ from typing import Any, Literal
 import msgspec
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+# How many tiles an image gets: the model's usual, one, or no more than its own size needs.
+Detail = Literal["auto", "high", "low", "original"]
+
+
+class ImageInput(msgspec.Struct, frozen=True):
+    data: bytes  # An image file; or, where there is a size, 8-bit RGB pixels.
+    size: tuple[int, int] | None
+    detail: Detail
+    name: str  # For errors.
 
 
 class ToolCall(msgspec.Struct, frozen=True):
@@ -15,11 +24,15 @@ class ToolCall(msgspec.Struct, frozen=True):
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True):
     role: Role
-    content: str = ""
+    content: str | list[str | ImageInput] = ""
     name: str | None = None
     reasoning: str | None = None
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
+
+    @property
+    def parts(self) -> list[str | ImageInput]:
+        return [self.content] if isinstance(self.content, str) else self.content
 
 
 class Tool(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -54,8 +54,9 @@ Event = Update | Completed | Cancelled | Failed
 
 
 class Progress(msgspec.Struct, frozen=True, tag=True):
-    """How far a download or a first load has come, in bytes."""
+    """How far a download, a first load or a conversion has come."""
 
     task: str
     done: int
     total: int
+    unit: str = "bytes"

@@ -1,9 +1,15 @@
-"""Reading text that people and other programs saved."""
+"""Reading files that people and other programs saved, and writing our own."""
 
 import codecs
+import contextlib
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from inferry.core.errors import InvalidRequestError
+from inferry.core.errors import InferryError, InvalidRequestError
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -36,3 +42,52 @@ def read_text(path: Path) -> str:
         return decode_text(path.read_bytes(), str(path))
     except OSError as error:
         raise InvalidRequestError(f"cannot read {path}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def read_toml(path: Path, version: int, param: str) -> Iterator[dict[str, Any]]:
+    """Gives its fields but for the version. A refusal within the block names the file."""
+    import tomllib
+
+    text = read_text(path)
+    try:
+        fields = tomllib.loads(text)
+        if (found := fields.pop("version", version)) != version:
+            raise InvalidRequestError(
+                f"it has the version {found!r}, and this release reads {version}"
+            )
+        yield fields
+    except (tomllib.TOMLDecodeError, RecursionError, InvalidRequestError) as error:
+        raise InvalidRequestError(f"{path}: {error}", param=param) from None
+
+
+def printable(path: str | os.PathLike[str]) -> str:
+    """A file's name need not be valid text."""
+    return os.fspath(path).encode(errors="backslashreplace").decode()
+
+
+def file_digest(path: Path) -> str:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InvalidRequestError(
+                f"{printable(path)} is no file, or a folder that cannot be read"
+            )
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InvalidRequestError(f"cannot read {printable(path)}: {error.strerror}") from None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader, or a run after a crash, finds the old file or the new one, and never a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise InferryError(f"cannot write {printable(path)}: {error.strerror}") from None

@@ -77,6 +77,15 @@ def raise_open_file_limit() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def cap_own_memory(size: int) -> None:
+    """Past it, allocations fail. Only Linux enforces it."""
+    if sys.platform == "linux":
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        resource.setrlimit(resource.RLIMIT_DATA, (size if hard < 0 else min(size, hard), hard))
+
+
 def process_memory(pid: int) -> tuple[int, int]:
     """Resident bytes, and their peak where the system keeps one. Zeros for a process that ended."""
     try:

@@ -22,6 +22,11 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     top_logprobs: int = 20
     grammar_characters: int = 2**20
     tokenize_characters: int = 2**20
+    images: int = 32
+    image_pixels: int = 150_000_000
+    document_pages: int = 10_000
+    render_seconds: int = 60
+    render_bytes: int = 2**31
     queued_jobs: int = 1024
     connections: int = 4096
     client_seconds: int = 60
@@ -31,6 +36,15 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
             checks.integer(name, getattr(self, name), 1, 2**62)
+
+    def with_flags(self, flags: list[str]) -> "Limits":
+        """Each is `NAME=N`."""
+        values = msgspec.structs.asdict(self)
+        for flag in flags:
+            name, _, value = flag.partition("=")
+            checks.one_of("a limit", name, values)
+            values[name] = int(value) if value.isdecimal() and len(value) < 20 else value
+        return checks.record("", values, Limits)
 
     def describe(self, limit: str) -> str:
         return f"the limit {limit} is {getattr(self, limit):,}"

@@ -27,6 +27,7 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
     cache_tokens: int | None = None
     threads: int | None = None
     tool_format: str = "auto"
+    upscale: bool = True  # Whether a small image gets as many tiles as a large one.
     defaults: Sampling = Sampling()
     download: bool = True
 

@@ -6,7 +6,15 @@ import socket
 import subprocess
 import sys
 import weakref
-from collections.abc import Mapping
+
+ENVIRONMENT = {
+    # Our own pool is the only one that should take cores.
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # glibc otherwise gives each thread a heap, which it never hands back.
+    "MALLOC_ARENA_MAX": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
 
 _parent_ends: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -21,9 +29,7 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_close_parent_ends)
 
 
-def start_child(
-    module: str, environment: Mapping[str, str]
-) -> tuple[subprocess.Popen[bytes], socket.socket]:
+def start_child(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Runs a module, which calls `connect_to_parent`. Ctrl-C in a terminal does not reach it."""
     ours, theirs = socket.socketpair()
     _parent_ends.add(ours)
@@ -32,7 +38,7 @@ def start_child(
     paths = sys.path if sys.flags.safe_path else sys.path[1:]
     home = os.path.dirname(sys.modules[module.partition(".")[0]].__path__[0])  # noqa: PTH120
     search = os.pathsep.join([*filter(None, map(str, paths)), home])
-    env = {**os.environ, **environment, "PYTHONPATH": search}
+    env = {**os.environ, **ENVIRONMENT, "PYTHONPATH": search}
     with theirs:
         if sys.platform == "win32":
             flags = subprocess.CREATE_NEW_PROCESS_GROUP
@@ -47,6 +53,8 @@ def start_child(
 
 
 def connect_to_parent() -> socket.socket:
+    # A service manager signals every process of a service, and the parent decides who ends.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if sys.platform == "win32":
         connection = socket.fromshare(sys.stdin.buffer.read())
     else:

@@ -11,6 +11,7 @@ class Accepted(msgspec.Struct, frozen=True, tag=True):
     """The request is valid for this model, and waits for its turn."""
 
     prompt_tokens: int
+    held_bytes: int = 0  # What the worker keeps for it meanwhile: its images' tiles.
 
 
 class Scheduled(msgspec.Struct, frozen=True, tag=True):
@@ -41,13 +42,14 @@ Report = Accepted | Scheduled | Update | LogitsShape | LogitsRow | Finished
 
 
 class Step(msgspec.Struct, frozen=True):
-    """One pass through the model."""
+    """One pass through the decoder; or, with no sequences, some time in the tower."""
 
     seconds: float
     sequences: int
     prefill_tokens: int
     decode_tokens: int
     preemptions: int
+    tiles: int = 0  # That the tower finished.
 
 
 class CacheUse(msgspec.Struct, frozen=True):

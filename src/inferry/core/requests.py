@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from inferry.core import checks
-from inferry.core.chat import Message, Tool, ToolChoice
+from inferry.core.chat import ImageInput, Message, Tool, ToolChoice
 from inferry.core.errors import InvalidRequestError
 from inferry.core.limits import Limits
 from inferry.core.sampling import Sampling
@@ -29,6 +29,11 @@ class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     or_text: bool = False  # A model with no chat template continues the one message's text.
+
+    @property
+    def images(self) -> list[ImageInput]:
+        parts = (part for message in self.messages for part in message.parts)
+        return [part for part in parts if isinstance(part, ImageInput)]
 
 
 Prompt = TextPrompt | TokenPrompt | ChatPrompt
@@ -84,6 +89,17 @@ Question = TokenizeRequest | DetokenizeRequest | DescribeRequest | ProfileReques
 Request = GenerateRequest | LogitsRequest | Question
 
 
+def images_of(request: Request) -> list[ImageInput]:
+    prompts = (
+        request.prompts
+        if isinstance(request, GenerateRequest)
+        else [getattr(request, "prompt", None)]
+    )
+    return [
+        image for prompt in prompts if isinstance(prompt, ChatPrompt) for image in prompt.images
+    ]
+
+
 def check_request(request: Request, limits: Limits) -> None:
     """Refuses what can be seen to be wrong without the model."""
     match request:
@@ -99,6 +115,7 @@ def _check_prompt(prompt: Prompt, limits: Limits) -> None:
     if not prompt.messages:
         checks.refuse("messages", "a list of at least one message", [])
     limits.enforce("messages", len(prompt.messages), "messages", "messages")
+    limits.enforce("images", len(prompt.images), "messages", "images")
     limits.enforce("tools", len(prompt.tools), "tools", "tools")
     if len({tool.name for tool in prompt.tools}) < len(prompt.tools):
         raise InvalidRequestError("two tools have the same name", param="tools")

@@ -157,6 +157,7 @@ class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     threads: int
     context: int
     vocab_size: int
+    sees_images: bool
     weight_bytes: int
     cache_bytes: int  # The most that the cache may grow to.
     defaults: Sampling

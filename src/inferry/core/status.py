@@ -37,6 +37,8 @@ class Statistics(msgspec.Struct, kw_only=True):
     prefill_seconds: float = 0.0
     decode_tokens: int = 0
     decode_seconds: float = 0.0
+    tiles: int = 0
+    tower_seconds: float = 0.0
     preemptions: int = 0
     loads: int = 0
     crashes: int = 0
@@ -49,6 +51,10 @@ class Statistics(msgspec.Struct, kw_only=True):
 
     def add_step(self, step: Step) -> None:
         """A step's time is shared between prefill and decode by their tokens."""
+        if not step.sequences:
+            self.tiles += step.tiles
+            self.tower_seconds += step.seconds
+            return
         each = step.seconds / (step.prefill_tokens + step.decode_tokens)
         self.steps += 1
         self.step_sequences += step.sequences

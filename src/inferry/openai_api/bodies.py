@@ -123,6 +123,13 @@ class TokenizeBody(PromptBody, kw_only=True):
     details: bool = False
 
 
+class OcrBody(ModelBody, kw_only=True):
+    document: str
+    pages: str | list[int] | int | None = None
+    profile: Literal["doctags", "plain", "two-pass"] | None = None
+    max_tokens: int | None = None
+
+
 class DetokenizeBody(ModelBody, kw_only=True):
     tokens: list[int]
 

@@ -1,22 +1,35 @@
 """Messages, tools and constraints as callers write them, in HTTP bodies and in Python alike."""
 
+import base64
 import json
 from typing import Any, Literal
+from urllib.parse import unquote
 
 import msgspec
 
 from inferry.core import checks
-from inferry.core.chat import Message, Role, Tool, ToolCall, ToolChoice
+from inferry.core.chat import Detail, ImageInput, Message, Role, Tool, ToolCall, ToolChoice
 from inferry.core.errors import InvalidRequestError
 from inferry.core.requests import Constraint
 
 Json = dict[str, Any]
 
 
+class ImageUrl(msgspec.Struct):
+    url: str
+    detail: Detail | None = None
+
+
 class Part(msgspec.Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: ImageUrl | str | None = None
+    image: Any = None  # Only our own code can put an `ImageInput` here.
+
+    @property
+    def link(self) -> ImageUrl | None:
+        return ImageUrl(self.image_url) if isinstance(self.image_url, str) else self.image_url
 
 
 class CalledFunction(msgspec.Struct):
@@ -74,9 +87,11 @@ def _read_message(body: MessageBody, place: str) -> Message:
     for name in ("audio", "function_call"):
         if getattr(body, name) is not None:
             raise unsupported(f"{place}.{name}")
-    content = body.content
-    if isinstance(content, list):
-        content = "\n".join(_text_of(part, f"{place}.content") for part in content)
+    content: str | list[str | ImageInput] | None = None
+    if isinstance(body.content, list):
+        content = [_read_part(part, f"{place}.content[{n}]") for n, part in enumerate(body.content)]
+    else:
+        content = body.content
     if content is None and body.role != "assistant":
         checks.refuse(f"{place}.content", "text", None)
     calls = [
@@ -88,13 +103,36 @@ def _read_message(body: MessageBody, place: str) -> Message:
     return Message(body.role, text, body.name, reasoning, calls, body.tool_call_id)
 
 
-def _text_of(part: Part, place: str) -> str:
+def _read_part(part: Part, place: str) -> str | ImageInput:
+    if isinstance(part.image, ImageInput):
+        return part.image
+    if part.type == "image_url":
+        link = part.link or checks.refuse(f"{place}.image_url", "an object with a url", None)
+        return ImageInput(
+            read_data_uri(f"{place}.image_url", link.url), None, link.detail or "auto", place
+        )
     if part.type not in ("text", "refusal"):
-        raise unsupported(place, f"{place} has a part of the type {part.type[:40]!r}, which")
+        raise unsupported(place, f"{place} has the type {part.type[:40]!r}, which")
     text = part.text if part.type == "text" else part.refusal
     if text is None:
         checks.refuse(f"{place}.{part.type}", "text", None)
     return text
+
+
+def read_data_uri(param: str, uri: str) -> bytes:
+    """Its stated type is ignored, since the bytes say what they are."""
+    head, comma, payload = uri.strip().partition(",")
+    if not (comma and head.lower().startswith("data:") and head.lower().strip().endswith("base64")):
+        raise InvalidRequestError(
+            f"{param} must be a base64 data URI. No path is read, and an image's URL is fetched "
+            "only by a server that has its host in --allow-image-host",
+            param=param,
+        )
+    letters = "".join((unquote(payload) if "%" in payload else payload).split()).rstrip("=")
+    try:
+        return base64.b64decode(letters + "=" * (-len(letters) % 4), "-_", validate=True)
+    except ValueError as error:
+        raise InvalidRequestError(f"{param} is not valid base64: {error}", param=param) from None
 
 
 def _arguments(function: CalledFunction, place: str) -> str:

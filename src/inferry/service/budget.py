@@ -9,6 +9,10 @@ from inferry.core.status import BudgetStatus
 from inferry.service.wire import Grant, Needs
 
 WORKER_OVERHEAD = 200 * 2**20  # The interpreter, the tokenizer, activations and logits.
+# For a model that sees: the tower's activations, its recent tiles, and one image being decoded.
+VISION_OVERHEAD = 256 * 2**20
+USUAL_IMAGE_PIXELS = 16_000_000  # A request pays for any more itself,
+BYTES_PER_PIXEL = 12  # since an image is copied as it is turned and converted.
 # Where there is room, a cache holds at least this much, for concurrent streams and prefix reuse.
 USUAL_CACHE_TOKENS = 16384
 SHORTEST_CONTEXT = 512  # That the budget may impose by itself.
@@ -58,7 +62,7 @@ class Budget:
 
         The context depends only on the budget, never on which other models happen to be loaded.
         """
-        fixed = needs.weight_bytes + WORKER_OVERHEAD
+        fixed = needs.weight_bytes + WORKER_OVERHEAD + VISION_OVERHEAD * needs.sees_images
 
         def tokens_in(room: int) -> int:
             return (room - fixed) // needs.block_bytes * needs.block_size

@@ -7,19 +7,11 @@ import time
 from collections.abc import Callable
 
 from inferry.core import process
+from inferry.core.channel import Channel
 from inferry.core.errors import WorkerError
 from inferry.core.reports import CacheUse
 from inferry.core.results import ModelInfo
 from inferry.service import wire
-
-ENVIRONMENT = {
-    # Our own pool is the only one that should take cores.
-    "OPENBLAS_NUM_THREADS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-    # glibc otherwise gives each thread a heap, which it never hands back.
-    "MALLOC_ARENA_MAX": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
 
 
 class Link:
@@ -39,11 +31,11 @@ class Link:
         self.started_at = self.heard_at = time.monotonic()
 
         try:
-            self._process, connection = process.start_child("inferry.service.worker", ENVIRONMENT)
+            self._process, connection = process.start_child("inferry.service.worker")
         except OSError as error:
             raise WorkerError(f"cannot start a worker process: {error}") from None
         self.pid = self._process.pid
-        self._channel = wire.Channel(connection)
+        self._channel = Channel(connection)
         self._outbox: queue.SimpleQueue[wire.Command | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._write, name="inferry-writer", daemon=True)
         self._writer.start()

@@ -32,6 +32,7 @@ class Output:
         """Raises where the budget has no room for it."""
         match report:
             case Accepted():
+                self._reservation.grow(report.held_bytes, "the images")
                 self.accepted, self.prompt_tokens = True, report.prompt_tokens
             case Scheduled():
                 self.scheduled_at = self.scheduled_at or time.monotonic()

@@ -23,10 +23,10 @@ from inferry.core.errors import (
 )
 from inferry.core.events import Progress
 from inferry.core.options import ModelOptions
-from inferry.core.requests import Request, check_request
+from inferry.core.requests import Request, check_request, images_of
 from inferry.core.status import JobStatus, Status
 from inferry.service import wire
-from inferry.service.budget import Reservation
+from inferry.service.budget import BYTES_PER_PIXEL, USUAL_IMAGE_PIXELS, Reservation
 from inferry.service.fleet import Fleet
 from inferry.service.link import Link
 from inferry.service.settings import Settings
@@ -37,6 +37,12 @@ JOB_ID = re.compile(r"[!-~]{1,200}")
 EXIT_SECONDS = 10
 
 log = logging.getLogger("inferry")
+
+
+def check_job_id(job_id: object) -> str:
+    if not (isinstance(job_id, str) and JOB_ID.fullmatch(job_id)):
+        checks.refuse("a job's id", "1 to 200 visible ASCII characters", job_id)
+    return job_id
 
 
 class Supervisor:
@@ -80,12 +86,11 @@ class Supervisor:
     def submit(self, model: str, request: Request, job_id: str | None = None) -> Ticket:
         if os.getpid() != self._pid:
             raise InferryError("a Session does not survive a fork; make one in each process")
-        if job_id is None:
-            job_id = f"job-{secrets.token_hex(12)}"
-        elif not (isinstance(job_id, str) and JOB_ID.fullmatch(job_id)):
-            checks.refuse("a job's id", "1 to 200 visible ASCII characters", job_id)
+        job_id = f"job-{secrets.token_hex(12)}" if job_id is None else check_job_id(job_id)
         check_request(request, self.limits)
-        ticket = Ticket(job_id, model, request, Reservation(self.budget))
+        ticket = Ticket(
+            job_id, model, request, Reservation(self.budget), self._decoding_bytes(request)
+        )
         with self._changed:
             try:
                 slot = self._admit(ticket)
@@ -96,6 +101,17 @@ class Supervisor:
             slot.queued[ticket.key] = ticket
             self._reconcile()
         return ticket
+
+    def _decoding_bytes(self, request: Request) -> int:
+        """Reads only the images' headers, and refuses one that is past a limit."""
+        if not (images := images_of(request)):
+            return 0
+        from inferry.media.images import Pages  # Slow to import.
+
+        sizes = [size for image in images for size in Pages.of(image, self.limits).sizes]
+        self.limits.enforce("images", len(sizes), "messages", "images and pages")
+        largest = max(width * height for width, height in sizes)
+        return BYTES_PER_PIXEL * max(0, largest - USUAL_IMAGE_PIXELS)
 
     def _admit(self, ticket: Ticket) -> Slot:
         if not self.accepting:

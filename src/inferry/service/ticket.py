@@ -29,7 +29,14 @@ def _never() -> bool:
 class Ticket:
     """The supervisor changes it under its lock. Any thread may read it, or wait on it."""
 
-    def __init__(self, job_id: str, model: str, request: Request, reservation: Reservation) -> None:
+    def __init__(
+        self,
+        job_id: str,
+        model: str,
+        request: Request,
+        reservation: Reservation,
+        working_bytes: int,
+    ) -> None:
         self.id, self.model = job_id, model
         self.key = 0  # Its place among all submissions, and its name on the wire.
         self.created = int(time.time())
@@ -38,7 +45,7 @@ class Ticket:
             len(request.prompts) * request.n if isinstance(request, GenerateRequest) else 0
         )
         self.request = _encode(request)
-        reservation.grow(len(self.request), "the request")
+        reservation.grow(len(self.request) + working_bytes, "the request")
         self.reservation = reservation
         self.output = Output(reservation)
         self.retried = False

@@ -1,9 +1,4 @@
-"""What a supervisor and a worker say to each other: MessagePack frames on a socket pair."""
-
-import socket
-import threading
-from collections.abc import Iterator
-from typing import Any
+"""What a supervisor and a worker say to each other."""
 
 import msgspec
 
@@ -27,6 +22,7 @@ class Needs(msgspec.Struct, frozen=True, tag=True):
     block_bytes: int
     block_size: int
     max_context: int
+    sees_images: bool
 
 
 class Grant(msgspec.Struct, frozen=True, tag=True):
@@ -61,35 +57,3 @@ class LoadFailed(msgspec.Struct, frozen=True, tag=True):
 
 Command = Open | Grant | Submit | Cancel | UseThreads | Trim
 Notice = Progress | Needs | ModelInfo | LoadFailed | Bulletin
-
-
-class Channel:
-    """Any thread may send, and one receives."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        self._sending = threading.Lock()
-
-    def send(self, message: Command | Notice) -> None:
-        frame = bytearray(4)
-        msgspec.msgpack.Encoder().encode_into(message, frame, 4)
-        frame[:4] = (len(frame) - 4).to_bytes(4, "little")
-        with self._sending:
-            self._connection.sendall(frame)
-
-    def receive(self, kind: Any) -> Iterator[Any]:
-        """Every message, until the other side has gone."""
-        decoder = msgspec.msgpack.Decoder(kind)
-        try:
-            with self._connection.makefile("rb") as stream:
-                while len(header := stream.read(4)) == 4:
-                    size = int.from_bytes(header, "little")
-                    if len(frame := stream.read(size)) < size:
-                        return
-                    yield decoder.decode(frame)
-                    del frame  # It may be large, and the next may be long in coming.
-        except OSError:
-            return
-
-    def close(self) -> None:
-        self._connection.close()

@@ -2,10 +2,7 @@
 
 import contextlib
 import logging
-import os
 import queue
-import signal
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +15,7 @@ from inferry.backends.native import architectures
 from inferry.backends.native.backend import NativeBackend
 from inferry.checkpoints.hub import open_checkpoint
 from inferry.core import memory, process, requests
+from inferry.core.channel import Channel
 from inferry.core.errors import Failure, InferryError
 from inferry.core.events import Progress
 from inferry.core.limits import MOST_SEQUENCES
@@ -62,12 +60,16 @@ class Worker:
         backend = NativeBackend(checkpoint, options.quant, self._limits.packed_cache_bytes)
         send(
             wire.Needs(
-                backend.weight_bytes, backend.block_bytes, backend.block_size, backend.max_context
+                backend.weight_bytes,
+                backend.block_bytes,
+                backend.block_size,
+                backend.max_context,
+                backend.tower is not None,
             )
         )
         grant = inbox.get()
         assert isinstance(grant, wire.Grant)
-        model = TextModel(checkpoint, options, backend.vocab_size, grant.context, self._executor)
+        model = TextModel(checkpoint, options, backend, grant.context, self._limits, self._executor)
         backend.load(grant.blocks, grant.threads, self._report_progress)
         self._backend, self._model = backend, model
         self._engine = Engine(backend, grant.blocks, send, wake=partial(inbox.put, None))
@@ -82,6 +84,7 @@ class Worker:
             threads=grant.threads,
             context=grant.context,
             vocab_size=backend.vocab_size,
+            sees_images=backend.tower is not None,
             weight_bytes=backend.weight_bytes,
             cache_bytes=grant.blocks * backend.block_bytes,
             defaults=model.defaults,
@@ -122,9 +125,9 @@ class Worker:
             case requests.LogitsRequest():
                 return self._model.prepare_logits(request)
             case requests.TokenizeRequest():
-                return self._model.prompts.tokenize(request, self._limits)
+                return self._model.prompts.tokenize(request)
             case requests.DetokenizeRequest():
-                return self._model.detokenize(request.tokens, self._limits)
+                return self._model.detokenize(request.tokens)
             case requests.ProfileRequest():
                 return Profile(self._backend.take_profile())
             case requests.DescribeRequest():
@@ -153,22 +156,10 @@ def _failure(error: BaseException) -> Failure:
     return Failure.of(error)
 
 
-def _listen(channel: wire.Channel, inbox: Inbox) -> None:
-    try:
-        for command in channel.receive(wire.Command):
-            inbox.put(command)
-            del command
-    finally:
-        os._exit(0)  # The supervisor has gone, and the main thread may be deep in a load.
-
-
 def main() -> None:
     logging.basicConfig(format="inferry: %(message)s")
-    # A service manager signals every process of a service, and the supervisor decides who ends.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    channel = wire.Channel(process.connect_to_parent())
-    inbox = Inbox()
-    threading.Thread(target=_listen, args=(channel, inbox), daemon=True).start()
+    channel, inbox = Channel(process.connect_to_parent()), Inbox()
+    channel.listen(wire.Command, inbox.put)
     opening = inbox.get()
     assert isinstance(opening, wire.Open)
     with contextlib.suppress(ConnectionError):

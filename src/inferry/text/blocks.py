@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from inferry.core.reports import CacheUse
 
 
-def chain(parent: bytes, tokens: list[int]) -> bytes:
-    """A block's hash covers every token up to its end, through its parent's hash."""
-    return hashlib.blake2b(parent + array("i", tokens).tobytes(), digest_size=16).digest()
+def chain(parent: bytes, tokens: list[int], pixels: bytes) -> bytes:
+    """A block's hash covers every token and pixel up to its end, through its parent's hash."""
+    return hashlib.blake2b(parent + array("i", tokens).tobytes() + pixels, digest_size=16).digest()
 
 
 class BlockCache:

@@ -5,9 +5,6 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
 from inferry.backends.base import Logits
 from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.events import Update
@@ -17,6 +14,7 @@ from inferry.core.results import Alternative, TokenLogprob
 from inferry.core.sampling import Sampling
 from inferry.text.loop_guard import LoopGuard
 from inferry.text.parser import ReplyParser
+from inferry.text.prompts import Encoded
 from inferry.text.reply import Characters, Reply
 from inferry.text.run import Run
 from inferry.text.sampler import Sampler, likeliest, log_softmax, require_finite
@@ -31,7 +29,7 @@ class Brief:
 
     request: GenerateRequest
     tokenizer: Tokenizer
-    prompt: NDArray[np.int32]
+    prompt: Encoded
     prompt_text: str  # With `echo`.
     sampling: Sampling  # With the model's defaults.
     seed: int
@@ -45,9 +43,9 @@ class Brief:
 
 class ChoiceRun(Run):
     def __init__(self, brief: Brief, index: int) -> None:
-        request, length = brief.request, len(brief.prompt)
+        request, length = brief.request, len(brief.prompt.tokens)
         first = 0 if request.prompt_logprobs else length - 1
-        super().__init__(brief.prompt.tolist(), range(first, length - (brief.max_tokens == 0)))
+        super().__init__(brief.prompt, range(first, length - (brief.max_tokens == 0)))
         self.counts_prompt = index % request.n == 0
         self._brief, self._index = brief, index
         self._ends = frozenset(brief.sampling.ends)

@@ -1,14 +1,15 @@
 """From messages and tools to the text of a prompt."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
 from inferry.checkpoints.folder import Checkpoint
-from inferry.checkpoints.tokenizer import Tokenizer
+from inferry.checkpoints.tokenizer import Quoter, Tokenizer
 from inferry.core.chat import Message, Tool, ToolCall
-from inferry.core.errors import InvalidRequestError
+from inferry.core.errors import InvalidRequestError, UnsupportedModelError
 from inferry.core.requests import ChatPrompt
 from inferry.text import tool_formats
 from inferry.text.parser import END_THINK, THINK, Thinking
@@ -20,16 +21,32 @@ TOOL_INSTRUCTIONS = (
     "You can call these functions:\n<tools>\n{tools}\n</tools>\n\n"
     "To call one, give its name and its arguments in exactly this form:\n{example}"
 )
+# Special tokens that shape turns and images, by their spelling.
+STRUCTURAL = re.compile(r"<[|｜]|\[|</?s>|<(start|end)_of_|<fake_token|<global-img|<row_|<image")
 _CONTINUE_HERE = "\ufdd1\ufdee"
 
 
 class Conversation:
-    def __init__(self, checkpoint: Checkpoint, tokenizer: Tokenizer, tool_format: str) -> None:
-        self._source, self._tokenizer = checkpoint.source, tokenizer
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        tokenizer: Tokenizer,
+        tool_format: str,
+        placeholder: str | None,
+    ) -> None:
+        """`placeholder` is the token that stands for an image, if the model sees."""
+        self._source, self._placeholder = checkpoint.source, placeholder
         self.templates = read_templates(checkpoint, tokenizer.config, tokenizer.roles)
         sources = "".join(template.source for template in self.templates.values())
         self.tool_format = tool_formats.choose(tool_format, sources)
         self._thinks = THINK in sources or tokenizer.token_id(THINK) is not None
+        # Others, such as the tags of a markup that the model knows, are for users to write.
+        named = sources + "".join(tokenizer.roles.values())
+        structural = [
+            each for each in tokenizer.special.values() if each in named or STRUCTURAL.match(each)
+        ]
+        self._quote_user = Quoter(structural)
+        self._quote_others = Quoter([placeholder] if placeholder else [])
 
     def render(self, prompt: ChatPrompt) -> str:
         template = self.templates.get("tool_use") if prompt.tools else None
@@ -43,6 +60,8 @@ class Conversation:
             raise InvalidRequestError(
                 f"chat_template_kwargs cannot set {reserved[0]}", param="chat_template_kwargs"
             )
+        if prompt.images and not self._placeholder:
+            raise UnsupportedModelError(f"{self._source} cannot see images", param="messages")
         messages = [self._plain(message, template) for message in prompt.messages]
         tools = [_describe(tool) for tool in prompt.tools]
         if not template.mentions("tool_calls"):
@@ -54,7 +73,7 @@ class Conversation:
 
         continued = prompt.continue_final_message
         if continued:
-            messages[-1]["content"] += _CONTINUE_HERE
+            _extend(messages[-1], _CONTINUE_HERE)
         opens_turn = prompt.add_generation_prompt and not continued
         variables = {"tools": tools or None, "add_generation_prompt": opens_turn}
         text = template.render(messages, prompt.template_kwargs | variables)
@@ -73,14 +92,17 @@ class Conversation:
         return "open" if end.endswith(THINK) else "optional"
 
     def _plain(self, message: Message, template: ChatTemplate) -> Json:
-        role, content = message.role, message.content
+        role = message.role
         if role == "developer" and not template.mentions("developer"):
             role = "system"
-        if role in ("user", "tool"):
-            content = self._tokenizer.quote(content)
+        quote = self._quote_user if role in ("user", "tool") else self._quote_others
+        content = [
+            _text(quote(part)) if isinstance(part, str) else {"type": "image"}
+            for part in message.parts or [""]
+        ]
         answered = message.tool_call_id
         optional = {
-            "name": message.name and self._tokenizer.quote(message.name),
+            "name": message.name and self._quote_user(message.name),
             "reasoning_content": message.reasoning,
             "tool_calls": [self._plain_call(call) for call in message.tool_calls],
             "tool_call_id": answered and self.tool_format.call_id(answered),
@@ -101,15 +123,23 @@ class Conversation:
         """Writes calls and their results into the text, where the template would drop them."""
         for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
             if are_results:
-                results = (
-                    f"<tool_response>\n{each['content']}\n</tool_response>" for each in group
-                )
-                yield {"role": "user", "content": "\n".join(results)}
+                answer: Json = {"role": "user", "content": []}
+                for result in group:
+                    _extend(answer, "<tool_response>\n", "\n")
+                    for part in result["content"]:
+                        _extend(answer, part["text"]) if "text" in part else answer[
+                            "content"
+                        ].append(part)
+                    _extend(answer, "\n</tool_response>")
+                yield answer
                 continue
             for message in group:
                 if calls := [call["function"] for call in message.pop("tool_calls", [])]:
-                    text = self.tool_format.spell([(c["name"], c["arguments"]) for c in calls])
-                    message["content"] = "\n".join(filter(None, [message["content"], text]))
+                    _extend(
+                        message,
+                        self.tool_format.spell([(c["name"], c["arguments"]) for c in calls]),
+                        "\n",
+                    )
                 yield message
 
     def _instruct(self, messages: list[Json], tools: list[Json]) -> list[Json]:
@@ -117,10 +147,21 @@ class Conversation:
             tools="\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools),
             example=self.tool_format.spell([("function_name", {"argument_name": "value"})]),
         )
-        first, *rest = messages
-        if first["role"] in ("system", "developer"):
-            return [first | {"content": f"{first['content']}\n\n{instructions}"}, *rest]
-        return [{"role": "system", "content": instructions}, *messages]
+        if messages[0]["role"] not in ("system", "developer"):
+            messages = [{"role": "system", "content": []}, *messages]
+        _extend(messages[0], instructions, "\n\n")
+        return messages
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _extend(message: Json, text: str, separator: str = "") -> None:
+    """Adds to the text that ends a message."""
+    parts = message["content"]
+    before = parts.pop()["text"] if parts and "text" in parts[-1] else ""
+    parts.append(_text(before + separator * bool(before) + text))
 
 
 def _describe(tool: Tool) -> Json:

@@ -15,7 +15,8 @@ from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.reports import Bulletin, Finished, Report, Scheduled, Step
 from inferry.text.blocks import BlockCache
 from inferry.text.run import Run
-from inferry.text.scheduler import Room, Scheduler, Sequence
+from inferry.text.scheduler import Batch, Room, Scheduler, Sequence
+from inferry.text.tiles import TileEncoder
 
 LOGITS_BYTES = 2**24  # For the prefills of one step.
 STEP_TOKENS = (16, 512)
@@ -49,6 +50,7 @@ class Engine:
         """`wake` is called, from any thread, when a step that did nothing should be tried again."""
         self._backend, self._publish, self._wake = backend, publish, wake
         self._scheduler = Scheduler(BlockCache(blocks, backend.block_size))
+        self._tiles = TileEncoder(backend.tower) if backend.tower else None
         self._unfinished: dict[int, int] = {}  # How many runs each job has left.
         self._unstarted: deque[tuple[int, Iterator[Run]]] = deque()
         self._entries: dict[Sequence, _Entry] = {}
@@ -76,6 +78,8 @@ class Engine:
         """Gives the cache's memory back, unless work has come meanwhile."""
         if not self._unfinished:
             self._scheduler.cache.forget()
+            if self._tiles:
+                self._tiles.forget()
             self._backend.trim()
 
     def step(self) -> bool:
@@ -87,10 +91,28 @@ class Engine:
             key, run = self._entries[sequence]
             if run.counts_prompt:
                 self.report(key, Scheduled(sequence.reused or 0))
-        self._flush(now=not batch.chunks)
-        if not batch.chunks:
-            return False
+        self._flush(now=False)
+        if batch.chunks:
+            self._run(batch)
+        encoded = self._encode_tiles()
+        if not batch.chunks or encoded:
+            self._flush(now=True)
+        return bool(batch.chunks) or encoded
 
+    def _encode_tiles(self) -> bool:
+        """The tower takes turns with the decoder. Returns whether it had anything to do."""
+        waiting = {each: needed for each in self._scheduler.running if (needed := each.unencoded())}
+        if not (waiting and self._tiles):
+            return False
+        tiles = (placed.tile for needed in waiting.values() for placed in needed)
+        try:
+            self._steps.append(self._tiles.work(tiles, self._step_seconds()))
+        except MemoryError as error:
+            self._tiles.forget()
+            self._fail(self._entries[next(iter(waiting))].key, error)
+        return True
+
+    def _run(self, batch: Batch) -> None:
         decodes = sum(self._is_decode(*item) for item in batch.chunks.items())
         prefills = sum(len(chunk.tokens) for chunk in batch.chunks.values()) - decodes
         start = time.perf_counter()
@@ -100,16 +122,18 @@ class Engine:
             self._tokens_per_second = (prefills + decodes) / seconds
         self._steps.append(Step(seconds, len(batch.chunks), prefills, decodes, batch.preemptions))
         self._flush(now=prefills > 0 or time.monotonic() > self._flushed_at + BULLETIN_SECONDS)
-        return True
 
     def _is_decode(self, sequence: Sequence, chunk: Chunk) -> bool:
         return len(chunk.tokens) == 1 and chunk.start >= self._entries[sequence].run.prompt_length
 
-    def _room(self) -> Room:
+    def _step_seconds(self) -> float:
         running = self._scheduler.running
         decoding = any(each.cached >= self._entries[each].run.prompt_length for each in running)
-        seconds = STEP_SECONDS_BESIDE_DECODES if decoding else STEP_SECONDS
-        tokens = min(max(STEP_TOKENS[0], int(self._tokens_per_second * seconds)), STEP_TOKENS[1])
+        return STEP_SECONDS_BESIDE_DECODES if decoding else STEP_SECONDS
+
+    def _room(self) -> Room:
+        affordable = int(self._tokens_per_second * self._step_seconds())
+        tokens = min(max(STEP_TOKENS[0], affordable), STEP_TOKENS[1])
         return Room(tokens, max(1, LOGITS_BYTES // (4 * self._backend.vocab_size)))
 
     def _start_runs(self) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from inferry.backends.base import TextBackend
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tokenizer import QUOTE_MARK, Tokenizer
 from inferry.core import checks
@@ -44,14 +45,22 @@ class TextModel:
         self,
         checkpoint: Checkpoint,
         options: ModelOptions,
-        vocab_size: int,
+        backend: TextBackend,
         context: int,
+        limits: Limits,
         executor: Executor,
     ) -> None:
         self._tokenizer = tokenizer = Tokenizer(checkpoint)
-        self._conversation = Conversation(checkpoint, tokenizer, options.tool_format)
-        self.prompts = Prompts(tokenizer, self._conversation, vocab_size, context)
+        vision, vocab_size = None, backend.vocab_size
+        if backend.tower:
+            from inferry.text.vision import Vision  # Slow to import.
+
+            vision = Vision(checkpoint, tokenizer, backend.tower, limits, options.upscale)
+        placeholder = vision.placeholder if vision else None
+        self._conversation = Conversation(checkpoint, tokenizer, options.tool_format, placeholder)
+        self.prompts = Prompts(tokenizer, self._conversation, vision, vocab_size, context, limits)
         self._vocab_size, self._context, self._executor = vocab_size, context, executor
+        self._limits = limits
         self._guidance: Guidance | None = None
         self._guidance_lock = threading.Lock()
 
@@ -76,8 +85,8 @@ class TextModel:
             chat_template=template.source if template else None,
         )
 
-    def detokenize(self, tokens: list[int], limits: Limits) -> Detokenization:
-        limits.enforce("tokenize_characters", len(tokens), "tokens", "tokens")
+    def detokenize(self, tokens: list[int]) -> Detokenization:
+        self._limits.enforce("tokenize_characters", len(tokens), "tokens", "tokens")
         self.prompts.check_tokens("tokens", tokens)
         return Detokenization(self._tokenizer.decode(tokens))
 
@@ -85,21 +94,27 @@ class TextModel:
         self._guidance = None
 
     def prepare_logits(self, request: LogitsRequest) -> Work:
-        tokens = self.prompts.encode(request.prompt).tokens.tolist()
+        encoded = self.prompts.encode(request.prompt)
+        tokens = encoded.tokens.tolist()
         count = len(tokens)
         asked = range(count) if request.positions is None else request.positions
         if not 0 < len(asked) <= self._context:
             checks.refuse("positions", f"a list of 1 to {self._context} positions", asked)
         positions = [checks.integer("positions", each, -count, count - 1) % count for each in asked]
         shape = LogitsShape(tokens, len(positions), self._vocab_size)
-        return Work([shape, Accepted(count)], 1, iter([LogitsRun(tokens, positions)]))
+        accepted = Accepted(count, self.prompts.held_bytes([encoded]))
+        return Work([shape, accepted], 1, iter([LogitsRun(encoded, positions)]))
 
     def prepare_generation(self, request: GenerateRequest) -> Work:
         self._check_token_ids(request.sampling)
         briefs = [self._brief(request, prompt) for prompt in request.prompts]
         count = len(briefs) * request.n
         runs = (ChoiceRun(briefs[index // request.n], index) for index in range(count))
-        return Work([Accepted(sum(len(brief.prompt) for brief in briefs))], count, runs)
+        prompts = [brief.prompt for brief in briefs]
+        accepted = Accepted(
+            sum(len(each.tokens) for each in prompts), self.prompts.held_bytes(prompts)
+        )
+        return Work([accepted], count, runs)
 
     def _check_token_ids(self, sampling: Sampling) -> None:
         for name in ("logit_bias", "end_token_ids", "stop_token_ids"):
@@ -107,7 +122,7 @@ class TextModel:
 
     def _brief(self, request: GenerateRequest, prompt: Prompt) -> Brief:
         if isinstance(prompt, ChatPrompt) and prompt.or_text and not self._conversation.templates:
-            prompt = TextPrompt(prompt.messages[0].content)
+            prompt = TextPrompt(str(prompt.messages[0].content))
         tokenizer, is_chat = self._tokenizer, isinstance(prompt, ChatPrompt)
         # Evaluations send plain completions, and depend on the model's own distribution.
         defaults = self.defaults if is_chat else self.defaults.without_penalties()
@@ -119,7 +134,7 @@ class TextModel:
                 prompt = msgspec.structs.replace(prompt, tools=[])
             tools = prompt.tools
 
-        tokens, text = self.prompts.encode(prompt, spare=int(sampling.max_tokens != 0))
+        tokens, text, _ = encoded = self.prompts.encode(prompt, spare=int(sampling.max_tokens != 0))
         room = self._context - len(tokens)
         continues = not isinstance(prompt, ChatPrompt) or prompt.continue_final_message
         thinking = "never" if continues else self._conversation.thinking(text or "")
@@ -135,7 +150,7 @@ class TextModel:
         return Brief(
             request=request,
             tokenizer=tokenizer,
-            prompt=tokens,
+            prompt=encoded,
             prompt_text=echoed.replace(QUOTE_MARK, ""),
             sampling=sampling,
             seed=secrets.randbits(63) if sampling.seed is None else sampling.seed,

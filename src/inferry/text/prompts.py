@@ -1,6 +1,6 @@
 """From any kind of prompt to token ids that fit the model."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,10 @@ from inferry.core.limits import Limits
 from inferry.core.requests import ChatPrompt, Prompt, TextPrompt, TokenizeRequest, TokenPrompt
 from inferry.core.results import Tokenization
 from inferry.text.conversation import Conversation
+from inferry.text.tiles import Placed
+
+if TYPE_CHECKING:
+    from inferry.text.vision import Picture, Vision
 
 # Tokenizing takes a second and 100 MB a megabyte, so a longer text is first counted in slices.
 SLICE = 2**17
@@ -21,14 +25,21 @@ TOKENS_ADDED_BY_A_CUT = 8
 class Encoded(NamedTuple):
     tokens: NDArray[np.int32]
     text: str | None  # None for a prompt of token ids.
+    tiles: list[Placed]
 
 
 class Prompts:
     def __init__(
-        self, tokenizer: Tokenizer, conversation: Conversation, vocab_size: int, context: int
+        self,
+        tokenizer: Tokenizer,
+        conversation: Conversation,
+        vision: "Vision | None",
+        vocab_size: int,
+        context: int,
+        limits: Limits,
     ) -> None:
-        self._tokenizer, self._conversation = tokenizer, conversation
-        self._vocab_size, self._context = vocab_size, context
+        self._tokenizer, self._conversation, self._vision = tokenizer, conversation, vision
+        self._vocab_size, self._context, self._limits = vocab_size, context, limits
 
     def encode(self, prompt: Prompt, *, spare: int = 0) -> Encoded:
         """The prompt must leave `spare` positions of the context."""
@@ -39,12 +50,26 @@ class Prompts:
             text, add_special_tokens = self._text(prompt)
             self._refuse_huge(text, param)
             tokens = self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+        tokens, pictures = self._expand(prompt, tokens)
         if not tokens:
             raise InvalidRequestError("the prompt is empty", param=param)
         if len(tokens) + spare > self._context:
-            raise self._too_long(f"{len(tokens)}", param)
+            raise self._too_long(
+                f"{len(tokens)} tokens{', with its images' * bool(pictures)}", param
+            )
         self.check_tokens(param, tokens)
-        return Encoded(np.array(tokens, np.int32), text)
+        tiles = list(self._vision.place(tokens, pictures)) if self._vision else []
+        return Encoded(np.array(tokens, np.int32), text, tiles)
+
+    def held_bytes(self, prompts: list[Encoded]) -> int:
+        return sum(len(each.tiles) for each in prompts) * (
+            self._vision.tile_bytes if self._vision else 0
+        )
+
+    def _expand(self, prompt: Prompt, tokens: list[int]) -> "tuple[list[int], list[Picture]]":
+        if self._vision and isinstance(prompt, ChatPrompt) and (images := prompt.images):
+            return self._vision.expand(tokens, images)
+        return tokens, []
 
     def check_tokens(self, param: str, tokens: list[int]) -> None:
         if (highest := max(tokens, default=0)) >= self._vocab_size:
@@ -52,16 +77,19 @@ class Prompts:
                 param, f"token ids below {self._vocab_size}, the vocabulary's size", highest
             )
 
-    def tokenize(self, request: TokenizeRequest, limits: Limits) -> Tokenization:
+    def tokenize(self, request: TokenizeRequest) -> Tokenization:
         if isinstance(request.prompt, TokenPrompt):
             checks.refuse("prompt", "text or messages", request.prompt.tokens)
         text, add_special_tokens = self._text(request.prompt)
-        limits.enforce("tokenize_characters", len(text), "prompt", "characters")
+        self._limits.enforce("tokenize_characters", len(text), "prompt", "characters")
         encoding = self._tokenizer.encode(
             text, add_special_tokens=add_special_tokens, offsets=request.details
         )
+        tokens, pictures = self._expand(request.prompt, encoding.ids)
         if not request.details:
-            return Tokenization(tokens=encoding.ids, context=self._context)
+            return Tokenization(tokens=tokens, context=self._context)
+        if pictures:
+            raise InvalidRequestError("details cannot be given for images", param="details")
         return Tokenization(
             tokens=encoding.ids,
             context=self._context,
@@ -85,12 +113,12 @@ class Prompts:
             encoding = self._tokenizer.encode(text[start : start + SLICE], add_special_tokens=False)
             count += len(encoding) - TOKENS_ADDED_BY_A_CUT
             if count > self._context:
-                raise self._too_long(f"about {count * len(text) // (start + SLICE)}", param)
+                raise self._too_long(f"about {count * len(text) // (start + SLICE)} tokens", param)
 
     def _too_long(self, count: str, param: str) -> ContextLengthError:
         # Clients such as LangChain and LiteLLM recognize the error by OpenAI's words.
         return ContextLengthError(
             f"This model's maximum context length is {self._context} tokens, for the prompt and "
-            f"the reply together, and the prompt has {count} tokens",
+            f"the reply together, and the prompt has {count}",
             param=param,
         )

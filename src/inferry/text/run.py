@@ -7,6 +7,7 @@ from typing import Any
 
 from inferry.backends.base import Logits
 from inferry.core.reports import LogitsRow, Report
+from inferry.text.prompts import Encoded
 from inferry.text.scheduler import Sequence
 
 
@@ -15,9 +16,9 @@ class Run(ABC):
     counts_prompt = True  # Of a prompt's several choices, only one counts toward usage.
     pending: Future[Any] | None = None  # Work in another thread, after which comes `resume`.
 
-    def __init__(self, tokens: list[int], wanted: Iterable[int]) -> None:
-        self.sequence = Sequence(tokens, list(wanted))
-        self.prompt_length = len(tokens)
+    def __init__(self, prompt: Encoded, wanted: Iterable[int]) -> None:
+        self.sequence = Sequence(prompt.tokens.tolist(), list(wanted), prompt.tiles)
+        self.prompt_length = len(prompt.tokens)
 
     def start(self) -> Iterator[Report]:
         yield from ()
@@ -33,11 +34,11 @@ class Run(ABC):
 class LogitsRun(Run):
     """Hands on raw logits, a step's worth at a time."""
 
-    def __init__(self, tokens: list[int], positions: list[int]) -> None:
+    def __init__(self, prompt: Encoded, positions: list[int]) -> None:
         self._rows: dict[int, list[int]] = {}
         for row, position in enumerate(positions):
             self._rows.setdefault(position, []).append(row)
-        super().__init__(tokens, sorted(self._rows))
+        super().__init__(prompt, sorted(self._rows))
 
     def accept(self, positions: Iterable[int], logits: Logits) -> Iterator[Report]:
         for position, row in zip(positions, logits, strict=True):

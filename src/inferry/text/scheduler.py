@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from inferry.backends.base import Chunk
 from inferry.text.blocks import BlockCache, chain
+from inferry.text.tiles import Placed
 
 
 @dataclass(eq=False)
@@ -15,6 +16,7 @@ class Sequence:
 
     tokens: list[int]
     wanted: list[int]  # The positions whose logits are still to come, in ascending order.
+    tiles: list[Placed] = field(default_factory=list)  # It stops at one that is not encoded.
     cached: int = 0  # Tokens whose keys and values are in the blocks.
     reused: int | None = None  # Those found there at its first admission.
     blocks: list[int] = field(default_factory=list)
@@ -23,6 +25,14 @@ class Sequence:
     @property
     def end(self) -> int:
         return self.wanted[-1] + 1 if self.wanted else self.cached
+
+    def tiles_within(self, start: int, end: int) -> list[Placed]:
+        return [placed for placed in self.tiles if placed.start < end and placed.end > start]
+
+    def unencoded(self) -> list[Placed]:
+        """The tiles that it still needs from the tower."""
+        ahead = self.tiles_within(self.cached, self.end)
+        return [placed for placed in ahead if placed.tile.embedding is None]
 
 
 class Batch(NamedTuple):
@@ -84,9 +94,7 @@ class Scheduler:
         """Takes all the blocks that its tokens need, or none."""
         if not sequence.wanted:
             return False
-        # A wanted position must be computed, whatever the cache has.
-        reusable = sequence.wanted[0] // self.cache.block_size
-        shared = self.cache.find(self._hashes(sequence, reusable)[:reusable])
+        shared = self._reusable(sequence)
         fresh = self.cache.needed(sequence.end) - len(shared)
         if fresh + sum(not self.cache.is_held(block) for block in shared) > self.cache.available:
             return False
@@ -95,8 +103,26 @@ class Scheduler:
         sequence.cached = len(shared) * self.cache.block_size
         return True
 
+    def _reusable(self, sequence: Sequence) -> list[int]:
+        """The known blocks from the one that it has reached. A wanted position must be computed."""
+        size = self.cache.block_size
+        end = sequence.wanted[0] // size
+        return self.cache.find(self._hashes(sequence, end)[sequence.cached // size : end])
+
+    def _catch_up(self, sequence: Sequence) -> None:
+        """Takes blocks that another has filled meanwhile, as when both waited for a tile."""
+        if shared := self._reusable(sequence):
+            first = sequence.cached // self.cache.block_size
+            span = slice(first, first + len(shared))
+            self.cache.share(shared)
+            self.cache.release(sequence.blocks[span])
+            sequence.blocks[span], sequence.cached = shared, span.stop * self.cache.block_size
+
     def _advance(self, sequence: Sequence, room: Room) -> Chunk | None:
-        start, end, wanted = sequence.cached, sequence.end, sequence.wanted
+        if sequence.end - sequence.cached > 1:
+            self._catch_up(sequence)
+        start, wanted = sequence.cached, sequence.wanted
+        end = min([sequence.end, *(max(start, placed.start) for placed in sequence.unencoded())])
         if end - start > 1:
             end = min(end, start + room.tokens, *wanted[room.outputs : room.outputs + 1])
             room.tokens -= end - start
@@ -111,14 +137,20 @@ class Scheduler:
         hashes = self._hashes(sequence, end // size)
         for index in range(start // size, end // size):
             self.cache.publish(sequence.blocks[index], hashes[index])
-        return Chunk(sequence.tokens[start:end], start, sequence.blocks, outputs)
+        embeddings = [
+            (max(0, first - start), tile.embedding[max(0, start - first) : end - first])
+            for first, _, tile in sequence.tiles_within(start, end)
+            if tile.embedding is not None
+        ]
+        return Chunk(sequence.tokens[start:end], start, sequence.blocks, outputs, embeddings)
 
     def _hashes(self, sequence: Sequence, count: int) -> list[bytes]:
         """The hashes of at least its first `count` blocks."""
         hashes, size = sequence.hashes, self.cache.block_size
         for index in range(len(hashes), count):
-            tokens = sequence.tokens[index * size : (index + 1) * size]
-            hashes.append(chain(hashes[-1] if hashes else b"", tokens))
+            start, end = index * size, (index + 1) * size
+            pixels = b"".join(placed.tile.digest for placed in sequence.tiles_within(start, end))
+            hashes.append(chain(hashes[-1] if hashes else b"", sequence.tokens[start:end], pixels))
         return hashes
 
     def _preempt(self) -> Sequence:

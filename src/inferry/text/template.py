@@ -13,7 +13,7 @@ from inferry.core.errors import CheckpointError, InvalidRequestError
 
 Json = dict[str, Any]
 
-_PROBE = "a probe's text"
+_PROBE = "the probing text"
 
 
 class _GenerationTag(ext.Extension):
@@ -56,10 +56,11 @@ class ChatTemplate:
         return "tools" in meta.find_undeclared_variables(self._tree)
 
     def render(self, messages: list[Json], variables: Json) -> str:
-        """Each message's content is text."""
-        if self._needs_parts:
+        """Each content is a list of parts. A template that takes only text gets them joined."""
+        if not self._takes_parts:
             messages = [
-                message | {"content": [{"type": "text", "text": message["content"]}]}
+                message
+                | {"content": "\n".join(part.get("text", "") for part in message["content"])}
                 for message in messages
             ]
         return self._render(messages, variables)
@@ -78,16 +79,22 @@ class ChatTemplate:
         return _environment.from_string(self._tree)
 
     @cached_property
-    def _needs_parts(self) -> bool:
-        """Some templates loop over a content's parts, and drop a plain string without a word."""
+    def _takes_parts(self) -> bool:
+        """Some templates loop over the parts, and drop a plain string without a word."""
 
-        def shows(content: object) -> bool:
+        def shows(*roles: str) -> bool:
+            messages = [
+                {"role": role, "content": [{"type": "text", "text": _PROBE}]} for role in roles
+            ]
             try:
-                return _PROBE in self._render([{"role": "user", "content": content}], {})
+                text = self._render(messages, {})
             except InvalidRequestError:
                 return False
+            return (
+                text.count(_PROBE) == len(roles) and "'type'" not in text and '"type"' not in text
+            )
 
-        return not shows(_PROBE) and shows([{"type": "text", "text": _PROBE}])
+        return shows("user", "assistant", "user")
 
     def _render(self, messages: list[Json], variables: Json) -> str:
         template = self._template

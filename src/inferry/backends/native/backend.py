@@ -8,8 +8,10 @@ import numpy as np
 from inferry import _native
 from inferry.backends.base import Chunk, Logits
 from inferry.backends.native import architectures, machine, packed_cache, panels
+from inferry.backends.native.architectures.idefics3 import Idefics3
 from inferry.backends.native.graph import PRECISIONS, Graph
-from inferry.backends.native.panels import Bytes
+from inferry.backends.native.panels import Bytes, Floats
+from inferry.backends.native.tower import NativeTower
 from inferry.backends.native.weights import Layout
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tensors import Tensors
@@ -28,8 +30,16 @@ class NativeBackend:
     def __init__(self, checkpoint: Checkpoint, quant: str, disk_quota: int) -> None:
         model = architectures.read(checkpoint)
         self._graph = Graph(Tensors(checkpoint), PRECISIONS[quant])
-        model.trace(self._graph)
-        self._layout = Layout(self._graph.weights)
+        self.tower: NativeTower | None = None
+        decoder = model.decoder if isinstance(model, Idefics3) else model
+        if isinstance(model, Idefics3):
+            self.tower = NativeTower(model, self._graph.tensors, quant)
+            model.trace_decoder(self._graph)
+        else:
+            model.trace(self._graph)
+        self._layout = Layout(
+            self._graph.weights | (self.tower.graph.weights if self.tower else {})
+        )
         self._source, self._quant, self._disk_quota = checkpoint.source, quant, disk_quota
 
         self.architecture = model.model_type
@@ -37,8 +47,8 @@ class NativeBackend:
         self.reason = (
             f"{model.model_type} has native kernels, and its float weights are packed as {quant}"
         )
-        self.vocab_size = model.vocab_size
-        self.max_context = model.max_context
+        self.vocab_size = decoder.vocab_size
+        self.max_context = decoder.max_context
         self.block_bytes = (-(-self._graph.cache_bytes // BLOCK_STAGGER) | 1) * BLOCK_STAGGER
         self.weight_bytes = self._layout.size
         self.parameters = sum(weight.rows * (weight.columns or 1) for weight in self._graph.weights)
@@ -49,13 +59,15 @@ class NativeBackend:
             self._source,
             self._quant,
             self.weight_bytes,
-            identity=[self._graph.tensors.fingerprint(), list(self._graph.weights)],
+            identity=[self._graph.tensors.fingerprint(), list(self._layout.offsets)],
             pack=partial(self._pack, on_progress),
             quota=self._disk_quota,
         )
         self._cache = memory.allocate(blocks * self.block_bytes)
         cache = np.frombuffer(self._cache, np.uint8).reshape(blocks, self.block_bytes)
         self._plan = self._graph.compile(self.instruction_set, self._layout, packed, cache)
+        if self.tower:
+            self.tower.load(self.instruction_set, self._layout, packed, self._pool)
         memory.trim_heap()
 
     def _pack(self, on_progress: Callable[[Progress], None]) -> Iterator[Bytes]:
@@ -70,13 +82,21 @@ class NativeBackend:
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         selected: list[int] = []
+        supplied: list[Floats] = []
+        tokens = []
         first_row = 0
         for chunk in chunks:
             selected += (first_row + position - chunk.start for position in chunk.outputs)
             first_row += len(chunk.tokens)
+            tokens.append(chunk.tokens.copy() if chunk.embeddings else chunk.tokens)
+            for offset, rows in chunk.embeddings:
+                first = -1 - sum(map(len, supplied))
+                tokens[-1][offset : offset + len(rows)] = range(first, first - len(rows), -1)
+                supplied.append(rows)
         logits = np.empty((len(selected), panels.padded(self.vocab_size)), np.float32)
-        tokens, starts, tables, _ = zip(*chunks, strict=True)
-        self._plan.run(self._pool, {0: logits}, tokens, starts, tables, selected)
+        arrays = {0: logits} | ({1: np.concatenate(supplied)} if supplied else {})
+        starts, tables = [chunk.start for chunk in chunks], [chunk.blocks for chunk in chunks]
+        self._plan.run(self._pool, arrays, tokens, starts, tables, selected)
         return logits[:, : self.vocab_size]
 
     def use_threads(self, threads: int) -> None:
@@ -84,7 +104,10 @@ class NativeBackend:
 
     def trim(self) -> None:
         self._plan.trim()
+        if self.tower:
+            self.tower.plan.trim()
         memory.discard(self._cache)
 
     def take_profile(self) -> dict[str, float]:
-        return self._plan.take_profile()
+        tower = self.tower.plan.take_profile() if self.tower else {}
+        return self._plan.take_profile() | {f"tower {op}": time for op, time in tower.items()}

@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 import msgspec
 
+from inferry._native import Activation
 from inferry.backends.native.architectures import rope
 from inferry.backends.native.architectures.rope import Rope
-from inferry.backends.native.graph import Graph, RmsNorm, Value
+from inferry.backends.native.graph import Graph, Norm, Value
 
 Size = Annotated[int, msgspec.Meta(gt=0, le=2**23)]
 Length = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
@@ -69,28 +70,28 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             )
         return None
 
-    def trace(self, graph: Graph) -> Value:
-        x = graph.embed("model.embed_tokens", self.vocab_size, self.hidden_size)
+    def trace(self, graph: Graph, root: str = "model") -> Value:
+        """The graph's input holds the embeddings that are not the vocabulary's."""
+        embedding, supplied = f"{root}.embed_tokens", graph.input(self.hidden_size)
+        x = graph.embed(embedding, self.vocab_size, self.hidden_size, supplied=supplied)
         theta = (self.rope_parameters and self.rope_parameters.rope_theta) or self.rope_theta
         theta = self.rope.rope_theta or theta
         rotary = graph.rotary_table(
             *self.rope.table(theta, self.head_size, self.max_position_embeddings)
         )
         for layer in range(self.num_hidden_layers):
-            name = f"model.layers.{layer}"
-            attended = self.attend(graph, layer, x, rotary)
+            name = f"{root}.layers.{layer}"
+            attended = self.attend(graph, name, self.window(layer), x, rotary)
             if layer == self.num_hidden_layers - 1:
                 # The cache is complete: from here on, only rows with wanted logits matter.
                 attended, x = graph.select_outputs(attended), graph.select_outputs(x)
             x = self.project(graph, name, attended, residual=x)
             x = self.feed_forward(graph, name, x)
-        head = "model.embed_tokens" if self.tie_word_embeddings else "lm_head"
-        return graph.linear(
-            "output head", x, {head: self.vocab_size}, norm=self.norm("model.norm"), head=True
-        )
+        head = {embedding if self.tie_word_embeddings else "lm_head": self.vocab_size}
+        norm = self.norm(f"{root}.norm")
+        return graph.linear("output head", x, head, norm=norm, bits=graph.precision.vocabulary)
 
-    def attend(self, graph: Graph, layer: int, x: Value, rotary: Value) -> Value:
-        name = f"model.layers.{layer}"
+    def attend(self, graph: Graph, name: str, window: int | None, x: Value, rotary: Value) -> Value:
         qkv = graph.linear(
             "qkv",
             x,
@@ -108,7 +109,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             heads=self.num_attention_heads,
             kv_heads=self.kv_heads,
             head_size=self.head_size,
-            window=self.window(layer),
+            window=window,
             query_norm=self.head_norm(f"{name}.self_attn.q_norm"),
             key_norm=self.head_norm(f"{name}.self_attn.k_norm"),
         )
@@ -127,19 +128,19 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             {f"{name}.mlp.{part}_proj": self.intermediate_size for part in ("gate", "up")},
             norm=self.norm(f"{name}.post_attention_layernorm"),
             bias=bias,
-            gated=True,
+            activation=Activation.SILU_GATE,
         )
         down = {f"{name}.mlp.down_proj": self.hidden_size}
         return graph.linear("down", hidden, down, bias=bias, residual=x)
 
-    def norm(self, name: str) -> RmsNorm:
-        return RmsNorm(name, self.rms_norm_eps)
+    def norm(self, name: str) -> Norm:
+        return Norm(name, self.rms_norm_eps)
 
     def has_bias(self, block: str) -> bool:
         """Whether the `qkv`, `output` or `mlp` projections add a bias."""
         return False
 
-    def head_norm(self, name: str) -> RmsNorm | None:
+    def head_norm(self, name: str) -> Norm | None:
         """The norm on each query or key head, if there is one."""
         return None
 

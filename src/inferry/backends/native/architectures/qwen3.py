@@ -2,7 +2,7 @@
 
 from inferry.backends.native.architectures.decoder import Size
 from inferry.backends.native.architectures.qwen2 import Qwen2
-from inferry.backends.native.graph import RmsNorm
+from inferry.backends.native.graph import Norm
 
 
 class Qwen3(Qwen2, frozen=True, kw_only=True):
@@ -12,5 +12,5 @@ class Qwen3(Qwen2, frozen=True, kw_only=True):
     def has_bias(self, block: str) -> bool:
         return self.attention_bias and block != "mlp"
 
-    def head_norm(self, name: str) -> RmsNorm | None:
+    def head_norm(self, name: str) -> Norm | None:
         return self.norm(name)

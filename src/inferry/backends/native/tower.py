@@ -1,0 +1,44 @@
+"""The native vision tower: from a tile's pixels to the decoder's embeddings."""
+
+from collections.abc import Generator
+from itertools import pairwise
+
+import numpy as np
+
+from inferry import _native
+from inferry.backends.native import panels
+from inferry.backends.native.architectures.idefics3 import Idefics3
+from inferry.backends.native.graph import PRECISIONS, Graph
+from inferry.backends.native.panels import Bytes, Floats
+from inferry.backends.native.weights import Layout
+from inferry.checkpoints.tensors import Tensors
+
+
+class NativeTower:
+    def __init__(self, model: Idefics3, tensors: Tensors, quant: str) -> None:
+        # A tower is bound by arithmetic and not by memory, so 4 bits would only cost accuracy.
+        self.graph = Graph(tensors, PRECISIONS["q8" if quant == "q4" else quant])
+        self._width = model.trace_tower(self.graph).width
+        self.tile_side = model.vision_config.image_size
+        self._patch, self._square = model.vision_config.patch_size, model.scale_factor
+        self._squares = model.vision_config.patches_a_side // model.scale_factor  # A side.
+        self.tokens_per_tile = self._squares**2
+        places = np.arange(model.vision_config.patches_a_side**2)
+        by_square = places.reshape(self._squares, self._square, self._squares, self._square)
+        self._positions: list[int] = by_square.transpose(0, 2, 1, 3).ravel().tolist()
+
+    def load(self, instruction_set: str, layout: Layout, packed: Bytes, pool: _native.Pool) -> None:
+        self.plan, self._pool = self.graph.compile(instruction_set, layout, packed), pool
+
+    def encode(self, pixels: Floats) -> Generator[None, None, Floats]:
+        along = (self._squares, self._square, self._patch)
+        patches = pixels.reshape(*along, *along, 3).transpose(0, 3, 1, 4, 6, 2, 5)
+        rows = patches.reshape(len(self._positions), -1)
+        rows = np.ascontiguousarray(panels.pad(rows, len(rows), panels.padded(rows.shape[1])))
+        out = np.empty((self.tokens_per_tile, panels.padded(self._width)), np.float32)
+        for first, end in pairwise([0, *self.graph.pauses, None]):
+            self.plan.run(
+                self._pool, {0: out, 1: rows}, [self._positions], [0], [[]], [], first or 0, end
+            )
+            yield
+        return out
