@@ -1,0 +1,52 @@
+"""Scaling and encoding an item's image."""
+
+import base64
+import io
+import math
+
+from PIL import Image
+
+from inferry.batch.profile import Settings
+from inferry.core.errors import InvalidRequestError
+from inferry.core.limits import Limits
+from inferry.core.spans import span
+from inferry.media import images
+
+LARGEST_JPEG_SIDE = 65500
+
+
+def fitted_size(size: tuple[int, int], settings: Settings) -> tuple[int, int]:
+    """The nearest size on the grid whose area is within bounds."""
+    grid = settings.grid
+    fewest, most = math.ceil(settings.min_pixels / grid**2), settings.max_pixels // grid**2
+    short, long = (max(1, round(side / grid)) for side in sorted(size))
+    ratio = max(size) / min(size)
+    if short * long > most:
+        short = max(1, math.floor(math.sqrt(most / ratio)))
+        long = min(most // short, math.floor(math.sqrt(most * ratio)))
+    elif short * long < fewest:
+        short = math.ceil(math.sqrt(fewest / ratio))
+        long = min(max(1, most // short), math.ceil(math.sqrt(fewest * ratio)))
+    return (long * grid, short * grid) if size[0] >= size[1] else (short * grid, long * grid)
+
+
+def scale(source: images.ImageSource, settings: Settings) -> Image.Image:
+    with span("scale") as attributes:
+        image = images.image_input(source)
+        pages = images.Pages.of(image, Limits())
+        if len(pages.sizes) > 1:
+            raise InvalidRequestError(
+                f"{image.name} has {len(pages.sizes)} pages; make each an item"
+            )
+        picture = pages.decode(0)
+        attributes["size"] = size = fitted_size(picture.size, settings)
+        return picture.resize(size, Image.Resampling.LANCZOS)
+
+
+def data_uri(picture: Image.Image, settings: Settings) -> str:
+    kind = settings.image_format if max(picture.size) <= LARGEST_JPEG_SIDE else "png"
+    with span("encode", format=kind) as attributes:
+        options = {"quality": settings.jpeg_quality, "subsampling": 0} if kind == "jpeg" else {}
+        picture.save(file := io.BytesIO(), kind, **options)
+        attributes["bytes"] = file.tell()
+        return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

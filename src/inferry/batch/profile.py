@@ -1,0 +1,89 @@
+"""How a model is prompted, what it is sent, and how its answer is read."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from inferry.core import checks
+from inferry.core.errors import InvalidRequestError
+from inferry.core.files import read_toml
+from inferry.core.options import locate
+
+FORMAT_VERSION = 1
+BUILT_IN = ("doctags", "plain", "two-pass")
+_FOLDER = Path(__file__).with_name("profiles")
+
+Count = Annotated[int, Meta(ge=1, le=2**31)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Temperature = Annotated[float, Meta(ge=0, le=2)]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    min_pixels: Count = 50_176
+    max_pixels: Count = 6_291_456
+    grid: Annotated[int, Meta(ge=1, le=1024)] = 28
+    image_format: Literal["jpeg", "png"] = "jpeg"
+    jpeg_quality: Annotated[int, Meta(ge=1, le=100)] = 92
+    detail: Literal["auto", "low", "high", "original"] = "auto"
+
+    max_tokens: Count = 2048
+    temperature: Temperature = 0.0
+    top_p: Share = 0.1
+    logprobs: bool = True
+    special_tokens: bool = False  # Whether the reply keeps them.
+
+    timeout: Annotated[float, Meta(gt=0, le=1e9)] = 600.0  # Seconds with no progress.
+    concurrency: Annotated[int, Meta(ge=1, le=4096)] = 64
+    retries: Annotated[int, Meta(ge=0, le=1000)] = 3
+    retry_wait: Annotated[float, Meta(ge=0, le=1e6)] = 1.5
+    retry_temperature_step: Temperature = 0.2
+    retry_temperature_limit: Temperature = 0.8
+    loop_top_p: Share = 0.95
+
+    def __post_init__(self) -> None:
+        if max(self.min_pixels, self.grid**2) > self.max_pixels:
+            raise InvalidRequestError(
+                "max_pixels must be at least min_pixels, and one square of the grid",
+                param="max_pixels",
+            )
+
+
+class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    prompts: dict[str, str]
+    settings: Settings = Settings()
+    # For OCR:
+    model: str | None = None
+    parser: Literal["doctags", "text", "layout"] = "text"
+    dpi: Annotated[float, Meta(ge=10, le=2400)] = 144.0
+    box_scale: Count = 1000  # What a page's width and height are in the model's boxes.
+    min_confidence: Share = 0.7
+
+    @classmethod
+    def load(cls, source: "str | os.PathLike[str] | Profile") -> "Profile":
+        """A built-in profile by name, or a TOML file."""
+        if isinstance(source, Profile):
+            return source
+        path = _FOLDER / f"{source}.toml" if source in BUILT_IN else Path(source).expanduser()
+        if not path.suffix and not path.exists():
+            checks.refuse("profile", f"a TOML file, or one of {', '.join(BUILT_IN)}", source)
+        with read_toml(path, FORMAT_VERSION, "profile") as fields:
+            if "model" in fields:
+                fields["model"] = locate(fields["model"], path.parent)
+            if source == "plain":
+                return checks.record("", fields, cls)
+            base = checks.one_of("extends", fields.pop("extends", "plain"), BUILT_IN)
+            merged = msgspec.to_builtins(cls.load(base))
+            for table in ("prompts", "settings"):
+                fields[table] = merged[table] | checks.record(
+                    table, fields.get(table, {}), dict[str, Any]
+                )
+            return checks.record("", merged | fields, cls)
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Profile":
+        given = {name: value for name, value in changes.items() if value is not None}
+        settings = checks.record("", msgspec.structs.asdict(self.settings) | given, Settings)
+        return msgspec.structs.replace(self, settings=settings)
