@@ -19,6 +19,8 @@ else:
             public = importlib.import_module("inferry.api.public")
             if name in (*public.__all__, "__all__"):
                 return getattr(public, name)
+        if name in ("batch", "ocr"):
+            return importlib.import_module(f"inferry.{name}")
         raise AttributeError(f"module 'inferry' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

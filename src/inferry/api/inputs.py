@@ -7,10 +7,18 @@ from typing import Any, TypedDict
 import msgspec
 
 from inferry.core import checks
+from inferry.core.chat import Detail, ImageInput
+from inferry.core.errors import InvalidRequestError
 from inferry.core.requests import GenerateRequest, Prompt
 from inferry.core.sampling import Sampling
 from inferry.openai_api.bodies import PromptBody
-from inferry.openai_api.messages import ToolChoiceBody, read_constraint, read_tool_choice
+from inferry.openai_api.messages import (
+    MessageBody,
+    Part,
+    ToolChoiceBody,
+    read_constraint,
+    read_tool_choice,
+)
 from inferry.openai_api.translation import read_prompt
 
 # Text, token ids, or chat messages in OpenAI's form.
@@ -18,6 +26,8 @@ PromptInput = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
 
 class PromptOptions(TypedDict, total=False):
+    images: Sequence[Any] | None
+    detail: Detail | None
     add_special_tokens: bool
     tools: Sequence[Mapping[str, Any]] | None
     chat_template_kwargs: Mapping[str, Any] | None
@@ -68,12 +78,37 @@ def prompt_of(given: object, options: Mapping[str, Any]) -> Prompt:
     for name in options:
         checks.one_of("an option", name, PromptOptions.__annotations__)
     fields = {name: value for name, value in options.items() if value is not None}
+    detail: Detail = checks.record("detail", fields.pop("detail", "auto"), Detail)  # type: ignore[arg-type]
+    images = checks.items("images", fields.pop("images", []))
+    if images and isinstance(given, str):
+        given = [{"role": "user", "content": given}]
     items = [] if isinstance(given, str) else checks.items("prompt", given)
     if items and isinstance(items[0], Mapping):
         fields["messages"] = items
+    elif images:
+        checks.refuse("prompt", "text or messages, where there are images", given)
     else:
         fields["prompt"] = given if isinstance(given, str) else checks.token_ids("prompt", items)
-    return read_prompt(checks.record("", fields, PromptBody))
+    body = checks.record("", fields, PromptBody)
+    if images:
+        _attach(body.messages or [], images)
+    for message in body.messages or []:
+        for part in message.content if isinstance(message.content, list) else ():
+            if part.type == "image" and not isinstance(part.image, ImageInput):
+                from inferry.media.images import image_input  # Slow to import.
+
+                part.image = image_input(part.image, detail)
+    return read_prompt(body)
+
+
+def _attach(messages: list[MessageBody], images: list[Any]) -> None:
+    """They go before the text of the last user message."""
+    asked = [message for message in messages if message.role == "user"]
+    if not asked:
+        raise InvalidRequestError("images need a user message to go with", param="images")
+    content = asked[-1].content or []
+    parts = content if isinstance(content, list) else [Part("text", content)]
+    asked[-1].content = [*(Part("image", image=image) for image in images), *parts]
 
 
 def generate_request(given: object, options: Mapping[str, Any]) -> GenerateRequest:

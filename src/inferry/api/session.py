@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from inferry.api.text import TextModel
 from inferry.core import checks
@@ -12,6 +12,10 @@ from inferry.core.options import DEFAULT_MODEL, ModelOptions
 from inferry.core.status import JobStatus, Status
 from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS, Settings
 from inferry.service.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from inferry.batch import Profile
+    from inferry.documents.ocr import Ocr
 
 
 class Session:
@@ -54,6 +58,7 @@ class Session:
         cache_tokens: int | None = None,
         threads: int | None = None,
         tool_format: str | None = None,
+        upscale: bool | None = None,
         defaults: Mapping[str, Any] | None = None,
         download: bool = True,
     ) -> TextModel:
@@ -66,12 +71,38 @@ class Session:
             "cache_tokens": cache_tokens,
             "threads": threads,
             "tool_format": tool_format,
+            "upscale": upscale,
             "defaults": defaults,
             "download": download,
         }
         name = None if name is None else checks.record("name", name, str)
         name = self._supervisor.register(ModelOptions.of(model, values), name)
         return TextModel(self._supervisor, name)
+
+    def ocr(
+        self,
+        model: str | os.PathLike[str] | TextModel | None = None,
+        *,
+        profile: "str | os.PathLike[str] | Profile | None" = None,
+        settings: Mapping[str, Any] | None = None,
+        pages_at_once: int | None = None,
+        **options: Any,
+    ) -> "Ocr":
+        """Reads PDFs and images with a vision model, by default granite-docling.
+
+        The profile is `doctags`, `plain`, `two-pass` or a TOML file; by default the first for a
+        model that knows DocTags, and otherwise the second. `settings` change the profile's.
+        Further keywords are those of `text`.
+        """
+        from inferry.batch import Profile  # Slow to import.
+
+        if isinstance(model, TextModel):
+            if options:
+                checks.refuse("model", "a name, where there are model options", model)
+            return ocr_of(model, profile, settings, pages_at_once)
+        source = model or Profile.load(profile or "doctags").model or Profile.load("doctags").model
+        profile = profile or (None if model else "doctags")  # Then nothing needs to load yet.
+        return ocr_of(self.text(source or "", **options), profile, settings, pages_at_once)
 
     def jobs(self) -> list[JobStatus]:
         """The unfinished jobs, oldest first."""
@@ -93,3 +124,19 @@ class Session:
 def supervisor_of(session: Session) -> Supervisor:
     """For our own front doors, which make typed requests that the handles have no method for."""
     return session._supervisor
+
+
+def ocr_of(
+    model: TextModel,
+    profile: "str | os.PathLike[str] | Profile | None",
+    settings: Mapping[str, Any] | None,
+    pages_at_once: int | None = None,
+) -> "Ocr":
+    from inferry.batch import Client, Profile
+    from inferry.documents.ocr import Ocr
+
+    if profile is None:
+        knows_doctags = len(model.tokenize("<doctag>", add_special_tokens=False).tokens) == 1
+        profile = "doctags" if knows_doctags else "plain"
+    client = Client(model, profile=Profile.load(profile).with_settings(settings or {}))
+    return Ocr(client, pages_at_once=pages_at_once, limits=model._supervisor.limits)

@@ -79,17 +79,12 @@ class TextModel:
 
         A list of prompts gives a list of arrays.
         """
-        import numpy as np  # A caller who only generates need not wait for it.
-
         prompts, is_batch = inputs.as_batch(prompt)
         chosen = None if positions is None else checks.positions(positions)
         batch = [
             requests.LogitsRequest(inputs.prompt_of(each, options), chosen) for each in prompts
         ]
-        arrays = [
-            np.frombuffer(data, np.float32).reshape(shape.rows, shape.vocab_size)
-            for shape, data in map(Ticket.logits, self._run(batch))
-        ]
+        arrays = list(map(_array, self._run(batch)))
         return arrays if is_batch else arrays[0]
 
     def iter_logits(
@@ -98,12 +93,15 @@ class TextModel:
         """Every position's logits, `rows` at a time, so that memory stays flat."""
         rows = checks.integer("rows", rows, 1)
         parsed = inputs.prompt_of(prompt, options)
-        if isinstance(parsed, requests.TokenPrompt):
-            tokens = parsed.tokens
-        else:
-            tokens = self._ask(requests.TokenizeRequest(parsed), Tokenization).tokens
-        for start in range(0, len(tokens), rows):  # The cache keeps what came before.
-            yield self.logits(tokens, range(start, min(start + rows, len(tokens))))
+        sized = (
+            parsed
+            if isinstance(parsed, requests.TokenPrompt)
+            else self._ask(requests.TokenizeRequest(parsed), Tokenization)
+        )
+        count = len(sized.tokens)
+        for start in range(0, count, rows):  # The cache keeps what came before.
+            positions = list(range(start, min(start + rows, count)))
+            yield from map(_array, self._run([requests.LogitsRequest(parsed, positions)]))
 
     def perplexity(self, text: str, window: int = 512) -> Perplexity:
         """Scores the second half of each whole window of tokens, as `llama-perplexity` does."""
@@ -156,6 +154,11 @@ class TextModel:
     def statistics(self) -> Statistics:
         return self._supervisor.slot(self.name).statistics.snapshot()
 
+    def _identity(self) -> str:
+        """Differs between two models that could answer differently."""
+        options = self._supervisor.slot(self.name).options
+        return f"{options.source} {options.quant} upscale={options.upscale}"
+
     def _ask(self, request: requests.Question, kind: type[T]) -> T:
         (ticket,) = self._run([request])
         return ticket.answer_as(kind)
@@ -180,3 +183,10 @@ class TextModel:
         finally:
             for ticket in flying:
                 self._supervisor.cancel(ticket)
+
+
+def _array(ticket: Ticket) -> "Logits":
+    import numpy as np  # A caller who only generates need not wait for it.
+
+    shape, data = ticket.logits()
+    return np.frombuffer(data, np.float32).reshape(shape.rows, shape.vocab_size)

@@ -26,3 +26,7 @@ ApiKey = Annotated[
     str | None, Option(envvar="INFERRY_API_KEY", metavar="KEY", help="The server's API key.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+NoUpscale = Annotated[
+    bool, Option("--no-upscale", help="Give a small image only the tiles that its size needs.")
+]
+Limit = Annotated[list[str] | None, Option(metavar="NAME=N", help="Change a limit; repeatable.")]

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -26,6 +27,10 @@ def run(
         list[str] | None, Argument(metavar="[PROMPT]", help="Left out, it is read from a pipe.")
     ] = None,
     model: options.Model = DEFAULT_MODEL,
+    image: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="An image to ask about; repeatable.")
+    ] = None,
+    no_upscale: options.NoUpscale = False,
     system: Annotated[str | None, Option(metavar="TEXT", help="A system message.")] = None,
     raw: Annotated[
         bool, Option("--raw", help="Continue the prompt, with no chat template.")
@@ -66,18 +71,31 @@ def run(
     }
     sampling = Sampling.of(values).given()
     text = _read_prompt(prompt)
-    if raw and (system is not None or text is None):
-        raise InvalidRequestError("--raw needs a prompt, and takes no --system", param="raw")
+    if raw and (system is not None or text is None or image):
+        raise InvalidRequestError(
+            "--raw needs a prompt, and takes no --system or --image", param="raw"
+        )
     opening = [] if system is None else [{"role": "system", "content": system}]
+    images = []
+    if image:
+        from inferry.media.images import image_input  # Slow to import.
+
+        images = [{"type": "image", "image": image_input(path)} for path in image]
     with terminal.open_session(memory=memory) as session:
         handle = session.text(
-            model, quant=quant, backend=backend, device=device, context=context, threads=threads
+            model,
+            quant=quant,
+            backend=backend,
+            device=device,
+            context=context,
+            threads=threads,
+            upscale=not no_upscale,
         )
         terminal.note(f"{model}: {handle.load().summary()}")
         if text is None:
-            _chat(handle, opening, sampling)
+            _chat(handle, opening, images, sampling)
             return
-        given = [*opening, {"role": "user", "content": text}] if opening else text
+        given = [*opening, _question(text, images)] if opening or images else text
         job = handle.submit(given, raw=raw, **sampling)
         if as_json:
             result = job.result()
@@ -105,6 +123,10 @@ def _read_prompt(words: list[str] | None) -> str | None:
     if not text.strip():
         raise InvalidRequestError("the prompt is empty", param="prompt")
     return text
+
+
+def _question(text: str, images: list[Any]) -> dict[str, Any]:
+    return {"role": "user", "content": [*images, {"type": "text", "text": text}]}
 
 
 def _stream(job: "Job") -> "Generation":
@@ -142,7 +164,9 @@ def _stream(job: "Job") -> "Generation":
     return result
 
 
-def _chat(model: "TextModel", opening: list[dict[str, str]], sampling: dict[str, Any]) -> None:
+def _chat(
+    model: "TextModel", opening: list[dict[str, str]], images: list[Any], sampling: dict[str, Any]
+) -> None:
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 (gives `input` its editing keys and history)
 
@@ -159,7 +183,7 @@ def _chat(model: "TextModel", opening: list[dict[str, str]], sampling: dict[str,
         if line.strip() == "/clear":
             messages = [*opening]
         elif line.strip():
-            asked = [*messages, {"role": "user", "content": line}]
+            asked = [*messages, _question(line, images if messages == opening else [])]
             try:
                 messages = [*asked, _stream(model.submit(asked, **sampling)).message]
             except ContextLengthError as error:

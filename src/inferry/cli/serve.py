@@ -34,6 +34,9 @@ def serve(
     allow_origin: Annotated[
         list[str] | None, Option(metavar="URL", help="A web page's origin that may call it (CORS).")
     ] = None,
+    allow_image_host: Annotated[
+        list[str] | None, Option(metavar="HOST[:PORT]", help="A host that image URLs may name.")
+    ] = None,
     allow_download: Annotated[
         bool, Option("--allow-download", help="Let a request name any hub model.")
     ] = False,
@@ -54,9 +57,8 @@ def serve(
     drain: Annotated[
         Seconds, Option(metavar="S", help="Seconds that jobs get to finish after SIGTERM (30).")
     ] = None,
-    limit: Annotated[
-        list[str] | None, Option(metavar="NAME=N", help="Change one of the limits; repeatable.")
-    ] = None,
+    limit: options.Limit = None,
+    no_upscale: options.NoUpscale = False,
     quant: options.Quant = None,
     backend: options.Backend = None,
     device: options.Device = None,
@@ -83,6 +85,7 @@ def serve(
         "api_key": api_key,
         "allow_hosts": allow_host,
         "allow_origins": allow_origin,
+        "allow_image_hosts": allow_image_host,
         "allow_download": allow_download or None,
         "allow_unauthenticated": allow_unauthenticated or None,
         "preload": preload or None,
@@ -100,12 +103,13 @@ def serve(
         "cache_tokens": cache_tokens,
         "threads": threads,
         "tool_format": tool_format,
+        "upscale": False if no_upscale else None,
     }
     chosen = read_config(config, models or [], server_flags, model_flags, limit or [])
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("inferry").setLevel(logging.INFO)
     with terminal.open_session(
-        bars=False,
+        terminal.ProgressDisplay(bars=False),
         memory=chosen.server.memory,
         max_active_jobs=chosen.server.max_active_jobs,
         idle_trim=chosen.server.idle_trim,

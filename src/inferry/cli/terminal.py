@@ -34,7 +34,7 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
 
 
 class ProgressDisplay:
-    """A bar on a terminal. Elsewhere, such as in a log, a line for each task and each quarter."""
+    """A bar on a terminal. In a log, a line for each page, or each quarter of the bytes."""
 
     def __init__(self, *, bars: bool = True) -> None:
         self._bars = bars and sys.stderr.isatty()
@@ -49,6 +49,8 @@ class ProgressDisplay:
             is_new = progress.task != self._shown[0]
             if self._bars:
                 self._draw(progress, is_new, finished)
+            elif progress.unit != "bytes":
+                note(f"{progress.task}: {progress.done} of {progress.total}")
             elif not finished and (is_new or quarter != self._shown[1]):
                 note(f"{progress.task}: {25 * quarter}%")
             self._shown = (progress.task, quarter)
@@ -70,10 +72,14 @@ class ProgressDisplay:
             self._bar = bars.Progress(
                 bars.TextColumn("{task.description}", markup=False),
                 bars.BarColumn(),
-                bars.DownloadColumn(binary_units=True),
+                bars.DownloadColumn(binary_units=True)
+                if progress.unit == "bytes"
+                else bars.MofNCompleteColumn(),
                 bars.TimeRemainingColumn(),
                 console=rich.console.Console(stderr=True),
                 transient=True,
+                refresh_per_second=2,
+                speed_estimate_period=30 if progress.unit == "bytes" else 3600,
                 redirect_stdout=False,
                 redirect_stderr=False,
             )
@@ -83,11 +89,11 @@ class ProgressDisplay:
 
 
 @contextmanager
-def open_session(*, bars: bool = True, **settings: Any) -> Iterator["Session"]:
+def open_session(display: ProgressDisplay | None = None, **settings: Any) -> Iterator["Session"]:
     from inferry.api.session import Session
 
     logging.basicConfig(format="inferry: %(message)s")
-    display = ProgressDisplay(bars=bars)
+    display = display or ProgressDisplay()
     try:
         with Session(on_progress=display, **settings) as session:
             yield session

@@ -19,7 +19,7 @@ from inferry.server.guard import Guard
 from inferry.server.metrics import Metrics
 from inferry.server.reference import reference_endpoints
 from inferry.server.responses import HttpError, error_response
-from inferry.server.routes import generation, models, system, tokens
+from inferry.server.routes import generation, models, ocr, system, tokens
 
 log = logging.getLogger("inferry")
 
@@ -41,9 +41,17 @@ class App:
     def __init__(self, session: Session, config: Config) -> None:
         supervisor = supervisor_of(session)
         self.guard = Guard(config.server)
-        self._backing = Backing(supervisor, Catalog(supervisor, config))
+        self._backing = Backing(
+            supervisor, Catalog(supervisor, config), config.server.allow_image_hosts
+        )
         self._metrics = Metrics(supervisor)
-        endpoints = [*generation.ENDPOINTS, *tokens.ENDPOINTS, *models.ENDPOINTS, *system.ENDPOINTS]
+        endpoints = [
+            *generation.ENDPOINTS,
+            *ocr.ENDPOINTS,
+            *tokens.ENDPOINTS,
+            *models.ENDPOINTS,
+            *system.ENDPOINTS,
+        ]
         endpoints.append(self._metrics.endpoint)
         endpoints += reference_endpoints(endpoints.copy())
         self._routes = [(compile_path(endpoint.path)[0], endpoint) for endpoint in endpoints]

@@ -5,18 +5,22 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 
 from inferry.core import requests
+from inferry.core.errors import BusyError, JobCancelledError
+from inferry.core.status import JobStatus
 from inferry.openai_api.bodies import Body, read_body
 from inferry.server.body import parse_json, read_bytes
 from inferry.server.catalog import Catalog
+from inferry.server.fetch import Fetcher
 from inferry.service.budget import Reservation
-from inferry.service.supervisor import Supervisor
+from inferry.service.supervisor import Supervisor, check_job_id
 from inferry.service.ticket import Ticket
 
 T = TypeVar("T")
@@ -29,12 +33,22 @@ MOST_REMEMBERED_FIELDS = 1024
 log = logging.getLogger("inferry")
 
 
+class Errand(NamedTuple):
+    """A request that makes many jobs, and is listed and cancelled as one more."""
+
+    task: asyncio.Task[Response]
+    call: "Call"
+    status: JobStatus
+
+
 @dataclass
 class Backing:
     """What all of a server's calls share."""
 
     supervisor: Supervisor
     catalog: Catalog
+    image_hosts: list[str]
+    errands: dict[str, "Errand"] = field(default_factory=dict)
     logged_fields: set[str] = field(default_factory=set)
 
 
@@ -47,6 +61,7 @@ class Call:
         self.ticket: Ticket | None = None
         self.status: int | None = None
         self.client_left = False
+        self.errands, self._image_hosts = backing.errands, backing.image_hosts
         self._logged_fields = backing.logged_fields
         self._large = False
         self._model: str | None = None
@@ -74,21 +89,64 @@ class Call:
             ):
                 self._logged_fields.add(name)
                 log.warning("ignoring the unknown field %s", name)
+        if self._image_hosts and (messages := getattr(body, "messages", None)):
+            fetcher = Fetcher(self._image_hosts, self.supervisor.limits, self.reservation)
+            await asyncio.to_thread(fetcher.fill, messages)
+            self._large = True
         return body
 
     async def compute(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work) if self._large else work()
 
+    def choose(self, model: str | None, *, sees: bool) -> str:
+        self._model = self.catalog.admit(model, sees)
+        return self._model
+
     async def submit(self, model: str | None, request: requests.Request, prefix: str) -> Ticket:
         """From now on, a client that leaves cancels the job."""
-        self._model = name = self.catalog.admit(model)
-        job_id = self.request.headers.get("x-request-id") or f"{prefix}-{secrets.token_hex(12)}"
+        name, job_id = (
+            self.choose(model, sees=bool(requests.images_of(request))),
+            self._job_id(prefix),
+        )
         self.ticket = ticket = await self.compute(
             lambda: self.supervisor.submit(name, request, job_id)
         )
-        self.headers["X-Request-Id"] = job_id
-        self._watcher = asyncio.create_task(self._cancel_on_disconnect(ticket))
+        self._watch(lambda: self.supervisor.cancel(ticket))
         return ticket
+
+    async def run_as_job(self, work: Coroutine[Any, Any, Response], prefix: str) -> Response:
+        task = asyncio.create_task(work)
+        try:
+            job_id = self._job_id(prefix)
+            status = JobStatus(
+                id=job_id,
+                model=self._model or "",
+                state="decode",
+                created=int(time.time()),
+                seconds=0,
+                prompt_tokens=0,
+                completion_tokens=0,
+            )
+            self.errands[job_id] = Errand(task, self, status)
+            task.add_done_callback(lambda _: self.errands.pop(job_id))
+            self._watch(task.cancel)
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise (
+                ClientDisconnect
+                if self.client_left
+                else JobCancelledError(f"the job {job_id} was cancelled")
+            )
+        return task.result()
+
+    def _job_id(self, prefix: str) -> str:
+        job_id = self.request.headers.get("x-request-id") or f"{prefix}-{secrets.token_hex(12)}"
+        self.headers["X-Request-Id"] = check_job_id(job_id)
+        if job_id in self.errands:
+            raise BusyError(f"an unfinished job has the id {job_id} already")
+        return job_id
 
     async def wait(self, ticket: Ticket, ready: Callable[[], object] = lambda: False) -> None:
         """Waits for the job's ending or for `ready`, and raises if the job has failed by then."""
@@ -113,11 +171,15 @@ class Call:
         self.reservation.release()
         log.info("%s", self._log_line())
 
-    async def _cancel_on_disconnect(self, ticket: Ticket) -> None:
-        while (await self.request.receive())["type"] != "http.disconnect":
-            pass
-        self.client_left = not ticket.ending
-        self.supervisor.cancel(ticket)
+    def _watch(self, cancel: Callable[[], bool]) -> None:
+        """`cancel` returns whether there was still something to cancel."""
+
+        async def watch() -> None:
+            while (await self.request.receive())["type"] != "http.disconnect":
+                pass
+            self.client_left = cancel()
+
+        self._watcher = asyncio.create_task(watch())
 
     def _log_line(self) -> str:
         path = ascii(self.request.scope["path"][:200])[1:-1]

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from inferry.checkpoints import hub
+from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import InferryError, ModelNotFoundError
 from inferry.core.options import ModelOptions
 from inferry.core.sampling import Sampling
@@ -23,8 +24,14 @@ class Catalog:
         for name, options in config.models.items():
             supervisor.register(options, name)
 
-    def admit(self, name: str | None) -> str:
-        """As `find`; but where downloads are allowed, a hub name becomes a served model."""
+    def admit(self, name: str | None, sees: bool) -> str:
+        """As `find`; but where downloads are allowed, a hub name becomes a served model.
+
+        With no name, the first model that may be able to see answers a request that needs one.
+        """
+        if sees and not name:
+            slots = self._supervisor.slots()
+            name = min(slots, key=lambda slot: {True: 0, None: 1, False: 2}[_sees(slot)]).name
         new = name not in self._config.models and self._config.server.allow_download
         if name and new and "/" in name and hub.HUB_NAME.fullmatch(name):
             # It is a hub name even if a folder here has the same one: no request names a path.
@@ -68,9 +75,25 @@ class Catalog:
         }
 
 
+def _on_disk(options: ModelOptions) -> Checkpoint | None:
+    return (hub.open_folder if Path(options.source).is_absolute() else hub.open_cached)(
+        options.source
+    )
+
+
 def _declared(options: ModelOptions) -> tuple[str | None, Sampling]:
     with contextlib.suppress(InferryError):  # Its load will say what is wrong.
-        is_folder = Path(options.source).is_absolute()
-        if checkpoint := (hub.open_folder if is_folder else hub.open_cached)(options.source):
+        if checkpoint := _on_disk(options):
             return checkpoint.revision, options.defaults.over(checkpoint.sampling_defaults())
     return None, options.defaults
+
+
+def _sees(slot: Slot) -> bool | None:
+    """None for a model that is still to be downloaded."""
+    if slot.info:
+        return slot.info.sees_images
+    try:
+        checkpoint = _on_disk(slot.options)
+        return "vision_config" in checkpoint.config if checkpoint else None
+    except InferryError:
+        return False

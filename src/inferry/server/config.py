@@ -1,6 +1,5 @@
 """What a server serves and how: from inferry.toml, with flags laid over it."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import msgspec
 
 from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
-from inferry.core.files import read_text
+from inferry.core.files import read_toml
 from inferry.core.limits import Limits
 from inferry.core.options import DEFAULT_MODEL, DEFAULT_PORT, ModelOptions, locate
 from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS
@@ -23,6 +22,7 @@ class ServerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     api_key: str | None = None
     allow_hosts: list[str] = []
     allow_origins: list[str] = []
+    allow_image_hosts: list[str] = []
     allow_download: bool = False
     allow_unauthenticated: bool = False
     preload: bool = False
@@ -42,7 +42,6 @@ class ServerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
-    version: int = FORMAT_VERSION
     server: ServerOptions = ServerOptions()
     limits: Limits = Limits()
     models: dict[str, dict[str, Any]] = {}
@@ -70,15 +69,10 @@ def read_config(
         if name in flagged or (name in served and name != source):
             raise InvalidRequestError(f"two models are named {name}", param="model")
         flagged[name] = served.get(name) or ModelOptions.of(source, model_flags)
-    limits = msgspec.structs.asdict(file.limits)
-    for text in limit_flags:
-        name, _, value = text.partition("=")
-        checks.one_of("a limit", name, limits)
-        limits[name] = int(value) if value.isdecimal() and len(value) < 20 else value
     server = msgspec.structs.asdict(file.server) | _given(server_flags)
     return Config(
         checks.record("", server, ServerOptions),
-        checks.record("", limits, Limits),
+        file.limits.with_flags(limit_flags),
         flagged | served,
         ModelOptions.of(DEFAULT_MODEL, model_flags),
     )
@@ -98,18 +92,9 @@ def _split_alias(text: str) -> tuple[str, str]:
 
 
 def _read_file(path: Path, model_flags: Mapping[str, Any]) -> tuple[_File, dict[str, ModelOptions]]:
-    text = read_text(path)
-    try:
-        data = tomllib.loads(text)
-        if data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-            raise InvalidRequestError(
-                f"it has the version {data['version']!r}, and this release reads {FORMAT_VERSION}"
-            )
-        file = checks.record("", data, _File)
-        served = {}
+    with read_toml(path, FORMAT_VERSION, "config") as fields:
+        file, served = checks.record("", fields, _File), {}
         for name, table in file.models.items():
             source = locate(table.pop("source", name), path.parent)
             served[name] = ModelOptions.of(source, table | _given(model_flags))
-    except (tomllib.TOMLDecodeError, RecursionError, InvalidRequestError) as error:
-        raise InvalidRequestError(f"{path}: {error}", param="config") from None
     return file, served

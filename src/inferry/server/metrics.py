@@ -26,6 +26,8 @@ COUNTERS = {
     "prefill_seconds": "Time in prefill",
     "decode_tokens": "Tokens computed in decode",
     "decode_seconds": "Time in decode",
+    "tiles": "Image tiles that the tower encoded",
+    "tower_seconds": "Time in the vision tower",
     "preemptions": "Sequences that gave up their blocks",
     "loads": "Workers that loaded",
     "crashes": "Workers that crashed or stalled",

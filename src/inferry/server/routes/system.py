@@ -35,12 +35,20 @@ async def system(call: Call) -> Response:
 
 async def list_jobs(call: Call) -> Response:
     """The unfinished jobs, oldest first."""
-    return json_response({"object": "list", "data": call.supervisor.jobs()})
+    errands = [
+        msgspec.structs.replace(each.status, seconds=each.call.seconds)
+        for each in call.errands.values()
+    ]
+    jobs = sorted([*errands, *call.supervisor.jobs()], key=lambda job: -job.seconds)
+    return json_response({"object": "list", "data": jobs})
 
 
 async def cancel_job(call: Call) -> Response:
     """Cancels a job, whose reply ends normally. An unknown or finished id is a 404."""
-    return json_response(call.supervisor.cancel_by_id(call.request.path_params["id"]))
+    job_id = call.request.path_params["id"]
+    if (errand := call.errands.get(job_id)) and errand.task.cancel():
+        return json_response(msgspec.structs.replace(errand.status, state="cancelled"))
+    return json_response(call.supervisor.cancel_by_id(job_id))
 
 
 ENDPOINTS = [

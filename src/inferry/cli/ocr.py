@@ -1,0 +1,117 @@
+"""`inferry ocr`: PDFs and scans to Markdown and JSON."""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from inferry.cli import options, terminal
+from inferry.core import checks
+from inferry.core.errors import InvalidRequestError
+from inferry.core.limits import Limits
+
+if TYPE_CHECKING:
+    from inferry.documents.conversion import Outcome
+
+# Pages share no prefix worth keeping, so a cache that holds the pages in flight is enough.
+CACHE_TOKENS = 8192
+
+
+def ocr(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="PDFs, images and folders.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the outputs go.")],
+    model: Annotated[
+        str | None,
+        Option("--model", "-m", metavar="MODEL", help="A vision model (granite-docling)."),
+    ] = None,
+    url: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Use an OpenAI-compatible server's model.")
+    ] = None,
+    api_key: options.ApiKey = None,
+    profile: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="doctags, plain, two-pass or a TOML file.")
+    ] = None,
+    pages: Annotated[str | None, Option(metavar="RANGES", help="Such as 1-3,7,10-.")] = None,
+    boxes: Annotated[bool, Option("--boxes", help="Also draw the boxes on each page.")] = False,
+    max_tokens: Annotated[
+        int | None, Option(metavar="N", help="The longest reply for a page.")
+    ] = None,
+    concurrency: Annotated[int | None, Option(metavar="N", help="Pages in flight (4).")] = None,
+    timings: Annotated[bool, Option("--timings", help="Show where the time went.")] = False,
+    no_upscale: options.NoUpscale = False,
+    limit: options.Limit = None,
+    quant: options.Quant = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    context: options.Context = None,
+    threads: options.Threads = None,
+    memory: options.Memory = None,
+    as_json: options.Json = False,
+) -> None:
+    """Read PDFs and scans into DIR/NAME.md and DIR/NAME.json.
+
+    The same command resumes an interrupted run. Doubtful pages are flagged, and listed at the end.
+    """
+    from inferry.batch import Client, Trace
+    from inferry.documents.ocr import Ocr
+    from inferry.documents.ranges import PageRanges
+
+    PageRanges(pages)
+    if concurrency is not None:
+        checks.integer("concurrency", concurrency, 1, 4096)
+    limits = Limits().with_flags(limit or [])
+    settings = {"max_tokens": max_tokens, "detail": "original" if no_upscale else None}
+    local = {
+        "quant": quant,
+        "backend": backend,
+        "device": device,
+        "context": context,
+        "threads": threads,
+    }
+    with contextlib.ExitStack() as stack:
+        trace = stack.enter_context(Trace()) if timings else None
+        display = stack.enter_context(contextlib.closing(terminal.ProgressDisplay()))
+        if url is None:
+            session = stack.enter_context(
+                terminal.open_session(display, memory=memory, limits=limits)
+            )
+            reader = session.ocr(
+                model,
+                profile=profile,
+                settings=settings,
+                pages_at_once=concurrency,
+                cache_tokens=context or CACHE_TOKENS,
+                **local,
+            )
+        elif given := [name for name, value in (local | {"memory": memory}).items() if value]:
+            raise InvalidRequestError(
+                f"--{given[0]} is for a local model, not for --url", param="url"
+            )
+        else:
+            client = Client(url, model, profile=profile or "doctags", api_key=api_key, **settings)
+            reader = Ocr(client, pages_at_once=concurrency, limits=limits)
+        outcomes = reader.convert(paths, output, pages=pages, boxes=boxes, on_progress=display)
+    if trace:
+        terminal.note(trace.summary())
+    terminal.print_json(outcomes) if as_json else _summarize(outcomes)
+    if any(each.error or any("error" in page.flags for page in each.flagged) for each in outcomes):
+        raise Exit(1)
+
+
+def _summarize(outcomes: "list[Outcome]") -> None:
+    done = [each for each in outcomes if not each.error]
+    for each in outcomes:
+        if each.error:
+            terminal.note(f"inferry: {each.error}")
+    for each in done:
+        print(f"{each.source} -> {each.markdown}")
+        for page in each.flagged:
+            cause = f" ({page.error})" if page.error else ""
+            print(f"  page {page.page} is flagged: {', '.join(page.flags)}{cause}")
+    print(
+        f"files: {len(done)} read, {len(outcomes) - len(done)} failed; "
+        f"pages: {sum(each.pages for each in done)} read, of which "
+        f"{sum(each.resumed for each in done)} resumed "
+        f"and {sum(len(each.flagged) for each in done)} flagged"
+    )

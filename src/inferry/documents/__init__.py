@@ -1,0 +1,1 @@
+"""OCR: PDFs and images in; blocks, Markdown and JSON out."""

@@ -1,0 +1,170 @@
+"""Many documents into a folder, resumably."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from inferry.batch.client import Client, model_identity
+from inferry.core.concurrency import for_each
+from inferry.core.errors import BusyError, InvalidRequestError
+from inferry.core.events import Progress
+from inferry.core.files import file_digest, printable, write_atomically
+from inferry.documents.journal import Header
+from inferry.documents.pages import PageMaker, draw_boxes
+from inferry.documents.places import STATE_FOLDER, Place, Places, find_inputs
+from inferry.documents.ranges import PageRanges
+from inferry.documents.records import Document, Flag, Page
+from inferry.documents.renderer import Source
+
+# Settings that change how a request travels, and not what it gives.
+NO_PART_OF_THE_METHOD = ("timeout", "concurrency", "retry_wait")
+TASK = "Reading pages"
+
+
+class FlaggedPage(msgspec.Struct, frozen=True):
+    page: int
+    flags: list[Flag]
+    error: str | None
+
+
+class Outcome(msgspec.Struct, kw_only=True):
+    """What became of one input."""
+
+    source: str
+    markdown: str | None = None  # The outputs' paths.
+    json: str | None = None
+    pages: int = 0
+    resumed: int = 0  # Of those, the ones that an earlier run had finished.
+    flagged: list[FlaggedPage] = []
+    error: str | None = None  # Why it could not be read at all.
+
+
+@dataclass
+class _Task:
+    """One document. Its pages stay on disk until the last is done."""
+
+    source: Source
+    header: Header
+    place: Place
+    outcome: Outcome
+    count: int
+    numbers: list[int]
+    unread: set[int]
+    left: int = 0
+    failed: dict[int, Page] = field(default_factory=dict)  # The next run tries them again.
+
+    def drawing(self, number: int) -> Path:
+        return self.place.boxes / f"page-{number:0{len(str(self.count))}}.png"
+
+
+class Conversion:
+    def __init__(
+        self,
+        maker: PageMaker,
+        client: Client,
+        folder: Path,
+        boxes: bool,
+        on_progress: Callable[[Progress], object],
+    ) -> None:
+        self._maker, self._folder, self._boxes, self._on_progress = (
+            maker,
+            folder,
+            boxes,
+            on_progress,
+        )
+        self._places = Places(folder)
+        profile = msgspec.to_builtins(client.profile) | {"model": model_identity(client)}
+        for name in NO_PART_OF_THE_METHOD:
+            del profile["settings"][name]
+        self._method = hashlib.sha256(msgspec.json.encode(profile, order="sorted")).hexdigest()
+        self._done = self._total = 0
+
+    async def convert(self, paths: list[Path], ranges: PageRanges, at_once: int) -> list[Outcome]:
+        inputs = find_inputs(paths, self._folder)
+        try:
+            (self._folder / STATE_FOLDER).mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self._folder / STATE_FOLDER / "lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise BusyError(f"another run is writing to {printable(self._folder)}") from None
+        except OSError as error:
+            raise InvalidRequestError(
+                f"cannot write to {printable(self._folder)}: {error.strerror}"
+            ) from None
+        with lock:
+            outcomes, tasks = [Outcome(source=printable(path)) for path in inputs], []
+            for path, outcome in zip(inputs, outcomes, strict=True):
+                try:
+                    tasks.append(await self._survey(path, ranges, outcome))
+                except InvalidRequestError as error:
+                    outcome.error = str(error)
+            self._total = sum(len(task.unread) for task in tasks)
+            self._on_progress(Progress(TASK, 0, self._total, "pages"))
+            await for_each(self._pages(tasks), self._do_page, at_once)
+        return outcomes
+
+    async def _survey(self, path: Path, ranges: PageRanges, outcome: Outcome) -> _Task:
+        digest, source = await asyncio.to_thread(file_digest, path), Source.of(path)
+        count = await self._maker.renderer.count(source)
+        numbers = ranges.within(count, source.name)
+        header = Header(source=printable(path.resolve()), sha256=digest, method=self._method)
+        place = self._places.claim(path, header)
+        unread = set(numbers) - place.journal.pages(header).keys()
+        outcome.pages, outcome.resumed = len(numbers), len(numbers) - len(unread)
+        return _Task(source, header, place, outcome, count, numbers, unread)
+
+    def _pages(self, tasks: list[_Task]) -> Iterator[tuple[_Task, int, Page | None]]:
+        for task in tasks:
+            known = task.place.journal.pages(task.header) if self._boxes else {}
+            numbers = [
+                n
+                for n in task.numbers
+                if n in task.unread or (self._boxes and not task.drawing(n).exists())
+            ]
+            task.left = len(numbers)
+            if not numbers:
+                self._write(task)
+            yield from ((task, number, known.get(number)) for number in numbers)
+
+    async def _do_page(self, entry: tuple[_Task, int, Page | None]) -> None:
+        task, number, known = entry
+        page, picture = await self._maker.make(task.source, number, known)
+        if known is None:
+            task.drawing(number).unlink(missing_ok=True)  # It shows another method's boxes.
+            if "error" in page.flags:
+                task.failed[number] = page
+            else:
+                task.place.journal.append(task.header, page)
+            self._done += 1
+            self._on_progress(Progress(TASK, self._done, self._total, "pages"))
+        if self._boxes and picture:
+            task.place.boxes.mkdir(exist_ok=True)
+            write_atomically(
+                task.drawing(number), await asyncio.to_thread(draw_boxes, page, picture)
+            )
+        task.left -= 1
+        if not task.left:
+            self._write(task)
+
+    def _write(self, task: _Task) -> None:
+        header, place, outcome = task.header, task.place, task.outcome
+        pages = place.journal.pages(header) | task.failed
+        document = Document(
+            source=header.source,
+            sha256=header.sha256,
+            page_count=task.count,
+            pages=[pages[number] for number in task.numbers],
+        )
+        outcome.flagged = [
+            FlaggedPage(page.number, page.flags, page.error) for page in document.flagged
+        ]
+        if len(task.failed) == len(task.numbers):  # An earlier run's outputs are worth more.
+            outcome.error = f"{outcome.source}: {document.pages[0].error}"
+            return
+        write_atomically(place.json, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+        write_atomically(place.markdown, document.markdown.encode())
+        outcome.markdown, outcome.json = printable(place.markdown), printable(place.json)

@@ -1,0 +1,121 @@
+"""Reading documents: one into memory, or many into a folder."""
+
+import asyncio
+import contextlib
+import hashlib
+import io
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from pathlib import Path
+
+from PIL import Image
+
+from inferry.batch.client import Client, open_runner
+from inferry.core import checks
+from inferry.core.concurrency import for_each, run_blocking
+from inferry.core.errors import InvalidRequestError
+from inferry.core.events import Progress
+from inferry.core.files import file_digest, printable
+from inferry.core.limits import Limits
+from inferry.core.spans import span
+from inferry.documents import conversion
+from inferry.documents.conversion import Outcome
+from inferry.documents.pages import PageMaker
+from inferry.documents.ranges import PageRanges, PagesInput
+from inferry.documents.records import Document, Page
+from inferry.documents.renderer import Renderer, Source
+from inferry.media.images import ImageSource, to_rgb
+
+PAGES_AT_ONCE = 4  # Enough to share the decoder's passes, and few enough for flat memory.
+
+PathInput = str | os.PathLike[str]
+
+
+class Ocr:
+    """Made by `Session.ocr`, or from a batch client. The client's profile shapes its work."""
+
+    def __init__(
+        self, client: Client, *, pages_at_once: int | None = None, limits: Limits | None = None
+    ) -> None:
+        self._client, self._limits = client, limits or Limits()
+        self._pages_at_once = checks.integer(
+            "pages_at_once", PAGES_AT_ONCE if pages_at_once is None else pages_at_once, 1, 4096
+        )
+
+    def read(self, document: ImageSource, pages: PagesInput = None) -> Document:
+        """A PDF or an image, as a path, bytes or a PIL image. `pages` is such as "1-3,7"."""
+        return run_blocking(self.read_async(document, pages))
+
+    __call__ = read
+
+    async def read_async(
+        self,
+        document: ImageSource,
+        pages: PagesInput = None,
+        on_page: Callable[[Page], object] = id,
+    ) -> Document:
+        """`on_page` gets each page as it is finished."""
+        ranges = PageRanges(pages)
+        source, path, digest = await asyncio.to_thread(_identify, document)
+        done: dict[int, Page] = {}
+        with span("ocr"):
+            async with self._page_maker() as maker:
+                count = await maker.renderer.count(source)
+                numbers = ranges.within(count, source.name)
+
+                async def read_page(number: int) -> None:
+                    done[number], _ = await maker.make(source, number)
+                    on_page(done[number])
+
+                await for_each(numbers, read_page, self._pages_at_once)
+        return Document(
+            source=path, sha256=digest, page_count=count, pages=[done[n] for n in numbers]
+        )
+
+    def convert(
+        self,
+        inputs: PathInput | Iterable[PathInput],
+        output: PathInput,
+        *,
+        pages: PagesInput = None,
+        boxes: bool = False,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> list[Outcome]:
+        """Writes NAME.md and NAME.json in `output` for each file, and each file in a folder.
+
+        Pages that an earlier call has finished are not read again. A file that cannot be read has
+        its error in its outcome. `boxes` also draws each page's blocks, into NAME.boxes/.
+        """
+        paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+        ranges = PageRanges(pages)
+
+        async def work() -> list[Outcome]:
+            with span("ocr"):
+                async with self._page_maker() as maker:
+                    run = conversion.Conversion(
+                        maker, self._client, Path(output).expanduser(), boxes, on_progress or id
+                    )
+                    return await run.convert(
+                        [Path(path).expanduser() for path in paths], ranges, self._pages_at_once
+                    )
+
+        return run_blocking(work())
+
+    @contextlib.asynccontextmanager
+    async def _page_maker(self) -> AsyncIterator[PageMaker]:
+        with Renderer(self._limits) as renderer:
+            async with open_runner(self._client) as runner:
+                yield PageMaker(renderer, runner)
+
+
+def _identify(document: ImageSource) -> tuple[Source, str | None, str]:
+    """The source, its path and its hash."""
+    if isinstance(document, str | os.PathLike):
+        path = Path(document).expanduser()
+        return Source.of(path), printable(path.absolute()), file_digest(path)
+    if isinstance(document, Image.Image):
+        to_rgb(document).save(file := io.BytesIO(), "BMP")
+        document = file.getvalue()
+    if not isinstance(document, bytes | bytearray):
+        raise InvalidRequestError("document must be a path, bytes or a PIL image", param="document")
+    return Source("the document", data=bytes(document)), None, hashlib.sha256(document).hexdigest()

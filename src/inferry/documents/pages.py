@@ -1,0 +1,63 @@
+"""One page, from its file to its record, and its picture with the boxes drawn."""
+
+import io
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw, ImageFont
+
+from inferry.batch.runner import Runner
+from inferry.core.errors import InvalidRequestError
+from inferry.core.spans import span
+from inferry.documents.reading import PageReader
+from inferry.documents.records import Page
+from inferry.documents.renderer import Renderer, Source
+
+_COLOURS = {
+    "table": "#009e73",
+    "picture": "#cc79a7",
+    "title": "#d55e00",
+    "section_header": "#d55e00",
+}
+_OTHER_COLOUR = "#0072b2"
+
+
+class PageMaker(NamedTuple):
+    renderer: Renderer
+    runner: Runner
+
+    async def make(
+        self, source: Source, number: int, known: Page | None = None
+    ) -> tuple[Page, Image.Image | None]:
+        """A page that is `known` is only rendered."""
+        profile = self.runner.profile
+        with span("page", source=source.name, number=number):
+            try:
+                rendering = await self.renderer.render(
+                    source, number, profile.dpi, profile.settings.max_pixels
+                )
+            except InvalidRequestError as error:
+                return known or Page(number=number, flags=["error"], error=str(error)), None
+            page = Page(
+                number=number, width=rendering.width, height=rendering.height, unit=rendering.unit
+            )
+            picture = rendering.picture()
+            del rendering
+            if known is None:
+                await PageReader(self.runner, page, picture).read()
+            return known or page, picture
+
+
+def draw_boxes(page: Page, picture: Image.Image) -> bytes:
+    """A PNG, with each block's place in the reading order and its label."""
+    draw, scale = ImageDraw.Draw(picture), picture.width / page.width
+    font = ImageFont.load_default(max(10, max(picture.size) // 100))
+    for order, block in enumerate(page.blocks, 1):
+        if block.box:
+            left, top, right, bottom = (side * scale for side in block.box)
+            colour = _COLOURS.get(block.label, _OTHER_COLOUR)
+            draw.rectangle((left, top, right, bottom), outline=colour, width=2)
+            draw.text(
+                (left, top), f"{order} {block.label}", colour, font, "ld" if top > 20 else "la"
+            )
+    picture.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()

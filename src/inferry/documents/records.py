@@ -1,0 +1,69 @@
+"""A document that has been read. As JSON, these records are the output format."""
+
+from typing import Literal
+
+import msgspec
+
+FORMAT_VERSION = 1
+
+Box = tuple[float, float, float, float]  # Left, top, right, bottom, in the page's unit.
+# A page is doubtful when its reply looped, was cut, failed, had no text although the page has ink,
+# was not in the profile's format, or was unsure.
+Flag = Literal["loop", "cut", "error", "empty", "unparsed", "low_confidence"]
+
+
+class Merge(msgspec.Struct, frozen=True):
+    """A cell that covers more than one place."""
+
+    row: int
+    column: int
+    rows: int
+    columns: int
+
+
+class Table(msgspec.Struct, frozen=True):
+    rows: list[list[str]]  # All of one length. A merged cell's text stands at its top left.
+    header_rows: int = 0
+    merges: list[Merge] = []
+
+
+class Block(msgspec.Struct, kw_only=True):
+    label: str
+    box: Box | None = None
+    text: str = ""  # A table's has tabs between cells, and line breaks between rows.
+    confidence: float | None = None  # The mean probability of its tokens.
+    table: Table | None = None
+    level: int | None = None  # Of a heading, or of a list item's nesting, from 1.
+    number: int | None = None  # Of an item in a numbered list.
+    language: str | None = None  # Of code.
+
+
+class Page(msgspec.Struct, kw_only=True):
+    number: int  # From 1.
+    width: float = 0
+    height: float = 0
+    unit: Literal["pixel", "point"] = "pixel"
+    blocks: list[Block] = []  # In reading order.
+    flags: list[Flag] = []
+    error: str | None = None
+    confidence: float | None = None
+    tokens: int = 0
+    tries: int = 0
+
+
+class Document(msgspec.Struct, kw_only=True):
+    version: int = FORMAT_VERSION
+    source: str | None  # The file's absolute path.
+    sha256: str
+    page_count: int
+    pages: list[Page]  # Those that were asked for.
+
+    @property
+    def markdown(self) -> str:
+        from inferry.documents.markdown import render  # It imports these records.
+
+        return render(self.pages)
+
+    @property
+    def flagged(self) -> list[Page]:
+        return [page for page in self.pages if page.flags]

@@ -1,0 +1,119 @@
+"""Pages as pictures, from a process of their own: PDFium is not thread-safe, and can hang."""
+
+import asyncio
+import contextlib
+import subprocess
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import msgspec
+from PIL import Image
+
+from inferry.core import process
+from inferry.core.channel import Channel
+from inferry.core.errors import Failure, InvalidRequestError
+from inferry.core.files import printable
+from inferry.core.limits import Limits
+from inferry.core.spans import span
+
+
+class Source(msgspec.Struct, frozen=True):
+    name: str  # For errors.
+    path: bytes | None = None  # As the file system spells it.
+    data: bytes | None = None
+
+    @classmethod
+    def of(cls, path: Path) -> "Source":
+        return cls(printable(path), bytes(path.absolute()))
+
+
+class Job(msgspec.Struct, frozen=True):
+    source: Source | None  # None is the same as last time.
+    limits: Limits
+    page: int | None = None  # From 1. None counts the pages.
+    dpi: float = 0
+    max_pixels: int = 0
+
+
+class Rendering(msgspec.Struct, frozen=True, tag=True):
+    pixels: bytes
+    size: tuple[int, int]
+    width: float  # The page's own.
+    height: float
+    unit: Literal["pixel", "point"]
+
+    def picture(self) -> Image.Image:
+        return Image.frombytes("RGB", self.size, self.pixels)
+
+
+class Refusal(msgspec.Struct, frozen=True, tag=True):
+    failure: Failure
+
+
+class Renderer:
+    """A process that crashes or passes `render_seconds` costs one page, and is replaced."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._lock = asyncio.Lock()
+        self._child: subprocess.Popen[bytes] | None = None
+        self._source: Source | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    async def count(self, source: Source) -> int:
+        return int(await self._ask(source, source.name))
+
+    async def render(self, source: Source, page: int, dpi: float, max_pixels: int) -> Rendering:
+        result: Rendering = await self._ask(
+            source, f"page {page} of {source.name}", page, dpi, max_pixels
+        )
+        return result
+
+    async def _ask(self, source: Source, what: str, *request: Any) -> Any:
+        async with self._lock:
+            if self._child is None:
+                self._child, connection = process.start_child("inferry.documents.rasterizer")
+                self._channel = Channel(connection)
+                self._answers = self._channel.receive(int | Rendering | Refusal)
+            job = Job(None if source is self._source else source, self._limits, *request)
+            self._source, child = source, self._child
+            try:
+                with span("render"):
+                    async with asyncio.timeout(self._limits.render_seconds):
+                        answer = await asyncio.to_thread(self._exchange, job)
+            except BaseException as error:
+                self._stop()  # Its answer would be taken for the next one's.
+                if isinstance(error, TimeoutError):
+                    slow = (
+                        f"{what} does not render in time: {self._limits.describe('render_seconds')}"
+                    )
+                    raise InvalidRequestError(slow) from None
+                raise
+            if answer is None:
+                self._stop()
+                raise InvalidRequestError(
+                    f"{what} crashed the renderer, which {process.describe_exit(child.wait())}"
+                )
+        if isinstance(answer, Refusal):
+            self._source = None
+            raise answer.failure.exception()
+        return answer
+
+    def _exchange(self, job: Job) -> object:
+        channel, answers = self._channel, self._answers
+        with contextlib.suppress(OSError):
+            channel.send(job)
+            return next(answers, None)
+        return None
+
+    def _stop(self) -> None:
+        if child := self._child:
+            self._child = self._source = None
+            child.kill()
+            child.wait()
+            self._channel.close()
