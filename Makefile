@@ -61,10 +61,13 @@ clean:
 	@touch $@
 
 .PHONY: compiler
-compiler:
+compiler: .venv/.made
 	@command -v $(firstword $(CXX)) >/dev/null || command -v c++ >/dev/null || { \
 	  echo "Inferry needs a C++17 compiler, and none was found. Install g++ (Debian, Ubuntu)," \
 	    "gcc-c++ (Fedora) or the Xcode command line tools (macOS)." >&2; \
+	  exit 1; }
+	@$(BIN)/python -c 'import os, sys, sysconfig as s; sys.exit(not os.path.exists(s.get_path("include") + "/Python.h"))' || { \
+	  echo "Python's C headers are missing. Install python3-dev (Debian, Ubuntu) or python3-devel (Fedora)." >&2; \
 	  exit 1; }
 
 .venv/.package: pyproject.toml CMakeLists.txt $(NATIVE) | compiler .venv/.group-build

@@ -29,10 +29,16 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def smol():
     """A published model, fetched by our own downloader."""
-    from inferry.checkpoints.hub import open_checkpoint
-    from tests.support import SMOL
+    from tests.support import SMOL, download
 
-    return open_checkpoint(SMOL, download=True, vet=id, on_progress=id).folder
+    return download(SMOL)
+
+
+@pytest.fixture(scope="session")
+def seeing(tmp_path_factory):
+    from tests.support import twins
+
+    return twins.save_vision(tmp_path_factory.mktemp("seeing"))
 
 
 @pytest.fixture

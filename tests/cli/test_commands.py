@@ -23,6 +23,15 @@ def test_run_streams_the_answer_to_stdout_and_reads_a_pipe(tiny, session):
     assert "9 new" in done.stderr
     piped = "Grüße\r\naus Köln\r\n".encode("utf-16")
     assert inferry("run", "-m", tiny, "--max-tokens", 9, stdin=piped).stdout == expected
+    assert (
+        "input is not read"
+        in inferry("run", "-m", tiny, "--max-tokens", 1, "Hi", stdin=piped).stderr
+    )
+    joined = report("run", "-m", tiny, "--raw", "--max-tokens", 9, "Sum up:", "-", stdin=b"text\n")
+    assert (
+        joined["tokens"]
+        == session.text(tiny).generate("Sum up:\n\ntext\n", raw=True, max_tokens=9).tokens
+    )
 
 
 def test_run_chats_on_a_terminal(tmp_path):

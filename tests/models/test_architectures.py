@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from inferry import _native
@@ -101,3 +102,19 @@ def test_perplexity_matches_transformers_and_q8_keeps_it(session, smol):
     assert session.text(SMOL).perplexity(text).perplexity == pytest.approx(
         exact.perplexity, rel=0.01
     )
+
+
+@pytest.mark.parametrize("stored", ["both, and they differ", "only the head", "with no prefix"])
+def test_the_ways_in_which_tied_weights_are_stored(session, tmp_path, stored):
+    folder = twins.save(tmp_path, "llama", tie_word_embeddings=True)
+    tensors = safetensors.torch.load_file(path := folder / "model.safetensors")
+    tensors = {name: tensor.clone() for name, tensor in tensors.items()}
+    if stored == "with no prefix":
+        tensors = {name.removeprefix("model."): tensor for name, tensor in tensors.items()}
+    elif stored == "only the head":
+        tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
+    else:
+        tensors["lm_head.weight"] = -tensors["model.embed_tokens.weight"]
+    safetensors.torch.save_file(tensors, path, {"format": "pt"})
+    expected = twins.reference_logits(folder, TOKENS)
+    assert np.abs(session.text(folder, quant="f32").logits(TOKENS) - expected).max() < 1e-3

@@ -1,6 +1,7 @@
 """Damaged checkpoints, and the cache of packed weights."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -54,6 +55,12 @@ def with_norm(value):
             inferry.CheckpointError,
             "tokenizer.json is damaged",
         ),
+        (
+            "chat_template.jinja",
+            lambda data: b"{{ x | none }}",
+            inferry.CheckpointError,
+            "template .* damaged",
+        ),
         ("config.json", lambda data: b"{", inferry.CheckpointError, "config.json is damaged"),
         ("config.json", configured(hidden_size=96), inferry.CheckpointError, "in the shape"),
         (
@@ -69,8 +76,8 @@ def with_norm(value):
 def test_damage_is_named(session, copy, name, change, kind, words):
     (copy / name).write_bytes(change((copy / name).read_bytes()))
     with pytest.raises(kind, match=words):
-        session.text(copy).load()
-    assert not packed_cache.entries()
+        session.text(copy).generate("Hi")
+    assert "template" in name or not packed_cache.entries()
 
 
 def test_a_missing_shard_is_named(session, tmp_path):
@@ -104,7 +111,10 @@ def test_weights_are_packed_once_and_again_when_they_change(copy):
     path.write_bytes(path.read_bytes()[:1000])
     assert np.array_equal(run()[0], first)
 
-    (copy / WEIGHTS).write_bytes(with_norm(0)((copy / WEIGHTS).read_bytes()))
+    before, data = (copy / WEIGHTS).stat(), (copy / WEIGHTS).read_bytes()
+    norm = safetensors.numpy.load(data)["model.norm.weight"].tobytes()
+    (copy / WEIGHTS).write_bytes(data.replace(norm, bytes(len(norm))))
+    os.utime(copy / WEIGHTS, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert not run()[0].any()
     assert len(packed_cache.entries()) == 1
 
@@ -127,3 +137,18 @@ def test_a_cached_model_loads_with_no_network(session, smol, monkeypatch):
     assert session.text(SMOL).load().revision == smol.name
     with pytest.raises(inferry.ModelNotFoundError, match="inferry pull"):
         session.text("HuggingFaceTB/not-here", download=False).load()
+
+
+def test_one_odd_default_does_not_stop_a_model(session, copy, capfd):
+    (copy / "generation_config.json").write_text('{"temperature": 2.5, "top_k": 20.0}')
+    assert session.text(copy).load().defaults.given() == {"top_k": 20, "end_token_ids": [twins.END]}
+    assert "temperature" in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_another_programs_partial_download_is_completed(session, smol, tmp_path, monkeypatch):
+    repository = smol.parents[1]
+    shutil.copytree(repository, tmp_path / repository.name, symlinks=True)
+    (tmp_path / repository.name / "snapshots" / smol.name / "tokenizer_config.json").unlink()
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    assert session.text(SMOL).load().tokenizer.chat_template

@@ -77,3 +77,21 @@ def test_extreme_scores_pick_one_value(isa):
     found = attend(isa, qkv, 1, 1, 16, None, None, np.zeros(16, np.float32), chunks=200)
     np.testing.assert_allclose(found[:70, 0, 0], np.arange(70) / 2, rtol=1e-6)
     assert np.all(found[70:] == 70)
+
+
+@pytest.mark.parametrize("size", [21, 64])
+def test_with_no_cache_each_token_sees_its_whole_segment(isa, size):
+    lengths, heads = [1, 150, 33], 3
+    qkv = np.random.default_rng(size).normal(size=(sum(lengths), 3, heads, size)).astype(np.float32)
+    plan = _native.Plan(isa, 2)
+    plan.attention("attention", 0, 1, -1, None, 0, 32, heads, heads, size, size**-0.5)
+    flat = panels.pad(qkv.reshape(len(qkv), -1), len(qkv), panels.padded(3 * heads * size))
+    out = np.empty((len(qkv), panels.padded(heads * size)), np.float32)
+    plan.run(_native.Pool(2), {0: out, 1: flat}, [[0] * n for n in lengths], [0] * 3, [[]] * 3, [])
+    cuts = np.cumsum(lengths)[:-1]
+    for found, part in zip(np.split(out, cuts), np.split(qkv.astype(float), cuts), strict=True):
+        weights = np.exp(np.einsum("qhd,khd->hqk", part[:, 0], part[:, 1]) / np.sqrt(size))
+        expected = np.einsum("hqk,khd->qhd", weights / weights.sum(2, keepdims=True), part[:, 2])
+        np.testing.assert_allclose(
+            found[:, : heads * size], expected.reshape(len(part), -1), atol=1e-5
+        )

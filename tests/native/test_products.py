@@ -99,6 +99,25 @@ def test_norm_bias_gate_and_residual(isa):
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-4)
 
 
+def test_layer_norm_and_gelu(isa):
+    rng = np.random.default_rng(5)
+    x, gain, bias = (rng.normal(3, 2, shape).astype(np.float32) for shape in ((6, 45), 45, 45))
+    plan, found = _native.Plan(isa, 2), np.empty((2, 160), np.float32)
+    plan.normalize("norm", 0, 1, _native.Norm(gain, 1e-6, bias), group=3)
+    plan.run(POOL, {0: found, 1: panels.pad(x, 6, 64)}, [], [], [], [])
+    centred = x - x.mean(1, float, keepdims=True)
+    expected = centred / np.sqrt(centred.var(1, keepdims=True) + 1e-6) * gain + bias
+    np.testing.assert_allclose(found, panels.pad(expected.reshape(2, 135), 2, 160), atol=1e-5)
+
+    x = np.array([*np.linspace(-12, 12, 318), -1e6, 1e6], np.float32).reshape(10, 32)
+    identity = _native.Matrix(
+        32, 32, 32, panels.pack_columns(np.eye(32, dtype=np.float32)), np.empty(0, np.uint8)
+    )
+    found = multiply(isa, identity, x, 32, activation=_native.Activation.GELU_TANH)
+    expected = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x.astype(float) ** 3)))
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
+
+
 @pytest.mark.parametrize("bits", [4, 8, 16, 32])
 def test_embedding_gives_the_exact_weights(isa, bits):
     matrix, weights = random_matrix(np.random.default_rng(1), 96, 160, bits)

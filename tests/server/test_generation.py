@@ -186,7 +186,7 @@ def test_the_loop_guard_is_opt_in(server):
         ({"logit_bias": {"99999": 1}}, "logit_bias"),
         ({"messages": []}, "messages"),
         ({"messages": None}, "messages"),
-        ({"messages": [{"role": "user", "content": [{"type": "file"}]}]}, "messages[0].content"),
+        ({"messages": [{"role": "user", "content": [{"type": "file"}]}]}, "messages[0].content[0]"),
         ({"guided_json": {"uniqueItems": True}}, "guided_json"),
         (
             {
@@ -198,6 +198,7 @@ def test_the_loop_guard_is_opt_in(server):
         ({"chat_template": "{{ 1 }}"}, "chat_template"),
         ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
         ({"mirostat": 2}, "mirostat"),
+        ({"messages": [HELLO[0] | {"prefix": True}]}, "messages.prefix"),
         ({"store": True}, "store"),
     ],
 )
@@ -223,6 +224,11 @@ def test_nulls_and_harmless_fields_pass_and_unknown_ones_are_named(server):
         response = server.complete(**{"flavour": 1, "a\r\nb: é": 2}).raise_for_status()
         assert response.headers["X-Inferry-Ignored-Fields"] == "flavour, a??b???"
     assert server.log.count("flavour") == 1
+    nested = {
+        "stream_options": {"pace": 1},
+        "structured_outputs": {"choice": ["a"], "structural_tag": None},
+    }
+    assert server.complete(**nested).headers["X-Inferry-Ignored-Fields"] == "stream_options.pace"
 
 
 def test_logits_and_the_tokenizer_routes(server, tiny):

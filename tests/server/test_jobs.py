@@ -112,6 +112,23 @@ def test_a_killed_worker_gives_an_error_event_and_the_next_request_works(single)
     assert single.complete().status_code == 200
 
 
+def test_an_unstreamed_job_that_fails_keeps_its_text(single):
+    connection = start(single, "doomed")
+    os.kill(single.worker()["pid"], signal.SIGKILL)
+    status, reply = read(connection)
+    assert (status, reply["error"]["code"]) == (500, "worker_crashed")
+    assert reply["error"]["partial"]["usage"]["completion_tokens"] > 0
+
+
+def test_a_reply_is_in_the_budget_until_it_has_been_sent(server):
+    scoring = {"prompt": [[5] * 1000] * 16, "echo": True, "logprobs": 20, "max_tokens": 0}
+    with server.send(COMPLETIONS, "unread", stream=True, **scoring) as connection:
+        connection.recv(1)
+        eventually(lambda: server.job_state("unread") is None)
+        assert server.get("/v1/system")["budget"]["request_bytes"] > 16 * 1000 * 20 * 150
+    settles(server)
+
+
 def test_telemetry_and_the_log(server):
     def counter(name):
         families = text_string_to_metric_families(server.http.get("/metrics").text)

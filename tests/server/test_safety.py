@@ -3,12 +3,14 @@
 import json
 import random
 import socket
+import struct
+import zlib
 
 import pytest
 
 from inferry import Limits
 from inferry.server.body import JsonGauge
-from tests.support import HELLO, eventually, tool
+from tests.support import HELLO, eventually, image_part, tool
 from tests.support.server import inferry, serve
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
@@ -17,6 +19,13 @@ DEFAULTS = Limits()
 
 def nested(depth):
     return [nested(depth - 1)] if depth else 0
+
+
+def png_header(width, height):
+    header = b"IHDR" + struct.pack(">IIB4x", width, height, 8)
+    return (
+        b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">II", zlib.crc32(header), 0) + b"IDAT"
+    )
 
 
 PAST_A_LIMIT = {
@@ -31,6 +40,12 @@ PAST_A_LIMIT = {
     "stop_characters": (COMPLETIONS, lambda n: {"prompt": "a", "stop": "x" * n}),
     "top_logprobs": (CHAT, lambda n: {"messages": HELLO, "logprobs": True, "top_logprobs": n}),
     "grammar_characters": (COMPLETIONS, lambda n: {"prompt": "a", "guided_regex": "a" * n}),
+    "grammar_rules": (COMPLETIONS, lambda n: {"prompt": "a", "guided_json": {"anyOf": [{}] * n}}),
+    "images": (CHAT, lambda n: {"messages": [{"role": "user", "content": [image_part(b"")] * n}]}),
+    "image_pixels": (
+        CHAT,
+        lambda n: {"messages": [{"role": "user", "content": [image_part(png_header(n, 1))]}]},
+    ),
     "tokenize_characters": ("/tokenize", lambda n: {"prompt": "a" * n}),
 }
 TESTED_ALONE = {
@@ -39,6 +54,9 @@ TESTED_ALONE = {
     "connections",
     "client_seconds",
     "stall_seconds",
+    "document_pages",
+    "render_seconds",
+    "render_bytes",
     "packed_cache_bytes",
 }
 

@@ -88,6 +88,9 @@ def test_a_batch_longer_than_the_queue(tiny):
         expected = [[int(model.logits(prompt)[0].argmax())] for prompt in prompts]
         assert [each.tokens for each in model.generate(prompts, max_tokens=1)] == expected
         assert model.generate([]) == []
+        with pytest.raises(inferry.InvalidRequestError, match=r"^prompt 2: ") as caught:
+            model.generate([[5], [6], [10**6], [7]], max_tokens=1)
+        assert len(caught.value.finished) == 2
 
 
 def test_logits_for_chosen_positions_many_prompts_and_in_pieces(model, tiny):

@@ -123,6 +123,18 @@ def test_the_least_recently_used_idle_model_is_evicted(tiny):
         assert budget.request_bytes == 0
 
 
+def test_a_request_evicts_an_idle_model_too(tiny):
+    with inferry.Session(memory="480MB") as session:
+        idle, asked = (
+            session.text(tiny, name="idle", **SMALL),
+            session.text(tiny, name="asked", context=1024),
+        )
+        idle.load()
+        job = asked.submit([5] * 1000, max_tokens=0, prompt_logprobs=True, logprobs=20, n=12)
+        assert len(job.result().choices[11].prompt_logprobs) == 1000
+        assert set(workers(session)) == {"asked"}
+
+
 def test_a_load_waits_for_a_busy_model_and_is_not_starved(tiny):
     with inferry.Session(memory=WORKER_OVERHEAD * 2) as session:
         first, second = session.text(tiny, name="first"), session.text(tiny, name="second", **SMALL)

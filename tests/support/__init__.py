@@ -1,9 +1,15 @@
+import base64
+import io
+import random
 import time
 from pydoc_data.topics import topics
 
 import psutil
+from PIL import Image
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+DOCLING = "ibm-granite/granite-docling-258M"
 PROSE = "\n".join(topics[name] for name in sorted(topics))
 HELLO = [{"role": "user", "content": "Hello there"}]
 ENDLESS = {"max_tokens": 60000, "ignore_eos": True}
@@ -33,3 +39,28 @@ def tool(name, properties, **more):
         "additionalProperties": False,
     }
     return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
+
+
+def data_uri(data):
+    return "data:image/png;base64," + base64.b64encode(data).decode()
+
+
+def image_part(data, **more):
+    return {"type": "image_url", "image_url": {"url": data_uri(data), **more}}
+
+
+def download(name):
+    from inferry.checkpoints.hub import open_checkpoint  # Only after the cache has been chosen.
+
+    return open_checkpoint(name, download=True, vet=id, on_progress=id).folder
+
+
+def noise(width, height, seed=0):
+    return Image.frombytes(
+        "RGB", (width, height), random.Random(seed).randbytes(3 * width * height)
+    )
+
+
+def saved(image, kind="PNG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()

@@ -79,18 +79,22 @@ def make_tokenizer(kind="bytes", template=TEMPLATE, pieces=()):
     )
 
 
+@torch.no_grad()
+def _disturb(model):
+    for name, weight in model.named_parameters():
+        if "norm" in name or "bias" in name:  # They begin as ones and zeros, which hide faults.
+            weight += 0.3 * torch.randn_like(weight)
+
+
 def save(folder, model_type, dtype=torch.float32, shard="1GB", tokenizer=None, edit=None, **fields):
     tokenizer = tokenizer or make_tokenizer()
     torch.manual_seed(0)
     fields = SHAPE | {"vocab_size": len(tokenizer)} | fields
     config = transformers.AutoConfig.for_model(model_type, **fields)
     model = transformers.AutoModelForCausalLM.from_config(config)
-    with torch.no_grad():
-        for name, weight in model.named_parameters():
-            if "norm" in name or "bias" in name:  # They begin as ones and zeros, which hide faults.
-                weight += 0.3 * torch.randn_like(weight)
-        if edit:
-            edit(model)
+    _disturb(model)
+    if edit:
+        torch.no_grad()(edit)(model)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)
     tokenizer.save_pretrained(folder)
     return folder
@@ -148,3 +152,56 @@ def reference_logits(folder, tokens):
 
 def reference_logprobs(folder, tokens):
     return torch.tensor(reference_logits(folder, tokens)).double().log_softmax(-1).numpy()
+
+
+IMAGE_TOKENS = ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+IMAGE_TOKENS += [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
+VISION_TEMPLATE = """{% for message in messages %}<|start|>{{ message.role }}
+{% for part in message.content %}{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}<|end|>
+{% endfor %}{% if add_generation_prompt %}<|start|>assistant
+{% endif %}"""
+
+
+def save_vision(folder):
+    """An Idefics3 with tiles of 72 pixels, 144 patches and 16 tokens."""
+    tokenizer = make_tokenizer(template=None)
+    tokenizer.backend_tokenizer.post_processor = processors.ByteLevel()
+    tokenizer.add_special_tokens({"additional_special_tokens": IMAGE_TOKENS})
+    tower = {
+        "hidden_size": 42,
+        "intermediate_size": 70,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+    }
+    config = transformers.Idefics3Config(
+        text_config=SHAPE
+        | {"model_type": "llama", "vocab_size": len(tokenizer), "max_position_embeddings": 4096},
+        vision_config=tower | {"image_size": 72, "patch_size": 6, "initializer_range": 0.15},
+        scale_factor=3,
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=0,
+    )
+    torch.manual_seed(0)
+    model = transformers.Idefics3ForConditionalGeneration(config)
+    _disturb(model)
+    model.save_pretrained(folder)
+    sizes = {"size": {"longest_edge": 288}, "max_image_size": {"longest_edge": 72}}
+    pictures = transformers.Idefics3ImageProcessorPil(image_mean=[0.4, 0.5, 0.6], **sizes)
+    transformers.Idefics3Processor(pictures, tokenizer, 16, VISION_TEMPLATE).save_pretrained(folder)
+    return folder
+
+
+def reference_inputs(folder, messages, images, **options):
+    pictures = transformers.Idefics3ImageProcessorPil.from_pretrained(folder)
+    declared, _ = transformers.Idefics3Processor.get_processor_dict(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    processor = transformers.Idefics3Processor(
+        pictures, tokenizer, declared["image_seq_len"], declared["chat_template"]
+    )
+    text = processor.apply_chat_template(messages, add_generation_prompt=True)
+    return processor(text=text, images=images, return_tensors="pt", **options)
+
+
+def vision_reference(folder):
+    kind = transformers.Idefics3ForConditionalGeneration
+    return kind.from_pretrained(folder, dtype=torch.float32).eval()

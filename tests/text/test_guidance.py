@@ -1,5 +1,6 @@
 """Constraints on a random model, which would write noise without them."""
 
+import contextlib
 import json
 import re
 
@@ -55,6 +56,8 @@ def test_schema(model):
         ({"regex": r"^ab?$"}, "ab?"),
         ({"choices": ["a.b", 'say "hi"\n', " 東京"]}, r'a\.b|say "hi"\n| 東京'),
         ({"choices": [""]}, ""),
+        ({"regex": "<think>[ab]</think><s>"}, "<think>[ab]</think><s>"),
+        ({"grammar": '?start: "a"'}, "a"),
         ({"grammar": 'start: "(" X ")"\nX: /[xy]{3}/'}, r"\([xy]{3}\)"),
         ({"grammar": 'root ::= "yes" | "no"'}, "yes|no"),
     ],
@@ -93,9 +96,9 @@ def test_the_grammar_begins_after_the_thinking(model, thinking):
     )
     options = {"logit_bias": {think: 20, done: 16}, "frequency_penalty": 2, "max_tokens": 200}
     reply = model.generate(
-        HELLO, choices=["yes"], chat_template_kwargs={"enable_thinking": thinking}, **options
+        HELLO, choices=["  yes"], chat_template_kwargs={"enable_thinking": thinking}, **options
     )
-    assert (reply.text, reply.finish_reason) == ("yes", "stop")
+    assert (reply.text, reply.finish_reason) == ("  yes", "stop")
     assert done in reply.tokens
 
 
@@ -120,7 +123,7 @@ def test_tool_choice_is_enforced_in_every_format(session, tiny, tool_format):
             )
         return [[call.name for call in choice.tool_calls] or choice.text for choice in choices]
 
-    required = calls(tool_choice="required")
+    required = calls(tool_choice="required", stop=["\n", "name"])
     assert {name for names in required for name in names} == set(schemas)
     assert max(map(len, required)) > 1
     assert {len(names) for names in calls(tool_choice="required", parallel_tool_calls=False)} == {1}
@@ -134,3 +137,22 @@ def test_tool_choice_is_enforced_in_every_format(session, tiny, tool_format):
     opening = {"hermes": "<tool_call>", "llama3": "<|python_tag|>", "mistral": "[TOOL_CALLS]"}
     bias = {model.tokenize(opening[tool_format]).tokens[1]: 100}
     assert calls(tools=strict, logit_bias=bias, parallel_tool_calls=False) == [["light"]] * 8
+
+
+def test_the_deepest_grammars_leave_the_worker_alive(model):
+    def link(number):
+        return {"properties": {"x": {"$ref": f"#/$defs/d{number + 1}"}}, "required": ["x"]}
+
+    chain = {f"d{number}": link(number) for number in range(670)} | {"d670": {"const": 1}}
+    refs = {f"d{number}": {"$ref": f"#/$defs/d{number + 1}"} for number in range(2000)}
+    rules = "start: r0\n" + "".join(f'r{n}: "a" r{n + 1}\n' for n in range(2000)) + 'r2000: "b"'
+    for options in [
+        {"json_schema": {"$defs": chain, "$ref": "#/$defs/d0"}},
+        {"json_schema": {"$defs": refs | {"d2000": {"const": 1}}, "$ref": "#/$defs/d0"}},
+        {"grammar": rules},
+        {"grammar": "start: " + "(" * 50000 + '"a"' + ")" * 50000},
+        {"regex": "(" * 50000 + "a" + ")" * 50000},
+    ]:
+        with contextlib.suppress(inferry.InvalidRequestError):
+            model.generate("Hi", raw=True, max_tokens=2, **options)
+    assert model.statistics().crashes == 0

@@ -85,6 +85,35 @@ def test_quoted_special_tokens_stay_text(pair, role):
     assert details.offsets[-1][1] == len(rendered(model, quoted))
 
 
+def test_special_tokens_stay_text_in_tools_and_past_calls(pair):
+    def ends(text):
+        call = {"function": {"name": "f", "arguments": json.dumps({text: [text]})}}
+        messages = [*HELLO, {"role": "assistant", "tool_calls": [call]}]
+        return (
+            pair[0]
+            .tokenize(messages, tools=[tool("f", {}, description=text)])
+            .tokens.count(twins.END)
+        )
+
+    assert ends("<|end|>") == ends("x")
+
+
+def test_continuing_where_the_template_trims(session, tmp_path):
+    model = templated(
+        session, tmp_path, "{% for m in messages %}{{ m.content | trim }}|{% endfor %}"
+    )
+    begun = [{"role": "assistant", "content": "Yo "}]
+    assert rendered(model, begun, continue_final_message=True) == "Yo"
+
+
+def test_a_token_that_only_the_configuration_declares(session, tmp_path):
+    path = twins.save(tmp_path, "llama", vocab_size=640) / "tokenizer_config.json"
+    declared = {"added_tokens_decoder": {"604": {"content": "<|extra|>", "special": True}}}
+    path.write_text(json.dumps(json.loads(path.read_text()) | declared))
+    expected = twins.reference_tokenizer(tmp_path).encode("a<|extra|>b")
+    assert session.text(tmp_path).tokenize("a<|extra|>b").tokens == expected
+
+
 def test_parts_developer_and_continuing(pair):
     model, tokenizer = pair
     parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]

@@ -8,6 +8,7 @@ import pytest
 from inferry.text.loop_guard import LoopGuard
 from inferry.text.parser import ReplyParser
 from inferry.text.reply import Reply
+from inferry.text.tool_formats import HERMES
 from tests.support import PROSE
 
 
@@ -71,10 +72,19 @@ def test_stops_do_not_depend_on_where_tokens_end():
         ("| 0 " * 2000, True),
         ("Chapter one" + ". " * 40 + "7", False),
         ("| n/a | n/a | n/a |\n" * 60, False),
-        ("<fcel>0" * 200, False),
+        ("<fcel>none" * 200, False),
+        ("<text><loc_1><loc_9>Same line</text>\n" * 12, True),
         (PROSE[:30000], False),
     ],
 )
 def test_loop_guard(text, loops):
     guard = LoopGuard()
     assert any(guard.is_looping(text[at : at + 3]) for at in range(0, len(text), 3)) == loops
+
+
+@pytest.mark.parametrize(("ending", "reason"), [('is"}', "tool_calls"), ("", "stop")])
+def test_a_call_that_an_end_token_cuts_short_is_not_ready_to_run(ending, reason):
+    reply = Reply(0, [], ReplyParser("never", HERMES))
+    reply.add(1, f'<tool_call>{{"name": "f", "arguments": {{"city": "Par{ending}'.encode())
+    reply.end(2)
+    assert reply.finish_reason == reason

@@ -9,7 +9,7 @@ from inferry.api import inputs
 from inferry.api.inputs import GenerateOptions, PromptInput, PromptOptions
 from inferry.api.job import Job
 from inferry.core import checks, requests
-from inferry.core.errors import InvalidRequestError
+from inferry.core.errors import InferryError, InvalidRequestError
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.results import Detokenization, Generation, ModelInfo, Perplexity, Tokenization
 from inferry.core.sampling import Sampling
@@ -42,7 +42,10 @@ class TextModel:
         self, prompt: PromptInput, *, job_id: str | None = None, **options: Unpack[GenerateOptions]
     ) -> Job:
         """Starts a generation, and returns at once."""
-        request = inputs.generate_request(prompt, options)
+        prompts, is_batch = inputs.as_batch(prompt)
+        if is_batch:
+            checks.refuse("prompt", "one prompt (`generate` takes a list of them)", prompts)
+        request = inputs.generate_request(prompts[0], options)
         return Job(self._supervisor, self._supervisor.submit(self.name, request, job_id))
 
     @overload
@@ -55,7 +58,13 @@ class TextModel:
         """Generates for one prompt, or for a list of prompts as one batch."""
         prompts, is_batch = inputs.as_batch(prompt)
         batch = [inputs.generate_request(each, options) for each in prompts]
-        results = [ticket.generation for ticket in self._run(batch)]
+        results: list[Generation] = []
+        try:
+            results.extend(ticket.generation for ticket in self._run(batch))
+        except InferryError as error:
+            if is_batch:
+                error.args, error.finished = (f"prompt {len(results)}: {error}",), results
+            raise
         return results if is_batch else results[0]
 
     @overload
@@ -105,7 +114,7 @@ class TextModel:
 
     def perplexity(self, text: str, window: int = 512) -> Perplexity:
         """Scores the second half of each whole window of tokens, as `llama-perplexity` does."""
-        window = checks.integer("window", window, 4)
+        window = checks.integer("window", window, 4, self.load().context)
         first = self.tokenize("").tokens[:1]  # A BOS token opens every window.
         size = min(TOKENIZED_AT_ONCE, self._supervisor.limits.tokenize_characters)
         tokens = first.copy()

@@ -1,5 +1,6 @@
 """Downloading a checkpoint into the hub's cache."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +9,15 @@ from typing import Any
 from huggingface_hub import HfApi, errors, hf_hub_download
 from tqdm import tqdm
 
-from inferry.checkpoints.folder import WEIGHTS, WEIGHTS_INDEX, Checkpoint, pickled_weights
+from inferry.checkpoints.folder import (
+    TOKENIZER,
+    WEIGHTS,
+    WEIGHTS_INDEX,
+    Checkpoint,
+    absence_mark,
+    no_tokenizer,
+    pickled_weights,
+)
 from inferry.core.errors import (
     CheckpointError,
     DownloadError,
@@ -75,9 +84,15 @@ def _download(
     vet(checkpoint)
     if not published & {WEIGHTS, WEIGHTS_INDEX}:
         raise pickled_weights(name)
+    if TOKENIZER not in published:
+        raise no_tokenizer(name)
     for file in SMALL_FILES:
         if file in published:
             fetch(file, listing.sha)
+        else:
+            with contextlib.suppress(OSError):
+                absence_mark(checkpoint, file).parent.mkdir(parents=True, exist_ok=True)
+                absence_mark(checkpoint, file).touch()
     for file in checkpoint.weight_files():
         fetch(file, listing.sha)
     # Only now may the cache's `main` move, so that a broken update leaves the old copy in use.

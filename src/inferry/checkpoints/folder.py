@@ -1,6 +1,7 @@
 """A checkpoint in Hugging Face's layout."""
 
 import json
+import logging
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,8 +16,11 @@ T = TypeVar("T")
 
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
+TOKENIZER = "tokenizer.json"
 LFS_POINTER = "version https://git-lfs"
 LFS_ADVICE = "is a Git LFS pointer, not the file itself; run `git lfs pull`"
+
+log = logging.getLogger("inferry")
 
 
 class _Index(msgspec.Struct):
@@ -93,13 +97,29 @@ class Checkpoint:
         if ends is None:
             ends = self.config.get("eos_token_id")
         values["end_token_ids"] = [ends] if isinstance(ends, int) else ends
-        try:
-            return Sampling.of(values)
-        except InvalidRequestError as error:
-            raise CheckpointError(f"{self.folder / 'generation_config.json'}: {error}") from None
+        usable: dict[str, Any] = {}
+        for name, value in values.items():
+            whole = int(value) if isinstance(value, float) and value.is_integer() else value
+            try:
+                usable |= Sampling.of({name: whole}).given()
+            except InvalidRequestError as error:  # Requests can still give their own.
+                log.warning("ignoring a default of %s: %s", self.source, error)
+        return Sampling(**usable)
 
 
 def pickled_weights(source: str) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"{source} has no {WEIGHTS}, and pickles are never loaded; convert it to safetensors"
     )
+
+
+def no_tokenizer(source: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"{source} has no {TOKENIZER}; transformers writes one with "
+        "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)"
+    )
+
+
+def absence_mark(snapshot: Checkpoint, name: str) -> Path:
+    """The file by which the hub's cache remembers that a revision does not have one."""
+    return snapshot.folder.parents[1] / ".no_exist" / snapshot.folder.name / name

@@ -1,16 +1,19 @@
 """Finding a model: in a folder, in the hub's local cache, or on the hub."""
 
+import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 from huggingface_hub import constants
 
-from inferry.checkpoints.folder import Checkpoint
-from inferry.core.errors import ModelNotFoundError, UnsupportedModelError
+from inferry.checkpoints.folder import TOKENIZER, Checkpoint, absence_mark
+from inferry.core.errors import DownloadError, ModelNotFoundError, UnsupportedModelError
 from inferry.core.events import Progress
 
 HUB_NAME = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+
+log = logging.getLogger("inferry")
 
 
 def open_checkpoint(
@@ -28,7 +31,8 @@ def open_checkpoint(
         raise ModelNotFoundError(
             f"{source!r} is neither a folder nor a hub name such as owner/model", param="model"
         )
-    if not refresh and (cached := open_cached(source)):
+    cached = None if refresh else open_cached(source)
+    if cached and not (download and _may_lack_files(cached)):
         return cached
     if not download:
         raise ModelNotFoundError(
@@ -36,7 +40,26 @@ def open_checkpoint(
         )
     from inferry.checkpoints.download import download_checkpoint  # Slow to import.
 
-    return download_checkpoint(source, vet, on_progress)
+    try:
+        return download_checkpoint(source, vet, on_progress)
+    except (DownloadError, ModelNotFoundError) as error:
+        if not cached:
+            raise
+        log.warning(
+            "using a copy of %s that may lack its chat template or defaults: %s", source, error
+        )
+        return cached
+
+
+def _may_lack_files(cached: Checkpoint) -> bool:
+    """Another program may have fetched only the files that it needed."""
+    wanted = ["tokenizer_config.json", "generation_config.json"]
+    wanted += ["preprocessor_config.json"] * ("vision_config" in cached.config)
+    if not cached.has("chat_template.json") and "chat_template" not in cached.read_optional(
+        wanted[0]
+    ):
+        wanted.append("chat_template.jinja")
+    return not all(cached.has(name) or absence_mark(cached, name).exists() for name in wanted)
 
 
 def open_folder(source: str) -> Checkpoint:
@@ -79,5 +102,5 @@ def open_cached(name: str) -> Checkpoint | None:
     if not (revision := cached_revision(name)):
         return None
     checkpoint = Checkpoint(name, repository_folder(name) / "snapshots" / revision, revision)
-    needed = ["config.json", "tokenizer.json", *checkpoint.weight_files()]
+    needed = ["config.json", TOKENIZER, *checkpoint.weight_files()]
     return checkpoint if all(map(checkpoint.has, needed)) else None

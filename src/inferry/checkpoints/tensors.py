@@ -17,6 +17,7 @@ FLOAT_TYPES = ("BF16", "F16", "F32")
 
 class _Entry(NamedTuple):
     path: Path
+    stored_as: str
     shape: tuple[int, ...]
     dtype: str
 
@@ -48,15 +49,19 @@ class Tensors:
             with _open(path) as file:
                 for name in file.keys():  # noqa: SIM118 (it is no dict)
                     view = file.get_slice(name)
-                    self._entries[name] = _Entry(path, tuple(view.get_shape()), view.get_dtype())
+                    entry = _Entry(path, name, tuple(view.get_shape()), view.get_dtype())
+                    self._entries[name] = entry
+                    self._entries.setdefault(f"model.{name}", entry)  # As a bare decoder names it.
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
 
-    def fingerprint(self) -> list[tuple[str, int, int]]:
-        """Changes whenever the weights may have."""
+    def fingerprint(self) -> list[tuple[str, int, int, int]]:
+        """Changes whenever the weights may have, also where a tool sets modification times."""
         stats = ((path.resolve(), path.stat()) for path in self._paths)
-        return [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
+        return [
+            (str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats
+        ]
 
     def expect(self, name: str, shape: tuple[int, ...]) -> None:
         entry = self._entries.get(name)
@@ -76,9 +81,9 @@ class Tensors:
         """Some rows of a tensor, flattened. The file is mapped only meanwhile, to spare memory."""
         import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16; a warm load never needs it)
 
-        path = self._entries[name].path
+        path, stored_as, _, _ = self._entries[name]
         with _open(path) as file:
-            rows: NDArray[np.float32] = file.get_slice(name)[start:stop].astype(np.float32)
+            rows: NDArray[np.float32] = file.get_slice(stored_as)[start:stop].astype(np.float32)
         if not np.isfinite(rows).all():
             raise CheckpointError(f"{path} is damaged: {name} has values that are not finite")
         return rows.reshape(len(rows), -1) if rows.ndim > 2 else rows

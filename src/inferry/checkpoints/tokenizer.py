@@ -1,21 +1,25 @@
 """A checkpoint's tokenizer, exactly as its tokenizer.json defines it."""
 
 import bisect
+import contextlib
 import json
 import re
+import threading
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import tokenizers
 
-from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints.folder import TOKENIZER, Checkpoint, no_tokenizer
 from inferry.core.errors import CheckpointError, UnsupportedModelError
 
 # Put inside a special token's spelling, it keeps the spelling from being parsed as that token.
 # Two noncharacters, which Unicode keeps for such internal use.
 QUOTE_MARK = "\ufdd0\ufdef"
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
+TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+LONG_TEXT = 2**13  # Encoding takes over 100 bytes a character, so longer texts take turns.
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
@@ -46,16 +50,20 @@ class Quoter:
 
 class Tokenizer:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        definition = checkpoint.read_text("tokenizer.json")
+        if not checkpoint.has(TOKENIZER):
+            raise no_tokenizer(checkpoint.source)
+        definition = checkpoint.read_text(TOKENIZER)
         try:
             self._tokenizer = tokenizers.Tokenizer.from_str(definition)
         except Exception as error:  # The library raises nothing more specific.
-            path = checkpoint.folder / "tokenizer.json"
+            path = checkpoint.folder / TOKENIZER
             raise CheckpointError(f"{path} is damaged: {error}") from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self.size: int = self._tokenizer.get_vocab_size()
+        self._long_texts = threading.Lock()
         self.config = checkpoint.read_optional("tokenizer_config.json")
+        self._add_declared_tokens(checkpoint)
+        self.size: int = self._tokenizer.get_vocab_size()
         declared = checkpoint.read_optional("special_tokens_map.json") | self.config
         spellings = {role: _spelling(declared.get(role)) for role in ROLES}
         self.roles = {role: spelling for role, spelling in spellings.items() if spelling}
@@ -75,6 +83,19 @@ class Tokenizer:
         self.strips_first_space = "Strip" in kinds or any(
             step.get("prepend_scheme", "never") != "never" for step in steps
         )
+
+    def _add_declared_tokens(self, checkpoint: Checkpoint) -> None:
+        """Some checkpoints list a token only in tokenizer_config.json."""
+        known = {entry.content for entry in self._tokenizer.get_added_tokens_decoder().values()}
+        try:
+            declared = self.config.get("added_tokens_decoder") or {}
+            for _, fields in sorted(declared.items(), key=lambda entry: int(entry[0])):
+                if fields["content"] not in known:
+                    flags = {name: fields[name] for name in TOKEN_FLAGS if name in fields}
+                    self._tokenizer.add_tokens([tokenizers.AddedToken(fields["content"], **flags)])
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            path = checkpoint.folder / "tokenizer_config.json"
+            raise CheckpointError(f"{path} has a damaged added_tokens_decoder: {error}") from None
 
     def token_id(self, piece: str) -> int | None:
         token: int | None = self._tokenizer.token_to_id(piece)
@@ -102,7 +123,8 @@ class Tokenizer:
         tokenizer = self._quoting_tokenizer if QUOTE_MARK in text else self._tokenizer
         # Only the batch calls release the GIL.
         encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
-        return encode([text], add_special_tokens=add_special_tokens)[0]
+        with self._long_texts if len(text) > LONG_TEXT else contextlib.nullcontext():
+            return encode([text], add_special_tokens=add_special_tokens)[0]
 
     def decode(self, tokens: list[int]) -> str:
         text: str = self._tokenizer.decode(tokens, skip_special_tokens=False)

@@ -7,6 +7,7 @@ import msgspec
 from typer import Argument, Option
 
 from inferry.cli import options, terminal
+from inferry.core import checks
 from inferry.core.files import read_text
 from inferry.core.options import DEFAULT_MODEL
 
@@ -28,6 +29,7 @@ def perplexity(
 
     As llama-perplexity does, it scores the second half of each whole window.
     """
+    checks.integer("window", window, 4, 2**24)
     text = read_text(file)
     with terminal.open_session(memory=memory) as session:
         handle = session.text(

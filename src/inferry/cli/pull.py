@@ -18,6 +18,7 @@ def pull(
     from inferry.backends.native import architectures
     from inferry.backends.native.backend import NativeBackend
     from inferry.checkpoints.hub import open_checkpoint
+    from inferry.checkpoints.tokenizer import Tokenizer
     from inferry.core import host
     from inferry.core.checks import format_size
     from inferry.core.limits import Limits
@@ -34,6 +35,7 @@ def pull(
                 on_progress=display,
             )
             backend = NativeBackend(checkpoint, chosen.quant, Limits().packed_cache_bytes)
+            Tokenizer(checkpoint)
             backend.load(1, host.usable_cores(), display)
         finally:
             display.close()

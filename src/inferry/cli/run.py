@@ -2,12 +2,14 @@
 
 import contextlib
 import sys
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from inferry.cli import options, terminal
+from inferry.core import process
 from inferry.core.errors import ContextLengthError, InvalidRequestError
 from inferry.core.files import decode_text
 from inferry.core.options import DEFAULT_MODEL
@@ -24,7 +26,8 @@ CONTROL_CHARACTERS = dict.fromkeys((*range(9), 11, 12, *range(14, 32), *range(12
 
 def run(
     prompt: Annotated[
-        list[str] | None, Argument(metavar="[PROMPT]", help="Left out, it is read from a pipe.")
+        list[str] | None,
+        Argument(metavar="[PROMPT]", help="Left out, or where it has a -, a pipe is read."),
     ] = None,
     model: options.Model = DEFAULT_MODEL,
     image: Annotated[
@@ -70,7 +73,7 @@ def run(
         "stop": stop,
     }
     sampling = Sampling.of(values).given()
-    text = _read_prompt(prompt)
+    text = _read_prompt(prompt, raw)
     if raw and (system is not None or text is None or image):
         raise InvalidRequestError(
             "--raw needs a prompt, and takes no --system or --image", param="raw"
@@ -91,13 +94,19 @@ def run(
             threads=threads,
             upscale=not no_upscale,
         )
-        terminal.note(f"{model}: {handle.load().summary()}")
+        info = handle.load()
+        terminal.note(f"{model}: {info.summary()}")
+        if not (raw or info.tokenizer.chat_template):
+            terminal.note(f"{model} has no chat template, so it continues the prompt")
         if text is None:
             _chat(handle, opening, images, sampling)
             return
         given = [*opening, _question(text, images)] if opening or images else text
         job = handle.submit(given, raw=raw, **sampling)
         if as_json:
+            with contextlib.suppress(KeyboardInterrupt):
+                job.result()
+            job.cancel()
             result = job.result()
             fields = (
                 "text",
@@ -109,17 +118,31 @@ def run(
                 "timings",
             )
             terminal.print_json({name: getattr(result, name) for name in fields})
-        elif _stream(job).stop_reason == "cancelled":
+        else:
+            result = _stream(job)
+        if result.stop_reason == "cancelled":
             raise Exit(INTERRUPTED)
 
 
-def _read_prompt(words: list[str] | None) -> str | None:
+def _read_prompt(words: list[str] | None, raw: bool) -> str | None:
     if not words and sys.stdin and sys.stdin.isatty():
         return None
-    if words and words != ["-"]:
-        text = " ".join(words)
-    else:
-        text = decode_text(sys.stdin.buffer.read() if sys.stdin else b"", "the input").rstrip("\n")
+    if words and "-" not in words:
+        # Reading it unasked would swallow the input of a shell loop, or wait on an idle pipe.
+        if process.input_is_waiting():
+            terminal.note(
+                "inferry: the piped input is not read; put - in the prompt where it belongs"
+            )
+        return _not_empty(" ".join(words))
+    piped = decode_text(sys.stdin.buffer.read() if sys.stdin else b"", "the input")
+    pieces = groupby(words or ["-"], lambda word: word == "-")
+    text = [
+        (piped if raw else piped.rstrip("\n")) if dash else " ".join(run) for dash, run in pieces
+    ]
+    return _not_empty("\n\n".join(text))
+
+
+def _not_empty(text: str) -> str:
     if not text.strip():
         raise InvalidRequestError("the prompt is empty", param="prompt")
     return text

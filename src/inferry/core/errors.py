@@ -13,6 +13,7 @@ class InferryError(Exception):
 
     code: ClassVar[str] = "internal_error"
     partial: "Generation | None" = None  # What a failed generation had produced.
+    finished: "list[Generation] | None" = None  # In a batch, the results of the prompts before it.
 
     def __init__(
         self, message: str, *, param: str | None = None, retry_after: float | None = None

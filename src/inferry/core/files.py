@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from inferry.core import checks
 from inferry.core.errors import InferryError, InvalidRequestError
 
 _MARKS = (
@@ -52,7 +53,7 @@ def read_toml(path: Path, version: int, param: str) -> Iterator[dict[str, Any]]:
     text = read_text(path)
     try:
         fields = tomllib.loads(text)
-        if (found := fields.pop("version", version)) != version:
+        if (found := checks.integer("version", fields.pop("version", version), 1)) != version:
             raise InvalidRequestError(
                 f"it has the version {found!r}, and this release reads {version}"
             )

@@ -21,6 +21,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     stop_characters: int = 1024
     top_logprobs: int = 20
     grammar_characters: int = 2**20
+    grammar_rules: int = 2048
     tokenize_characters: int = 2**20
     images: int = 32
     image_pixels: int = 150_000_000

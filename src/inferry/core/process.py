@@ -76,3 +76,16 @@ def reap(child: subprocess.Popen[bytes]) -> int:
     except subprocess.TimeoutExpired:
         child.kill()
         return child.wait()
+
+
+def input_is_waiting() -> bool:
+    """Whether a pipe or a file on standard input has something to read now."""
+    if sys.platform == "win32" or not sys.stdin or sys.stdin.isatty():
+        return False
+    import fcntl
+    import termios
+
+    try:
+        return any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+    except (OSError, ValueError):
+        return False

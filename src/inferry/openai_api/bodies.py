@@ -1,6 +1,7 @@
 """The fields of each request body, and those that we know and cannot honour."""
 
-from typing import Any, Literal, TypeVar
+import functools
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 
@@ -34,7 +35,7 @@ class ResponseFormat(msgspec.Struct):
     schema: Json | None = None  # llama.cpp's place for it.
 
 
-class StructuredOutputs(msgspec.Struct, forbid_unknown_fields=True):
+class StructuredOutputs(msgspec.Struct):
     json: Json | str | None = None
     json_object: bool | None = None
     regex: str | None = None
@@ -136,6 +137,14 @@ class DetokenizeBody(ModelBody, kw_only=True):
 
 # Fields of OpenAI, vLLM and llama.cpp that cannot change a result here.
 HARMLESS = {
+    "annotations",
+    "cache_control",
+    "disable_any_whitespace",
+    "disable_fallback",
+    "include_obfuscation",
+    "index",
+    "parsed",
+    "parsed_arguments",
     "cache_prompt",
     "guided_decoding_backend",
     "metadata",
@@ -157,6 +166,7 @@ NEUTRAL: dict[str, object] = {
     "best_of": 1,
     "cache_salt": None,
     "chat_template": None,
+    "disable_additional_properties": False,
     "documents": [],
     "dry_multiplier": 0,
     "dynatemp_range": 0,
@@ -176,6 +186,7 @@ NEUTRAL: dict[str, object] = {
     "modalities": ["text"],
     "moderation": None,
     "n_probs": 0,
+    "prefix": False,
     "prompt_embeds": None,
     "prompt_logprobs": None,
     "return_token_ids": False,
@@ -193,6 +204,7 @@ NEUTRAL: dict[str, object] = {
     "use_beam_search": False,
     "verbosity": "medium",
     "web_search_options": None,
+    "whitespace_pattern": None,
     "xtc_probability": 0,
 }
 
@@ -203,14 +215,42 @@ def read_body(data: Any, kind: type[Body]) -> tuple[Body, list[str]]:
     """The body, and the names of the fields that we have never heard of. A null is no field."""
     if not isinstance(data, dict):
         raise InvalidRequestError("the body must be a JSON object")
-    fields: Json = {}
-    unknown = []
-    for name, value in data.items():
-        if name in kind.__struct_fields__:
-            fields |= {} if value is None else {name: value}
+    unknown: dict[str, None] = {}
+    return checks.record("", _known(data, kind, "", unknown), kind), list(unknown)
+
+
+def _known(value: Any, kind: type[msgspec.Struct], path: str, unknown: dict[str, None]) -> Any:
+    """The value with only the fields that its record has, at every depth."""
+    if isinstance(value, list):
+        return [
+            _known(each, kind, path, unknown) if isinstance(each, dict) else each for each in value
+        ]
+    if not isinstance(value, dict):
+        return value
+    fields, records = {}, _records_within(kind)
+    for name, each in value.items():
+        if each is None and (name in records or name in NEUTRAL):
+            continue
+        if name in records:
+            fields[name] = (
+                _known(each, inner, f"{path}{name}.", unknown) if (inner := records[name]) else each
+            )
         elif name in NEUTRAL:
-            if value is not None and value != NEUTRAL[name]:
-                raise unsupported(name)
+            if each != NEUTRAL[name]:
+                raise unsupported(path + name)
         elif name not in HARMLESS:
-            unknown.append(name)
-    return checks.record("", fields, kind), unknown
+            unknown[path + name] = None
+    return fields
+
+
+@functools.cache
+def _records_within(kind: type[msgspec.Struct]) -> dict[str, type[msgspec.Struct] | None]:
+    """Each field's name, and the kind of record that it holds, if any."""
+
+    def find(hint: Any) -> type[msgspec.Struct] | None:
+        if isinstance(hint, type) and issubclass(hint, msgspec.Struct):
+            return hint
+        return next(filter(None, map(find, get_args(hint))), None)
+
+    tag = {"type": None} if kind.__struct_config__.tag else {}
+    return tag | {field.name: find(field.type) for field in msgspec.structs.fields(kind)}

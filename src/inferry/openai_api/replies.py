@@ -24,6 +24,11 @@ def encode_line(value: object) -> bytes:
     return data
 
 
+def _encoded(value: object) -> msgspec.Raw:
+    """A long reply's log probabilities take far less memory as JSON than as objects."""
+    return msgspec.Raw(msgspec.json.encode(value))
+
+
 def _spell(data: bytes) -> str:
     """A token that holds part of a character is spelled by its bytes, as OpenAI does."""
     try:
@@ -121,7 +126,7 @@ class ChatWriter(Writer):
             }
 
         content = [
-            describe(entry) | {"top_logprobs": list(map(describe, entry.top))}
+            _encoded(describe(entry) | {"top_logprobs": list(map(describe, entry.top))})
             for entry in entries
             if entry.part == "text"
         ]
@@ -160,7 +165,7 @@ class CompletionWriter(Writer):
         logprobs = {
             "tokens": [_spell(entry.bytes) for entry in entries],
             "token_logprobs": [entry.logprob for entry in entries],
-            "top_logprobs": list(map(_top_by_spelling, entries)),
+            "top_logprobs": [_encoded(_top_by_spelling(entry)) for entry in entries],
             "text_offset": offsets + [shift + entry.offset for entry in sampled],
         }
         return {"text": text, "logprobs": logprobs}

@@ -109,7 +109,7 @@ class Call:
             self._job_id(prefix),
         )
         self.ticket = ticket = await self.compute(
-            lambda: self.supervisor.submit(name, request, job_id)
+            lambda: self.supervisor.submit(name, request, job_id, self.reservation)
         )
         self._watch(lambda: self.supervisor.cancel(ticket))
         return ticket

@@ -61,7 +61,13 @@ def _bind(options: ServerOptions) -> socket.socket:
                 "or --allow-unauthenticated",
                 param="host",
             )
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
+        # Connections inherit both: a token is sent at once, and a slow reader's progress shows.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if hasattr(socket, "TCP_NOTSENT_LOWAT"):
+            with contextlib.suppress(OSError):
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2**16)
+        return listener
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InferryError(f"cannot listen on {options.host}:{options.port}: {cause}") from None

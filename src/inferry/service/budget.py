@@ -1,6 +1,7 @@
 """One memory budget for workers, their caches, and the requests and results in flight."""
 
 import threading
+from collections.abc import Callable
 
 from inferry.core.checks import format_size
 from inferry.core.errors import InvalidRequestError, MemoryBudgetError, OverloadedError
@@ -20,8 +21,9 @@ ADVICE = "raise the budget with --memory"
 
 
 class Budget:
-    def __init__(self, total: int) -> None:
-        self.total = total
+    def __init__(self, total: int, reclaim: Callable[[int], None]) -> None:
+        """`reclaim` frees about that many bytes of idle workers, if there are any."""
+        self.total, self._reclaim = total, reclaim
         self._headroom = min(total // 8, 2**29)  # Workers leave this much to requests.
         self._workers = self._requests = 0
         self._lock = threading.Lock()
@@ -41,6 +43,9 @@ class Budget:
 
     def change_requests(self, size: int, held: int, what: str) -> None:
         """`held` is what the same request has already."""
+        short = self._workers + self._requests + size - self.total
+        if size > 0 and short > 0 and held + size < self.total:
+            self._reclaim(short)
         with self._lock:
             room = self.total - self._workers
             if size > 0 and held + size > room:
@@ -92,14 +97,20 @@ class Budget:
 
 
 class Reservation:
-    """One request's part of the budget. One thread uses it at a time."""
+    """One request's part of the budget: its body, its job and its reply. Any thread may use it."""
 
     def __init__(self, budget: Budget) -> None:
-        self._budget, self._size = budget, 0
+        self._budget, self._size, self._released = budget, 0, False
+        self._lock = threading.Lock()
 
     def grow(self, size: int, what: str) -> None:
         self._budget.change_requests(size, self._size, what)
-        self._size += size
+        with self._lock:
+            self._size += size
+        if self._released:  # A thread has outlived its request.
+            self.release()
 
     def release(self) -> None:
-        self.grow(-self._size, "")
+        with self._lock:
+            size, self._size, self._released = self._size, 0, True
+        self._budget.change_requests(-size, 0, "")

@@ -29,10 +29,12 @@ class Fleet:
     and says when to look again; so no timer from an earlier idle spell can touch new work.
     """
 
-    def __init__(self, settings: Settings, start_worker: Callable[[], Link]) -> None:
+    def __init__(
+        self, settings: Settings, start_worker: Callable[[], Link], reclaim: Callable[[int], None]
+    ) -> None:
         self.slots: dict[str, Slot] = {}
         self.links: dict[Link, Slot] = {}  # With those that were stopped, until they have exited.
-        self.budget = Budget(settings.memory)
+        self.budget = Budget(settings.memory, reclaim)
         self.cores = host.usable_cores()
         self._settings, self._start_worker = settings, start_worker
 
@@ -52,6 +54,14 @@ class Fleet:
             log.info("unloading %s: %s", slot.name, reason)
             slot.link = None
             link.kill()
+
+    def reclaim(self, size: int) -> None:
+        """For a request, which cannot wait: a killed worker's memory counts as free at once."""
+        for slot in sorted(self.slots.values(), key=lambda slot: slot.idle_since):
+            if size > 0 and (link := slot.link) and link.grant and not slot.busy:
+                self.stop(slot, "a request needs its memory")
+                self.budget.change_workers(-link.grant.size)
+                size, link.grant = size - link.grant.size, None
 
     def receive(self, slot: Slot, link: Link, notice: wire.Notice) -> bool:
         """Returns whether the fleet should reconcile."""

@@ -11,9 +11,9 @@ from inferry.core.reports import Accepted, LogitsRow, LogitsShape, Report, Sched
 from inferry.core.results import Choice, Timings, Usage
 from inferry.service.budget import Reservation
 
-# Roughly what Python spends on an update, and on one token's log probability.
+# Roughly what Python spends on an update, and on a log probability with its JSON.
 UPDATE_BYTES = 500
-LOGPROB_BYTES = 150
+LOGPROB_BYTES = 400
 
 
 class Output:

@@ -49,7 +49,7 @@ class Supervisor:
     def __init__(self, settings: Settings, on_progress: Callable[[Progress], None] | None) -> None:
         self.limits = settings.limits
         self._on_progress = on_progress
-        self._fleet = Fleet(settings, lambda: Link(self._on_notice, self._on_exit))
+        self._fleet = Fleet(settings, lambda: Link(self._on_notice, self._on_exit), self._reclaim)
         self.budget = self._fleet.budget
         self._changed = threading.Condition()
         self._keys = itertools.count(1)
@@ -83,19 +83,26 @@ class Supervisor:
             return slot
         raise ModelNotFoundError(f"this session has no model named {name!r}", param="model")
 
-    def submit(self, model: str, request: Request, job_id: str | None = None) -> Ticket:
+    def submit(
+        self,
+        model: str,
+        request: Request,
+        job_id: str | None = None,
+        reservation: Reservation | None = None,
+    ) -> Ticket:
+        """A caller that keeps the output for a while gives its own reservation, and releases it."""
         if os.getpid() != self._pid:
             raise InferryError("a Session does not survive a fork; make one in each process")
         job_id = f"job-{secrets.token_hex(12)}" if job_id is None else check_job_id(job_id)
         check_request(request, self.limits)
-        ticket = Ticket(
-            job_id, model, request, Reservation(self.budget), self._decoding_bytes(request)
-        )
+        own = reservation or Reservation(self.budget)
+        ticket = Ticket(job_id, model, request, own, self._decoding_bytes(request))
+        ticket.owns_reservation = reservation is None
         with self._changed:
             try:
                 slot = self._admit(ticket)
             except InferryError:
-                ticket.reservation.release()
+                ticket.end("cancelled")
                 raise
             ticket.key = next(self._keys)
             slot.queued[ticket.key] = ticket
@@ -214,6 +221,10 @@ class Supervisor:
             slot = self._fleet.links[link]
             if slot.link is link and self._fleet.receive(slot, link, notice):
                 self._reconcile()
+
+    def _reclaim(self, size: int) -> None:
+        with self._changed:
+            self._fleet.reclaim(size)
 
     def _on_exit(self, link: Link, status: int) -> None:
         with self._changed:

@@ -46,7 +46,7 @@ class Ticket:
         )
         self.request = _encode(request)
         reservation.grow(len(self.request) + working_bytes, "the request")
-        self.reservation = reservation
+        self._reservation, self.owns_reservation = reservation, True
         self.output = Output(reservation)
         self.retried = False
         self.answer: Answer | None = None
@@ -65,7 +65,8 @@ class Ticket:
             still_open = (index for index in range(self.choices) if index not in closed)
             updates += [msgspec.structs.replace(last, choice=index) for index in still_open]
         self.request = b""
-        self.reservation.release()
+        if self.owns_reservation:
+            self._reservation.release()
         self.failure, self._ended_at = failure, time.monotonic()
         self.ending = ending  # Last, so that a reader who sees it sees all the rest.
         self.notify()

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import queue
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,6 +27,7 @@ from inferry.text.engine import Engine
 from inferry.text.model import TextModel, Work
 
 PROGRESS_SECONDS = 0.1
+STACK_BYTES = 2**27  # The grammar compiler recurses. Only what it touches is real memory.
 
 log = logging.getLogger("inferry.worker")
 
@@ -48,6 +50,7 @@ class Worker:
         self._preparing: set[int] = set()
         self._reported_at = 0.0
         # Threads start on demand. With one for every job and mask, none waits behind a slow one.
+        threading.stack_size(STACK_BYTES)
         self._executor = ThreadPoolExecutor(3 * MOST_SEQUENCES)
 
         options = opening.options

@@ -63,7 +63,7 @@ class Conversation:
         if prompt.images and not self._placeholder:
             raise UnsupportedModelError(f"{self._source} cannot see images", param="messages")
         messages = [self._plain(message, template) for message in prompt.messages]
-        tools = [_describe(tool) for tool in prompt.tools]
+        tools = [self._quote_values(_describe(tool)) for tool in prompt.tools]
         if not template.mentions("tool_calls"):
             messages = list(self._spell_calls(messages))
         elif self.tool_format.one_call_a_message:
@@ -73,7 +73,7 @@ class Conversation:
 
         continued = prompt.continue_final_message
         if continued:
-            _extend(messages[-1], _CONTINUE_HERE)
+            _extend(messages[-1], _CONTINUE_HERE + " ")  # The space shows if the template trims.
         opens_turn = prompt.add_generation_prompt and not continued
         variables = {"tools": tools or None, "add_generation_prompt": opens_turn}
         text = template.render(messages, prompt.template_kwargs | variables)
@@ -82,7 +82,10 @@ class Conversation:
                 "the model's chat template drops the final message's text",
                 param="continue_final_message",
             )
-        return text.rpartition(_CONTINUE_HERE)[0] if continued else text
+        if not continued:
+            return text
+        before, _, after = text.rpartition(_CONTINUE_HERE)
+        return before if after.startswith(" ") else before.rstrip()
 
     def thinking(self, text: str) -> Thinking:
         """What the end of a rendered prompt leaves to the reply."""
@@ -116,8 +119,18 @@ class Conversation:
             json.dumps(arguments, ensure_ascii=False).encode()
         except (ValueError, RecursionError):
             arguments = call.arguments  # A model wrote it, and it may have been cut short.
-        function = {"name": call.name, "arguments": arguments}
+        function = self._quote_values({"name": call.name, "arguments": arguments})
         return {"id": self.tool_format.call_id(call.id), "type": "function", "function": function}
+
+    def _quote_values(self, value: Any) -> Any:
+        """A model copies its user's words into a call, and they must stay text there too."""
+        if isinstance(value, dict):
+            return {
+                self._quote_values(key): self._quote_values(each) for key, each in value.items()
+            }
+        if isinstance(value, list):
+            return list(map(self._quote_values, value))
+        return self._quote_user(value) if isinstance(value, str) else value
 
     def _spell_calls(self, messages: list[Json]) -> Iterator[Json]:
         """Writes calls and their results into the text, where the template would drop them."""

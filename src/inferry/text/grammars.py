@@ -1,6 +1,7 @@
 """Constraints and tool choices, written as llguidance's Lark grammars."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from llguidance.gbnf_to_lark import any_to_lark
 
 from inferry.core.chat import Tool, ToolChoice
 from inferry.core.errors import InvalidRequestError
+from inferry.core.limits import Limits
 from inferry.core.requests import Constraint
 from inferry.text.tool_formats import ToolFormat
 
@@ -25,6 +27,12 @@ def _json(schema: dict[str, Any], *, lenient: bool = False) -> str:
     return "%json " + json.dumps(schema | {"x-guidance": JSON_LAYOUT | {"lenient": lenient}})
 
 
+def check_size(grammar: str, param: str, limits: Limits) -> None:
+    """The compiler recurses over rules and subschemas, and its time can grow as their square."""
+    rules = len(re.findall(r'(?m)^\s*[?!]?[\w.-]+(?:\[.*?\])?\s*:|{\s*\\?["}]', grammar))
+    limits.enforce("grammar_rules", rules, param, "rules and subschemas")
+
+
 def for_constraint(constraint: Constraint) -> str:
     match constraint.kind:
         case "json_schema":
@@ -36,7 +44,7 @@ def for_constraint(constraint: Constraint) -> str:
                 map(_literal, json.loads(constraint.source))
             )
     try:
-        return any_to_lark(constraint.source)
+        return any_to_lark(re.sub(r"(?m)^(\s*)[?!](start\s*:)", r"\1\2", constraint.source))
     except Exception as error:  # The converter raises nothing more specific.
         raise InvalidRequestError(
             f"{constraint.param} is neither a Lark grammar with a `start:` rule nor GBNF: {error}",

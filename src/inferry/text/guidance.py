@@ -1,6 +1,8 @@
 """Token masks from grammars. Whatever is slow here runs outside the engine's thread."""
 
 import copy
+import json
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Collection
@@ -9,12 +11,13 @@ from typing import NamedTuple
 import llguidance
 import numpy as np
 
-from inferry.checkpoints.tokenizer import Tokenizer
+from inferry.checkpoints.tokenizer import QUOTE_MARK, Tokenizer
 from inferry.core.errors import InvalidRequestError
 from inferry.text.parser import END_THINK, THINK, Thinking
 from inferry.text.sampler import Mask
 
 CACHED_GRAMMARS = 32
+COMPILED_AT_ONCE = 4  # A compilation cannot be stopped, even when its client has left.
 
 
 class _Tokens(NamedTuple):
@@ -88,6 +91,29 @@ class Guide:
         return mask
 
 
+def _unspellable(tokenizer: Tokenizer) -> str:
+    """The tokenizer's definition, in which no text spells a token that a grammar names only by id.
+
+    Otherwise text that a grammar forces, such as `<think>`, would become a token that it forbids.
+    """
+    definition = json.loads(tokenizer.definition())
+    model, names = definition["model"], {}
+    for entry in definition["added_tokens"]:
+        if entry["special"] or re.fullmatch(r"<.*>", entry["content"]):
+            names[entry["content"]] = entry["content"] = f"<{QUOTE_MARK}{entry['id']}>"
+            entry["special"] = True
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {names.get(piece, piece): token for piece, token in model["vocab"].items()}
+        model["unk_token"] = names.get(model.get("unk_token"), model.get("unk_token"))
+        merges = model.get("merges", [])
+        model["merges"] = [
+            pair for pair in merges if names.keys().isdisjoint([*pair, "".join(pair)])
+        ]
+    else:
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+    return json.dumps(definition | {"post_processor": None})
+
+
 class Guidance:
     """Compiles grammars for one vocabulary, and keeps the recent ones. Any thread may call it."""
 
@@ -96,12 +122,13 @@ class Guidance:
         # llguidance needs an end token. Guides hide it, since each request chooses its own.
         end = min([*ends[:1], tokenizer.size - 1])
         self._vocabulary = llguidance.LLTokenizer(
-            tokenizer.definition(), n_vocab=max(vocab_size, tokenizer.size), eos_token=end
+            _unspellable(tokenizer), n_vocab=max(vocab_size, tokenizer.size), eos_token=end
         )
         tags = (tokenizer.token_id(tag) or 0 for tag in (THINK, END_THINK))
         self._tokens = _Tokens(vocab_size, end, *tags)
         self._compiled: OrderedDict[str, llguidance.LLMatcher] = OrderedDict()
         self._lock = threading.Lock()
+        self._compiling = threading.Semaphore(COMPILED_AT_ONCE)
 
     def special(self, text: str) -> int | None:
         """The token that a grammar must name by id to allow this text."""
@@ -110,13 +137,19 @@ class Guidance:
 
     def guide(self, grammar: str, param: str, ends: Collection[int], thinking: Thinking) -> Guide:
         """Thinking needs a token for each of its tags."""
-        return Guide(self._compile(grammar, param), param, self._tokens, ends, thinking)
+        if (matcher := self._recall(grammar)) is None:
+            with self._compiling:
+                matcher = self._recall(grammar) or self._compile(grammar, param)
+        return Guide(matcher, param, self._tokens, ends, thinking)
+
+    def _recall(self, grammar: str) -> llguidance.LLMatcher | None:
+        with self._lock:
+            if grammar not in self._compiled:
+                return None
+            self._compiled.move_to_end(grammar)
+            return self._compiled[grammar].deep_copy()
 
     def _compile(self, grammar: str, param: str) -> llguidance.LLMatcher:
-        with self._lock:
-            if grammar in self._compiled:
-                self._compiled.move_to_end(grammar)
-                return self._compiled[grammar].deep_copy()
         limits = llguidance.LLParserLimits(verbose_errors=False)
         matcher = llguidance.LLMatcher(self._vocabulary, grammar, log_level=0, limits=limits)
         if matcher.is_error():

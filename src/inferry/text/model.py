@@ -128,6 +128,8 @@ class TextModel:
         defaults = self.defaults if is_chat else self.defaults.without_penalties()
         fallback = Sampling(temperature=request.fallback_temperature)
         sampling = request.sampling.over(defaults).over(fallback)
+        if request.tool_choice.mode == "required":  # There is no text, and a call must be whole.
+            sampling = msgspec.structs.replace(sampling, stop=None)
         tools = []
         if isinstance(prompt, ChatPrompt):
             if request.tool_choice.mode == "none":
@@ -157,7 +159,14 @@ class TextModel:
             max_tokens=room if sampling.max_tokens is None else min(room, sampling.max_tokens),
             hidden=hidden if request.skip_special_tokens else (),
             strip_first_space=tokenizer.strips_first_space and not continues and not guide,
-            parser=partial(ReplyParser, thinking, spelling, names, request.tool_choice.parallel),
+            parser=partial(
+                ReplyParser,
+                thinking,
+                spelling,
+                names,
+                request.tool_choice.parallel,
+                exact=guide is not None,
+            ),
             guide=guide,
             executor=self._executor,
         )
@@ -181,9 +190,11 @@ class TextModel:
         grammar = ""
         if constraint:
             grammar = grammars.for_constraint(constraint)
+            grammars.check_size(grammar, constraint.param, self._limits)
             guide = compiler.guide(grammar, constraint.param, sampling.ends, thinking)
         if tools:
             spelling = self._conversation.tool_format
             grammar = grammars.for_tools(tools, choice, spelling, compiler.special, grammar)
+            grammars.check_size(grammar, "tools", self._limits)
             guide = compiler.guide(grammar, "tools", sampling.ends, thinking)
         return guide, thinking

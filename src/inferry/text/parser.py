@@ -33,7 +33,11 @@ class ReplyParser:
         tools: ToolFormat | None = None,
         names: Collection[str] = (),
         parallel: bool = True,
+        exact: bool = False,
     ) -> None:
+        """`exact` keeps the white space after any thinking, since a grammar has asked for it."""
+        self.cut = False  # Whether a call's arguments are unfinished.
+        self._exact = exact
         self.calls = 0
         self.finished = False  # True before the end where one call is all that may be made.
         self._names, self._parallel = names, parallel
@@ -74,7 +78,8 @@ class ReplyParser:
             if (yield from scanner.accept(THINK)) or thinking == "open":
                 yield from scanner.skip()
                 yield from scanner.copy_until(END_THINK, self._add_reasoning)
-                yield from scanner.skip()
+                if not self._exact:
+                    yield from scanner.skip()
                 scanner.mark()
         if tools:  # Where calls open the reply, the white space before them goes too.
             yield from scanner.skip()
@@ -115,7 +120,7 @@ class ReplyParser:
             key = "arguments" if key == "parameters" else key
             streams = key == "arguments" and (yield from scanner.peek()) == "{"
             if streams and self.calls == before and self._begin_call(tools, fields):
-                yield from scanner.copy_value(self._add_arguments)
+                self.cut = not (yield from scanner.copy_value(self._add_arguments))
             else:
                 fields[key] = yield from self._read_value()
         closed = yield from scanner.accept("}")

@@ -82,7 +82,8 @@ class Reply:
     def finish(self, reason: FinishReason, stop_reason: StopReason = None) -> None:
         self._release(len(self._text), last=True)
         # A call that was cut short must not look ready to run.
-        called = reason == "stop" and self._parser.calls and not isinstance(stop_reason, str)
+        whole = self._parser.calls and not self._parser.cut
+        called = whole and reason == "stop" and not isinstance(stop_reason, str)
         self.finish_reason = "tool_calls" if called else reason
         self._stop_reason = None if called else stop_reason
 

@@ -53,7 +53,8 @@ class ChatTemplate:
 
     @cached_property
     def takes_tools(self) -> bool:
-        return "tools" in meta.find_undeclared_variables(self._tree)
+        tree = self._template.environment.parse(self.source)
+        return "tools" in meta.find_undeclared_variables(tree)
 
     def render(self, messages: list[Json], variables: Json) -> str:
         """Each content is a list of parts. A template that takes only text gets them joined."""
@@ -66,17 +67,13 @@ class ChatTemplate:
         return self._render(messages, variables)
 
     @cached_property
-    def _tree(self) -> nodes.Template:
+    def _template(self) -> jinja2.Template:
         try:
-            return _environment.parse(self.source)
+            return _environment.from_string(self.source)
         except jinja2.TemplateSyntaxError as error:
             raise CheckpointError(
                 f"the chat template of {self._model} is damaged: {error}"
             ) from None
-
-    @cached_property
-    def _template(self) -> jinja2.Template:
-        return _environment.from_string(self._tree)
 
     @cached_property
     def _takes_parts(self) -> bool:

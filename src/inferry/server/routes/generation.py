@@ -5,6 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 
 from starlette.responses import Response
 
+from inferry.core.errors import InferryError
 from inferry.core.requests import GenerateRequest
 from inferry.openai_api.bodies import ChatBody, CompletionBody, GenerationBody
 from inferry.openai_api.replies import ChatWriter, CompletionWriter, Writer, encode_line
@@ -38,15 +39,29 @@ async def _respond(
     ticket = await call.submit(body.model, request, kind.id_prefix)
     writer = kind(request, ticket.id, ticket.model, ticket.created)
     if not body.stream:
-        await call.wait(ticket)
-        data = await asyncio.to_thread(lambda: encode_line(writer.whole(ticket.generation)))
-        call.reservation.grow(len(data), "the reply")
-        return Response(data, media_type="application/json")
+        return await _whole(call, ticket, writer)
     # Only the worker can tell whether the request is valid, and a header cannot be taken back.
     await call.wait(ticket, lambda: ticket.output.accepted)
     with_usage = bool(body.stream_options and body.stream_options.include_usage)
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
     return Stream(_events(ticket, writer, with_usage), EVENT_STREAM, headers)
+
+
+async def _whole(call: Call, ticket: Ticket, writer: Writer) -> Response:
+    """The error of a job that failed midway has the reply so far."""
+    status, failure = 200, None
+    try:
+        await call.wait(ticket)
+    except InferryError as error:
+        if not ticket.output.completion_tokens:
+            raise
+        status, failure = describe_error(error)
+
+    def encode() -> bytes:
+        reply = writer.whole(ticket.generation)
+        return encode_line({"error": failure["error"] | {"partial": reply}} if failure else reply)
+
+    return Response(await asyncio.to_thread(encode), status, media_type="application/json")
 
 
 def _event(value: object) -> bytes:
@@ -59,9 +74,9 @@ async def _events(ticket: Ticket, writer: Writer, with_usage: bool) -> AsyncIter
     if ticket.failure:
         yield _event(describe_error(ticket.failure.exception())[1])
         return
-    yield (
-        _event(writer.usage_chunk(ticket.output.usage())) if with_usage else b""
-    ) + b"data: [DONE]\n\n"
+    if with_usage:
+        yield _event(writer.usage_chunk(ticket.output.usage()))
+    yield b"data: [DONE]\n\n"
 
 
 async def _chunks(ticket: Ticket, writer: Writer) -> AsyncIterator[bytes]:

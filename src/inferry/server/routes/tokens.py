@@ -27,7 +27,6 @@ async def logits(call: Call) -> Response:
     ticket = await call.submit(body.model, request, "logits")
     await call.wait(ticket)
     shape, data = ticket.logits()
-    call.reservation.grow(len(data), "the logits")
 
     # Written here, because the library would hold a second copy of what may be gigabytes.
     tokens = struct.pack(f"<{len(shape.tokens)}q", *shape.tokens)

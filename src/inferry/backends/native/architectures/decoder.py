@@ -72,7 +72,12 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
 
     def trace(self, graph: Graph, root: str = "model") -> Value:
         """The graph's input holds the embeddings that are not the vocabulary's."""
-        embedding, supplied = f"{root}.embed_tokens", graph.input(self.hidden_size)
+        embedding, head, supplied = f"{root}.embed_tokens", "lm_head", graph.input(self.hidden_size)
+        # Either of a tied pair may be the one that is stored. If both are, they may differ.
+        if self.tie_word_embeddings and f"{head}.weight" not in graph.tensors:
+            head = embedding
+        elif self.tie_word_embeddings and f"{embedding}.weight" not in graph.tensors:
+            embedding = head
         x = graph.embed(embedding, self.vocab_size, self.hidden_size, supplied=supplied)
         theta = (self.rope_parameters and self.rope_parameters.rope_theta) or self.rope_theta
         theta = self.rope.rope_theta or theta
@@ -87,9 +92,8 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
                 attended, x = graph.select_outputs(attended), graph.select_outputs(x)
             x = self.project(graph, name, attended, residual=x)
             x = self.feed_forward(graph, name, x)
-        head = {embedding if self.tie_word_embeddings else "lm_head": self.vocab_size}
-        norm = self.norm(f"{root}.norm")
-        return graph.linear("output head", x, head, norm=norm, bits=graph.precision.vocabulary)
+        norm, bits = self.norm(f"{root}.norm"), graph.precision.vocabulary
+        return graph.linear("output head", x, {head: self.vocab_size}, norm=norm, bits=bits)
 
     def attend(self, graph: Graph, name: str, window: int | None, x: Value, rotary: Value) -> Value:
         qkv = graph.linear(

@@ -4,8 +4,8 @@ from inferry.backends.native.architectures.decoder import Decoder
 
 
 class Llama(Decoder, frozen=True, kw_only=True):
-    attention_bias: bool = False
-    mlp_bias: bool = False
+    attention_bias: bool | None = None
+    mlp_bias: bool | None = None
 
     def has_bias(self, block: str) -> bool:
-        return self.mlp_bias if block == "mlp" else self.attention_bias
+        return bool(self.mlp_bias if block == "mlp" else self.attention_bias)

@@ -7,10 +7,10 @@ from inferry.backends.native.graph import Norm
 
 class Qwen3(Qwen2, frozen=True, kw_only=True):
     head_dim: Size | None = 128
-    attention_bias: bool = False
+    attention_bias: bool | None = None
 
     def has_bias(self, block: str) -> bool:
-        return self.attention_bias and block != "mlp"
+        return bool(self.attention_bias) and block != "mlp"
 
     def head_norm(self, name: str) -> Norm | None:
         return self.norm(name)
