@@ -1,10 +1,15 @@
 """A native build of llama.cpp, and its files for our model."""
 
+import contextlib
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+
+import httpx
 
 from inferry.checkpoints.hub import open_checkpoint
 from inferry.core import host
@@ -25,13 +30,48 @@ class Peer:
         plain, path = (Path(f"{self._stem}-{name}.gguf") for name in ("f16", quant))
         plain.parent.mkdir(parents=True, exist_ok=True)
         if not plain.exists():
-            converter = self._folder / "convert_hf_to_gguf.py"
-            self._run(
-                sys.executable, converter, self._source, "--outtype", "f16", "--outfile", plain
-            )
+            self._convert(plain, "f16")
         if not path.exists():
             self.run("llama-quantize", plain, path, TYPES[quant])
         return path
+
+    def tower(self, kind: str) -> Path:
+        if not (path := Path(f"{self._stem}-tower-{kind}.gguf")).exists():
+            self._convert(path, kind, "--mmproj")
+        return path
+
+    def _convert(self, path: Path, kind: str, *flags: str) -> None:
+        converter = self._folder / "convert_hf_to_gguf.py"
+        self._run(
+            sys.executable, converter, self._source, "--outtype", kind, "--outfile", path, *flags
+        )
+
+    @contextlib.contextmanager
+    def serve(self, *arguments: object) -> Iterator[str]:
+        """Gives llama-server's URL, once it has loaded."""
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        command = [
+            self.programs / "llama-server",
+            *arguments,
+            "--host",
+            "127.0.0.1",
+            "--port",
+            port,
+        ]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(list(map(str, command)), **quiet) as process:
+            try:
+                while process.poll() is None:
+                    with contextlib.suppress(httpx.TransportError):
+                        if httpx.get(f"http://127.0.0.1:{port}/health").is_success:
+                            break
+                    time.sleep(0.2)
+                else:
+                    sys.exit(f"llama-server failed: {command}")
+                yield f"http://127.0.0.1:{port}"
+            finally:
+                process.kill()
 
     def run(self, program: str, *arguments: object) -> tuple[str, str]:
         """Its standard output and error."""

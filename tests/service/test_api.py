@@ -104,6 +104,13 @@ def test_logits_for_chosen_positions_many_prompts_and_in_pieces(model, tiny):
         model.logits(TOKENS, [300])
 
 
+def test_a_prompt_is_kept_for_reuse_unless_asked_otherwise(model):
+    replies = [
+        model.generate([11] * 70, max_tokens=1, cache_prompt=keep) for keep in (False, True, True)
+    ]
+    assert [reply.usage.cached_tokens for reply in replies] == [0, 0, 64]
+
+
 def test_end_tokens(model):
     free = model.generate(TOKENS, max_tokens=8, ignore_eos=True).tokens
     ended = model.generate(TOKENS, end_token_ids=[free[3]])

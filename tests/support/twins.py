@@ -157,7 +157,7 @@ def reference_logprobs(folder, tokens):
 IMAGE_TOKENS = ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
 IMAGE_TOKENS += [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
 VISION_TEMPLATE = """{% for message in messages %}<|start|>{{ message.role }}
-{% for part in message.content %}{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}<|end|>
+{% for p in message.content %}{{ '<image>' if p.type == 'image' else p.text }}{% endfor %}<|end|>
 {% endfor %}{% if add_generation_prompt %}<|start|>assistant
 {% endif %}"""
 

@@ -57,6 +57,7 @@ class GenerateOptions(PromptOptions, total=False):
     prompt_logprobs: bool
     loop_guard: bool
     skip_special_tokens: bool
+    cache_prompt: bool
     json_schema: Any
     regex: str | None
     choices: Sequence[str] | None
@@ -130,7 +131,7 @@ def generate_request(given: object, options: Mapping[str, Any]) -> GenerateReque
     logprobs = options.get("logprobs")
     if isinstance(logprobs, bool):
         logprobs = 0 if logprobs else None
-    flags = among(("prompt_logprobs", "loop_guard", "skip_special_tokens"))
+    flags = among(("prompt_logprobs", "loop_guard", "skip_special_tokens", "cache_prompt"))
     return GenerateRequest(
         prompts=[prompt],
         sampling=Sampling.of(among(Sampling.__struct_fields__)),

@@ -132,11 +132,12 @@ def ocr_of(
     settings: Mapping[str, Any] | None,
     pages_at_once: int | None = None,
 ) -> "Ocr":
-    from inferry.batch import Client, Profile
+    from inferry.batch import Client
     from inferry.documents.ocr import Ocr
 
     if profile is None:
         knows_doctags = len(model.tokenize("<doctag>", add_special_tokens=False).tokens) == 1
         profile = "doctags" if knows_doctags else "plain"
-    client = Client(model, profile=Profile.load(profile).with_settings(settings or {}))
+    # No page shares another's prefix, and keeping each would grow the cache to its limit.
+    client = Client(model, profile=profile, **{"cache_prompt": False, **(settings or {})})
     return Ocr(client, pages_at_once=pages_at_once, limits=model._supervisor.limits)

@@ -26,7 +26,7 @@ def _sequence(items: Any) -> str:
 def _item(kind: str, value: Any) -> str:
     match kind:
         case "LITERAL":
-            return f'"{_letter(value)}"'
+            return f"[{_letter(value)}]"
         case "NOT_LITERAL":
             return f"[^{_letter(value)}]"
         case "ANY":
@@ -61,4 +61,4 @@ def _member(kind: str, value: Any) -> str:
 
 
 def _letter(code: int) -> str:
-    return chr(code) if code < 128 and chr(code).isalnum() else f"\\U{code:08x}"
+    return chr(code) if code >= 128 or chr(code).isalnum() else f"\\x{code:02x}"

@@ -39,6 +39,7 @@ class LocalTransport:
 
     async def stream(self, attempt: Attempt) -> AsyncGenerator[Piece, None]:
         options = attempt._asdict() | {"skip_special_tokens": not self._settings.special_tokens}
+        options["cache_prompt"] = self._settings.cache_prompt
         parts = [
             {"type": "image", "image": options.pop("image")},
             {"type": "text", "text": options.pop("prompt")},

@@ -35,6 +35,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     top_p: Share = 0.1
     logprobs: bool = True
     special_tokens: bool = False  # Whether the reply keeps them.
+    cache_prompt: bool = True  # Whether a local model keeps an item's prefix for later ones.
 
     timeout: Annotated[float, Meta(gt=0, le=1e9)] = 600.0  # Seconds with no progress.
     concurrency: Annotated[int, Meta(ge=1, le=4096)] = 64

@@ -14,9 +14,6 @@ from inferry.core.limits import Limits
 if TYPE_CHECKING:
     from inferry.documents.conversion import Outcome
 
-# Pages share no prefix worth keeping, so a cache that holds the pages in flight is enough.
-CACHE_TOKENS = 8192
-
 
 def ocr(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="PDFs, images and folders.")],
@@ -81,7 +78,6 @@ def ocr(
                 profile=profile,
                 settings=settings,
                 pages_at_once=concurrency,
-                cache_tokens=context or CACHE_TOKENS,
                 **local,
             )
         elif given := [name for name, value in (local | {"memory": memory}).items() if value]:

@@ -61,6 +61,7 @@ class GenerateRequest(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     tool_choice: ToolChoice = ToolChoice()
     loop_guard: bool = False
     skip_special_tokens: bool = True
+    cache_prompt: bool = True  # Whether its blocks are kept for reuse once it has ended.
 
 
 class LogitsRequest(msgspec.Struct, frozen=True, tag=True):

@@ -22,7 +22,7 @@ from inferry.documents.records import Document, Flag, Page
 from inferry.documents.renderer import Source
 
 # Settings that change how a request travels, and not what it gives.
-NO_PART_OF_THE_METHOD = ("timeout", "concurrency", "retry_wait")
+NO_PART_OF_THE_METHOD = ("timeout", "concurrency", "retry_wait", "cache_prompt")
 TASK = "Reading pages"
 
 

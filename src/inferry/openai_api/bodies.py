@@ -76,6 +76,7 @@ class GenerationBody(ModelBody, kw_only=True):
     # llama.cpp's names
     json_schema: Json | None = None
     grammar: str | None = None
+    cache_prompt: bool = True
     n_predict: int | None = None
     repeat_penalty: float | None = None
     repeat_last_n: int | None = None
@@ -145,7 +146,6 @@ HARMLESS = {
     "index",
     "parsed",
     "parsed_arguments",
-    "cache_prompt",
     "guided_decoding_backend",
     "metadata",
     "prediction",

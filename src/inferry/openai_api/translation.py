@@ -105,6 +105,7 @@ def _generate_request(body: bodies.GenerationBody, **fields: Any) -> GenerateReq
         constraint=_constraint(body),
         loop_guard=body.loop_guard,
         skip_special_tokens=body.skip_special_tokens,
+        cache_prompt=body.cache_prompt,
         **fields,
     )
 

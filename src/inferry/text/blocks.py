@@ -65,16 +65,16 @@ class BlockCache:
         if self._block_of.setdefault(digest, block) == block:
             self._hash_of[block] = digest
 
-    def release(self, blocks: list[int]) -> None:
+    def release(self, blocks: list[int], keep: bool = True) -> None:
         for block in reversed(blocks):  # So that a prefix is evicted after what follows it.
             self._holders[block] -= 1
             if self._holders[block]:
                 continue
             del self._holders[block]
-            if block in self._hash_of:
+            if keep and block in self._hash_of:
                 self._cached[block] = None
             else:
-                heapq.heappush(self._free, block)
+                self._set_free(block)
 
     def forget(self) -> None:
         """Frees every block that is kept only for reuse."""
@@ -82,6 +82,9 @@ class BlockCache:
             self._evict()
 
     def _evict(self) -> None:
-        block, _ = self._cached.popitem(last=False)
-        del self._block_of[self._hash_of.pop(block)]
+        self._set_free(self._cached.popitem(last=False)[0])
+
+    def _set_free(self, block: int) -> None:
+        if block in self._hash_of:
+            del self._block_of[self._hash_of.pop(block)]
         heapq.heappush(self._free, block)

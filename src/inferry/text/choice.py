@@ -47,6 +47,7 @@ class ChoiceRun(Run):
         first = 0 if request.prompt_logprobs else length - 1
         super().__init__(brief.prompt, range(first, length - (brief.max_tokens == 0)))
         self.counts_prompt = index % request.n == 0
+        self.keeps_blocks = request.cache_prompt
         self._brief, self._index = brief, index
         self._ends = frozenset(brief.sampling.ends)
         self._sampler = Sampler(brief.sampling, brief.seed, index % request.n)

@@ -194,8 +194,7 @@ class Engine:
         self.report(key, Finished(failure=Failure.of(error)))
 
     def _remove(self, sequence: Sequence) -> None:
-        del self._entries[sequence]
-        self._scheduler.remove(sequence)
+        self._scheduler.remove(sequence, self._entries.pop(sequence).run.keeps_blocks)
 
     def _flush(self, *, now: bool) -> None:
         """Whatever is not a plain update always goes now."""

@@ -14,6 +14,7 @@ from inferry.text.scheduler import Sequence
 class Run(ABC):
     done = False
     counts_prompt = True  # Of a prompt's several choices, only one counts toward usage.
+    keeps_blocks = True
     pending: Future[Any] | None = None  # Work in another thread, after which comes `resume`.
 
     def __init__(self, prompt: Encoded, wanted: Iterable[int]) -> None:

@@ -60,9 +60,10 @@ class Scheduler:
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
 
-    def remove(self, sequence: Sequence) -> None:
+    def remove(self, sequence: Sequence, keep: bool = True) -> None:
+        """`keep` leaves its blocks in the cache."""
         (self.running if sequence in self.running else self.waiting).remove(sequence)
-        self._release(sequence)
+        self._release(sequence, keep)
 
     def schedule(self, room: Room) -> Batch:
         """Counts the chunks as computed, so the caller must run them before it asks again."""
@@ -159,6 +160,6 @@ class Scheduler:
         self.waiting.appendleft(sequence)
         return sequence
 
-    def _release(self, sequence: Sequence) -> None:
-        self.cache.release(sequence.blocks)
+    def _release(self, sequence: Sequence, keep: bool = True) -> None:
+        self.cache.release(sequence.blocks, keep)
         sequence.blocks, sequence.cached = [], 0

@@ -1,0 +1,158 @@
+"""OCR with granite-docling: accuracy beside transformers, speed beside llama-server, and memory."""
+
+import argparse
+import itertools
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks import common
+from benchmarks.peer import Peer
+from inferry import Session
+from inferry.batch import Client, Item, Result
+from inferry.core import host
+from inferry.documents import doctags
+from inferry.documents.confidence import Confidence
+from tests.support import DOCLING, download, image_part, pages, saved
+from tests.support.server import INFERRY, serve
+
+PROMPT = "Convert this page to docling."
+KINDS = [pages.prose, pages.columns, pages.table, pages.small_print, pages.typewritten]
+SEEDS = itertools.count(100)  # No page is shown twice.
+
+
+def distance(a: str, b: str) -> int:
+    row = list(range(len(b) + 1))
+    for i, letter in enumerate(a, 1):
+        corner, row[0] = row[0], i
+        for j, other in enumerate(b, 1):
+            corner, row[j] = row[j], min(row[j] + 1, row[j - 1] + 1, corner + (letter != other))
+    return row[-1]
+
+
+def words(text: str) -> str:
+    reply = Result(
+        text=text,
+        token_count=0,
+        logprobs=None,
+        finish_reason="stop",
+        tries=1,
+        error=None,
+        metadata=None,
+    )
+    return " ".join(
+        " ".join(block.text for block in doctags.read_blocks(text, Confidence(reply))).split()
+    )
+
+
+def accuracy(_: argparse.Namespace) -> None:
+    from tests.support import twins
+
+    cases = {kind.__name__: pages.picture(kind, seed) for seed, kind in enumerate(KINDS)}
+    image, blocks = pages.picture(pages.prose, len(KINDS))
+    cases["skewed scan"] = (pages.scanned(image), blocks)
+    with Session() as session:
+        ours = Client(session, profile="doctags").run([Item(image) for image, _ in cases.values()])
+    folder = download(DOCLING)
+    reference, tokenizer = twins.vision_reference(folder), twins.reference_tokenizer(folder)
+    messages = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PROMPT}]}]
+    rows = []
+    for (name, (image, blocks)), result in zip(cases.items(), ours, strict=True):
+        inputs = twins.reference_inputs(folder, messages, [image])
+        output = reference.generate(**inputs, max_new_tokens=1024, do_sample=False, use_cache=True)
+        theirs = tokenizer.decode(output[0, inputs["input_ids"].shape[1] :])
+        truth = " ".join(block.text for block in blocks)
+        rows.append([len(truth), *(distance(truth, words(text)) for text in (result.text, theirs))])
+        print(f"{name}: characters, our errors, transformers' errors: {rows[-1]}", flush=True)
+    length, *errors = map(sum, zip(*rows, strict=True))
+    print("character error rate: {:.2%} against {:.2%}".format(*(each / length for each in errors)))
+
+
+def speed(options: argparse.Namespace) -> None:
+    peer = Peer(options.peer, options.build, DOCLING)
+
+    def seconds_a_page(url: str) -> float:
+        image, blocks = pages.picture(pages.prose, next(SEEDS))
+        start = time.perf_counter()
+        (result,) = Client(url, profile="doctags", retries=0).run([Item(image)])
+        seconds = time.perf_counter() - start
+        errors = distance(" ".join(block.text for block in blocks), words(result.text))
+        print(
+            f"  {url}: {seconds:.1f} s, {result.token_count} tokens, {errors} errors, {result.finish_reason}",
+            flush=True,
+        )
+        return seconds
+
+    def serving(tower: str):
+        return peer.serve(
+            "-m",
+            peer.file("q8"),
+            "--mmproj",
+            peer.tower(tower),
+            "--special",
+            "-c",
+            8192,
+            "-t",
+            host.usable_cores(),
+        )
+
+    with serving("f16") as f16, serving("q8_0") as q8, serve("-m", DOCLING, "--preload") as server:
+        theirs = min((f16, q8), key=seconds_a_page)
+        result = common.interleave(
+            options.runs, lambda: seconds_a_page(server.url), lambda: seconds_a_page(theirs)
+        )
+        print(f"seconds a page: {result}; its {'f16' if theirs == f16 else 'Q8_0'} tower")
+
+        image, waits = image_part(saved(pages.picture(pages.table, next(SEEDS))[0])), []
+        for question in (PROMPT, "Convert this table to OTSL."):
+            messages = [{"role": "user", "content": [image, {"type": "text", "text": question}]}]
+            start = time.perf_counter()
+            server.post("/v1/chat/completions", messages=messages, max_tokens=1).raise_for_status()
+            waits.append(time.perf_counter() - start)
+        print(f"first token of two questions: {waits[0]:.1f} s, then {waits[1]:.2f} s")
+
+
+def memory(_: argparse.Namespace) -> None:
+    """Slips of paper, which take one tile each where a page would take seventeen."""
+
+    def slip(sheet: pages.Sheet) -> None:
+        sheet.write(f"Slip {next(SEEDS)}. {sheet.sentences(2)}", 20, 20, 200)
+        sheet.canvas.setCropBox((0, pages.HEIGHT - 120, 250, pages.HEIGHT))
+
+    for count in (5, 50):
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "in.pdf")).write_bytes(pages.make_pdf(*[slip] * count)[0])
+            peaks: dict[int, int] = {}
+            with subprocess.Popen(
+                [*INFERRY, "ocr", path, "-o", folder, "--no-upscale"], stderr=subprocess.DEVNULL
+            ) as run:
+                while run.poll() is None:
+                    for each in (parent := psutil.Process(run.pid), *parent.children()):
+                        peaks[each.pid] = max(
+                            peaks.get(each.pid, 0), host.process_memory(each.pid)[1]
+                        )
+                    time.sleep(0.2)
+        print(
+            f"{count} pages: peak MB of each process {[round(peak / 1e6) for peak in peaks.values()]}"
+        )
+
+
+def main() -> None:
+    rows = {row.__name__: row for row in (accuracy, speed, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("row", choices=rows)
+    parser.add_argument("peer", nargs="?", type=Path, help="for speed: llama.cpp's source folder")
+    parser.add_argument("--build", default="build", help="its build folder, within that")
+    parser.add_argument("--runs", type=int, default=5)
+    options = parser.parse_args()
+    if options.row == "speed" and not options.peer:
+        parser.error("speed needs llama.cpp's folder")
+    common.describe_machine()
+    rows[options.row](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,269 @@
+"""`inferry ocr`, end to end."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+from PIL import Image
+
+from inferry import InvalidRequestError, Limits
+from inferry.batch import Client, Profile
+from inferry.ocr import Ocr
+from tests.support import DOCLING, eventually, has_exited, noise, pages, saved
+from tests.support.scripted import ScriptedServer
+from tests.support.server import INFERRY, inferry
+
+# A version 1 profile and journal, which every release must go on reading.
+PROFILE = """version = 1
+extends = "two-pass"
+dpi = 72
+box_scale = 100
+
+[prompts]
+layout = "Wo steht was?"
+title = "Überschrift?"
+
+[settings]
+image_format = "png"
+grid = 1
+min_pixels = 1
+"""
+JOURNAL = """{"version":1,"source":"/a.pdf","sha256":"f","method":"m"}
+{"number":2,"width":5.0,"height":6.0,"unit":"point","blocks":[{"label":"table","box":[0,1,2,3],\
+"text":"a","confidence":0.5,"table":{"rows":[["a",""]],"header_rows":1,"merges":[{"row":0,\
+"column":0,"rows":1,"columns":2}]},"level":null,"number":null,"language":null}],"flags":["cut"],\
+"error":null,"confidence":0.5,"tokens":3,"tries":1}
+{"number":3,"wid"""
+
+
+def by_width(handler):
+    handler.say(
+        f"<doctag><text><loc_0><loc_0><loc_250><loc_500>"
+        f"Width {handler.asked.image.width}</text></doctag>"
+    )
+
+
+def scan(path, *widths):
+    path.parent.mkdir(exist_ok=True)
+    first, *rest = (noise(width, 30) for width in widths)
+    first.save(path, "TIFF", save_all=True, append_images=rest)
+    return path
+
+
+def outputs(folder):
+    return {path.name: path.read_text().split() for path in folder.glob("*.md")}
+
+
+def overlap(a, b):
+    """Their common area over their joint area."""
+    common = max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
+    return common / (sum((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)) - common)
+
+
+@pytest.mark.slow
+def test_a_real_model_reads_a_table_cell_for_cell(session):
+    data, (drawn,) = pages.make_pdf(pages.table)
+    (page,) = session.ocr(DOCLING).read(data).pages
+    assert [block.label for block in page.blocks] == ["section_header", "text", "table", "text"]
+    assert page.blocks[2].table.rows == pages.CELLS
+    assert [" ".join(block.text.split()) for block in page.blocks] == [each.text for each in drawn]
+    assert all(
+        overlap(block.box, each.box) > 0.7 for block, each in zip(page.blocks, drawn, strict=True)
+    )
+    assert (page.flags, page.confidence > 0.9) == ([], True)
+
+
+def test_bad_files_among_good_ones(tmp_path):
+    folder, (good, _) = tmp_path / "in", pages.make_pdf(pages.prose, pages.blank)
+    scan(folder / "report.TIF", 40, 41)
+    scan(folder / "sub" / "Report.png", 42)
+    scan(folder / ".hidden.png", 43)
+    (folder / "report.pdf").write_bytes(b"\n junk " + good)
+    (folder / "locked.pdf").write_bytes(pages.make_pdf(pages.prose, encrypt="secret")[0])
+    (folder / "torn.pdf").write_bytes(good[:300])
+    (folder / "notes.txt").write_text("Not an input")
+    with ScriptedServer(by_width) as server:
+        for resumed in (0, 5):
+            done = inferry(
+                "ocr", folder, folder / "report.pdf", "-o", folder, "--url", server.url, "--boxes"
+            )
+            assert done.returncode == 1
+            assert "locked.pdf is encrypted" in done.stderr
+            assert "torn.pdf is a damaged PDF" in done.stderr
+            assert f"3 read, 2 failed; pages: 5 read, of which {resumed} resumed" in done.stdout
+            assert len(server.asked) == 4  # The blank page needs no model.
+    assert outputs(folder) == {
+        "report.md": ["Width", "40", "Width", "41"],
+        "report.pdf.md": ["Width", "1224"],
+        "Report.png.md": ["Width", "42"],
+    }
+    written = json.loads((folder / "report.pdf.json").read_text())
+    assert (written["version"], written["pages"][0]["blocks"][0]["box"]) == (1, [0, 0, 306, 792])
+    assert Image.open(folder / "report.pdf.boxes" / "page-1.png").getpixel((612, 800)) == (
+        0,
+        114,
+        178,
+    )
+
+
+def test_no_run_overwrites_what_belongs_to_another_input(tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (out / "mine.md").write_text("My notes")
+    with ScriptedServer(by_width) as server:
+        reader = Ocr(Client(server.url, profile="doctags"))
+        for name, width in [
+            ("a/x.tif", 40),
+            ("b/x.tif", 41),
+            ("c/x.tif", 42),
+            ("a/x.tif", 43),
+            ("mine.tif", 44),
+        ]:
+            reader.convert(scan(tmp_path / name, width), out)
+        (tmp_path / "b").rename(tmp_path / "moved")
+        assert reader.convert(tmp_path / "moved", out)[0].resumed == 1
+    assert sorted(words[1] for words in outputs(out).values()) == ["41", "42", "43", "44", "notes"]
+
+
+def test_a_killed_run_repeats_no_finished_page(tmp_path):
+    source, out = scan(tmp_path / "book.tif", *range(40, 52)), tmp_path / "out"
+    journal = out / ".inferry" / "book.jsonl"
+    with ScriptedServer(lambda h: by_width(h) if h.asked.image.width < 45 else h.stall()) as server:
+        command = ["ocr", str(source), "-o", str(out), "--url", server.url]
+        with subprocess.Popen([*INFERRY, *command]) as first:
+            eventually(lambda: journal.exists() and journal.read_text().count("Width") == 5)
+            assert "another run" in inferry(*command).stderr
+            (renderer,) = psutil.Process(first.pid).children()
+            first.kill()
+        eventually(lambda: has_exited(renderer.pid))
+        assert not list(out.glob("book.*"))
+    with journal.open("a") as file:
+        file.write('\n{"number":6,"blo')
+    with ScriptedServer(by_width) as server:
+        assert inferry(*command[:-1], server.url).returncode == 0
+        assert sorted(each.image.width for each in server.asked) == list(range(45, 52))
+        assert outputs(out)["book.md"][1::2] == list(map(str, range(40, 52)))
+        inferry(*command[:-1], server.url, "--max-tokens", 99, "--pages", "2")  # Another method.
+        assert (len(server.asked), outputs(out)["book.md"]) == (8, ["Width", "41"])
+
+
+def test_a_version_1_journal(tmp_path):
+    from inferry.documents.journal import Header, Journal
+
+    (tmp_path / "a").write_text(JOURNAL)
+    (page,) = Journal(tmp_path / "a").pages(Header(sha256="f", method="m")).values()
+    assert (page.number, page.flags, page.blocks[0].table.merges[0].columns) == (2, ["cut"], 2)
+
+
+def test_doubtful_pages_are_flagged_and_failed_ones_are_tried_again(tmp_path):
+    text = "<doctag><text>Words</text>"
+    scripts = {
+        40: lambda handler: handler.say(
+            itertools.cycle(["<text>", "Again", "</text>"]), pause=0.001
+        ),
+        41: lambda handler: handler.say(text, "length"),
+        42: lambda handler: handler.fail(400),
+        43: lambda handler: handler.say("<doctag></doctag>"),
+        44: lambda handler: handler.say("No tags"),
+        45: lambda handler: handler.say(text, probability=0.3),
+        46: lambda handler: handler.say(
+            "<text>Index" + " ." * 40 + "</text><otsl>" + "<ecel><ecel><nl>" * 30
+        ),
+    }
+    source = scan(tmp_path / "a.tif", *scripts)
+    with ScriptedServer(lambda handler: scripts[handler.asked.image.width](handler)) as server:
+        done = inferry("ocr", source, "-o", tmp_path, "--url", server.url, "--json", "--timings")
+        (outcome,) = json.loads(done.stdout)
+        flags = ["loop", "cut", "error", "empty", "unparsed", "low_confidence"]
+        assert [page["flags"] for page in outcome["flagged"]] == [[flag] for flag in flags]
+        assert (done.returncode, "request" in done.stderr) == (1, True)
+        scripts[42], before = by_width, len(server.asked)
+        done = inferry("ocr", source, "-o", tmp_path, "--url", server.url)
+        assert (done.returncode, len(server.asked) - before) == (0, 1)
+        assert "page 1 is flagged: loop" in done.stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", None])
+def test_two_passes_and_a_users_own_profile(tmp_path, encoding):
+    scale = 100 if encoding else 1000
+    layout = [
+        ("title", 10, 5, 60, 12),
+        ("picture", 0, 0, 9, 9),
+        ("table", 90, 40, 10, 18),
+        ("text", 0, 80, 99, 99),
+    ]
+
+    def script(handler):
+        if "response_format" in handler.asked.body:
+            handler.say(
+                json.dumps(
+                    [
+                        {"label": label, "box": [x * scale // 100 for x in box]}
+                        for label, *box in layout
+                    ]
+                )
+            )
+        else:
+            handler.say(
+                "|a|b|\n|-|-|\n|1|2|"
+                if "table" in handler.asked.prompt
+                else handler.asked.prompt[:11]
+            )
+
+    (tmp_path / "a.pdf").write_bytes(pages.make_pdf(pages.table)[0])
+    (tmp_path / "mine.toml").write_bytes(PROFILE.replace("\n", "\r\n").encode(encoding or "utf-8"))
+    with ScriptedServer(script) as server:
+        profile = "mine.toml" if encoding else "two-pass"
+        done = inferry(
+            "ocr", "a.pdf", "-o", ".", "--url", server.url, "--profile", profile, cwd=tmp_path
+        )
+    assert done.returncode == 0, done.stderr
+    title = "Überschrift" if encoding else "Transcribe"
+    assert (
+        tmp_path / "a.md"
+    ).read_text() == f"# {title}\n\n<!-- picture -->\n\n| a | b |\n| --- | --- |\n| 1 | 2 |\n"
+    table = json.loads((tmp_path / "a.json").read_text())["pages"][0]["blocks"][2]
+    assert table["box"] == [61.2, 142.6, 550.8, 316.8]
+    assert len(server.asked) == 3  # The last block is blank.
+    assert not encoding or sorted(each.image.size for each in server.asked) == [
+        (313, 65),
+        (496, 183),
+        (612, 792),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("dpi = 0", "dpi"), ("[settings]\ngird = 1", "gird"), ("version = 2", "version 2")],
+)
+def test_a_mistake_in_a_profile_is_named(tmp_path, text, words):
+    (tmp_path / "p.toml").write_text(text)
+    with pytest.raises(InvalidRequestError, match=f"p.toml.*{words}"):
+        Profile.load(tmp_path / "p.toml")
+
+
+def test_the_renderers_limits():
+    def script(handler):
+        if len(server.asked) == 1:  # The renderer hangs from now on.
+            children = psutil.Process().children()
+            (renderer,) = (each for each in children if "rasterizer" in " ".join(each.cmdline()))
+            os.kill(renderer.pid, signal.SIGSTOP)
+        by_width(handler)
+
+    def read(data, **limits):
+        client = Client(server.url, profile="doctags")
+        return Ocr(client, pages_at_once=1, limits=Limits(**limits)).read(data).pages
+
+    data, _ = pages.make_pdf(*[pages.prose] * 3)
+    with ScriptedServer(script) as server:
+        first, second, third = read(data, render_seconds=3)
+        assert (first.flags, second.flags, third.flags) == ([], ["error"], [])
+        assert "render_seconds" in second.error
+        with pytest.raises(InvalidRequestError, match="document_pages"):
+            read(data, document_pages=2)
+        assert (
+            "render_bytes" in read(saved(Image.new("1", (9000, 9000))), render_bytes=2**28)[0].error
+        )

@@ -1,0 +1,112 @@
+"""Images and documents over HTTP."""
+
+import base64
+import textwrap
+
+import pytest
+
+from tests.support import data_uri, eventually, image_part, noise, pages, saved
+from tests.support.scripted import ScriptedServer
+from tests.support.server import inferry, serve
+
+IMAGE = saved(noise(80, 50))
+
+
+@pytest.fixture(scope="module")
+def hosts():
+    """One host that the server may fetch from, and one that it may not."""
+    picture = {"/a.png": lambda handler: handler.reply(200, IMAGE)}
+    with ScriptedServer(files=picture) as allowed, ScriptedServer(files=picture) as other:
+        allowed.files["/here"] = lambda handler: handler.reply(302, Location="/a.png")
+        allowed.files["/away"] = lambda handler: handler.reply(
+            302, Location=f"http://{other.address}/a.png"
+        )
+        yield allowed.address, other.address
+
+
+@pytest.fixture(scope="module")
+def vision(tiny, seeing, hosts):
+    with serve(
+        "-m", f"blind={tiny}", "-m", f"seeing={seeing}", "--allow-image-host", hosts[0]
+    ) as server:
+        yield server
+
+
+def ask(server, *parts, **body):
+    messages = [{"role": "user", "content": [*parts, {"type": "text", "text": "What?"}]}]
+    return server.post(
+        "/v1/chat/completions",
+        messages=messages,
+        max_tokens=5,
+        temperature=0,
+        logprobs=True,
+        **body,
+    )
+
+
+def linking(url):
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def test_every_spelling_of_an_image_gives_one_answer(vision, hosts, seeing, tmp_path):
+    expected = ask(vision, image_part(IMAGE)).json()
+    assert expected["model"] == "seeing"
+    encoded = base64.b64encode(IMAGE).decode()
+    for url in (
+        "data:image/jpeg;base64," + "\r\n".join(textwrap.wrap(encoded, 76)),
+        "DATA:;base64," + base64.urlsafe_b64encode(IMAGE).decode().rstrip("="),
+        f"http://{hosts[0]}/here",
+    ):
+        assert ask(vision, linking(url)).json()["choices"] == expected["choices"]
+    assert ask(vision, image_part(saved(noise(80, 50, 1)))).json()["choices"] != expected["choices"]
+    assert ask(vision, image_part(IMAGE, detail="low")).json()["usage"]["prompt_tokens"] < 50
+    (tmp_path / "a.png").write_bytes(IMAGE)
+    done = inferry("run", "-m", seeing, "--image", tmp_path / "a.png", "--max-tokens", 5, "What?")
+    assert done.stdout == expected["choices"][0]["message"]["content"] + "\n"
+
+
+def test_no_path_is_read_and_no_other_host_is_fetched(vision, server, hosts, tmp_path):
+    (path := tmp_path / "a.png").write_bytes(IMAGE)
+    for url in (str(path), path.as_uri(), f"http://{hosts[1]}/a.png", f"http://{hosts[0]}/away"):
+        response = ask(vision, linking(url))
+        assert (response.status_code, "--allow-image-host" in response.text) == (400, True)
+    assert ask(vision, {"type": "image", "image": str(path)}).status_code == 400
+    assert "--allow-image-host" in ask(server, linking(f"http://{hosts[0]}/a.png")).text
+
+
+@pytest.mark.parametrize(
+    "part", [image_part(b"words"), image_part(IMAGE[:300]), linking("data:;base64,*")]
+)
+def test_a_bad_image_is_a_400_that_names_its_place(vision, part):
+    response = ask(vision, part, stream=True)
+    assert (response.status_code, "messages[0].content[0]" in response.text) == (400, True)
+
+
+def test_ocr(vision):
+    document = data_uri(pages.make_pdf(pages.prose, pages.blank, pages.table)[0])
+    reply = vision.post("/v1/ocr", document=document, pages="2-", max_tokens=6).json()
+    assert [(page["number"], page["tokens"], len(page["blocks"])) for page in reply["pages"]] == [
+        (2, 0, 0),
+        (3, 6, 1),
+    ]
+    assert "page 3 is flagged: cut" in reply["markdown"]
+    for body in (
+        {"document": "/etc/hosts"},
+        {"document": data_uri(b"%PDF-1.4")},
+        {"pages": [9]},
+        {"model": "blind"},
+        {"profile": "./a.toml"},
+    ):
+        assert vision.post("/v1/ocr", **{"document": document} | body).status_code == 400
+
+
+@pytest.mark.parametrize("how", ["cancel", "leave"])
+def test_ocr_is_a_job_that_can_be_stopped(vision, how):
+    document = data_uri(pages.make_pdf(*[pages.prose] * 400)[0])
+    with vision.send("/v1/ocr", "book", document=document) as connection:
+        eventually(lambda: len(vision.get("/v1/jobs")["data"]) > 1)
+        if how == "cancel":
+            assert vision.post("/v1/jobs/book/cancel").status_code == 200
+            assert b" 409 " in connection.recv(20)
+    eventually(lambda: not vision.get("/v1/jobs")["data"], 10)
+    eventually(lambda: vision.get("/v1/system")["budget"]["request_bytes"] == 0)
