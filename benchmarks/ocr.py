@@ -81,7 +81,8 @@ def speed(options: argparse.Namespace) -> None:
         seconds = time.perf_counter() - start
         errors = distance(" ".join(block.text for block in blocks), words(result.text))
         print(
-            f"  {url}: {seconds:.1f} s, {result.token_count} tokens, {errors} errors, {result.finish_reason}",
+            f"  {url}: {seconds:.1f} s, {result.token_count} tokens, "
+            f"{errors} errors, {result.finish_reason}",
             flush=True,
         )
         return seconds
@@ -135,9 +136,7 @@ def memory(_: argparse.Namespace) -> None:
                             peaks.get(each.pid, 0), host.process_memory(each.pid)[1]
                         )
                     time.sleep(0.2)
-        print(
-            f"{count} pages: peak MB of each process {[round(peak / 1e6) for peak in peaks.values()]}"
-        )
+        print(f"{count} pages: peak MB by process {[round(peak / 1e6) for peak in peaks.values()]}")
 
 
 def main() -> None:
