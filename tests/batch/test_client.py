@@ -1,6 +1,7 @@
 """The batch client, against a server that fails, stalls and loops on purpose."""
 
 import asyncio
+import io
 import itertools
 import json
 import random
@@ -8,13 +9,13 @@ import re
 import threading
 
 import pytest
-from PIL import JpegImagePlugin
+from PIL import Image, JpegImagePlugin
 
 from inferry import InvalidRequestError
 from inferry.batch import Client, Item, Settings, Trace, gbnf
 from inferry.batch.pictures import fitted_size
 from inferry.text.loop_guard import ends_in_loop
-from tests.support import PROSE, noise
+from tests.support import PROSE, noise, saved
 from tests.support.scripted import ScriptedServer, in_turn
 from tests.support.server import serve
 
@@ -139,6 +140,7 @@ def test_the_usual_rules_loops_of_words_are_all_caught():
         "One" + " ." * 40,
         "| 0 | 0 |\n" * 30,
         "<ecel>" * 60,
+        "Account " + "X" * 20,
         "<td>no</td>" * 40,
     ):
         assert not ends_in_loop(text, cut=False)
@@ -174,6 +176,20 @@ def test_a_schema_that_the_server_ignores_is_an_error():
     )
     assert (result.error.code, result.text) == ("constraint_violated", "[1]")
     assert asked[0].body["response_format"]["json_schema"]["schema"] == {"type": "object"}
+
+
+def test_a_list_of_equal_answers_is_no_loop():
+    text = json.dumps([{"answer": "unchecked"}] * 20)
+    result, _ = run(
+        lambda handler: handler.say(text), item=Item(IMAGE, json_schema={"type": "array"})
+    )
+    assert (result.text, result.finish_reason) == (text, "stop")
+
+
+def test_many_questions_about_one_lazy_image():
+    image = Image.open(io.BytesIO(saved(noise(900, 900))))
+    with ScriptedServer(fine) as server:
+        assert [each.error for each in Client(server.url).run([Item(image)] * 4)] == [None] * 4
 
 
 def test_a_server_that_cannot_stream():

@@ -1,11 +1,13 @@
 """`inferry ocr`, end to end."""
 
+import io
 import itertools
 import json
 import os
 import signal
 import subprocess
 
+import numpy as np
 import psutil
 import pytest
 from PIL import Image
@@ -32,12 +34,13 @@ image_format = "png"
 grid = 1
 min_pixels = 1
 """
-JOURNAL = """{"version":1,"source":"/a.pdf","sha256":"f","method":"m"}
-{"number":2,"width":5.0,"height":6.0,"unit":"point","blocks":[{"label":"table","box":[0,1,2,3],\
-"text":"a","confidence":0.5,"table":{"rows":[["a",""]],"header_rows":1,"merges":[{"row":0,\
-"column":0,"rows":1,"columns":2}]},"level":null,"number":null,"language":null}],"flags":["cut"],\
-"error":null,"confidence":0.5,"tokens":3,"tries":1}
-{"number":3,"wid"""
+JOURNAL = """{"version":1,"source":"/a.pdf","sha256":"f"}
+{"page":{"number":2,"width":5.0,"height":6.0,"unit":"point","blocks":[{"label":"table",\
+"box":[0,1,2,3],"text":"a","confidence":0.5,"table":{"rows":[["a",""]],"header_rows":1,\
+"merges":[{"row":0,"column":0,"rows":1,"columns":2}]},"level":null,"number":null,"language":null}],\
+"flags":["cut"],"error":null,"confidence":0.5,"tokens":3,"tries":1},"method":"m"}
+{"written":{".json":"1a",".md":"2b"}}
+{"page":{"number":3,"wid"""
 
 
 def by_width(handler):
@@ -146,15 +149,62 @@ def test_a_killed_run_repeats_no_finished_page(tmp_path):
         assert inferry(*command[:-1], server.url).returncode == 0
         assert sorted(each.image.width for each in server.asked) == list(range(45, 52))
         assert outputs(out)["book.md"][1::2] == list(map(str, range(40, 52)))
-        inferry(*command[:-1], server.url, "--max-tokens", 99, "--pages", "2")  # Another method.
-        assert (len(server.asked), outputs(out)["book.md"]) == (8, ["Width", "41"])
+
+
+def test_a_later_run_loses_no_page_and_no_correction(tmp_path):
+    source, text = scan(tmp_path / "a.tif", 40, 41, 42), tmp_path / "a.md"
+
+    def convert(script, pages=None, **settings):
+        with ScriptedServer(script) as server:
+            reader = Ocr(Client(server.url, profile="doctags", **settings))
+            return reader.convert(source, tmp_path, pages=pages)[0], len(server.asked)
+
+    def second_only(handler):
+        handler.say("<text>Anew</text>") if handler.asked.image.width == 41 else handler.fail(400)
+
+    convert(by_width)
+    text.write_text("Corrected")
+    assert (convert(by_width)[1], text.read_text()) == (0, "Corrected")
+    outcome, asked = convert(second_only, "1-2", max_tokens=99)  # Another method.
+    assert (asked, [page.flags for page in outcome.flagged]) == (2, [["error"]])
+    assert text.read_text().split() == ["Width", "40", "Anew", "Width", "42"]
+    assert next(tmp_path.glob("*.bak")).read_text() == "Corrected"
+    assert (convert(by_width)[1], text.read_text().split()[1::2]) == (0, ["40", "41", "42"])
+
+
+def test_faint_and_odd_scans_are_read_and_noisy_blank_ones_are_not():
+    grey = np.asarray(pages.picture(pages.prose)[0].convert("L"))
+    paper = np.random.default_rng(0).normal(235, 3, grey.shape).astype(np.uint8)
+    arrays = [grey.astype(np.uint16) * 16, (235 + grey * (20 / 255)).astype(np.uint8), paper]
+    first, *rest = map(Image.fromarray, arrays)
+    data = saved(first, "TIFF", save_all=True, append_images=rest)
+    with ScriptedServer(lambda handler: handler.say("Totals:\n|a|\n|-|\n|1|")) as server:
+        reader = Ocr(Client(server.url, grid=1))
+        for source in (data, Image.open(io.BytesIO(data))):
+            labels = [[block.label for block in page.blocks] for page in reader.read(source).pages]
+            assert labels == [["text", "table"], ["text", "table"], []]
+        reader.read(saved(noise(400, 200), "TIFF", dpi=(200, 100)))  # A fax.
+        assert server.asked[-1].image.size == (400, 400)
+
+
+def test_a_folder_leaves_out_no_document(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    scan(folder / "no suffix", 40)
+    (folder / "linked").symlink_to(scan(tmp_path / "elsewhere" / "b.tif", 41).parent)
+    (folder / "itself").symlink_to(folder)
+    (folder / "loop.pdf").symlink_to(folder / "loop.pdf")
+    (folder / "photo\x1b.HEIC").write_bytes(bytes(99))
+    with ScriptedServer(by_width) as server:
+        done = inferry("ocr", folder, "-o", tmp_path / "out", "--url", server.url)
+    assert "2 read, 2 failed" in done.stdout
+    assert r"photo\x1b.HEIC is no PNG" in done.stderr
 
 
 def test_a_version_1_journal(tmp_path):
     from inferry.documents.journal import Header, Journal
 
     (tmp_path / "a").write_text(JOURNAL)
-    (page,) = Journal(tmp_path / "a").pages(Header(sha256="f", method="m")).values()
+    (page,) = Journal(tmp_path / "a").pages(Header(sha256="f"), "m").values()
     assert (page.number, page.flags, page.blocks[0].table.merges[0].columns) == (2, ["cut"], 2)
 
 

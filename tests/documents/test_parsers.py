@@ -93,6 +93,11 @@ def test_what_was_read_stays_text(label, text):
     assert f">{escaped}<" in html_of(block)
 
 
+def test_a_list_keeps_its_printed_numbers():
+    blocks = blocks_of("<ordered_list><list_item>7. Tenant</list_item><list_item>8) Landlord")
+    assert markdown.render([Page(number=1, blocks=blocks)]) == "7. Tenant\n8) Landlord\n"
+
+
 def test_page_ranges():
     assert PageRanges("7-, 2 – 3,-1,3").within(8, "a") == [1, 2, 3, 7, 8]
     assert PageRanges([9, 2]).within(8, "a") == [2]

@@ -66,14 +66,14 @@ def _trained(kind):
     return json.dumps(definition)
 
 
-def make_tokenizer(kind="bytes", template=TEMPLATE, pieces=()):
+def make_tokenizer(kind="bytes", template=TEMPLATE, pieces=(), added=ADDED):
     """It adds a BOS token, as its template does. `pieces` join the vocabulary, with no merges."""
     definition = json.loads(_trained(kind))
     vocabulary = definition["model"]["vocab"]
     for piece in pieces:
         vocabulary.setdefault(piece, len(vocabulary))
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(definition))
-    tokenizer.add_tokens(ADDED)
+    tokenizer.add_tokens(added)
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, bos_token="<s>", eos_token="<|end|>", chat_template=template
     )
@@ -164,7 +164,7 @@ VISION_TEMPLATE = """{% for message in messages %}<|start|>{{ message.role }}
 
 def save_vision(folder):
     """An Idefics3 with tiles of 72 pixels, 144 patches and 16 tokens."""
-    tokenizer = make_tokenizer(template=None)
+    tokenizer = make_tokenizer(template=None, added=[])
     tokenizer.backend_tokenizer.post_processor = processors.ByteLevel()
     tokenizer.add_special_tokens({"additional_special_tokens": IMAGE_TOKENS})
     tower = {

@@ -72,10 +72,16 @@ def test_stops_do_not_depend_on_where_tokens_end():
         ("| 0 " * 2000, True),
         ("Chapter one" + ". " * 40 + "7", False),
         ("| n/a | n/a | n/a |\n" * 60, False),
-        ("<fcel>none" * 200, False),
+        ("2019, " * 100, True),
+        ("Home | About us | " * 150, True),
+        ("".join(f"<text><loc_{n}><loc_{n + 3}>The same</text>" for n in range(70)), True),
+        ("".join(f"<text><loc_{n}><loc_{n + 3}>Name:</text>" for n in range(30)), False),
+        (("<ecel>" * 32 + "<nl>") * 24, False),
+        (("<fcel>none" * 10 + "<nl>") * 20, False),
         ("<text><loc_1><loc_9>Same line</text>\n" * 12, True),
         (PROSE[:30000], False),
     ],
+    ids=lambda value: str(value)[:20],
 )
 def test_loop_guard(text, loops):
     guard = LoopGuard()

@@ -14,7 +14,11 @@ def from_regex(pattern: str) -> str | None:
     """None where GBNF lacks a feature. The client checks every reply against the pattern anyway."""
     parsed = re._parser.parse(pattern)  # type: ignore[attr-defined]
     try:
-        return None if parsed.state.flags & re.IGNORECASE else f"root ::= {_sequence(parsed)}"
+        return (
+            None
+            if parsed.state.flags & (re.IGNORECASE | re.DOTALL)
+            else f"root ::= {_sequence(parsed)}"
+        )
     except _Inexpressible:
         return None
 
@@ -39,7 +43,7 @@ def _item(kind: str, value: Any) -> str:
             return f"[{''.join(_member(each.name, part) for each, part in value)}]"
         case "BRANCH":
             return f"({' | '.join(map(_sequence, value[1]))})"
-        case "SUBPATTERN":
+        case "SUBPATTERN" if not value[1]:  # It sets no flags.
             return f"({_sequence(value[-1])})"
         case "MAX_REPEAT" | "MIN_REPEAT":
             least, most, items = value

@@ -84,6 +84,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
                 )
             return checks.record("", merged | fields, cls)
 
+    def prompt(self, kind: str) -> str:
+        text = self.prompts[checks.one_of("prompt_type", kind, list(self.prompts))]
+        return text.replace("{box_scale}", str(self.box_scale))
+
     def with_settings(self, changes: Mapping[str, Any]) -> "Profile":
         given = {name: value for name, value in changes.items() if value is not None}
         settings = checks.record("", msgspec.structs.asdict(self.settings) | given, Settings)

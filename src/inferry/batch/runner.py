@@ -13,7 +13,7 @@ from inferry.batch.transport import Attempt, AttemptError, Transport
 from inferry.core import checks
 from inferry.core.errors import InferryError
 from inferry.core.spans import span
-from inferry.text.loop_guard import LoopGuard, ends_in_loop
+from inferry.text.loop_guard import CONSTRAINED, LoopGuard, ends_in_loop
 
 DECODED_AT_ONCE = 2
 BUSY_STATUSES = (429, 503)
@@ -31,11 +31,7 @@ class Order(NamedTuple):
     def of(cls, item: Item, profile: Profile) -> "Order":
         if not isinstance(item, Item):
             checks.refuse("an item", "an inferry.batch.Item", item)
-        prompt = item.prompt
-        if prompt is None:
-            prompt = profile.prompts[
-                checks.one_of("prompt_type", item.prompt_type, list(profile.prompts))
-            ]
+        prompt = profile.prompt(item.prompt_type) if item.prompt is None else item.prompt
         limit = profile.settings.max_tokens if item.max_tokens is None else item.max_tokens
         prompt, limit = checks.record("prompt", prompt, str), checks.integer("max_tokens", limit, 1)
         return cls(item, prompt, limit, constraints.check_for(item))
@@ -116,7 +112,7 @@ class Runner:
         return reply
 
     async def _read(self, attempt: Attempt, flight: Flight, reply: _Reply) -> None:
-        guard = LoopGuard()
+        guard = LoopGuard(CONSTRAINED if attempt.regex or attempt.json_schema else None)
         async with contextlib.aclosing(self._transport.stream(attempt)) as pieces:
             async for piece in pieces:
                 if piece.tokens or piece.finish_reason:

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -63,8 +64,9 @@ def read_toml(path: Path, version: int, param: str) -> Iterator[dict[str, Any]]:
 
 
 def printable(path: str | os.PathLike[str]) -> str:
-    """A file's name need not be valid text."""
-    return os.fspath(path).encode(errors="backslashreplace").decode()
+    """A file's name need not be valid text, and may hold what a terminal would act on."""
+    text = os.fspath(path).encode(errors="backslashreplace").decode()
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def file_digest(path: Path) -> str:

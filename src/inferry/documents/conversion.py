@@ -14,9 +14,9 @@ from inferry.core.concurrency import for_each
 from inferry.core.errors import BusyError, InvalidRequestError
 from inferry.core.events import Progress
 from inferry.core.files import file_digest, printable, write_atomically
-from inferry.documents.journal import Header
+from inferry.documents.journal import Entry, Header
 from inferry.documents.pages import PageMaker, draw_boxes
-from inferry.documents.places import STATE_FOLDER, Place, Places, find_inputs
+from inferry.documents.places import STATE_FOLDER, Place, Places, find_inputs, real
 from inferry.documents.ranges import PageRanges
 from inferry.documents.records import Document, Flag, Page
 from inferry.documents.renderer import Source
@@ -111,15 +111,15 @@ class Conversion:
         digest, source = await asyncio.to_thread(file_digest, path), Source.of(path)
         count = await self._maker.renderer.count(source)
         numbers = ranges.within(count, source.name)
-        header = Header(source=printable(path.resolve()), sha256=digest, method=self._method)
+        header = Header(source=printable(real(path)), sha256=digest)
         place = self._places.claim(path, header)
-        unread = set(numbers) - place.journal.pages(header).keys()
+        unread = set(numbers) - place.journal.pages(header, self._method).keys()
         outcome.pages, outcome.resumed = len(numbers), len(numbers) - len(unread)
         return _Task(source, header, place, outcome, count, numbers, unread)
 
     def _pages(self, tasks: list[_Task]) -> Iterator[tuple[_Task, int, Page | None]]:
         for task in tasks:
-            known = task.place.journal.pages(task.header) if self._boxes else {}
+            known = task.place.journal.pages(task.header, self._method) if self._boxes else {}
             numbers = [
                 n
                 for n in task.numbers
@@ -138,7 +138,7 @@ class Conversion:
             if "error" in page.flags:
                 task.failed[number] = page
             else:
-                task.place.journal.append(task.header, page)
+                task.place.journal.append(task.header, Entry(page, self._method))
             self._done += 1
             self._on_progress(Progress(TASK, self._done, self._total, "pages"))
         if self._boxes and picture:
@@ -151,20 +151,40 @@ class Conversion:
             self._write(task)
 
     def _write(self, task: _Task) -> None:
+        """The outputs keep the pages of earlier runs, where this one has nothing better."""
         header, place, outcome = task.header, task.place, task.outcome
-        pages = place.journal.pages(header) | task.failed
+        current = place.journal.pages(header, self._method) | task.failed
+        asked = [current[number] for number in task.numbers]
+        outcome.flagged = [
+            FlaggedPage(page.number, page.flags, page.error) for page in asked if page.flags
+        ]
+        if len(task.failed) == len(asked):
+            outcome.error = f"{outcome.source}: {asked[0].error}"
+            return
+        good = {page.number: page for page in asked if page.number not in task.failed}
+        pages = task.failed | place.journal.pages(header) | good
         document = Document(
             source=header.source,
             sha256=header.sha256,
             page_count=task.count,
-            pages=[pages[number] for number in task.numbers],
+            pages=[pages[number] for number in sorted(pages)],
         )
-        outcome.flagged = [
-            FlaggedPage(page.number, page.flags, page.error) for page in document.flagged
-        ]
-        if len(task.failed) == len(task.numbers):  # An earlier run's outputs are worth more.
-            outcome.error = f"{outcome.source}: {document.pages[0].error}"
-            return
-        write_atomically(place.json, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
-        write_atomically(place.markdown, document.markdown.encode())
+        as_json = msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+        before = place.journal.written(header)
+        written = {
+            path.suffix: _replace(path, data, before.get(path.suffix))
+            for path, data in ((place.json, as_json), (place.markdown, document.markdown.encode()))
+        }
+        if written != before:
+            place.journal.append(header, Entry(written=written))
         outcome.markdown, outcome.json = printable(place.markdown), printable(place.json)
+
+
+def _replace(path: Path, data: bytes, last_written: str | None) -> str:
+    """Returns the data's hash. A file that was corrected by hand is left alone, or backed up."""
+    digest, found = hashlib.sha256(data).hexdigest(), file_digest(path) if path.exists() else None
+    if found is None or digest not in (found, last_written):
+        if found and last_written and found != last_written:
+            write_atomically(path.with_name(f"{path.name}.{found[:8]}.bak"), path.read_bytes())
+        write_atomically(path, data)
+    return digest

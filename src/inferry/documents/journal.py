@@ -1,7 +1,7 @@
 """The finished pages of one document, kept so that a run can resume.
 
-The file is JSON lines: a `Header`, then a `Page` a line, each flushed to disk as it is finished.
-A line that a kill has torn is skipped.
+The file is JSON lines: a `Header`, then an `Entry` a line, each flushed to disk as it is made. A
+line that a kill has torn is skipped. Nothing is removed until the document itself changes.
 """
 
 import contextlib
@@ -22,7 +22,14 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     version: int = FORMAT_VERSION
     source: str | None = None
     sha256: str = ""
-    method: str = ""  # A hash of the model, and of all else that shapes a page's result.
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A finished page; or a note of the outputs that were written."""
+
+    page: Page | None = None
+    method: str = ""  # A hash of the model, and of all else that shaped the page.
+    written: dict[str, str] = {}  # Each output's hash, by its suffix.
 
 
 class Journal:
@@ -42,26 +49,33 @@ class Journal:
             )
         return header
 
-    def pages(self, header: Header) -> dict[int, Page]:
-        """Those that were made from the same file, by the same method."""
-        pages = {}
+    def entries(self, header: Header) -> list[Entry]:
+        """Those that were made from the same bytes, oldest first."""
+        entries = []
         if self._continues(header):
             with self._path.open("rb") as file:
                 for line in file:
                     with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                        page = msgspec.json.decode(line, type=Page)
-                        pages[page.number] = page
-        return pages
+                        entries.append(msgspec.json.decode(line, type=Entry))
+        return entries
 
-    def append(self, header: Header, page: Page) -> None:
-        """An older method's pages go only now, when there is something to replace them."""
+    def pages(self, header: Header, method: str | None = None) -> dict[int, Page]:
+        """The latest of each: by this method, or by any."""
+        entries = (each for each in self.entries(header) if method in (None, each.method))
+        return {each.page.number: each.page for each in entries if each.page}
+
+    def written(self, header: Header) -> dict[str, str]:
+        return next((each.written for each in reversed(self.entries(header)) if each.written), {})
+
+    def append(self, header: Header, entry: Entry) -> None:
         if not self._continues(header):
             write_atomically(self._path, encode_line(header))
         with self._path.open("ab") as file:
-            file.write(b"\n" + encode_line(page))  # The break first, in case the last line is torn.
+            file.write(
+                b"\n" + encode_line(entry)
+            )  # The break first, in case the last line is torn.
             file.flush()
             os.fsync(file.fileno())
 
     def _continues(self, header: Header) -> bool:
-        found = self.header()
-        return found is not None and (found.sha256, found.method) == (header.sha256, header.method)
+        return (found := self.header()) is not None and found.sha256 == header.sha256

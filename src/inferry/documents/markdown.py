@@ -10,7 +10,7 @@ _INLINE = re.compile(
 _OPENS_A_BLOCK = re.compile(
     r"^(\d{1,9}(?=[.)](?:\s|$))|(?=#{1,6}(?:\s|$)|>|[-+](?:\s|$)|[-=]+\s*$|\|))", re.M
 )
-_BULLET = re.compile(r"^(?:[-–•·●▪◦*]|\d{1,3}[.)])\s+")
+_MARKER = re.compile(r"(?:[-–•·●▪◦*]\s+|(\d{1,9}[.)])\s+)?(.*)")
 _CHECKBOXES = {"checkbox_selected": "- [x] ", "checkbox_unselected": "- [ ] "}
 
 
@@ -50,10 +50,9 @@ def _block(block: Block) -> str:
             depth = 1 if block.label == "title" else min(6, 1 + (block.level or 1))
             return f"{'#' * depth} {_inline(one_line)}"
         case "list_item":
-            marker = f"{block.number}." if block.number else "-"
-            return (
-                f"{'    ' * ((block.level or 1) - 1)}{marker} {_lines(_BULLET.sub('', one_line))}"
-            )
+            printed, rest = _MARKER.findall(one_line)[0]
+            marker = printed or (f"{block.number}." if block.number else "-")
+            return f"{'    ' * ((block.level or 1) - 1)}{marker} {_lines(rest)}"
         case "code":
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
             return f"{fence}{block.language or ''}\n{text}\n{fence}"

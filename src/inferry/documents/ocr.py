@@ -8,7 +8,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from inferry.batch.client import Client, open_runner
 from inferry.core import checks
@@ -114,7 +114,9 @@ def _identify(document: ImageSource) -> tuple[Source, str | None, str]:
         path = Path(document).expanduser()
         return Source.of(path), printable(path.absolute()), file_digest(path)
     if isinstance(document, Image.Image):
-        to_rgb(document).save(file := io.BytesIO(), "BMP")
+        frames = ImageSequence.Iterator(document) if document.format == "TIFF" else [document]
+        first, *rest = map(to_rgb, frames)
+        first.save(file := io.BytesIO(), "TIFF", save_all=True, append_images=rest)
         document = file.getvalue()
     if not isinstance(document, bytes | bytearray):
         raise InvalidRequestError("document must be a path, bytes or a PIL image", param="document")

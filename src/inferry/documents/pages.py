@@ -49,11 +49,14 @@ class PageMaker(NamedTuple):
 
 def draw_boxes(page: Page, picture: Image.Image) -> bytes:
     """A PNG, with each block's place in the reading order and its label."""
-    draw, scale = ImageDraw.Draw(picture), picture.width / page.width
+    draw = ImageDraw.Draw(picture)
+    scales = (picture.width / page.width, picture.height / page.height) * 2
     font = ImageFont.load_default(max(10, max(picture.size) // 100))
     for order, block in enumerate(page.blocks, 1):
         if block.box:
-            left, top, right, bottom = (side * scale for side in block.box)
+            left, top, right, bottom = (
+                side * scale for side, scale in zip(block.box, scales, strict=True)
+            )
             colour = _COLOURS.get(block.label, _OTHER_COLOUR)
             draw.rectangle((left, top, right, bottom), outline=colour, width=2)
             draw.text(

@@ -1,5 +1,6 @@
 """Which files are inputs, and which name each one's outputs get."""
 
+import contextlib
 import hashlib
 import os
 import unicodedata
@@ -12,7 +13,9 @@ from inferry.core.errors import InvalidRequestError
 from inferry.core.files import printable, read_text
 from inferry.documents.journal import Header, Journal
 
-SUFFIXES = {".pdf", ".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".tif", ".tiff", ".bmp"}
+# The last few cannot be read. They are taken all the same, so that each gets its error.
+_SUFFIXES = "pdf png jpg jpeg jpe jfif webp gif tif tiff bmp heic heif avif jp2 jxl djvu"
+_SIGNATURES = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 STATE_FOLDER = ".inferry"
 BOXES_SUFFIX = ".boxes"
 LONGEST_NAME_BYTES = 200
@@ -22,25 +25,44 @@ def find_inputs(paths: list[Path], output: Path) -> list[Path]:
     """Each file once. In a folder, hidden files and our own drawings are left out."""
     found: dict[Path, Path] = {}
     for path in paths:
-        for file in _walk(path, output.resolve()) if path.is_dir() else [path]:
-            found.setdefault(file.resolve(), file)
+        for file in _walk(path, real(output)) if path.is_dir() else [path]:
+            found.setdefault(real(file), file)
     if not found:
         raise InvalidRequestError(f"there is no PDF or image in {', '.join(map(printable, paths))}")
     return list(found.values())
 
 
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # pathlib's raises for a link that loops.
+
+
 def _walk(top: Path, output: Path) -> Iterator[Path]:
     unreadable: list[OSError] = []
-    for parent, folders, files in os.walk(top, onerror=unreadable.append):
-        ours = Path(parent).resolve() == output or Path(parent, STATE_FOLDER).is_dir()
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(".") and not (ours and name.endswith(BOXES_SUFFIX))
+    visited = set()
+    for name, folders, files in os.walk(top, onerror=unreadable.append, followlinks=True):
+        parent = Path(name)
+        if real(parent) in visited:
+            folders.clear()
+            continue
+        visited.add(real(parent))
+        ours = real(parent) == output or (parent / STATE_FOLDER).is_dir()
+        shown = (each for each in sorted(folders) if not each.startswith("."))
+        folders[:] = [each for each in shown if not (ours and each.endswith(BOXES_SUFFIX))]
+        yield from filter(
+            _is_document, (parent / each for each in sorted(files) if not each.startswith("."))
         )
-        names = (name for name in sorted(files) if not name.startswith("."))
-        yield from (Path(parent, name) for name in names if Path(name).suffix.lower() in SUFFIXES)
     yield from (Path(error.filename) for error in unreadable)  # So that each gets its error.
+
+
+def _is_document(path: Path) -> bool:
+    """By its name, or else by its first bytes."""
+    if path.suffix[1:].lower() in _SUFFIXES.split():
+        return True
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(8).startswith(_SIGNATURES)
+    return False
 
 
 class Place:
@@ -74,7 +96,7 @@ class Places:
             printable(name).replace("\\", "_").encode()[:LONGEST_NAME_BYTES].decode(errors="ignore")
             for name in (path.stem, path.name)
         )
-        tag = hashlib.sha256(bytes(path.resolve())).hexdigest()
+        tag = hashlib.sha256(bytes(real(path))).hexdigest()
         names = [
             name
             for name in (stem, whole, f"{stem}-{tag[:8]}", tag)

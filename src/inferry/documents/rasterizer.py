@@ -71,9 +71,10 @@ class _Scan:
     def render(self, number: int, dpi: float, max_pixels: int) -> Rendering:
         picture = self._pages.decode(number - 1)
         width, height = picture.size
-        if (scale := _largest_scale(width, height, max_pixels)) < 1:
-            size = (max(1, int(width * scale)), max(1, int(height * scale)))
-            picture = picture.resize(size, Image.Resampling.LANCZOS)
+        true_height = height * self._pages.pixel_shape()
+        scale = min(1, _largest_scale(width, true_height, max_pixels))
+        size = (max(1, int(width * scale)), max(1, round(true_height * scale)))
+        picture = picture.resize(size, Image.Resampling.LANCZOS)
         return Rendering(picture.tobytes(), picture.size, width, height, "pixel")
 
 

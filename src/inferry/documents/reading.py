@@ -1,8 +1,10 @@
 """From a page's picture to its blocks, by the profile's parser."""
 
 import asyncio
+import bisect
 import json
 import re
+from itertools import accumulate
 from typing import Any
 
 from PIL import Image
@@ -16,7 +18,8 @@ from inferry.documents import doctags, tables
 from inferry.documents.confidence import Confidence
 from inferry.documents.records import Block, Box, Flag, Page, Table
 
-INK_CONTRAST = 24  # Grey levels away from the paper's.
+# Ink is this many grey levels from the paper's: on a clean page, and on the noisiest.
+INK_CONTRAST = (8, 32)
 LEAST_INK = 8  # Pixels. A full stop has about as many.
 LABELS = [
     "title",
@@ -45,17 +48,19 @@ FATAL = (
     errors.ShutdownError,
 )
 FATAL_CODES = ("connection_failed", "unsupported_model")
+# A run of lines that are a table's, or of other lines.
+_PARAGRAPH = r"\|.*(?:\n *\|.*)*|\S.*(?:\n(?! *\|).*\S.*)*"
 _FLAGS: dict[str, Flag] = {"loop": "loop", "length": "cut", "error": "error"}
 
 
 def is_blank(picture: Image.Image) -> bool:
     for band in picture.split():
         counts = band.histogram()
-        paper = counts.index(max(counts))
-        if (
-            sum(n for level, n in enumerate(counts) if abs(level - paper) > INK_CONTRAST)
-            >= LEAST_INK
-        ):
+        paper, away = counts.index(max(counts)), [0] * 256
+        for level, count in enumerate(counts):
+            away[abs(level - paper)] += count
+        noise = bisect.bisect_left(list(accumulate(away)), 0.75 * sum(away))
+        if sum(away[min(INK_CONTRAST[0] + 4 * noise, INK_CONTRAST[1]) + 1 :]) >= LEAST_INK:
             return False
     return True
 
@@ -134,7 +139,7 @@ class PageReader:
                 if text.strip():
                     self._flag("unparsed")
             blocks = []
-            for paragraph in re.finditer(r"\S.*(?:\n.*\S.*)*", text):
+            for paragraph in re.finditer(_PARAGRAPH, text):
                 block = Block(label="text", box=whole, text=paragraph[0].strip())
                 block.confidence = confidence.of([paragraph.span()])
                 _take_table(block, tables.from_markdown(block.text))
@@ -171,7 +176,9 @@ class PageReader:
         )
         block.text = result.text.strip()
         block.confidence = Confidence(result).of([(0, len(result.text))])
-        if block.label == "table":
+        if not block.text and result.finish_reason == "stop":
+            self._flag("empty")
+        elif block.label == "table":
             _take_table(block, tables.read_table(block.text))
             if not block.table:
                 self._flag("unparsed")

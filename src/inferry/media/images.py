@@ -3,6 +3,8 @@
 import contextlib
 import io
 import os
+import threading
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,18 +20,23 @@ FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "TIFF", "BMP")
 _TURNED_ON_ITS_SIDE = (5, 6, 7, 8)
 _SUBFILE_TYPE, _THUMBNAIL = 254, 1
 
+_loading = threading.Lock()  # A caller's image loads lazily, and may be in several requests.
+
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 
 def trust_our_own_limit() -> None:
     """For our own processes, where `image_pixels` stands in for Pillow's global limit."""
     Image.MAX_IMAGE_PIXELS = None
+    warnings.filterwarnings("ignore", module="PIL")  # Whatever matters also raises.
 
 
 def image_input(source: object, detail: Detail = "auto", name: str = "the image") -> ImageInput:
     """From a path, a file's bytes or a PIL image."""
     if isinstance(source, Image.Image):
         with _reading(name):
+            with _loading:
+                source.load()
             picture = to_rgb(source)
         return ImageInput(picture.tobytes(), picture.size, detail, name)
     if isinstance(source, bytes | bytearray | memoryview):
@@ -110,6 +117,14 @@ class Pages:
         self.sizes.append((height, width) if turned else (width, height))
         self._frames.append(frame)
 
+    def pixel_shape(self) -> float:
+        """A pixel's height over its width, on the page that was last decoded. A fax's is 2."""
+        try:
+            across, down = map(float, self._image.info["dpi"])
+            return across / down if 0.2 < across / down < 5 else 1
+        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+            return 1
+
     def decode(self, page: int) -> Image.Image:
         with _reading(self._name):
             if self._image.format == "TIFF":
@@ -138,8 +153,8 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
     values = np.nan_to_num(np.asarray(image).astype(np.float32))
     top = float(values.max())
-    # Only a 16-bit mode says what white is. For the others, take the least range that fits.
-    white = 65535 if ";16" in image.mode else next((x for x in (1, 255, 65535) if top <= x), top)
+    # No mode says what white is: scanners put 12 bits into 16. Take the least range that fits.
+    white = next((x for x in (1, 255, 1023, 4095, 65535) if top <= x), top)
     if isinstance(clear := image.info.get("transparency"), int):
         values[values == clear] = white
     values *= 255 / white

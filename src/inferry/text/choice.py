@@ -12,7 +12,7 @@ from inferry.core.reports import Report
 from inferry.core.requests import GenerateRequest
 from inferry.core.results import Alternative, TokenLogprob
 from inferry.core.sampling import Sampling
-from inferry.text.loop_guard import LoopGuard
+from inferry.text.loop_guard import CONSTRAINED, LoopGuard
 from inferry.text.parser import ReplyParser
 from inferry.text.prompts import Encoded
 from inferry.text.reply import Characters, Reply
@@ -51,7 +51,7 @@ class ChoiceRun(Run):
         self._brief, self._index = brief, index
         self._ends = frozenset(brief.sampling.ends)
         self._sampler = Sampler(brief.sampling, brief.seed, index % request.n)
-        guard = LoopGuard() if request.loop_guard else None
+        guard = LoopGuard(CONSTRAINED if brief.guide else None) if request.loop_guard else None
         self._reply = Reply(index, brief.sampling.stop or [], brief.parser(), guard)
         self._guide = brief.guide and brief.guide.fork()
         self._offsets = self._prompt_offsets() if request.prompt_logprobs else []
