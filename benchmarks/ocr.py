@@ -117,18 +117,17 @@ def speed(options: argparse.Namespace) -> None:
 
 
 def memory(_: argparse.Namespace) -> None:
-    """Slips of paper, which take one tile each where a page would take seventeen."""
+    """Each page has one short paragraph, so most of its tiles are blank and cost nothing."""
 
     def slip(sheet: pages.Sheet) -> None:
-        sheet.write(f"Slip {next(SEEDS)}. {sheet.sentences(2)}", 20, 20, 200)
-        sheet.canvas.setCropBox((0, pages.HEIGHT - 120, 250, pages.HEIGHT))
+        sheet.write(f"Note {next(SEEDS)}. {sheet.sentences(2)}", 30, 60, 115)
 
     for count in (5, 50):
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "in.pdf")).write_bytes(pages.make_pdf(*[slip] * count)[0])
             peaks: dict[int, int] = {}
             with subprocess.Popen(
-                [*INFERRY, "ocr", path, "-o", folder, "--no-upscale"], stderr=subprocess.DEVNULL
+                [*INFERRY, "ocr", path, "-o", folder], stderr=subprocess.DEVNULL
             ) as run:
                 while run.poll() is None:
                     for each in (parent := psutil.Process(run.pid), *parent.children()):

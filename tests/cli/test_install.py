@@ -32,18 +32,28 @@ def from_git(source, folder):
     return f"git+{source.as_uri()}"
 
 
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    run(sys.executable, "-m", "venv", folder := tmp_path_factory.mktemp("env"))
+    return folder / "bin"
+
+
 @pytest.mark.parametrize("origin", [from_wheel, from_git])
-def test_a_fresh_install_answers_and_serves(origin, smol, tmp_path):
+def test_a_fresh_install_answers_and_serves(origin, programs, smol, tmp_path):
     leave_out = shutil.ignore_patterns(".git", ".venv", "build", "dist", ".*_cache", "__pycache__")
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=leave_out)
-    run(sys.executable, "-m", "venv", tmp_path / "env")
-    programs = tmp_path / "env" / "bin"
+    run(programs / "pip", "uninstall", "--quiet", "--yes", "inferry")
     run(programs / "pip", "install", "--quiet", origin(source, tmp_path))
     shutil.rmtree(source)
     assert b"torch" not in subprocess.check_output([programs / "pip", "freeze"])
 
     outside = {"command": [programs / "inferry"], "cwd": tmp_path}
     assert "Paris" in inferry("run", "-m", SMOL, QUESTION, **outside).stdout
+    run(
+        programs / "python",
+        "-c",
+        "import inferry.batch.remote, inferry.ocr; inferry.batch.Profile.load('doctags')",
+    )
     with serve("-m", SMOL, **outside) as server:
         messages = [{"role": "user", "content": QUESTION}]
         chunks = server.openai.chat.completions.create(

@@ -219,6 +219,9 @@ def test_doubtful_pages_are_flagged_and_failed_ones_are_tried_again(tmp_path):
         43: lambda handler: handler.say("<doctag></doctag>"),
         44: lambda handler: handler.say("No tags"),
         45: lambda handler: handler.say(text, probability=0.3),
+        47: lambda handler: handler.say(
+            "".join(f"<text><loc_{n}>All the same</text>" for n in range(5))
+        ),
         46: lambda handler: handler.say(
             "<text>Index" + " ." * 40 + "</text><otsl>" + "<ecel><ecel><nl>" * 30
         ),
@@ -227,7 +230,7 @@ def test_doubtful_pages_are_flagged_and_failed_ones_are_tried_again(tmp_path):
     with ScriptedServer(lambda handler: scripts[handler.asked.image.width](handler)) as server:
         done = inferry("ocr", source, "-o", tmp_path, "--url", server.url, "--json", "--timings")
         (outcome,) = json.loads(done.stdout)
-        flags = ["loop", "cut", "error", "empty", "unparsed", "low_confidence"]
+        flags = ["loop", "cut", "error", "empty", "unparsed", "low_confidence", "loop"]
         assert [page["flags"] for page in outcome["flagged"]] == [[flag] for flag in flags]
         assert (done.returncode, "request" in done.stderr) == (1, True)
         scripts[42], before = by_width, len(server.asked)

@@ -4,7 +4,7 @@ import asyncio
 import bisect
 import json
 import re
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any
 
 from PIL import Image
@@ -35,6 +35,7 @@ LABELS = [
     "page_header",
     "page_footer",
 ]
+EQUAL_BLOCKS = 5  # In a row, they are too few to stop a reply, and enough to doubt it.
 MOST_BLOCKS = 200
 BLOCKS_AT_ONCE = 8
 CROP_MARGIN = 0.005  # Of the page, since a box is seldom exact.
@@ -109,6 +110,9 @@ class PageReader:
             page.confidence = round(sum(rating * length for rating, length in rated) / letters, 4)
             if page.confidence < self._profile.min_confidence:
                 self._flag("low_confidence")
+        runs = groupby(block.text for block in page.blocks)
+        if any(len(text.split()) >= 3 and len(list(run)) >= EQUAL_BLOCKS for text, run in runs):
+            self._flag("loop")
         if not page.flags and not any(block.text for block in page.blocks):
             self._flag("empty")
 
