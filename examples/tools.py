@@ -28,4 +28,5 @@ with inferry.Session() as session:
         city = json.loads(call.arguments)["city"]
         result = f"It is {TEMPERATURES[city]} degrees Celsius in {city}."
         messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
-    print(chat.generate(messages, max_tokens=60).text)
+    # A model this small would call the tool again, so the answer must be a sentence.
+    print(chat.generate(messages, regex=r"[A-Z][^.\n]+\.", max_tokens=60).text)
