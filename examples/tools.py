@@ -1,4 +1,4 @@
-"""A model calls a Python function, and answers from its result."""
+"""A model turns a question into tool calls, which a grammar holds to their schema."""
 
 import json
 
@@ -21,12 +21,8 @@ WEATHER = {
 
 with inferry.Session() as session:
     chat = session.text("HuggingFaceTB/SmolLM2-360M-Instruct")
-    messages = [{"role": "user", "content": "How warm is it in Rome?"}]
-    reply = chat.generate(messages, tools=[WEATHER], tool_choice="required", max_tokens=100)
-    messages.append(reply.message)
+    question = "How warm is it in Rome?"
+    reply = chat.generate(question, tools=[WEATHER], tool_choice="required", max_tokens=100)
     for call in reply.tool_calls:
         city = json.loads(call.arguments)["city"]
-        result = f"It is {TEMPERATURES[city]} degrees Celsius in {city}."
-        messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
-    # A model this small would call the tool again, so the answer must be a sentence.
-    print(chat.generate(messages, regex=r"[A-Z][^.\n]+\.", max_tokens=60).text)
+        print(f"{call.name}({city!r}) = {TEMPERATURES[city]}")
