@@ -11,9 +11,9 @@ from pathlib import Path
 
 import httpx
 
-from inferry.checkpoints.hub import open_checkpoint
+from inferry.backends.choice import open_model
 from inferry.core import host
-from inferry.core.options import locate
+from inferry.core.options import ModelOptions
 
 TYPES = {"q8": "Q8_0", "q4": "Q4_0"}
 
@@ -21,7 +21,7 @@ TYPES = {"q8": "Q8_0", "q4": "Q4_0"}
 class Peer:
     def __init__(self, folder: Path, build: str, model: str) -> None:
         self._folder, self.programs = folder, folder / build / "bin"
-        self._source = open_checkpoint(locate(model), download=True, vet=id, on_progress=id).folder
+        self._source = open_model(ModelOptions.of(model, {}), id)[0].folder
         self._stem = Path("build/benchmarks", Path(model).name)
         self.peak_bytes = 0  # Of its latest run.
 

@@ -4,10 +4,12 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "instruction_sets.h"
+#include "matrix.h"
 #include "ops/ops.h"
 
 namespace nb = nanobind;
@@ -34,27 +36,26 @@ std::vector<float> copy_of(const FloatVector& values) {
 
 // A matrix with the arrays that it points into.
 struct OwnedMatrix {
-  OwnedMatrix(Index bits, Index rows, Index columns, Bytes data, Bytes scales)
-      : data(data), scales(scales) {
-    require(bits == 4 || bits == 8 || bits == 16 || bits == 32, "no kernel for this bit width");
-    require(rows > 0 && rows < 1 << 24 && rows % kPanel == 0 && columns > 0 && columns < 1 << 24 &&
-                columns % kGroup == 0,
-            "a matrix's dimensions must be positive multiples of 32");
-    require(Index(data.size()) == rows * columns * bits / 8, "the weights have a wrong size");
-    require(Index(scales.size()) == (bits <= 8 ? rows * columns / kGroup * 2 : 0),
-            "the scales have a wrong size");
-    view = {data.data(), reinterpret_cast<const Half*>(scales.data()), bits, rows / kPanel,
-            columns};
+  OwnedMatrix(const Format& format, Index rows, Index columns, Bytes data, Bytes scales)
+      : data(data), scales(scales), view(describe_matrix(format, rows, columns)) {
+    require(Index(data.size()) == sizes_of(view).data, "the weights have a wrong size");
+    require(Index(scales.size()) == sizes_of(view).scales, "the scales have a wrong size");
+    view.data = data.data(), view.scales = scales.data();
   }
   Bytes data, scales;
   Matrix view;
 };
 
 void add_embed(Plan& plan, std::string label, Index output, const OwnedMatrix& matrix,
-               Index supplied) {
+               Index supplied, Index residual, Index ids) {
+  const Format& format = matrix.view.format;
+  require(format.coding == Coding::kFloats ||
+              (format.coding == Coding::kCodes && format.block <= kLargestReadBlock),
+          "rows cannot be looked up in this format");
   auto op = std::make_unique<Embed>();
   op->output = output, op->supplied = supplied, op->matrix = matrix.view;
-  plan.add(label, {output, supplied}, std::move(op));
+  op->residual = residual, op->ids = ids;
+  plan.add(label, {output, supplied, residual}, std::move(op));
 }
 
 void add_normalize(Plan& plan, std::string label, Index output, Index input, Norm norm,
@@ -78,14 +79,20 @@ void add_rotary_table(Plan& plan, std::string label, Index output, FloatVector f
   plan.add(label, {output}, std::move(op));
 }
 
-void add_linear(Plan& plan, std::string label, Index output, Index input, const OwnedMatrix& matrix,
-                Index residual, std::optional<Norm> norm, std::optional<FloatVector> bias,
-                Activation activation) {
+void add_linear(Plan& plan, std::string label, Index output, Index input,
+                const std::vector<const OwnedMatrix*>& parts, Index factor, Index residual,
+                std::optional<Norm> norm, std::optional<FloatVector> bias, Activation activation,
+                bool gated) {
+  require(!parts.empty(), "a product needs a matrix");
   auto op = std::make_unique<Linear>();
-  op->output = output, op->input = input, op->residual = residual;
-  op->matrix = matrix.view, op->norm = norm, op->activation = activation;
+  op->output = output, op->input = input, op->factor = factor, op->residual = residual;
+  op->norm = norm, op->activation = activation, op->gated = gated;
+  for (const OwnedMatrix* part : parts) {
+    require(part, "a part is missing");
+    op->parts.push_back(part->view);
+  }
   if (bias) op->bias = copy_of(*bias);
-  plan.add(label, {output, input, residual}, std::move(op));
+  plan.add(label, {output, input, factor, residual}, std::move(op));
 }
 
 void add_attention(Plan& plan, std::string label, Index output, Index input, Index rotary,
@@ -124,11 +131,13 @@ void run_plan(Plan& plan, Pool& pool, const std::map<Index, Array<float, 2>>& ar
               const std::vector<std::vector<int32_t>>& tokens,
               const std::vector<int32_t>& first_positions,
               const std::vector<std::vector<int32_t>>& block_tables,
-              std::vector<int32_t> selected_rows, Index first_op, std::optional<Index> end_op) {
+              std::vector<int32_t> selected_rows, Index first_op, std::optional<Index> end_op,
+              std::vector<std::vector<int32_t>> other_ids) {
   require(first_positions.size() == tokens.size() && block_tables.size() == tokens.size(),
           "each sequence needs tokens, a position and a block table");
   Batch batch;
   batch.selected_rows = std::move(selected_rows);
+  batch.other_ids = std::move(other_ids);
   for (size_t i = 0; i < tokens.size(); ++i) {
     const Segment segment{Index(batch.tokens.size()), Index(tokens[i].size()), first_positions[i],
                           block_tables[i].empty() ? nullptr : block_tables[i].data()};
@@ -166,6 +175,19 @@ void quantize(const std::string& instruction_set, Pool& pool, Array<const float,
   });
 }
 
+void quantize_words(const std::string& instruction_set, Array<const float, 2> weights,
+                    Array<int16_t, 2> words, Array<float, 1> scales) {
+  const Kernels& kernels = kernels_named(instruction_set);
+  const size_t size = weights.shape(1);
+  require(size && size % kGroup == 0 && words.size() == weights.size() &&
+              scales.size() == weights.shape(0),
+          "the arrays' sizes do not agree");
+  for (size_t row = 0; row < scales.size(); ++row) {
+    scales(row) =
+        kernels.quantize_words(weights.data() + row * size, size, words.data() + row * size);
+  }
+}
+
 double read_memory(const std::string& instruction_set, Pool& pool, Array<const float, 2> rows) {
   const Kernels& kernels = kernels_named(instruction_set);
   const Index size = rows.shape(1);
@@ -196,12 +218,33 @@ NB_MODULE(_native, module) {
   });
   module.def("quantize", &quantize, "instruction_set"_a, "pool"_a, "weights"_a, "importance"_a,
              "bits"_a, "codes"_a.noconvert(), "scales"_a.noconvert());
+  module.def("quantize_words", &quantize_words, "instruction_set"_a, "weights"_a,
+             "words"_a.noconvert(), "scales"_a.noconvert());
   module.def("read_memory", &read_memory, "instruction_set"_a, "pool"_a, "rows"_a.noconvert());
 
   nb::enum_<Activation>(module, "Activation")
       .value("NONE", Activation::kNone)
+      .value("GELU", Activation::kGelu)
       .value("GELU_TANH", Activation::kGeluTanh)
-      .value("SILU_GATE", Activation::kSiluGate);
+      .value("RELU", Activation::kRelu)
+      .value("TANH", Activation::kTanh)
+      .value("RELU_SQUARED", Activation::kReluSquared)
+      .value("SILU", Activation::kSilu);
+  nb::enum_<Number>(module, "Number")
+      .value("float16", Number::kFloat16)
+      .value("bfloat16", Number::kBrain16)
+      .value("float32", Number::kFloat32);
+  nb::enum_<Coding>(module, "Coding")
+      .value("floats", Coding::kFloats)
+      .value("words", Coding::kWords)
+      .value("codes", Coding::kCodes);
+
+  nb::class_<Format>(module, "Format")
+      .def(nb::init<Coding, Number, Index, Index, Index, Index, bool, bool, bool>())
+      .def("sizes", [](const Format& format, Index rows, Index columns) {
+        const MatrixSizes sizes = sizes_of(describe_matrix(format, rows, columns));
+        return std::pair(sizes.data, sizes.scales);
+      });
 
   nb::class_<Pool>(module, "Pool")
       .def(nb::new_([](int threads) { return new Pool(threads); }), "threads"_a)
@@ -209,7 +252,7 @@ NB_MODULE(_native, module) {
       .def_prop_rw("active", &Pool::active, &Pool::set_active);
 
   nb::class_<OwnedMatrix>(module, "Matrix")
-      .def(nb::init<Index, Index, Index, Bytes, Bytes>(), "bits"_a, "rows"_a, "columns"_a,
+      .def(nb::init<const Format&, Index, Index, Bytes, Bytes>(), "format"_a, "rows"_a, "columns"_a,
            "data"_a.noconvert(), "scales"_a.noconvert());
 
   nb::class_<Norm>(module, "Norm")
@@ -228,19 +271,20 @@ NB_MODULE(_native, module) {
           },
           "instruction_set"_a, "tensors"_a)
       .def("embed", &add_embed, "label"_a, "output"_a, "matrix"_a, "supplied"_a = -1,
-           nb::keep_alive<1, 4>())
+           "residual"_a = -1, "ids"_a = -1, nb::keep_alive<1, 4>())
       .def("normalize", &add_normalize, "label"_a, "output"_a, "input"_a, "norm"_a, "group"_a = 1)
       .def("select", &add_select, "label"_a, "output"_a, "input"_a)
       .def("rotary_table", &add_rotary_table, "label"_a, "output"_a, "frequencies"_a, "scale"_a)
-      .def("linear", &add_linear, "label"_a, "output"_a, "input"_a, "matrix"_a, "residual"_a = -1,
-           "norm"_a = nb::none(), "bias"_a = nb::none(), "activation"_a = Activation::kNone,
-           nb::keep_alive<1, 5>())
+      .def("linear", &add_linear, "label"_a, "output"_a, "input"_a, "parts"_a, "factor"_a = -1,
+           "residual"_a = -1, "norm"_a = nb::none(), "bias"_a = nb::none(),
+           "activation"_a = Activation::kNone, "gated"_a = false, nb::keep_alive<1, 5>())
       .def("attention", &add_attention, "label"_a, "output"_a, "input"_a, "rotary"_a,
            "cache"_a.noconvert().none(), "cache_offset"_a, "cache_bits"_a, "heads"_a, "kv_heads"_a,
            "head_size"_a, "scale"_a, "window"_a = nb::none(), "query_norm"_a = nb::none(),
            "key_norm"_a = nb::none(), nb::keep_alive<1, 6>())
       .def("run", &run_plan, "pool"_a, "arrays"_a.noconvert(), "tokens"_a, "first_positions"_a,
-           "block_tables"_a, "selected_rows"_a, "first_op"_a = 0, "end_op"_a = nb::none())
+           "block_tables"_a, "selected_rows"_a, "first_op"_a = 0, "end_op"_a = nb::none(),
+           "other_ids"_a = std::vector<std::vector<int32_t>>())
       .def("trim", &Plan::trim)
       .def("take_profile", &Plan::take_profile);
 }

@@ -10,34 +10,62 @@
 namespace inferry {
 
 using Index = std::ptrdiff_t;
-using Half = uint16_t;  // The bits of an IEEE float16.
+using Half = uint16_t;           // The bits of an IEEE float16.
+enum class Brain : uint16_t {};  // Those of a bfloat16.
 
 constexpr Index kLanes = 16;  // Floats in the vector that generic kernels are written for.
 constexpr Index kPanel = 32;  // Output rows whose weights are stored together.
-constexpr Index kGroup = 32;  // Weights, and activations, that share a scale.
+constexpr Index kGroup = 32;  // Columns whose codes are stored together.
 constexpr Index kPage = 32;   // Tokens in a cache block. A page of keys is one float panel.
 constexpr Index kSpan = 128;  // Positions under one softmax maximum, aligned to position 0.
 constexpr Index kLine = 64;   // Bytes in a cache line.
 
-// A weight matrix in panels of 32 output rows. Both dimensions are padded with zeros to 32.
-//
-// 16 or 32 bits: floats, as data[panel][column][row].
-// 8 bits or fewer: a weight is scale * (code - 2^(bits - 1)), with scales[panel][group][row].
-//   A "step" is four consecutive columns of all 32 rows, as [row][4] bytes, so that a 32-bit lane
-//   owns one output. A group is eight steps; 8 / bits of them share their bytes, lowest bits first.
-struct Matrix {
-  const uint8_t* data;
-  const Half* scales;
-  Index bits, panels, columns;
+enum class Number { kFloat16, kBrain16, kFloat32 };
+
+enum class Coding {
+  kFloats,  // data[panel][column][row].
+  kWords,   // A weight is an int16 times its row's scale: data[panel][column / 2][row][2].
+  kCodes,   // A weight is scale * (code - zero_point) + offset.
 };
 
-// Activations as int8 in [-127, 127], a scale a group. `starts` is the first value of a group's
-// integer sum: it cancels the weights' zero point, and holds kFloatBias.
+// How a matrix stores its weights. One affine form holds the values of every file format.
+//
+// A "step" is the codes of four consecutive columns in all 32 rows, as [row][4] bytes, so that a
+// 32-bit lane owns one output. A group is eight steps; 8 / bits of them share their bytes, lowest
+// bits first. Codes of 3, 5 or 6 bits are a plane of their low 2 or 4 bits, then one of the rest.
+// A code of 1 bit with a zero point stands for -1 or 1. Kernels unpack all such codes as 0 or 2.
+//
+// Each block of columns has scales[row], then any offsets[row], and then, for each sub-block, int8
+// multipliers[row] of the scale and of any offset. With `nibbles`, one byte holds both multipliers,
+// as the scale's + 16 * the offset's - 128.
+struct Format {
+  Coding coding;
+  Number number;  // Of the floats; or of the scales and offsets.
+  Index bits, zero_point, block, sub_block;
+  bool offsets, nibbles;
+  bool row_scaled_input;  // An input row has one scale, as BitNet is trained.
+};
+
+// A weight matrix in panels of 32 output rows. Both dimensions are padded with zeros to 32.
+struct Matrix {
+  const uint8_t *data, *scales;
+  Format format;
+  Index panels, columns;
+  Index block_bytes;  // Of one panel's scales, offsets and multipliers for one block.
+  Index run;          // Columns that are summed as integers: 16, 32, or for 1 and 2 bits up to 128.
+};
+
+// Activations as int8 in [-127, 127], with a scale for each run. `starts` is the first value of a
+// run's integer sum: it cancels the weights' zero point, and holds kFloatBias. `sums` are those of
+// the runs' values, for the weights' offsets.
+//
+// For words they are int16, with one scale a row.
 struct QuantizedRows {
   int8_t* codes;
   float* scales;
   int32_t* starts;
-  Index code_stride, group_stride;
+  float* sums;
+  Index code_stride, run_stride;
 };
 
 // The bits of the float 1.5 * 2^23. Adding an integer below 2^22 gives the bits of that float plus
@@ -47,18 +75,23 @@ constexpr float kFloatBias = 12582912.0f;
 
 enum class Activation {
   kNone,
+  kGelu,
   kGeluTanh,
-  kSiluGate,  // A panel is 16 gate rows, then 16 up rows, and gives silu(gate) * up.
+  kRelu,
+  kReluSquared,
+  kSilu,
+  kTanh,
 };
 
-// out = activation(input * matrix^T + bias) + residual
+// out = activation(input * matrix^T + bias) * factor + residual
 struct Product {
   Matrix matrix;
-  QuantizedRows quantized;  // The input of an integer matrix,
-  const float* floats;      // or of a float one, `matrix.columns` apart.
-  const float* bias;        // Optional.
-  const float* residual;    // Optional; laid out as `out`.
+  QuantizedRows quantized;         // The input of an integer matrix,
+  const float* floats;             // or of a float one, `matrix.columns` apart.
+  const float* bias;               // Optional.
+  const float *factor, *residual;  // Optional; laid out as `out`.
   Activation activation;
+  bool gated;  // A panel is 16 gate rows, then the 16 rows that give their factors.
   float* out;
   Index out_stride;
 };
@@ -88,6 +121,10 @@ struct Partial {
   float* total;
 };
 
+constexpr Index kLargestReadBlock = 256;
+// A panel at a byte a weight, and a float scale and offset for every 16.
+constexpr Index kScratchPerColumn = kPanel + kPanel * 2 * sizeof(float) / 16;
+
 struct Kernels {
   const char* name;
 
@@ -95,10 +132,10 @@ struct Kernels {
   void (*rms_norm)(const float* x, const float* weight, float epsilon, Index size, float* out);
   void (*layer_norm)(const float* x, const float* weight, const float* bias, float epsilon,
                      Index size, float* out);
-  void (*quantize_row)(const float* x, Index size, Index weight_bits, const QuantizedRows& out,
-                       Index row);
+  void (*quantize_row)(const float* x, const Matrix& matrix, const QuantizedRows& out, Index row);
+  // `scratch` holds kScratchPerColumn bytes for each of the matrix's columns.
   void (*multiply_panel)(const Product& product, Index panel, Index first_row, Index rows,
-                         uint8_t* scratch);  // Scratch holds a panel at a byte a weight.
+                         uint8_t* scratch);
   void (*read_row)(const Matrix& matrix, Index row, float* out);
 
   void (*rotate)(float* head, const float* cosines, const float* sines, Index head_size);
@@ -108,6 +145,7 @@ struct Kernels {
 
   void (*quantize_weights)(const float* weights, const float* importance, Index size, Index bits,
                            uint8_t* codes, Half* scales);
+  float (*quantize_words)(const float* x, Index size, int16_t* words);  // Returns the scale.
   float (*read_memory)(const float* data, Index size);
 };
 

@@ -21,6 +21,7 @@ struct Segment {
 
 struct Batch {
   std::vector<int32_t> tokens;
+  std::vector<std::vector<int32_t>> other_ids;  // Each has one for every token, such as its type.
   std::vector<Segment> segments;
   std::vector<int32_t> selected_rows;
   Index highest_block = -1;

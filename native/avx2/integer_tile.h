@@ -1,7 +1,8 @@
 // Integer tiles on AVX2, where vpmaddubsw adds two unsigned-by-signed byte products into an int16.
 //
-// Codes of 4 bits or fewer: a group's eight results fit an int16 (8 * 2 * 15 * 127 = 30,480), so
-// a step costs a multiply and an add, and the sums are widened once a group.
+// Codes of 4 bits or fewer: a run's results fit an int16 (8 * 2 * 15 * 127 = 30,480, and for 2 bits
+// 32 * 2 * 3 * 127), so a step costs a multiply and an add, and the sums are widened once a run.
+// Codes of 5 and 6 bits: four and two steps fit.
 // Codes of 8 bits: even one result can saturate, so the weight's sign moves to the activation
 // (2 * 128 * 127 = 32,512), and every step is widened.
 #pragma once
@@ -11,11 +12,16 @@
 namespace inferry::avx2 {
 
 // 4 rows by 2 registers hold 8 integer sums. The other 8 registers take weights, their absolute
-// values or mask, the input and a product. Float sums, touched once a group, stay in memory.
+// values or mask, the input and a product. Float sums, touched once a run, stay in memory.
 constexpr int kIntegerTileRows = 4;
+// 6 rows by 2 registers hold 12 sums, and leave two for weights, one for input and one a product.
+constexpr int kWordTileRows = 6;
 
 // Unpacking adds a sixth to a full tile. From this many rows on, a panel is widened once instead.
 constexpr Index kWidenFromRows = 24;
+
+// Codes that wide share a tile once they are widened.
+constexpr int arithmetic_of(int bits) { return bits <= 2 ? 2 : bits <= 4 ? 4 : bits; }
 
 // Keeps a running sum in its register. GCC otherwise regroups the unrolled additions into a tree,
 // and spills the products that wait for it.
@@ -26,81 +32,134 @@ INFERRY_INLINE __m256i in_order(__m256i sum) {
   return sum;
 }
 
-// Adds one group of 16 weight rows to `out`.
-template <int Bits, int CodeBits, int Rows>
-INFERRY_INLINE void add_half_group(const uint8_t* weight_codes, const Half* weight_scales,
-                                   const QuantizedRows& input, float* out) {
-  constexpr int kShared = 8 / Bits;
-  constexpr bool kSigned = CodeBits == 8;
-  const __m256i ones = _mm256_set1_epi16(1);
+INFERRY_INLINE __m256i load_bytes(const void* bytes) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(bytes));
+}
 
-  __m256i sums[Rows][2];
-  INFERRY_UNROLL for (int step = 0; step < kSteps; ++step) {
+template <int Bits>
+INFERRY_INLINE __m256i unpack(const uint8_t* group, int step) {
+  const auto part = [&](Plane plane) {
+    __m256i w = load_bytes(group + plane.offset);
+    if (plane.shift > 0) w = _mm256_srli_epi16(w, plane.shift);
+    if (plane.shift < 0) w = _mm256_slli_epi16(w, -plane.shift);
+    return Bits == 8 ? w : _mm256_and_si256(w, _mm256_set1_epi8(static_cast<char>(plane.mask)));
+  };
+  const __m256i low = part(low_plane(Bits, step));
+  return Bits == low_bits(Bits) ? low : _mm256_or_si256(low, part(high_plane(Bits, step)));
+}
+
+// Steps [first, first + Steps) of 16 weight rows, as int16 sums; or for 8 bits as int32 sums.
+template <int Bits, int CodeBits, int Steps, bool Fresh, int Rows>
+INFERRY_INLINE void add_steps(const uint8_t* group, int first, const int8_t* input, Index stride,
+                              __m256i (&sums)[Rows][2]) {
+  constexpr bool kSigned = CodeBits == 8;
+  INFERRY_UNROLL for (int step = first; step < first + Steps; ++step) {
     __m256i weights[2], magnitudes[2];
     INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
-      const uint8_t* bytes = weight_codes + step / kShared * kStepBytes + v * 32;
-      __m256i w = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes));
-      if (step % kShared) w = _mm256_srli_epi16(w, step % kShared * Bits);
-      if (Bits < 8) w = _mm256_and_si256(w, _mm256_set1_epi8(static_cast<char>((1 << Bits) - 1)));
+      const __m256i w = unpack<Bits>(group + v * 32, step);
       weights[v] = kSigned ? _mm256_xor_si256(w, _mm256_set1_epi8(-128)) : w;
       magnitudes[v] = kSigned ? _mm256_abs_epi8(weights[v]) : w;
     }
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-      const __m256i x =
-          _mm256_set1_epi32(four_bytes(input.codes + r * input.code_stride + step * 4));
+      const __m256i x = _mm256_set1_epi32(four_bytes(input + r * stride + step * 4));
       INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
         __m256i sum;
         if constexpr (kSigned) {
           sum = _mm256_maddubs_epi16(magnitudes[v], _mm256_sign_epi8(x, weights[v]));
-          sum = _mm256_madd_epi16(sum, ones);
-          if (step) sum = _mm256_add_epi32(sum, sums[r][v]);
+          sum = _mm256_madd_epi16(sum, _mm256_set1_epi16(1));
+          if (!Fresh || step > first) sum = _mm256_add_epi32(sum, sums[r][v]);
         } else {
           sum = _mm256_maddubs_epi16(weights[v], x);
-          if (step) sum = _mm256_add_epi16(sum, sums[r][v]);
+          if (!Fresh || step > first) sum = _mm256_add_epi16(sum, sums[r][v]);
         }
         sums[r][v] = in_order(sum);
       }
     }
   }
+}
+
+// Adds one run of 16 weight rows to `out`. It begins at step `first` of the tile's first group.
+template <int Bits, int CodeBits, int Steps, int Rows>
+INFERRY_INLINE void add_half_run(const IntegerTile& tile, int half, int first, float* out) {
+  constexpr int kFitting = CodeBits == 6 ? 2 : CodeBits == 5 ? 4 : Steps;
+  const QuantizedRows& input = tile.input;
+  const uint8_t* group = tile.codes + half * 64;
+
+  __m256i sums[Rows][2], wide[Rows][2];
+  INFERRY_UNROLL for (int part = 0; part < Steps; part += kFitting) {
+    add_steps<Bits, CodeBits, kFitting, true>(group, first + part, input.codes, input.code_stride,
+                                              sums);
+    if constexpr (CodeBits <= 2 && Steps == kSteps) {
+      for (Index g = 1; g < tile.groups_a_run; ++g) {
+        add_steps<Bits, CodeBits, kSteps, false>(group + g * Bits * kStepBytes, 0,
+                                                 input.codes + g * kGroup, input.code_stride, sums);
+      }
+    }
+    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+      INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
+        const __m256i before =
+            part ? wide[r][v] : _mm256_set1_epi32(input.starts[r * input.run_stride]);
+        wide[r][v] = _mm256_add_epi32(_mm256_madd_epi16(sums[r][v], _mm256_set1_epi16(1)), before);
+      }
+    }
+  }
   INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
-    const __m256 scale = load_halves(weight_scales + v * 8);
+    const __m256 scale = _mm256_loadu_ps(tile.scales + half * kLanes + v * 8);
     const __m256 unbias = _mm256_mul_ps(scale, _mm256_set1_ps(-kFloatBias));
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-      __m256 scaled;
-      if constexpr (kSigned) {
-        scaled = _mm256_mul_ps(_mm256_cvtepi32_ps(sums[r][v]), scale);
-      } else {
-        const __m256i start = _mm256_set1_epi32(input.starts[r * input.group_stride]);
-        const __m256i biased = _mm256_add_epi32(_mm256_madd_epi16(sums[r][v], ones), start);
-        scaled = _mm256_fmadd_ps(_mm256_castsi256_ps(biased), scale, unbias);
-      }
-      float* total = out + r * kPanel + v * 8;
-      const __m256 input_scale = _mm256_set1_ps(input.scales[r * input.group_stride]);
+      const __m256 scaled = CodeBits == 8
+                                ? _mm256_mul_ps(_mm256_cvtepi32_ps(sums[r][v]), scale)
+                                : _mm256_fmadd_ps(_mm256_castsi256_ps(wide[r][v]), scale, unbias);
+      float* total = out + r * kPanel + half * kLanes + v * 8;
+      const __m256 input_scale = _mm256_set1_ps(input.scales[r * input.run_stride]);
       _mm256_storeu_ps(total, _mm256_fmadd_ps(scaled, input_scale, _mm256_loadu_ps(total)));
     }
   }
 }
 
-// Bits is the width in memory; the codes were CodeBits wide before any widening.
-template <int Bits, int CodeBits, int Rows>
+// Bits is the width in memory; the codes were CodeBits wide before any widening. A run has Steps
+// steps in each of its groups.
+template <int Bits, int CodeBits, int Steps, int Rows>
 INFERRY_NOINLINE void integer_tile(IntegerTile tile, float* out) {
-  QuantizedRows input = *tile.input;
-  input.codes += tile.row * input.code_stride;
-  input.scales += tile.row * input.group_stride;
-  input.starts += tile.row * input.group_stride;
   for (Index i = 0; i < Rows * kPanel; i += kLanes) store(out + i, splat(0));
-
-  for (Index group = 0; group < tile.groups; ++group) {
+  const Index groups = CodeBits <= 2 && Steps == kSteps ? tile.groups_a_run : 1;
+  for (Index done = 0; done < tile.groups; done += groups) {
     tile.ahead.advance();
-    prefetch(reinterpret_cast<uintptr_t>(tile.scales) + tile.groups * kLine);
-    add_half_group<Bits, CodeBits, Rows>(tile.codes, tile.scales, input, out);
-    add_half_group<Bits, CodeBits, Rows>(tile.codes + 64, tile.scales + kLanes, input,
-                                         out + kLanes);
-    tile.codes += Bits * kStepBytes;
-    tile.scales += kPanel;
-    input.codes += kGroup;
-    ++input.scales;
-    ++input.starts;
+    INFERRY_UNROLL for (int first = 0; first < kSteps; first += Steps) {
+      add_half_run<Bits, CodeBits, Steps, Rows>(tile, 0, first, out);
+      add_half_run<Bits, CodeBits, Steps, Rows>(tile, 1, first, out);
+      tile.scales += kPanel;
+      ++tile.input.scales;
+      ++tile.input.starts;
+    }
+    tile.codes += groups * Bits * kStepBytes;
+    tile.input.codes += groups * kGroup;
+  }
+}
+
+// vpmaddwd and an add do 16 products where an FMA does 8, and the add has ports of its own.
+template <int Rows>
+INFERRY_NOINLINE void word_tile(const WordTile tile, float* out) {
+  for (int half = 0; half < 2; ++half) {
+    __m256i sums[Rows][2];
+    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) sums[r][0] = sums[r][1] = _mm256_setzero_si256();
+    const int16_t* weights = tile.weights + half * kPanel;
+    for (Index k = 0; k < tile.pairs; k += 2) {
+      if (tile.ahead) Lookahead{tile.ahead + (half * tile.pairs + k) * kLine, 2}.advance();
+      INFERRY_UNROLL for (int pair = 0; pair < 2; ++pair, weights += 2 * kPanel) {
+        const __m256i low = load_bytes(weights), high = load_bytes(weights + 16);
+        INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+          const __m256i x =
+              _mm256_set1_epi32(four_bytes(tile.input + r * tile.input_stride + (k + pair) * 4));
+          sums[r][0] = in_order(_mm256_add_epi32(sums[r][0], _mm256_madd_epi16(low, x)));
+          sums[r][1] = in_order(_mm256_add_epi32(sums[r][1], _mm256_madd_epi16(high, x)));
+        }
+      }
+    }
+    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+      store(out + r * kPanel + half * kLanes,
+            {_mm256_cvtepi32_ps(sums[r][0]), _mm256_cvtepi32_ps(sums[r][1])});
+    }
   }
 }
 

@@ -22,6 +22,21 @@ INFERRY_INLINE __m256 load_halves(const Half* p) {
 INFERRY_INLINE Floats splat(float x) { return {_mm256_set1_ps(x), _mm256_set1_ps(x)}; }
 INFERRY_INLINE Floats load(const float* p) { return {_mm256_loadu_ps(p), _mm256_loadu_ps(p + 8)}; }
 INFERRY_INLINE Floats load(const Half* p) { return {load_halves(p), load_halves(p + 8)}; }
+INFERRY_INLINE Floats load(const Brain* p) {
+  const auto widen = [](const Brain* eight) {
+    const __m256i words =
+        _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(eight)));
+    return _mm256_castsi256_ps(_mm256_slli_epi32(words, 16));
+  };
+  return {widen(p), widen(p + 8)};
+}
+INFERRY_INLINE Floats load(const int8_t* p) {
+  const auto widen = [](const int8_t* eight) {
+    return _mm256_cvtepi32_ps(
+        _mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(eight))));
+  };
+  return {widen(p), widen(p + 8)};
+}
 INFERRY_INLINE void store(float* p, Floats a) {
   _mm256_storeu_ps(p, a.low);
   _mm256_storeu_ps(p + 8, a.high);
@@ -31,10 +46,16 @@ INFERRY_INLINE void store(Half* p, Floats a) {
   _mm_storeu_si128(out, _mm256_cvtps_ph(a.low, _MM_FROUND_TO_NEAREST_INT));
   _mm_storeu_si128(out + 1, _mm256_cvtps_ph(a.high, _MM_FROUND_TO_NEAREST_INT));
 }
-// The lanes must hold whole numbers that fit.
-INFERRY_INLINE void store(int8_t* p, Floats a) {
+INFERRY_INLINE __m256i as_words(Floats a) {
   const __m256i mixed = _mm256_packs_epi32(_mm256_cvtps_epi32(a.low), _mm256_cvtps_epi32(a.high));
-  const __m256i words = _mm256_permute4x64_epi64(mixed, 0xD8);
+  return _mm256_permute4x64_epi64(mixed, 0xD8);
+}
+// The lanes must hold whole numbers that fit.
+INFERRY_INLINE void store(int16_t* p, Floats a) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), as_words(a));
+}
+INFERRY_INLINE void store(int8_t* p, Floats a) {
+  const __m256i words = as_words(a);
   _mm_storeu_si128(
       reinterpret_cast<__m128i*>(p),
       _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));

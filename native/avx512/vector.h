@@ -20,12 +20,25 @@ INFERRY_INLINE Floats load(const float* p) { return {_mm512_loadu_ps(p)}; }
 INFERRY_INLINE Floats load(const Half* p) {
   return {_mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)))};
 }
+INFERRY_INLINE Floats load(const Brain* p) {
+  const __m512i words =
+      _mm512_cvtepu16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)));
+  return {_mm512_castsi512_ps(_mm512_slli_epi32(words, 16))};
+}
+INFERRY_INLINE Floats load(const int8_t* p) {
+  return {_mm512_cvtepi32_ps(
+      _mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p))))};
+}
 INFERRY_INLINE void store(float* p, Floats a) { _mm512_storeu_ps(p, a.v); }
 INFERRY_INLINE void store(Half* p, Floats a) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(p),
                       _mm512_cvtps_ph(a.v, _MM_FROUND_TO_NEAREST_INT));
 }
 // The lanes must hold whole numbers that fit.
+INFERRY_INLINE void store(int16_t* p, Floats a) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(p),
+                      _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(a.v)));
+}
 INFERRY_INLINE void store(int8_t* p, Floats a) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(p), _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(a.v)));
 }

@@ -75,14 +75,53 @@ INFERRY_INLINE void with_constant(Index count, const Body& body) {
   body(Constant<Most>{});
 }
 
-// One integer panel against some rows of activations, from `row` on.
+// Where a code's bits lie. See Format.
+constexpr int low_bits(int bits) { return bits == 3 ? 2 : bits == 5 || bits == 6 ? 4 : bits; }
+
+// Some of a step's bits: they are (bytes[offset] >> shift) & mask, where a negative shift goes
+// left.
+struct Plane {
+  int offset, shift, mask;
+};
+
+constexpr Plane plane_of(int width, int first_byte, int first_bit, int step) {
+  const int shared = 8 / width;
+  return {first_byte + step / shared * int(kStepBytes), step % shared * width - first_bit,
+          ((1 << width) - 1) << first_bit};
+}
+constexpr Plane low_plane(int bits, int step) {
+  return plane_of(low_bits(bits), 0, bits == 1, step);
+}
+constexpr Plane high_plane(int bits, int step) {
+  const int low = low_bits(bits);
+  return plane_of(bits > low ? bits - low : 1, low * kStepBytes, low, step);
+}
+
+// Byte `at` of one step of a group.
+INFERRY_INLINE uint8_t code_at(const uint8_t* group, int bits, int step, Index at) {
+  const auto part = [&](Plane plane) {
+    const uint8_t byte = group[plane.offset + at];
+    return uint8_t(plane.shift < 0 ? byte << -plane.shift : byte >> plane.shift) & plane.mask;
+  };
+  const int low = part(low_plane(bits, step));
+  return uint8_t(bits == low_bits(bits) ? low : low | part(high_plane(bits, step)));
+}
+
+// One panel of codes against some rows of activations.
 struct IntegerTile {
   const uint8_t* codes;
-  const Half* scales;
-  Index groups;
-  const QuantizedRows* input;
-  Index row;
+  const float* scales;  // [run][32]
+  Index groups, groups_a_run;
+  QuantizedRows input;  // From the tile's first row on.
   Lookahead ahead;
+};
+
+// One panel of words against some rows of them.
+struct WordTile {
+  const int16_t* weights;
+  const int8_t* input;
+  Index input_stride, pairs;
+  uintptr_t ahead;  // Memory to fetch meanwhile, as large as the panel; or 0.
 };
 
 }  // namespace inferry::INFERRY_ISA

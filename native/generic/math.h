@@ -43,6 +43,23 @@ INFERRY_INLINE Floats gelu_tanh(Floats x) {
   return x / (splat(1) + exponential(minimum(splat(60.0f), exponent)));  // Or it may be subnormal.
 }
 
+// x * P(N < x) for a standard normal N. The tail P(N > |x|) is formula 7.1.26 of Abramowitz and
+// Stegun, which is within 1e-7.
+INFERRY_INLINE Floats gelu(Floats x) {
+  const Floats size = magnitude(x);
+  const Floats t = splat(1) / multiply_add(size, splat(0.231641888f), splat(1));
+  Floats series = splat(0.530702715f);
+  series = multiply_add(series, t, splat(-0.726576014f));
+  series = multiply_add(series, t, splat(0.710706871f));
+  series = multiply_add(series, t, splat(-0.142248368f));
+  series = multiply_add(series, t, splat(0.127414796f));
+  return maximum(splat(0), x) - size * t * series * exponential(x * x * splat(-0.5f));
+}
+
+INFERRY_INLINE Floats hyperbolic_tangent(Floats x) {
+  return splat(1) - splat(2) / (splat(1) + exponential(clamp(x + x, -40.0f, 40.0f)));
+}
+
 INFERRY_INLINE float first_lane(Floats x) {
   float lanes[kLanes];
   store(lanes, x);

@@ -29,29 +29,77 @@ void layer_norm(const float* x, const float* weight, const float* bias, float ep
   for (Index i = 0; i < padded; i += kLanes) store(out + i, load(out + i) + load(bias + i));
 }
 
-void quantize_row(const float* x, Index size, Index weight_bits, const QuantizedRows& out,
-                  Index row) {
-  int8_t* codes = out.codes + row * out.code_stride;
-  float* scales = out.scales + row * out.group_stride;
-  int32_t* starts = out.starts + row * out.group_stride;
-  const Index groups = divide_up(size, kGroup);
-  const float zero_point = static_cast<float>(1 << (weight_bits - 1));
+// x * 0 carries a NaN or an infinity into the result, so that the scale shows it.
+INFERRY_INLINE float largest_of(const float* x, Index size) {
+  Floats top = magnitude(load(x)), poison = top * splat(0);
+  for (Index i = kLanes; i < size; i += kLanes) {
+    top = maximum(top, magnitude(load(x + i)));
+    poison = multiply_add(load(x + i), splat(0), poison);
+  }
+  return maximum_of(top) + sum_of(poison);
+}
 
-  // Two passes, so that no group waits for the one before it to be reduced and divided.
-  for (Index g = 0; g < groups; ++g) {
-    const Floats a = load(x + g * kGroup), b = load(x + g * kGroup + kLanes);
-    // x * 0 carries a NaN or an infinity into the scale, so that the result shows it.
-    const Floats poison = multiply_add(a, splat(0), b * splat(0));
-    scales[g] = maximum_of(maximum(magnitude(a), magnitude(b))) * (1.0f / 127) + sum_of(poison);
+// Scales a row so that its length is just below sqrt(2^31). No dot product of two such rows, nor
+// any part of one, can then overflow an int32; and an outlier costs the other values few bits.
+float quantize_words(const float* x, Index size, int16_t* words) {
+  const float largest = largest_of(x, size);
+  const Floats shrink = splat(largest > 1e-30f ? 1 / largest : 0.0f);  // Or squares may overflow.
+  Floats even = splat(0), odd = splat(0);
+  for (Index i = 0; i < size; i += kGroup) {
+    const Floats a = load(x + i) * shrink, b = load(x + i + kLanes) * shrink;
+    even = multiply_add(a, a, even);
+    odd = multiply_add(b, b, odd);
   }
-  for (Index g = 0; g < groups; ++g) {
-    const Floats inverse = splat(scales[g] > 1e-30f ? 1 / scales[g] : 0.0f);
-    const Floats a = rounded(load(x + g * kGroup) * inverse);
-    const Floats b = rounded(load(x + g * kGroup + kLanes) * inverse);
-    store(codes + g * kGroup, a);
-    store(codes + g * kGroup + kLanes, b);
-    starts[g] = bits_as<int32_t>(kFloatBias - zero_point * sum_of(a + b));
+  const float room = 46300 - sqrtf(static_cast<float>(size)) / 2;  // Rounding may lengthen it.
+  const float gain = fminf(32766, room / sqrtf(fmaxf(1, sum_of(even + odd))));
+  const Floats factor = shrink * splat(gain);
+  for (Index i = 0; i < size; i += kLanes)
+    store(words + i, rounded(clamp(load(x + i) * factor, -32767, 32767)));
+  return largest / gain;
+}
+
+template <Index Run>
+void quantize_runs(const float* x, const Matrix& matrix, const QuantizedRows& out, Index row) {
+  const Index runs = matrix.columns / Run;
+  int8_t* codes = out.codes + row * out.code_stride;
+  float *scales = out.scales + row * runs, *sums = out.sums + row * runs;
+  int32_t* starts = out.starts + row * runs;
+  // Tiles take codes of 8 bits as signed, and the offsets make up for that.
+  const float zero_point =
+      matrix.format.bits == 8 ? 128 : static_cast<float>(matrix.format.zero_point);
+  const bool as_one = matrix.format.row_scaled_input;
+  const float whole = as_one ? largest_of(x, matrix.columns) : 0;
+
+  // Two passes, so that no run waits for the one before it to be reduced and divided.
+  for (Index r = 0; r < runs; ++r) {
+    scales[r] =
+        (as_one ? (whole < 1e-5f ? 1e-5f : whole) : largest_of(x + r * Run, Run)) * (1.0f / 127);
   }
+  for (Index r = 0; r < runs; ++r) {
+    const Floats inverse = splat(scales[r] > 1e-30f ? 1 / scales[r] : 0.0f);
+    Floats sum = splat(0);
+    INFERRY_UNROLL for (Index i = 0; i < Run; i += kLanes) {
+      const Floats levels = rounded(load(x + r * Run + i) * inverse);
+      store(codes + r * Run + i, levels);
+      sum = i ? sum + levels : levels;
+    }
+    const float total = sum_of(sum);
+    starts[r] = bits_as<int32_t>(kFloatBias - zero_point * total);
+    sums[r] = total * scales[r];
+  }
+}
+
+void quantize_row(const float* x, const Matrix& matrix, const QuantizedRows& out, Index row) {
+  if (matrix.format.coding == Coding::kWords) {
+    auto* words = reinterpret_cast<int16_t*>(out.codes + row * out.code_stride);
+    out.scales[row] = quantize_words(x, matrix.columns, words);
+    return;
+  }
+  const auto quantize = matrix.run == 16   ? quantize_runs<16>
+                        : matrix.run == 32 ? quantize_runs<32>
+                        : matrix.run == 64 ? quantize_runs<64>
+                                           : quantize_runs<128>;
+  quantize(x, matrix, out, row);
 }
 
 // Rotary embedding in the layout of Hugging Face checkpoints: dimension i pairs with i + size / 2.

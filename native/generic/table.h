@@ -9,8 +9,9 @@
 namespace inferry::INFERRY_ISA {
 
 const Kernels kKernels = {
-    INFERRY_ISA_NAME, rms_norm,    layer_norm,  quantize_row, multiply_panel,   read_row,
-    rotate,           store_token, attend_span, merge_span,   quantize_weights, read_memory,
+    INFERRY_ISA_NAME, rms_norm,       layer_norm,  quantize_row, multiply_panel,
+    read_row,         rotate,         store_token, attend_span,  merge_span,
+    quantize_weights, quantize_words, read_memory,
 };
 
 }  // namespace inferry::INFERRY_ISA

@@ -1,7 +1,7 @@
 // Floats to codes, and a packed row back to floats.
 #pragma once
 
-#include "generic/math.h"
+#include "generic/scales.h"
 
 namespace inferry::INFERRY_ISA {
 
@@ -16,22 +16,27 @@ void read_float_row(const Matrix& matrix, Index row, float* out) {
   }
 }
 
+// Not for words, nor for blocks of over kLargestReadBlock columns.
 void read_row(const Matrix& matrix, Index row, float* out) {
-  if (matrix.bits == 32) return read_float_row<float>(matrix, row, out);
-  if (matrix.bits == 16) return read_float_row<Half>(matrix, row, out);
-  const int bits = static_cast<int>(matrix.bits), shared = 8 / bits;
-  const Index groups = matrix.columns / kGroup;
-  for (Index g = 0; g < groups; ++g) {
-    const Index group = row / kPanel * groups + g;
-    float scales[kLanes];
-    store(scales, load(matrix.scales + group * kPanel + row % kPanel / kLanes * kLanes));
-    const uint8_t* bytes = matrix.data + group * bits * kStepBytes + row % kPanel * 4;
-    for (int step = 0; step < kSteps; ++step) {
-      const uint8_t* quad = bytes + step / shared * kStepBytes;
-      const int shift = step % shared * bits;
-      for (int i = 0; i < 4; ++i) {
-        const int code = quad[i] >> shift & ((1 << bits) - 1);
-        *out++ = scales[row % kLanes] * static_cast<float>(code - (1 << (bits - 1)));
+  const Format& format = matrix.format;
+  if (format.coding == Coding::kFloats) {
+    if (format.number == Number::kFloat16) return read_float_row<Half>(matrix, row, out);
+    if (format.number == Number::kBrain16) return read_float_row<Brain>(matrix, row, out);
+    return read_float_row<float>(matrix, row, out);
+  }
+  const int bits = static_cast<int>(format.bits);
+  const Index panel = row / kPanel, lane = row % kPanel, group_bytes = bits * kStepBytes;
+  const uint8_t* group = matrix.data + panel * (matrix.columns / kGroup) * group_bytes;
+  float scales[kLargestReadBlock / 16 * kPanel], offsets[kLargestReadBlock / 16 * kPanel];
+  for (Index block = 0; block < matrix.columns / format.block; ++block) {
+    expand<false>(matrix, panel, block, block + 1, scales, offsets);
+    for (Index first = 0; first < format.block; first += kGroup, group += group_bytes) {
+      for (int step = 0; step < kSteps; ++step) {
+        const Index at = (first + 4 * step) / matrix.run * kPanel + lane;
+        for (int i = 0; i < 4; ++i) {
+          const Index level = code_at(group, bits, step, lane * 4 + i) - format.zero_point;
+          *out++ = scales[at] * static_cast<float>(level) + (format.offsets ? offsets[at] : 0.0f);
+        }
       }
     }
   }

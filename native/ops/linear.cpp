@@ -8,16 +8,21 @@ constexpr Index kBlockBytes = 384 * 1024;
 // With fewer rows than this in a block, fetching the weights again would show.
 constexpr Index kFewestBlockRows = 48;
 
+Index input_bytes(const Matrix& matrix) {
+  const Coding coding = matrix.format.coding;
+  return matrix.columns * (coding == Coding::kCodes ? 1 : coding == Coding::kWords ? 2 : 4);
+}
+
 // Normalizes and quantizes each row once, for all the panels.
-QuantizedRows quantize(const Linear& op, const Step& step, const Tensor& in) {
-  const Index width = in.width(), rows = in.rows();
+QuantizedRows quantize(const Linear& op, const Matrix& matrix, const Step& step, const Tensor& in) {
+  const Index rows = in.rows(), runs = matrix.columns / matrix.run;
   // An odd number of lines between rows spreads a tile's rows over the cache's sets.
-  const Index code_stride = (divide_up(width, kLine) | 1) * kLine, groups = width / kGroup;
-  auto* codes = step.shared.reserve<int8_t>(rows * (code_stride + groups * 8));
+  const Index code_stride = (divide_up(input_bytes(matrix), kLine) | 1) * kLine;
+  auto* codes = step.shared.reserve<int8_t>(rows * (code_stride + runs * 12));
   auto* scales = reinterpret_cast<float*>(codes + rows * code_stride);
-  auto* starts = reinterpret_cast<int32_t*>(scales + rows * groups);
-  const QuantizedRows quantized{codes, scales, starts, code_stride, groups};
-  const auto scratch = step.thread_scratch<float>(width);
+  auto* starts = reinterpret_cast<int32_t*>(scales + rows * runs);
+  const QuantizedRows quantized{codes, scales, starts, scales + 2 * rows * runs, code_stride, runs};
+  const auto scratch = step.thread_scratch<float>(in.width());
   step.for_rows(rows, [&](Index row, int thread) {
     const float* x = in.row(row);
     if (op.norm) {
@@ -25,7 +30,7 @@ QuantizedRows quantize(const Linear& op, const Step& step, const Tensor& in) {
       op.norm->apply(step.kernels, x, normed);
       x = normed;
     }
-    step.kernels.quantize_row(x, width, op.matrix.bits, quantized, row);
+    step.kernels.quantize_row(x, matrix, quantized, row);
   });
   return quantized;
 }
@@ -39,44 +44,67 @@ const float* normalize(const Linear& op, const Step& step, const Tensor& in) {
   return normed;
 }
 
-}  // namespace
-
-void Linear::run(const Step& step) const {
-  const Tensor& in = step.tensors.at(input);
-  const Index rows = in.rows();
-  const Index width = matrix.panels * (activation == Activation::kSiluGate ? kLanes : kPanel);
-  require(in.width() == matrix.columns, "the input's width is not the matrix's");
-  require(!norm || Index(norm->weight.size()) == in.width(), "the norm's width is not the input's");
-  require(bias.empty() || Index(bias.size()) == matrix.panels * kPanel,
-          "the bias has a wrong size");
-  require(width % kGroup == 0, "a gated matrix needs an even number of panels");
-  Tensor& out = step.tensors[output];
-  out.reshape(rows, width);
-
-  Product product{matrix, {}, nullptr, nullptr, nullptr, activation, out.row(0), width};
-  if (!bias.empty()) product.bias = bias.data();
-  if (residual >= 0) {
-    const Tensor& added = step.tensors[residual];
-    require(added.rows() == rows && added.width() == width, "the residual has a wrong shape");
-    product.residual = added.row(0);
-  }
-  if (rows == 0) return;
-  const bool integers = matrix.bits <= 8;
-  if (integers) {
-    product.quantized = quantize(*this, step, in);
+void multiply(const Linear& op, Product product, const Step& step, const Tensor& in) {
+  const Matrix& matrix = product.matrix;
+  if (matrix.format.coding == Coding::kFloats) {
+    product.floats = normalize(op, step, in);
   } else {
-    product.floats = normalize(*this, step, in);
+    product.quantized = quantize(op, matrix, step, in);
   }
-
-  const Index row_bytes = matrix.columns * (integers ? 1 : sizeof(float));
-  const Index blocks = divide_up(rows, std::max(kFewestBlockRows, kBlockBytes / row_bytes));
-  const auto scratch = step.thread_scratch<uint8_t>(matrix.columns * kPanel);
+  const Index rows = in.rows();
+  const Index blocks =
+      divide_up(rows, std::max(kFewestBlockRows, kBlockBytes / input_bytes(matrix)));
+  const auto scratch = step.thread_scratch<uint8_t>(matrix.columns * kScratchPerColumn);
   step.pool.run(blocks * matrix.panels, [&](Index task, int thread) {
     const Index block = task / matrix.panels;
     const Index first = rows * block / blocks, end = rows * (block + 1) / blocks;
     step.kernels.multiply_panel(product, task % matrix.panels, first, end - first,
                                 scratch.first + thread * scratch.second);
   });
+}
+
+}  // namespace
+
+void Linear::run(const Step& step) const {
+  const Tensor& in = step.tensors.at(input);
+  Index panels = 0;
+  for (const Matrix& part : parts) {
+    require(in.width() == part.columns, "the input's width is not the matrix's");
+    panels += part.panels;
+  }
+  const Index rows = in.rows(), panel_width = gated ? kLanes : kPanel, width = panels * panel_width;
+  require(!norm || Index(norm->weight.size()) == in.width(), "the norm's width is not the input's");
+  require(bias.empty() || Index(bias.size()) == panels * kPanel, "the bias has a wrong size");
+  require(width % kGroup == 0, "a gated matrix needs an even number of panels");
+  Tensor& out = step.tensors[output];
+  out.reshape(rows, width);
+  for (const Index other : {factor, residual}) {
+    require(
+        other < 0 || (step.tensors[other].rows() == rows && step.tensors[other].width() == width),
+        "the factor or the residual has a wrong shape");
+  }
+  if (rows == 0) return;
+
+  Index done = 0;
+  for (const Matrix& part : parts) {
+    const auto within = [&](Index tensor) {
+      return tensor < 0 ? nullptr : step.tensors[tensor].row(0) + done * panel_width;
+    };
+    const float* biases = bias.empty() ? nullptr : bias.data() + done * kPanel;
+    multiply(*this,
+             {part,
+              {},
+              nullptr,
+              biases,
+              within(factor),
+              within(residual),
+              activation,
+              gated,
+              within(output),
+              width},
+             step, in);
+    done += part.panels;
+  }
 }
 
 }  // namespace inferry

@@ -35,7 +35,8 @@ struct Normalize final : Op {
 // Looks up the batch's tokens among the rows of a matrix. The token -1 - i stands for row i of
 // `supplied`, which holds embeddings from elsewhere, such as an image's.
 struct Embed final : Op {
-  Index output, supplied;
+  Index output, supplied, residual;
+  Index ids;  // Which of the batch's other ids to look up instead; or -1.
   Matrix matrix;
   void run(const Step& step) const override;
 };
@@ -54,13 +55,15 @@ struct RotaryTable final : Op {
   void run(const Step& step) const override;
 };
 
-// output = activation(norm(input) * matrix^T + bias) + residual
+// output = activation(norm(input) * matrix^T + bias) * factor + residual
+// The matrix may be in parts of different formats, whose outputs stand side by side.
 struct Linear final : Op {
-  Index output, input, residual;
-  Matrix matrix;
+  Index output, input, factor, residual;
+  std::vector<Matrix> parts;
   std::optional<Norm> norm;
   std::vector<float> bias;
   Activation activation;
+  bool gated;
   void run(const Step& step) const override;
 };
 

@@ -1,12 +1,15 @@
 // Ops that make or move whole rows.
 #include <cmath>
+#include <functional>
 
 #include "ops/ops.h"
 
 namespace inferry {
 
 void Embed::run(const Step& step) const {
-  const std::vector<int32_t>& tokens = step.batch.tokens;
+  const Batch& batch = step.batch;
+  require(ids < Index(batch.other_ids.size()), "the batch lacks a list of ids");
+  const std::vector<int32_t>& tokens = ids < 0 ? batch.tokens : batch.other_ids[ids];
   const Tensor* given = supplied < 0 ? nullptr : &step.tensors[supplied];
   const Index lowest = given && given->width() == matrix.columns ? -given->rows() : 0;
   for (const int32_t token : tokens) {
@@ -14,9 +17,17 @@ void Embed::run(const Step& step) const {
   }
   Tensor& out = step.tensors[output];
   out.reshape(tokens.size(), matrix.columns);
+  const Tensor* added = residual < 0 ? nullptr : &step.tensors[residual];
+  require(!added || (added->rows() == out.rows() && added->width() == out.width()),
+          "the residual has a wrong shape");
   step.for_rows(out.rows(), [&](Index row, int) {
-    if (tokens[row] >= 0) return step.kernels.read_row(matrix, tokens[row], out.row(row));
-    std::copy_n(given->row(-1 - tokens[row]), out.width(), out.row(row));
+    float* values = out.row(row);
+    if (tokens[row] >= 0) {
+      step.kernels.read_row(matrix, tokens[row], values);
+    } else {
+      std::copy_n(given->row(-1 - tokens[row]), out.width(), values);
+    }
+    if (added) std::transform(values, values + out.width(), added->row(row), values, std::plus());
   });
 }
 
@@ -29,6 +40,7 @@ void Normalize::run(const Step& step) const {
   const auto scratch = step.thread_scratch<float>(in.width());
   step.for_rows(out.rows(), [&](Index row, int thread) {
     float *normed = scratch.first + thread * scratch.second, *end = out.row(row);
+    if (group == 1) return norm->apply(step.kernels, in.row(row), end);
     for (Index member = 0; member < group; ++member) {
       norm->apply(step.kernels, in.row(row * group + member), normed);
       end = std::copy_n(normed, norm->size, end);

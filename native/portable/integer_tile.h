@@ -6,50 +6,67 @@
 namespace inferry::portable {
 
 constexpr int kIntegerTileRows = 8;
-constexpr Index kWidenFromRows = 24;
+constexpr int kWordTileRows = 2;
+constexpr Index kWidenFromRows = 1;  // So that one loop serves every width.
 
-// Bits is the width in memory; the codes were CodeBits wide before any widening.
-//
+constexpr int arithmetic_of(int) { return 8; }
+
 // Each group is first turned into rows of int16, since compilers know a dot product of those.
-template <int Bits, int CodeBits, int Rows>
-INFERRY_NOINLINE void integer_tile(IntegerTile tile, float* out) {
-  constexpr int kShared = 8 / Bits;
-  const QuantizedRows input = *tile.input;
-  for (Index i = 0; i < Rows * kPanel; ++i) out[i] = 0;
+template <int Steps>
+INFERRY_NOINLINE void byte_tile(IntegerTile tile, Index rows, float* out) {
+  constexpr int kColumns = 4 * Steps;
+  const QuantizedRows input = tile.input;
+  for (Index i = 0; i < rows * kPanel; ++i) out[i] = 0;
 
-  for (Index group = 0; group < tile.groups; ++group) {
-    tile.ahead.advance();
-    uint32_t quads[kPanel][kSteps];
-    for (int step = 0; step < kSteps; ++step) {
-      const uint8_t* bytes = tile.codes + (group * Bits + step / kShared) * kStepBytes;
-      for (int i = 0; i < kPanel; ++i) {
-        uint32_t quad;
-        memcpy(&quad, bytes + i * 4, 4);
-        quads[i][step] = quad >> (step % kShared * Bits) & 0x01010101u * ((1 << Bits) - 1);
-      }
+  int32_t sums[kIntegerTileRows][kPanel];
+  for (Index part = 0; part < tile.groups * kSteps / Steps; ++part) {
+    const Index run = part / tile.groups_a_run, place = part % tile.groups_a_run;
+    if (place == 0 && part % (kSteps / Steps) == 0) tile.ahead.advance();
+    uint32_t quads[kPanel][Steps];
+    for (int step = 0; step < Steps; ++step) {
+      const uint8_t* bytes = tile.codes + (part * Steps + step) * kStepBytes;
+      for (int i = 0; i < kPanel; ++i) memcpy(&quads[i][step], bytes + i * 4, 4);
     }
-    int16_t weights[kPanel * kGroup];
-    for (int i = 0; i < kPanel * kGroup; ++i) weights[i] = reinterpret_cast<uint8_t*>(quads)[i];
-    float scales[kPanel];
-    for (int i = 0; i < kPanel; ++i) scales[i] = from_half(tile.scales[group * kPanel + i]);
+    int16_t weights[kPanel * kColumns];
+    for (int i = 0; i < kPanel * kColumns; ++i) weights[i] = reinterpret_cast<uint8_t*>(quads)[i];
 
-    for (int r = 0; r < Rows; ++r) {
-      const int8_t* codes = input.codes + (tile.row + r) * input.code_stride + group * kGroup;
-      const Index at = (tile.row + r) * input.group_stride + group;
-      int16_t x[kGroup];
-      for (int k = 0; k < kGroup; ++k) x[k] = codes[k];
-      int32_t sums[kPanel];
+    for (Index r = 0; r < rows; ++r) {
+      const int8_t* codes = input.codes + r * input.code_stride + part * kColumns;
+      const Index at = r * input.run_stride + run;
+      int16_t x[kColumns];
+      for (int k = 0; k < kColumns; ++k) x[k] = codes[k];
       for (int i = 0; i < kPanel; ++i) {
-        int32_t sum = input.starts[at] - kFloatBiasBits;
-        for (int k = 0; k < kGroup; ++k) sum += weights[i * kGroup + k] * x[k];
-        sums[i] = sum;
+        int32_t sum = 0;
+        for (int k = 0; k < kColumns; ++k) sum += weights[i * kColumns + k] * x[k];
+        sums[r][i] = sum + (place ? sums[r][i] : input.starts[at] - kFloatBiasBits);
       }
-      const float input_scale = input.scales[at];
+      if (place + 1 < tile.groups_a_run) continue;
       for (int i = 0; i < kPanel; ++i) {
-        out[r * kPanel + i] += static_cast<float>(sums[i]) * scales[i] * input_scale;
+        out[r * kPanel + i] +=
+            static_cast<float>(sums[r][i]) * tile.scales[run * kPanel + i] * input.scales[at];
       }
     }
   }
+}
+
+template <int Bits, int CodeBits, int Steps, int Rows>
+INFERRY_INLINE void integer_tile(const IntegerTile& tile, float* out) {
+  byte_tile<Steps>(tile, Rows, out);
+}
+
+template <int Rows>
+INFERRY_NOINLINE void word_tile(const WordTile tile, float* out) {
+  int32_t sums[Rows][kPanel] = {};
+  for (Index k = 0; k < tile.pairs; ++k) {
+    const int16_t* weights = tile.weights + k * 2 * kPanel;
+    for (int r = 0; r < Rows; ++r) {
+      int16_t x[2];
+      memcpy(x, tile.input + r * tile.input_stride + k * 4, 4);
+      for (int i = 0; i < kPanel; ++i)
+        sums[r][i] += weights[2 * i] * x[0] + weights[2 * i + 1] * x[1];
+    }
+  }
+  for (int i = 0; i < Rows * kPanel; ++i) out[i] = static_cast<float>(sums[i / kPanel][i % kPanel]);
 }
 
 }  // namespace inferry::portable

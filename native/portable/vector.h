@@ -45,6 +45,12 @@ INFERRY_INLINE Floats load(const float* p) {
 INFERRY_INLINE Floats load(const Half* p) {
   return each_lane([&](int i) { return from_half(p[i]); });
 }
+INFERRY_INLINE Floats load(const Brain* p) {
+  return each_lane([&](int i) { return bits_as<float>(static_cast<uint32_t>(p[i]) << 16); });
+}
+INFERRY_INLINE Floats load(const int8_t* p) {
+  return each_lane([&](int i) { return static_cast<float>(p[i]); });
+}
 INFERRY_INLINE void store(float* p, Floats a) {
   for (int i = 0; i < kLanes; ++i) p[i] = a.v[i];
 }
@@ -52,6 +58,10 @@ INFERRY_INLINE void store(Half* p, Floats a) {
   for (int i = 0; i < kLanes; ++i) p[i] = to_half(a.v[i]);
 }
 // The lanes must hold whole numbers that fit.
+INFERRY_INLINE void store(int16_t* p, Floats a) {
+  for (int i = 0; i < kLanes; ++i)
+    p[i] = static_cast<int16_t>(bits_as<int32_t>(a.v[i] + kFloatBias));
+}
 INFERRY_INLINE void store(int8_t* p, Floats a) {
   for (int i = 0; i < kLanes; ++i) {
     p[i] = static_cast<int8_t>(bits_as<int32_t>(a.v[i] + kFloatBias));

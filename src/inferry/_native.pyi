@@ -19,12 +19,48 @@ def quantize(
     codes: NDArray[np.uint8],
     scales: NDArray[np.uint16],
 ) -> None: ...
+def quantize_words(
+    instruction_set: str,
+    weights: NDArray[np.float32],
+    words: NDArray[np.int16],
+    scales: NDArray[np.float32],
+) -> None: ...
 def read_memory(instruction_set: str, pool: Pool, rows: NDArray[np.float32]) -> float: ...
 
 class Activation(enum.Enum):
     NONE = 0
-    GELU_TANH = 1
-    SILU_GATE = 2
+    GELU = 1
+    GELU_TANH = 2
+    RELU = 3
+    RELU_SQUARED = 4
+    SILU = 5
+    TANH = 6
+
+class Number(enum.Enum):
+    float16 = 0
+    bfloat16 = 1
+    float32 = 2
+
+class Coding(enum.Enum):
+    floats = 0
+    words = 1
+    codes = 2
+
+class Format:
+    def __init__(
+        self,
+        coding: Coding,
+        number: Number,
+        bits: int,
+        zero_point: int,
+        block: int,
+        sub_block: int,
+        offsets: bool,
+        nibbles: bool,
+        row_scaled_input: bool,
+        /,
+    ) -> None: ...
+    def sizes(self, rows: int, columns: int, /) -> tuple[int, int]: ...
 
 class Pool:
     active: int
@@ -34,7 +70,12 @@ class Pool:
 
 class Matrix:
     def __init__(
-        self, bits: int, rows: int, columns: int, data: NDArray[np.uint8], scales: NDArray[np.uint8]
+        self,
+        format: Format,
+        rows: int,
+        columns: int,
+        data: NDArray[np.uint8],
+        scales: NDArray[np.uint8],
     ) -> None: ...
 
 class Norm:
@@ -44,7 +85,15 @@ class Norm:
 
 class Plan:
     def __init__(self, instruction_set: str, tensors: int) -> None: ...
-    def embed(self, label: str, output: int, matrix: Matrix, supplied: int = -1) -> None: ...
+    def embed(
+        self,
+        label: str,
+        output: int,
+        matrix: Matrix,
+        supplied: int = -1,
+        residual: int = -1,
+        ids: int = -1,
+    ) -> None: ...
     def normalize(
         self, label: str, output: int, input: int, norm: Norm, group: int = 1
     ) -> None: ...
@@ -57,11 +106,13 @@ class Plan:
         label: str,
         output: int,
         input: int,
-        matrix: Matrix,
+        parts: Sequence[Matrix],
+        factor: int = -1,
         residual: int = -1,
         norm: Norm | None = None,
         bias: NDArray[np.float32] | None = None,
         activation: Activation = ...,
+        gated: bool = False,
     ) -> None: ...
     def attention(
         self,
@@ -90,6 +141,7 @@ class Plan:
         selected_rows: Sequence[int],
         first_op: int = 0,
         end_op: int | None = None,
+        other_ids: Sequence[Sequence[int]] = (),
     ) -> None: ...
     def trim(self) -> None: ...
     def take_profile(self) -> dict[str, float]: ...

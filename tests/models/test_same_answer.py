@@ -8,6 +8,8 @@ import pytest
 from inferry.backends.base import Chunk
 from inferry.backends.native.backend import NativeBackend
 from inferry.checkpoints.folder import Checkpoint
+from inferry.core.limits import Limits
+from inferry.core.options import ModelOptions
 from inferry.text.blocks import BlockCache
 from inferry.text.scheduler import Room, Scheduler, Sequence
 from tests.support import twins
@@ -21,7 +23,9 @@ def windowed(tmp_path_factory):
 
 @pytest.mark.parametrize("quant", ["q4", "q8", "f16", "f32"])
 def test_neighbours_chunks_threads_cache_hits_and_preemption(windowed, quant):
-    backend = NativeBackend(Checkpoint(str(windowed), windowed), quant, 2**30)
+    backend = NativeBackend(
+        Checkpoint(str(windowed), windowed), ModelOptions(source="", quant=quant), Limits()
+    )
     backend.load(16, 4, id)
     hits = preemptions = 0
     for seed in range(8):

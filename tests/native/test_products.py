@@ -1,36 +1,84 @@
 """Matrix products against a slow twin in float64, on every instruction set that is here."""
 
+import math
+
 import numpy as np
 import pytest
 
 from inferry import _native
 from inferry.backends.native import panels
+from inferry.checkpoints.coding import Coded, Format, dtype_of
 
 POOL = _native.Pool(2)
 EPSILON = np.finfo(np.float32).eps
 pytestmark = pytest.mark.parametrize("isa", _native.instruction_sets())
 
 
-def integer_matrix(codes, scales, bits):
-    matrix = _native.Matrix(
-        bits, *codes.shape, panels.pack_codes(codes, bits), panels.pack_columns(scales)
-    )
-    return matrix, (codes.astype(float) - 2 ** (bits - 1)) * np.repeat(scales.astype(float), 32, 1)
+# One for each kind of block that a file may have.
+CODES = {
+    "q4": panels.Q4,
+    "q8": panels.Q8,
+    "signs": Format("codes", "float16", 1, 1, 128),
+    "1 bit with offsets": Format("codes", "bfloat16", 1, 0, 32, offsets=True),
+    "ternary by 64": Format("codes", "float16", 2, 1, 64),
+    "ternary by 256": Format("codes", "float16", 2, 1, 256),
+    "ternary by rows": Format("codes", "float32", 2, 1, 256, row_scaled_input=True),
+    "2 bits with nibbles": Format("codes", "float16", 2, 0, 256, 16, offsets=True, nibbles=True),
+    "3 bits": Format("codes", "float16", 3, 4, 256, 16),
+    "4 bits with multipliers": Format("codes", "float16", 4, 0, 256, 32, offsets=True),
+    "5 bits": Format("codes", "float16", 5, 16, 32),
+    "6 bits": Format("codes", "float16", 6, 32, 256, 16),
+    "8 bits with offsets": Format("codes", "float32", 8, 0, 64, offsets=True),
+}
+FLOATS = {number: Format("floats", number) for number in ("float16", "bfloat16", "float32")}
+FORMATS = CODES | FLOATS | {"words": panels.WORDS}
 
 
-def random_matrix(rng, rows, columns, bits):
-    """The matrix, and the exact values of its weights."""
-    if bits <= 8:
-        codes = rng.integers(0, 2**bits, (rows, columns), np.uint8)
-        scales = (rng.normal(size=(rows, columns // 32)) / 2**bits).astype(np.float16)
-        return integer_matrix(codes, scales, bits)
-    values = rng.normal(size=(rows, columns)).astype(f"float{bits}")
-    packed = panels.pack_columns(values)
-    return _native.Matrix(bits, rows, columns, packed, np.empty(0, np.uint8)), values.astype(float)
+def matrix_of(form, shape, packed):
+    return _native.Matrix(panels.native_format(form), *shape, *packed)
 
 
-def as_int8_sees(x):
-    groups = x.reshape(len(x), -1, 32)
+def float_matrix(values, form=panels.F32):
+    return matrix_of(form, values.shape, panels.pack(values, None, form, "portable", POOL))
+
+
+def coded_matrix(coded, form):
+    """The matrix, its weights, and the size of the terms that each weight is the sum of."""
+    columns = coded.codes.shape[1]
+
+    def spread(*factors):
+        present = (each for each in factors if each is not None)
+        return np.prod([np.repeat(f.astype(float), columns // f.shape[1], 1) for f in present], 0)
+
+    codes = coded.codes * (2.0 if form.bits == form.zero_point == 1 else 1.0)
+    scales = spread(coded.scales, coded.scale_multipliers)
+    offsets = spread(coded.offsets, coded.offset_multipliers) if form.offsets else 0
+    matrix = matrix_of(form, codes.shape, panels.pack_coded(coded, form))
+    terms = np.abs(scales) * 2**form.bits + np.abs(offsets)
+    return matrix, scales * (codes - form.zero_point) + offsets, terms
+
+
+def random_matrix(rng, rows, columns, form):
+    if form.coding != "codes":
+        values = rng.normal(size=(rows, columns)).astype(np.float32)
+        if form.coding == "floats":
+            values = values.astype(dtype_of(form.number)).astype(np.float32)
+        return float_matrix(values, form), values.astype(float), np.abs(values)
+    factors = rng.normal(size=(2, rows, columns // form.block)) / 2**form.bits
+    scales, offsets = factors.astype(dtype_of(form.number))
+    coded = Coded(rng.integers(0, 2**form.bits, (rows, columns), np.uint8), scales)
+    if form.sub_block:
+        bounds = (0, 16) if form.nibbles else (-128, 128)
+        first, second = rng.integers(*bounds, (2, rows, columns // form.sub_block), np.int16)
+        coded = coded._replace(
+            scale_multipliers=first, offset_multipliers=second if form.offsets else None
+        )
+    return coded_matrix(coded._replace(offsets=offsets if form.offsets else None), form)
+
+
+def as_int8_sees(x, form):
+    run = form.sub_block or (min(128, form.block) if form.bits <= 2 else 32)
+    groups = x.reshape(len(x), -1, x.shape[1] if form.row_scaled_input else run)
     scales = np.abs(groups).max(2, keepdims=True) * np.float32(1 / 127)
     levels = np.rint(groups * (1 / np.where(scales > 0, scales, np.float32(1))))
     return (levels.astype(float) * scales).reshape(x.shape)
@@ -38,41 +86,79 @@ def as_int8_sees(x):
 
 def multiply(isa, matrix, x, width, residual=None, pool=POOL, **options):
     plan = _native.Plan(isa, 3)
-    plan.linear("product", 0, 1, matrix, residual=-1 if residual is None else 2, **options)
+    plan.linear(
+        "product",
+        0,
+        1,
+        matrix if isinstance(matrix, list) else [matrix],
+        residual=-1 if residual is None else 2,
+        **options,
+    )
     arrays = {0: np.empty((len(x), width), np.float32), 1: x}
     plan.run(pool, arrays if residual is None else arrays | {2: residual}, [], [], [], [])
     return arrays[0]
 
 
-def assert_product(found, x, weights):
+def assert_product(found, x, weights, terms, form):
     """A float sum of n terms is off by at most n roundings of the sum of their sizes."""
-    bound = (x.shape[1] + 2) * EPSILON * (np.abs(x) @ np.abs(weights).T)
+    x = as_int8_sees(x, form) if form.coding == "codes" else x.astype(float)
+    bound = (x.shape[1] + 2) * EPSILON * (np.abs(x) @ terms.T)
+    if form.coding == "words":  # Each side's rounding is at most half a step a value.
+        lengths = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(weights, axis=1))
+        bound += lengths * np.sqrt(x.shape[1]) / 32766
     assert np.all(np.abs(found - x @ weights.T) <= bound)
 
 
-@pytest.mark.parametrize("bits", [4, 8, 16, 32])
-@pytest.mark.parametrize(("outputs", "columns"), [(32, 32), (96, 160), (224, 992)])
-def test_every_tile_matches_the_twin_and_every_other_tile(isa, bits, outputs, columns):
-    rng = np.random.default_rng(bits + columns)
-    matrix, weights = random_matrix(rng, outputs, columns, bits)
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(("outputs", "blocks"), [(32, 1), (96, 5)])
+def test_every_tile_matches_the_twin_and_every_other_tile(isa, name, outputs, blocks):
+    rng, form = np.random.default_rng(blocks), FORMATS[name]
+    columns = blocks * (form.block or 32)
+    matrix, weights, terms = random_matrix(rng, outputs, columns, form)
     x = rng.normal(size=(131, columns)).astype(np.float32)
     x[3] = 0
     whole = multiply(isa, matrix, x, outputs)
-    assert_product(whole, as_int8_sees(x) if bits <= 8 else x.astype(float), weights)
+    assert_product(whole, x, weights, terms, form)
     for rows in (*range(1, 14), 23, 24, 25, 47):
         part = multiply(isa, matrix, x[rows : 2 * rows], outputs, pool=_native.Pool(1 + rows % 3))
         assert np.array_equal(part, whole[rows : 2 * rows])
 
 
-@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("name", CODES)
 @pytest.mark.parametrize("rows", [1, 5, 30])
-def test_extreme_inputs_do_not_saturate(isa, bits, rows):
-    for code in (0, 2**bits - 1):
+def test_extreme_inputs_do_not_saturate(isa, name, rows):
+    form = CODES[name]
+    ones = np.ones((32, 256 // form.block), dtype_of(form.number))
+    multipliers = np.ones((32, 256 // form.sub_block), np.uint8) if form.sub_block else None
+    offsets = (ones, multipliers) if form.offsets else (None, None)
+    for code in (0, 2**form.bits - 1):
         codes = np.full((32, 256), code, np.uint8)
-        matrix, weights = integer_matrix(codes, np.ones((32, 8), np.float16), bits)
+        matrix, weights, _ = coded_matrix(
+            Coded(codes, ones, offsets[0], multipliers, offsets[1]), form
+        )
         for value in (-127, 127):
             x = np.full((rows, 256), value, np.float32)
             assert np.array_equal(multiply(isa, matrix, x, 32), x @ weights.T)
+
+
+@pytest.mark.parametrize("columns", [32, 4096])
+def test_words_cannot_overflow_and_survive_outliers(isa, columns):
+    rows = np.random.default_rng(6).normal(size=(32, columns)).astype(np.float32)
+    rows[0], rows[1], rows[2, 7], rows[3] = 1, -1e15, 500, np.eye(columns)[5]
+    found = multiply(isa, float_matrix(rows, panels.WORDS), rows, 32)  # Each row meets itself.
+    assert_product(found, rows, rows.astype(float), np.abs(rows), panels.WORDS)
+
+
+def test_parts_of_different_formats_stand_side_by_side(isa):
+    rng = np.random.default_rng(7)
+    parts = [random_matrix(rng, 64, 256, FORMATS[name])[0] for name in ("6 bits", "float16", "q4")]
+    x, bias, residual = (
+        rng.normal(size=shape).astype(np.float32) for shape in ((5, 256), 192, (5, 192))
+    )
+    alone = np.hstack([multiply(isa, part, x, 64) for part in parts])
+    assert np.array_equal(
+        multiply(isa, parts, x, 192, residual, bias=bias), residual + (alone + bias)
+    )
 
 
 def test_norm_bias_gate_and_residual(isa):
@@ -82,16 +168,16 @@ def test_norm_bias_gate_and_residual(isa):
     gate_bias, up_bias, residual = (
         rng.normal(size=shape).astype(np.float32) for shape in (64, 64, (7, 64))
     )
-    packed = panels.pack_columns(panels.interleave(gate, up))
     found = multiply(
         isa,
-        _native.Matrix(32, 128, 96, packed, np.empty(0, np.uint8)),
+        float_matrix(panels.interleave(gate, up)),
         panels.pad(x, 7, 96),
         64,
         residual,
         norm=_native.Norm(gain, 1e-5),
         bias=panels.interleave(gate_bias, up_bias),
-        activation=_native.Activation.SILU_GATE,
+        activation=_native.Activation.SILU,
+        gated=True,
     )
     normed = x / np.sqrt(np.square(x, dtype=float).mean(1, keepdims=True) + 1e-5) * gain
     gates = normed @ gate[:, :70].T + gate_bias
@@ -99,7 +185,7 @@ def test_norm_bias_gate_and_residual(isa):
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-4)
 
 
-def test_layer_norm_and_gelu(isa):
+def test_layer_norm(isa):
     rng = np.random.default_rng(5)
     x, gain, bias = (rng.normal(3, 2, shape).astype(np.float32) for shape in ((6, 45), 45, 45))
     plan, found = _native.Plan(isa, 2), np.empty((2, 160), np.float32)
@@ -109,49 +195,67 @@ def test_layer_norm_and_gelu(isa):
     expected = centred / np.sqrt(centred.var(1, keepdims=True) + 1e-6) * gain + bias
     np.testing.assert_allclose(found, panels.pad(expected.reshape(2, 135), 2, 160), atol=1e-5)
 
+
+@pytest.mark.parametrize(
+    ("name", "twin"),
+    [
+        ("GELU", lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / np.sqrt(2)))),
+        ("GELU_TANH", lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))),
+        ("RELU", lambda x: np.maximum(x, 0)),
+        ("RELU_SQUARED", lambda x: np.maximum(x, 0) ** 2),
+        ("TANH", np.tanh),
+    ],
+)
+def test_activations(isa, name, twin):
     x = np.array([*np.linspace(-12, 12, 318), -1e6, 1e6], np.float32).reshape(10, 32)
-    identity = _native.Matrix(
-        32, 32, 32, panels.pack_columns(np.eye(32, dtype=np.float32)), np.empty(0, np.uint8)
+    identity = float_matrix(np.eye(32, dtype=np.float32))
+    found = multiply(isa, identity, x, 32, activation=_native.Activation[name])
+    # The formula behind GELU is within 1e-7 of the tail, which it multiplies by x.
+    np.testing.assert_allclose(
+        found, twin(x.astype(float)), rtol=1e-6, atol=1e-7 if name == "GELU_TANH" else 4e-7
     )
-    found = multiply(isa, identity, x, 32, activation=_native.Activation.GELU_TANH)
-    expected = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x.astype(float) ** 3)))
-    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("bits", [4, 8, 16, 32])
-def test_embedding_gives_the_exact_weights(isa, bits):
-    matrix, weights = random_matrix(np.random.default_rng(1), 96, 160, bits)
+@pytest.mark.parametrize("name", CODES | FLOATS)
+def test_embedding_gives_the_exact_weights(isa, name):
+    matrix, weights, terms = random_matrix(np.random.default_rng(1), 96, 512, FORMATS[name])
     plan, tokens = _native.Plan(isa, 1), [0, 95, 17, 32, 17]
     plan.embed("embed", 0, matrix)
-    found = np.empty((5, 160), np.float32)
+    found = np.empty((5, 512), np.float32)
     plan.run(POOL, {0: found}, [tokens], [0], [[0]], [])
-    assert np.array_equal(found, weights[tokens])
+    rounds_twice = FORMATS[name].number == "float32" and FORMATS[name].offsets
+    error = np.abs(found - weights[tokens].astype(np.float32))
+    assert np.all(error <= rounds_twice * EPSILON * terms[tokens])
 
 
 @pytest.mark.parametrize("bits", [4, 8])
 def test_quantizing_beats_plain_rounding(isa, bits):
     rows = np.random.default_rng(2).standard_t(4, (32, 512)).astype(np.float32)
     rows[0] = 0
-    codes, scales = panels.quantize(rows, np.ones(512, np.float32), bits, isa, POOL)
+    coded = panels.quantize(rows, np.ones(512, np.float32), bits, isa, POOL)
     groups = rows.reshape(32, -1, 32)
     step = np.abs(groups).max(2, keepdims=True) / (2 ** (bits - 1) - 1) + 1e-30
     plain = np.square(np.rint(groups / step) * step - groups).sum()
-    assert np.square(integer_matrix(codes, scales, bits)[1] - rows).sum() < plain
+    assert np.square(coded_matrix(coded, CODES[f"q{bits}"])[1] - rows).sum() < plain
 
 
-def test_an_input_that_is_not_finite_shows_in_the_output(isa):
-    matrix, _ = random_matrix(np.random.default_rng(3), 32, 64, 8)
-    x = np.ones((3, 64), np.float32)
+@pytest.mark.parametrize("name", ["q8", "words", "ternary by rows"])
+def test_an_input_that_is_not_finite_shows_in_the_output(isa, name):
+    matrix = random_matrix(np.random.default_rng(3), 32, 256, FORMATS[name])[0]
+    x = np.ones((3, 256), np.float32)
     x[0, 5], x[1, 40] = np.nan, np.inf
     assert np.isfinite(multiply(isa, matrix, x, 32)).any(1).tolist() == [False, False, True]
 
 
 def test_wrong_sizes_never_reach_a_kernel(isa):
-    matrix, _ = random_matrix(np.random.default_rng(4), 32, 64, 8)
+    matrix = random_matrix(np.random.default_rng(4), 32, 64, panels.Q8)[0]
     with pytest.raises(ValueError, match="width"):
         multiply(isa, matrix, np.zeros((1, 32), np.float32), 32)
     with pytest.raises(ValueError, match="wrong size"):
-        _native.Matrix(8, 32, 64, np.zeros(5, np.uint8), np.zeros(128, np.uint8))
+        matrix_of(panels.Q8, (32, 64), (np.zeros(5, np.uint8), np.zeros(128, np.uint8)))
+    for change in ({"bits": 7}, {"block": 48}, {"block": 0}, {"sub_block": 16}, {"zero_point": 3}):
+        with pytest.raises(ValueError, match=r"kernel|blocks|zero point"):
+            panels.native_format(panels.Q8._replace(**change)).sizes(32, 192)
     plan = _native.Plan(isa, 1)
     plan.embed("embed", 0, matrix)
     with pytest.raises(ValueError, match="vocabulary"):

@@ -50,9 +50,10 @@ def image_part(data, **more):
 
 
 def download(name):
-    from inferry.checkpoints.hub import open_checkpoint  # Only after the cache has been chosen.
+    from inferry.backends.choice import open_model  # Only after the cache has been chosen.
+    from inferry.core.options import ModelOptions
 
-    return open_checkpoint(name, download=True, vet=id, on_progress=id).folder
+    return open_model(ModelOptions(source=name), id)[0].folder
 
 
 def noise(width, height, seed=0):

@@ -1,6 +1,7 @@
 """Everything that `inferry` exports. A program that uses these names keeps working."""
 
 from inferry.api.job import Job
+from inferry.api.pipeline import Pipeline
 from inferry.api.session import Session
 from inferry.api.text import TextModel
 from inferry.core.chat import ToolCall
@@ -30,12 +31,14 @@ from inferry.core.results import (
     Generation,
     ModelInfo,
     Perplexity,
+    PipelineInfo,
+    TensorInfo,
     Timings,
     Tokenization,
     TokenLogprob,
     Usage,
 )
-from inferry.core.status import JobStatus, Statistics, Status
+from inferry.core.status import JobStatus, Statistics, Status, Timer
 
 __all__ = [
     "Alternative",
@@ -63,12 +66,16 @@ __all__ = [
     "ModelNotFoundError",
     "OverloadedError",
     "Perplexity",
+    "Pipeline",
+    "PipelineInfo",
     "Progress",
     "Session",
     "ShutdownError",
     "Statistics",
     "Status",
+    "TensorInfo",
     "TextModel",
+    "Timer",
     "Timings",
     "TokenLogprob",
     "Tokenization",

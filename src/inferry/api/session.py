@@ -1,8 +1,8 @@
 """The session: every model, job and worker of one program."""
 
 import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from inferry.api.text import TextModel
 from inferry.core import checks
@@ -14,6 +14,7 @@ from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS, Set
 from inferry.service.supervisor import Supervisor
 
 if TYPE_CHECKING:
+    from inferry.api.pipeline import Pipeline
     from inferry.batch import Profile
     from inferry.documents.ocr import Ocr
 
@@ -79,6 +80,53 @@ class Session:
         name = self._supervisor.register(ModelOptions.of(model, values), name)
         return TextModel(self._supervisor, name)
 
+    def pipeline(
+        self,
+        task: str,
+        model: str | os.PathLike[str] | bytes | BinaryIO,
+        *,
+        name: str | None = None,
+        quant: str | None = None,
+        backend: str | None = None,
+        device: str | None = None,
+        context: int | None = None,
+        threads: int | None = None,
+        accept_token_ids: bool | None = None,
+        onnx_file: str | bytes | BinaryIO | None = None,
+        onnx_providers: Sequence[str] | Mapping[str, Mapping[str, Any]] | None = None,
+        onnx_buckets: bool | Mapping[str, Any] | None = None,
+        download: bool = True,
+        **parameters: Any,
+    ) -> "Pipeline":
+        """An encoder task. It loads the model now, and refuses one that does not fit the task.
+
+        The model is a hub name, a folder, or an ONNX file: its path, its bytes or a stream.
+        Further keywords are the task's parameters. Pipelines with the same model and options share
+        one worker.
+        """
+        from inferry.api.pipeline import Pipeline
+        from inferry.openai_api.pipelines import read_task
+
+        task, source, file = read_task(task), _name_or_bytes(model), _name_or_bytes(onnx_file)
+        data = [each for each in (source, file) if isinstance(each, bytes)]
+        if data and file is not None and isinstance(source, bytes):
+            checks.refuse("onnx_file", "left out where the model is bytes", file)
+        values = {
+            "quant": quant,
+            "backend": backend,
+            "device": device,
+            "context": context,
+            "threads": threads,
+            "accept_token_ids": accept_token_ids,
+            "onnx_data" if data else "onnx_file": data[0] if data else file,
+            "onnx_providers": onnx_providers,
+            "onnx_buckets": onnx_buckets,
+            "download": download,
+        }
+        options = ModelOptions.of(None if isinstance(source, bytes) else source, values)
+        name = None if name is None else checks.record("name", name, str)
+        return Pipeline(self._supervisor, task, options, name, parameters)
+
     def ocr(
         self,
         model: str | os.PathLike[str] | TextModel | None = None,
@@ -119,6 +167,11 @@ class Session:
     def shutdown(self, *, force: bool = False) -> None:
         """Ends every worker, for good. Unfinished jobs refuse it, unless `force` cancels them."""
         self._supervisor.shutdown(force)
+
+
+def _name_or_bytes(given: Any) -> Any:
+    data = given.read() if hasattr(given, "read") else given
+    return bytes(data) if isinstance(data, bytearray | memoryview) else data
 
 
 def supervisor_of(session: Session) -> Supervisor:

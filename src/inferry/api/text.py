@@ -1,17 +1,17 @@
 """The handle of a text model."""
 
 import math
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from inferry.api import inputs
+from inferry.api.handle import Handle
 from inferry.api.inputs import GenerateOptions, PromptInput, PromptOptions
 from inferry.api.job import Job
 from inferry.core import checks, requests
 from inferry.core.errors import InferryError, InvalidRequestError
-from inferry.core.limits import MOST_SEQUENCES
-from inferry.core.results import Detokenization, Generation, ModelInfo, Perplexity, Tokenization
+from inferry.core.options import DEFAULT_QUANT
+from inferry.core.results import Detokenization, Generation, Perplexity, Tokenization
 from inferry.core.sampling import Sampling
 from inferry.core.status import Statistics
 from inferry.service.supervisor import Supervisor
@@ -20,11 +20,10 @@ from inferry.service.ticket import Ticket
 if TYPE_CHECKING:
     from inferry.backends.base import Logits
 
-T = TypeVar("T")
 TOKENIZED_AT_ONCE = 2**19  # Characters.
 
 
-class TextModel:
+class TextModel(Handle):
     """Made by `Session.text`. The model loads on first use, and again after an unload.
 
     A prompt is text, a list of token ids, or a list of chat messages. `generate` and `submit` put
@@ -32,7 +31,7 @@ class TextModel:
     """
 
     def __init__(self, supervisor: Supervisor, name: str) -> None:
-        self._supervisor = supervisor
+        super().__init__(supervisor, name)
         self.name = name
 
     def __repr__(self) -> str:
@@ -152,46 +151,13 @@ class TextModel:
         request = requests.DetokenizeRequest(checks.token_ids("tokens", tokens))
         return self._ask(request, Detokenization).text
 
-    def load(self) -> ModelInfo:
-        """Loads the model if it is not loaded, and says how it was."""
-        return self._ask(requests.DescribeRequest(), ModelInfo)
-
-    def unload(self, *, force: bool = False) -> None:
-        """Ends the worker process. Unfinished jobs refuse it, unless `force` cancels them."""
-        self._supervisor.unload(self.name, force)
-
     def statistics(self) -> Statistics:
         return self._supervisor.slot(self.name).statistics.snapshot()
 
     def _identity(self) -> str:
         """Differs between two models that could answer differently."""
         options = self._supervisor.slot(self.name).options
-        return f"{options.source} {options.quant} upscale={options.upscale}"
-
-    def _ask(self, request: requests.Question, kind: type[T]) -> T:
-        (ticket,) = self._run([request])
-        return ticket.answer_as(kind)
-
-    def _run(self, batch: Iterable[requests.Request]) -> Iterator[Ticket]:
-        """Gives ended jobs in order, with enough in flight to keep the engine's batch full.
-
-        A failure or an interruption cancels the rest.
-        """
-        most = min(4 * MOST_SEQUENCES, self._supervisor.limits.queued_jobs)
-        flying: deque[Ticket] = deque()
-        remaining = iter(batch)
-        try:
-            while True:
-                while len(flying) < most and (request := next(remaining, None)) is not None:
-                    flying.append(self._supervisor.submit(self.name, request))
-                if not flying:
-                    return
-                flying[0].wait()
-                flying[0].raise_failure()
-                yield flying.popleft()
-        finally:
-            for ticket in flying:
-                self._supervisor.cancel(ticket)
+        return f"{options.source} {options.quant or DEFAULT_QUANT} upscale={options.upscale}"
 
 
 def _array(ticket: Ticket) -> "Logits":

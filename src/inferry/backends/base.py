@@ -33,17 +33,31 @@ class Tower(Protocol):
         """
 
 
-class TextBackend(Protocol):
-    # Known before `load`, so that the service can make room.
-    name: str
+class Backend(Protocol):
+    """What every backend knows before it loads, so that the service can make room."""
+
     architecture: str
-    instruction_set: str
-    reason: str  # Why this backend and precision were taken.
+    precision: str
+    device: str
+    instruction_set: str  # Empty where a library chooses.
+    weight_bytes: int
+    working_bytes: int  # Its libraries and activations, beyond what any worker needs.
+
+    def use_threads(self, threads: int) -> None:
+        """Works with at most this many of its threads from now on."""
+
+    def trim(self) -> None:
+        """Gives back working memory and any cache, whose contents are lost."""
+
+    def take_profile(self) -> dict[str, float]:
+        """Seconds in each op since the last call."""
+
+
+class TextBackend(Backend, Protocol):
     vocab_size: int
     max_context: int
     block_size: int  # Tokens in a block of the cache.
     block_bytes: int
-    weight_bytes: int
     parameters: int  # Of the decoder.
 
     @property
@@ -59,12 +73,3 @@ class TextBackend(Protocol):
         Each layer stores every chunk's keys and values before any chunk attends, so a chunk may
         read blocks that another fills in the same step.
         """
-
-    def use_threads(self, threads: int) -> None:
-        """Works with at most this many of its threads from now on."""
-
-    def trim(self) -> None:
-        """Gives back working memory and the cache, whose contents are lost."""
-
-    def take_profile(self) -> dict[str, float]:
-        """Seconds in each op since the last call."""

@@ -1,13 +1,16 @@
 """The models that this machine has on disk: downloads, and packed weights."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from inferry.backends.native import architectures, packed_cache
+from inferry.backends.choice import weight_files
+from inferry.backends.native import packed_cache
 from inferry.checkpoints import hub
 from inferry.core.errors import InferryError, ModelNotFoundError
+from inferry.core.options import ModelOptions
 
 
 class LocalModel(msgspec.Struct):
@@ -45,8 +48,9 @@ def remove(model: LocalModel, *, keep_download: bool) -> int:
 
 
 def _runs(name: str) -> bool:
+    select = partial(weight_files, options=ModelOptions(source=name, device="cpu"))
     try:
-        return bool((checkpoint := hub.open_cached(name)) and architectures.read(checkpoint))
+        return bool((checkpoint := hub.open_cached(name)) and hub.is_whole(checkpoint, select))
     except InferryError:
         return False
 

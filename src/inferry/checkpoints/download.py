@@ -1,6 +1,7 @@
 """Downloading a checkpoint into the hub's cache."""
 
 import contextlib
+import itertools
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -9,45 +10,25 @@ from typing import Any
 from huggingface_hub import HfApi, errors, hf_hub_download
 from tqdm import tqdm
 
-from inferry.checkpoints.folder import (
-    TOKENIZER,
-    WEIGHTS,
-    WEIGHTS_INDEX,
-    Checkpoint,
-    absence_mark,
-    no_tokenizer,
-    pickled_weights,
-)
+from inferry.checkpoints.folder import CONFIG, Checkpoint, Select, absence_mark
+from inferry.checkpoints.manifest import SMALL_FILES, needed_files
 from inferry.core.errors import (
     CheckpointError,
     DownloadError,
     InferryError,
     ModelNotFoundError,
-    UnsupportedModelError,
 )
 from inferry.core.events import Progress
 
 TIMEOUT_SECONDS = 30
-SMALL_FILES = (
-    "generation_config.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "additional_chat_templates/tool_use.jinja",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "tokenizer.json",
-    WEIGHTS_INDEX,
-)
 
 
 def download_checkpoint(
-    name: str, vet: Callable[[Checkpoint], object], on_progress: Callable[[Progress], None]
+    name: str, select: Select, on_progress: Callable[[Progress], None]
 ) -> Checkpoint:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return _download(name, vet, on_progress)
+        return _download(name, select, on_progress)
     except InferryError:
         raise
     except errors.GatedRepoError:
@@ -66,9 +47,7 @@ def download_checkpoint(
         raise DownloadError(f"cannot download {name}: {cause}") from None
 
 
-def _download(
-    name: str, vet: Callable[[Checkpoint], object], on_progress: Callable[[Progress], None]
-) -> Checkpoint:
+def _download(name: str, select: Select, on_progress: Callable[[Progress], None]) -> Checkpoint:
     listing = HfApi().model_info(name, timeout=TIMEOUT_SECONDS)
     published = {file.rfilename for file in listing.siblings or []}
 
@@ -78,25 +57,24 @@ def _download(
         reporter = _reporter(f"Downloading {file}", on_progress)
         return Path(hf_hub_download(name, file, revision=revision, tqdm_class=reporter))
 
-    if "config.json" not in published:
-        raise UnsupportedModelError(f"{name} has no config.json, so it is no transformers model")
-    checkpoint = Checkpoint(name, fetch("config.json", listing.sha).parent, listing.sha)
-    vet(checkpoint)
-    if not published & {WEIGHTS, WEIGHTS_INDEX}:
-        raise pickled_weights(name)
-    if TOKENIZER not in published:
-        raise no_tokenizer(name)
-    for file in SMALL_FILES:
-        if file in published:
-            fetch(file, listing.sha)
-        else:
-            with contextlib.suppress(OSError):
-                absence_mark(checkpoint, file).parent.mkdir(parents=True, exist_ok=True)
-                absence_mark(checkpoint, file).touch()
-    for file in checkpoint.weight_files():
+    if not published:
+        raise CheckpointError(f"{name} has no files")
+    # Any small file shows where the snapshot lies.
+    first = next(
+        (each for each in (CONFIG, "README.md", ".gitattributes") if each in published),
+        min(published),
+    )
+    checkpoint = Checkpoint(name, fetch(first, listing.sha).parents[first.count("/")], listing.sha)
+    checkpoint.listing = published
+    weights = select(checkpoint)
+    for file in itertools.chain(needed_files(checkpoint), weights):
         fetch(file, listing.sha)
+    for file in {CONFIG, *SMALL_FILES} - published:
+        with contextlib.suppress(OSError):
+            absence_mark(checkpoint, file).parent.mkdir(parents=True, exist_ok=True)
+            absence_mark(checkpoint, file).touch()
     # Only now may the cache's `main` move, so that a broken update leaves the old copy in use.
-    fetch("config.json", "main")
+    fetch(first, "main")
     return checkpoint
 
 

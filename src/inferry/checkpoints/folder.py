@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,9 +16,11 @@ from inferry.core.sampling import Sampling
 
 T = TypeVar("T")
 
+CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
 TOKENIZER = "tokenizer.json"
+WORD_PIECES = "vocab.txt"
 LFS_POINTER = "version https://git-lfs"
 LFS_ADVICE = "is a Git LFS pointer, not the file itself; run `git lfs pull`"
 
@@ -28,13 +32,35 @@ class _Index(msgspec.Struct):
 
 
 class Checkpoint:
-    def __init__(self, source: str, folder: Path, revision: str | None = None) -> None:
-        self.source = source
-        self.folder = folder
-        self.revision = revision
+    def __init__(
+        self, source: str, folder: Path, revision: str | None = None, file: str | None = None
+    ) -> None:
+        """`file` is the one in the folder that the source names, if it names one."""
+        self.source, self.folder, self.revision, self.file = source, folder, revision, file
+
+    @cached_property
+    def listing(self) -> set[str]:
+        """Its files, down to one folder deep; or, while it downloads, all those on the hub."""
+        if self.file:  # The folder may hold anything, and may be huge.
+            return {self.file}
+        paths = [*self.folder.glob("*"), *self.folder.glob("*/*")]
+        return {path.relative_to(self.folder).as_posix() for path in paths if os.path.isfile(path)}  # noqa: PTH113 (pathlib's raises without permission)
+
+    @property
+    def is_onnx(self) -> bool:
+        return bool(self.file and self.file.lower().endswith(".onnx"))
+
+    @property
+    def has_safetensors(self) -> bool:
+        return not self.listing.isdisjoint((WEIGHTS, WEIGHTS_INDEX))
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
+
+    def within(self, folder: str) -> "Checkpoint":
+        if Path(folder).is_absolute() or ".." in Path(folder).parts:
+            raise CheckpointError(f"{self.source} names {folder}, which is outside its folder")
+        return Checkpoint(f"{self.source}/{folder}", self.folder / folder, self.revision)
 
     def read_text(self, name: str) -> str:
         path = self.folder / name
@@ -59,7 +85,8 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return self.read_json("config.json", dict[str, Any])
+        """Empty where there is none, as beside a lone ONNX file."""
+        return self.read_optional(CONFIG)
 
     def weight_files(self) -> list[str]:
         """The names of the files that should hold the weights."""
@@ -105,6 +132,20 @@ class Checkpoint:
             except InvalidRequestError as error:  # Requests can still give their own.
                 log.warning("ignoring a default of %s: %s", self.source, error)
         return Sampling(**usable)
+
+
+# Refuses a model at once, or names its weights' files. Each is fetched before the next is named.
+Select = Callable[[Checkpoint], Iterable[str]]
+
+
+class NoFiles(Checkpoint):
+    """For a model that is wholly in memory."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source, Path(os.devnull), file="model.onnx")
+
+    def has(self, name: str) -> bool:
+        return False
 
 
 def pickled_weights(source: str) -> UnsupportedModelError:

@@ -1,5 +1,6 @@
 """Finding a model: in a folder, in the hub's local cache, or on the hub."""
 
+import itertools
 import logging
 import re
 from collections.abc import Callable
@@ -7,8 +8,14 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
-from inferry.checkpoints.folder import TOKENIZER, Checkpoint, absence_mark
-from inferry.core.errors import DownloadError, ModelNotFoundError, UnsupportedModelError
+from inferry.checkpoints.folder import CONFIG, Checkpoint, Select
+from inferry.checkpoints.manifest import may_lack_files, needed_files
+from inferry.core.errors import (
+    DownloadError,
+    InferryError,
+    ModelNotFoundError,
+    UnsupportedModelError,
+)
 from inferry.core.events import Progress
 
 HUB_NAME = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
@@ -20,11 +27,11 @@ def open_checkpoint(
     source: str,
     *,
     download: bool,
-    vet: Callable[[Checkpoint], object],
+    select: Select,
     on_progress: Callable[[Progress], None],
     refresh: bool = False,
 ) -> Checkpoint:
-    """A cached model opens without the network. `vet` may refuse one before its weights come."""
+    """A cached model opens without the network."""
     if Path(source).is_absolute():
         return open_folder(source)
     if not HUB_NAME.fullmatch(source):
@@ -32,45 +39,52 @@ def open_checkpoint(
             f"{source!r} is neither a folder nor a hub name such as owner/model", param="model"
         )
     cached = None if refresh else open_cached(source)
-    if cached and not (download and _may_lack_files(cached)):
-        return cached
+    refusal = None
+    try:
+        if cached and not is_whole(cached, select):
+            cached = None
+        if cached and not (download and may_lack_files(cached)):
+            return cached
+    except InferryError as error:  # The hub may have other weights, which would do.
+        cached, refusal = None, error
     if not download:
-        raise ModelNotFoundError(
+        raise refusal or ModelNotFoundError(
             f"{source} is not on this machine; fetch it with `inferry pull {source}`", param="model"
         )
     from inferry.checkpoints.download import download_checkpoint  # Slow to import.
 
     try:
-        return download_checkpoint(source, vet, on_progress)
+        return download_checkpoint(source, select, on_progress)
     except (DownloadError, ModelNotFoundError) as error:
         if not cached:
-            raise
+            raise refusal or error from None
         log.warning(
-            "using a copy of %s that may lack its chat template or defaults: %s", source, error
+            "using a copy of %s that may lack its chat template, pooling or defaults: %s",
+            source,
+            error,
         )
         return cached
 
 
-def _may_lack_files(cached: Checkpoint) -> bool:
-    """Another program may have fetched only the files that it needed."""
-    wanted = ["tokenizer_config.json", "generation_config.json"]
-    wanted += ["preprocessor_config.json"] * ("vision_config" in cached.config)
-    if not cached.has("chat_template.json") and "chat_template" not in cached.read_optional(
-        wanted[0]
-    ):
-        wanted.append("chat_template.jinja")
-    return not all(cached.has(name) or absence_mark(cached, name).exists() for name in wanted)
+def is_whole(cached: Checkpoint, select: Select) -> bool:
+    weighty = any(name.endswith((".safetensors", ".onnx")) for name in cached.listing)
+    return weighty and all(map(cached.has, itertools.chain(select(cached), needed_files(cached))))
 
 
 def open_folder(source: str) -> Checkpoint:
     path = Path(source)
     if path.is_dir():
         return Checkpoint(source, path)
-    if path.exists():
+    if not path.exists():
+        raise ModelNotFoundError(f"there is no folder or file {source}", param="model")
+    if path.suffix.lower() != ".onnx":
         raise UnsupportedModelError(
-            f"{source} is a file; give a folder with config.json and safetensors weights"
+            f"{source} is no .onnx file; give one, or a folder with config.json and its weights"
         )
-    raise ModelNotFoundError(f"there is no folder {source}", param="model")
+    # An export lies beside its configuration, or in a folder of its own below it.
+    below = path.parent.name == "onnx" and not path.with_name(CONFIG).exists()
+    folder = path.parents[below]
+    return Checkpoint(source, folder, file=path.relative_to(folder).as_posix())
 
 
 def cache_root() -> Path:
@@ -94,13 +108,11 @@ def cached_revision(name: str) -> str | None:
 
 
 def open_cached(name: str) -> Checkpoint | None:
-    """The hub cache's copy of the main branch, if it is whole.
+    """The hub cache's copy of the main branch, which may not be whole.
 
     The cache's layout is documented and stable. Asking the hub client would add a third of a
     second of imports to every load.
     """
     if not (revision := cached_revision(name)):
         return None
-    checkpoint = Checkpoint(name, repository_folder(name) / "snapshots" / revision, revision)
-    needed = ["config.json", TOKENIZER, *checkpoint.weight_files()]
-    return checkpoint if all(map(checkpoint.has, needed)) else None
+    return Checkpoint(name, repository_folder(name) / "snapshots" / revision, revision)

@@ -1,89 +1,100 @@
-"""The tensors of a checkpoint's safetensors files."""
+"""A checkpoint's tensors, under the names that transformers gives them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
-from inferry.checkpoints.folder import LFS_ADVICE, LFS_POINTER, Checkpoint
+from inferry.checkpoints.coding import Coded, Format
 from inferry.core.errors import CheckpointError, UnsupportedModelError
 
-FLOAT_TYPES = ("BF16", "F16", "F32")
+OLD_NAMES = {"gamma": "weight", "beta": "bias"}  # Of a norm, in the first BERT checkpoints.
 
 
-class _Entry(NamedTuple):
+class Tensor(NamedTuple):
     path: Path
-    stored_as: str
     shape: tuple[int, ...]
-    dtype: str
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[Any]:
-    try:
-        with safe_open(path, framework="numpy") as file:
-            yield file
-    except OSError as error:
-        raise CheckpointError(f"cannot read {path}: {error}") from None
-    except SafetensorError as error:
-        with path.open("rb") as raw:
-            if raw.read(len(LFS_POINTER)) == LFS_POINTER.encode():
-                raise CheckpointError(f"{path} {LFS_ADVICE}") from None
-        raise CheckpointError(
-            f"{path} is truncated or damaged ({error}); download it again"
-        ) from None
+    type: str  # As its file names it.
+    format: Format | None  # None for a type that we cannot run.
+    read: Callable[[int, int], NDArray[Any] | Coded]  # Some rows.
 
 
 class Tensors:
-    """Opening checks every file's header against its size. No weight is read until asked for."""
+    """Its readers have checked every header against its file. No weight is read until asked for."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._source = checkpoint.source
-        self._paths = checkpoint.weight_paths()
-        self._entries: dict[str, _Entry] = {}
-        for path in self._paths:
-            with _open(path) as file:
-                for name in file.keys():  # noqa: SIM118 (it is no dict)
-                    view = file.get_slice(name)
-                    entry = _Entry(path, name, tuple(view.get_shape()), view.get_dtype())
-                    self._entries[name] = entry
-                    self._entries.setdefault(f"model.{name}", entry)  # As a bare decoder names it.
+    def __init__(self, source: str, tensors: dict[str, Tensor]) -> None:
+        self.source, self.stored = source, tensors
+        self._named = {f"model.{name}": each for name, each in tensors.items()}  # A bare decoder's.
+        for name, tensor in tensors.items():
+            module, _, last = name.rpartition(".")
+            if last in OLD_NAMES:
+                self._named[f"{module}.{OLD_NAMES[last]}"] = tensor
+        self._named |= tensors
 
     def __contains__(self, name: str) -> bool:
-        return name in self._entries
+        return name in self._named
+
+    def count(self) -> int:
+        """Of all the values."""
+        return sum(math.prod(tensor.shape) for tensor in self.stored.values())
+
+    def quantized_types(self) -> list[str]:
+        """The commonest first."""
+        types = [each.type for each in self.stored.values() if each.format and each.format.bits]
+        return sorted(set(types), key=lambda name: (-types.count(name), name))
 
     def fingerprint(self) -> list[tuple[str, int, int, int]]:
         """Changes whenever the weights may have, also where a tool sets modification times."""
-        stats = ((path.resolve(), path.stat()) for path in self._paths)
+        paths = sorted({tensor.path for tensor in self.stored.values()})
+        stats = ((path.resolve(), path.stat()) for path in paths)
         return [
             (str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats
         ]
 
-    def expect(self, name: str, shape: tuple[int, ...]) -> None:
-        entry = self._entries.get(name)
-        if entry is None:
-            raise CheckpointError(f"{self._source} lacks the tensor {name}")
-        if entry.dtype not in FLOAT_TYPES:
+    def _find(self, name: str) -> Tensor:
+        if name not in self._named:
+            raise CheckpointError(f"{self.source} lacks the tensor {name}")
+        return self._named[name]
+
+    def format_of(self, name: str) -> Format:
+        if (tensor := self._find(name)).format is None:
             raise UnsupportedModelError(
-                f"{entry.path} stores {name} as {entry.dtype}; bf16, f16 and f32 are supported"
+                f"{tensor.path} stores {name} as {tensor.type}; bf16, f16 and f32 are supported"
             )
-        if entry.shape != shape:
+        return tensor.format
+
+    def expect(self, name: str, shape: tuple[int, ...]) -> None:
+        self.format_of(name)
+        if (tensor := self._find(name)).shape != shape:
             raise CheckpointError(
-                f"{entry.path} has {name} in the shape {entry.shape}, "
-                f"and config.json implies {shape}"
+                f"{tensor.path} has {name} in the shape {tensor.shape}, "
+                f"and its configuration implies {shape}"
             )
 
     def read(self, name: str, start: int, stop: int) -> NDArray[np.float32]:
-        """Some rows of a tensor, flattened. The file is mapped only meanwhile, to spare memory."""
-        import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16; a warm load never needs it)
-
-        path, stored_as, _, _ = self._entries[name]
-        with _open(path) as file:
-            rows: NDArray[np.float32] = file.get_slice(stored_as)[start:stop].astype(np.float32)
-        if not np.isfinite(rows).all():
-            raise CheckpointError(f"{path} is damaged: {name} has values that are not finite")
+        """Some rows of a tensor as floats, flattened."""
+        if (form := self.format_of(name)).coding == "codes":
+            return self.read_coded(name, start, stop).values(form)
+        stored = self._find(name).read(start, stop)
+        assert not isinstance(stored, Coded)
+        rows = self._finite(name, stored)
         return rows.reshape(len(rows), -1) if rows.ndim > 2 else rows
+
+    def read_coded(self, name: str, start: int, stop: int) -> Coded:
+        coded = self._find(name).read(start, stop)
+        assert isinstance(coded, Coded)
+        for factors in (coded.scales, coded.offsets):
+            if factors is not None:
+                self._finite(name, factors)
+        return coded
+
+    def _finite(self, name: str, values: NDArray[Any]) -> NDArray[np.float32]:
+        with np.errstate(invalid="ignore"):
+            floats = values.astype(np.float32)
+        if not np.isfinite(floats).all():
+            path = self._find(name).path
+            raise CheckpointError(f"{path} is damaged: {name} has values that are not finite")
+        return floats

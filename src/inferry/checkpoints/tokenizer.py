@@ -11,8 +11,10 @@ from typing import Any
 
 import tokenizers
 
-from inferry.checkpoints.folder import TOKENIZER, Checkpoint, no_tokenizer
-from inferry.core.errors import CheckpointError, UnsupportedModelError
+from inferry.checkpoints import word_pieces
+from inferry.checkpoints.folder import TOKENIZER, WORD_PIECES, Checkpoint, no_tokenizer
+from inferry.core.errors import CheckpointError
+from inferry.core.results import Tokenization, TokenizerInfo
 
 # Put inside a special token's spelling, it keeps the spelling from being parsed as that token.
 # Two noncharacters, which Unicode keeps for such internal use.
@@ -50,23 +52,17 @@ class Quoter:
 
 class Tokenizer:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        if not checkpoint.has(TOKENIZER):
-            raise no_tokenizer(checkpoint.source)
-        definition = checkpoint.read_text(TOKENIZER)
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(definition)
-        except Exception as error:  # The library raises nothing more specific.
-            path = checkpoint.folder / TOKENIZER
-            raise CheckpointError(f"{path} is damaged: {error}") from None
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        self._long_texts = threading.Lock()
         self.config = checkpoint.read_optional("tokenizer_config.json")
-        self._add_declared_tokens(checkpoint)
-        self.size: int = self._tokenizer.get_vocab_size()
         declared = checkpoint.read_optional("special_tokens_map.json") | self.config
         spellings = {role: _spelling(declared.get(role)) for role in ROLES}
         self.roles = {role: spelling for role, spelling in spellings.items() if spelling}
+        self._tokenizer = _read(checkpoint, self.roles)
+        word_pieces.apply_settings(self._tokenizer, self.config)
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._long_texts = threading.Lock()
+        self._add_declared_tokens(checkpoint)
+        self.size: int = self._tokenizer.get_vocab_size()
 
         added = self._tokenizer.get_added_tokens_decoder()
         self._added = {token: entry.content for token, entry in added.items()}
@@ -74,10 +70,8 @@ class Tokenizer:
 
         steps = _decoder_steps(self._tokenizer)
         kinds = {step["type"] for step in steps}
-        if not kinds & {"ByteLevel", "ByteFallback", "Metaspace", "Replace"}:
-            raise UnsupportedModelError(
-                f"the tokenizer of {checkpoint.source} is neither byte-level nor SentencePiece"
-            )
+        # Generation needs each token's bytes, which only these kinds define.
+        self.spells_bytes = bool(kinds & {"ByteLevel", "ByteFallback", "Metaspace", "Replace"})
         self._byte_level = "ByteLevel" in kinds
         # SentencePiece puts a space before a text's first word, and takes it away in decoding.
         self.strips_first_space = "Strip" in kinds or any(
@@ -126,6 +120,23 @@ class Tokenizer:
         with self._long_texts if len(text) > LONG_TEXT else contextlib.nullcontext():
             return encode([text], add_special_tokens=add_special_tokens)[0]
 
+    def encode_parts(
+        self, parts: str | list[str] | tuple[str, str], *, offsets: bool
+    ) -> tokenizers.Encoding:
+        """A text, its words, or a pair of texts, with the special tokens that the model expects."""
+        encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast
+        size = len(parts) if isinstance(parts, str) else sum(map(len, parts))
+        with self._long_texts if size > LONG_TEXT else contextlib.nullcontext():
+            return encode([parts], is_pretokenized=isinstance(parts, list))[0]
+
+    def describe(self, chat_template: str | None = None) -> TokenizerInfo:
+        kind = self.config.get("tokenizer_class")
+        return TokenizerInfo(
+            tokenizer_class=kind if isinstance(kind, str) else None,
+            special_tokens=self.roles,
+            chat_template=chat_template,
+        )
+
     def decode(self, tokens: list[int]) -> str:
         text: str = self._tokenizer.decode(tokens, skip_special_tokens=False)
         return text
@@ -154,6 +165,31 @@ class Tokenizer:
         for entry in definition["added_tokens"]:
             entry["normalized"] &= not entry["special"]
         return tokenizers.Tokenizer.from_str(json.dumps(definition))
+
+
+def details_of(encoding: tokenizers.Encoding, context: int) -> Tokenization:
+    return Tokenization(
+        tokens=encoding.ids,
+        context=context,
+        pieces=encoding.tokens,
+        offsets=encoding.offsets,
+        word_ids=encoding.word_ids,
+        type_ids=encoding.type_ids,
+        attention_mask=encoding.attention_mask,
+        special_tokens_mask=encoding.special_tokens_mask,
+    )
+
+
+def _read(checkpoint: Checkpoint, roles: dict[str, str]) -> tokenizers.Tokenizer:
+    if not checkpoint.has(TOKENIZER):
+        if checkpoint.has(WORD_PIECES):
+            return word_pieces.build(checkpoint, roles)
+        raise no_tokenizer(checkpoint.source)
+    definition = checkpoint.read_text(TOKENIZER)
+    try:
+        return tokenizers.Tokenizer.from_str(definition)
+    except Exception as error:  # The library raises nothing more specific.
+        raise CheckpointError(f"{checkpoint.folder / TOKENIZER} is damaged: {error}") from None
 
 
 def _spelling(declared: object) -> str | None:

@@ -6,9 +6,12 @@ from typer import Option
 
 from inferry.core.options import BACKENDS, DEVICES, QUANTS
 
-Model = Annotated[str, Option("--model", "-m", metavar="MODEL", help="A hub name or a folder.")]
+Model = Annotated[
+    str, Option("--model", "-m", metavar="MODEL", help="A hub name, a folder or a file.")
+]
 Quant = Annotated[
-    str | None, Option(metavar="|".join(QUANTS), help="How float weights are packed (q8).")
+    str | None,
+    Option(metavar="|".join(QUANTS), help="How float weights are packed (q8; encoders q16)."),
 ]
 Backend = Annotated[str | None, Option(metavar="|".join(BACKENDS), help="What runs the model.")]
 Device = Annotated[str | None, Option(metavar="|".join(DEVICES), help="Where the model runs.")]
@@ -30,3 +33,13 @@ NoUpscale = Annotated[
     bool, Option("--no-upscale", help="Give a small image only the tiles that its size needs.")
 ]
 Limit = Annotated[list[str] | None, Option(metavar="NAME=N", help="Change a limit; repeatable.")]
+Truncate = Annotated[
+    bool,
+    Option("--truncate", help="Cut an input that is too long for an encoder, and not refuse it."),
+]
+OnnxFile = Annotated[
+    str | None, Option(metavar="NAME", help="Which of a model's ONNX files to run.")
+]
+OnnxProvider = Annotated[
+    list[str] | None, Option(metavar="NAME", help="An ONNX Runtime execution provider; repeatable.")
+]

@@ -12,43 +12,41 @@ def pull(
     names: Annotated[list[str] | None, Argument(metavar="[MODEL]...")] = None,
     models: Annotated[list[str] | None, Option("--model", "-m", hidden=True)] = None,
     quant: options.Quant = None,
+    backend: options.Backend = None,
+    onnx_file: options.OnnxFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Download or update models, and pack their weights for a quick start."""
-    from inferry.backends.native import architectures
-    from inferry.backends.native.backend import NativeBackend
-    from inferry.checkpoints.hub import open_checkpoint
-    from inferry.checkpoints.tokenizer import Tokenizer
+    from concurrent.futures import ThreadPoolExecutor
+
+    from inferry.backends.choice import open_model
     from inferry.core import host
     from inferry.core.checks import format_size
     from inferry.core.limits import Limits
+    from inferry.service.runtimes import Opened, Services, make_runtime
+    from inferry.service.wire import Grant
 
     display, pulled = terminal.ProgressDisplay(), []
     for name in [*(names or []), *(models or [])] or [DEFAULT_MODEL]:
-        chosen = ModelOptions.of(name, {"quant": quant})
+        chosen = ModelOptions.of(name, {"quant": quant, "backend": backend, "onnx_file": onnx_file})
         try:
-            checkpoint = open_checkpoint(
-                chosen.source,
-                download=True,
-                refresh=True,
-                vet=architectures.read,
-                on_progress=display,
-            )
-            backend = NativeBackend(checkpoint, chosen.quant, Limits().packed_cache_bytes)
-            Tokenizer(checkpoint)
-            backend.load(1, host.usable_cores(), display)
+            checkpoint, choice = open_model(chosen, display, refresh=True)
+            runtime = make_runtime(Opened(checkpoint, choice, chosen, Limits()))
+            if choice.backend == "native":  # Loading packs it.
+                idle = Services(lambda _: None, display, lambda: None, ThreadPoolExecutor(1))
+                runtime.load(Grant(2, 1, host.usable_cores(), 0), idle)
         finally:
             display.close()
-        size = backend.weight_bytes
+        size, precision = runtime.backend.weight_bytes, runtime.backend.precision
         pulled.append(
             {
                 "model": chosen.source,
                 "revision": checkpoint.revision,
-                "quantization": chosen.quant,
+                "quantization": precision,
                 "packed_bytes": size,
             }
         )
         if not as_json:
-            print(f"{chosen.source} is ready: {chosen.quant}, {format_size(size)}")
+            print(f"{chosen.source} is ready: {precision}, {format_size(size)}")
     if as_json:
         terminal.print_json(pulled)

@@ -96,7 +96,7 @@ def run(
         )
         info = handle.load()
         terminal.note(f"{model}: {info.summary()}")
-        if not (raw or info.tokenizer.chat_template):
+        if not (raw or (info.tokenizer and info.tokenizer.chat_template)):
             terminal.note(f"{model} has no chat template, so it continues the prompt")
         if text is None:
             _chat(handle, opening, images, sampling)

@@ -16,7 +16,10 @@ def serve(
     models: Annotated[
         list[str] | None,
         Option(
-            "--model", "-m", metavar="[ALIAS=]MODEL", help="A hub name or a folder; repeatable."
+            "--model",
+            "-m",
+            metavar="[ALIAS=]MODEL",
+            help="A hub name, a folder or a file; repeatable.",
         ),
     ] = None,
     config: Annotated[
@@ -71,6 +74,9 @@ def serve(
     tool_format: Annotated[
         str | None, Option(metavar="|".join(TOOL_FORMATS), help="How the model writes tool calls.")
     ] = None,
+    truncate: options.Truncate = False,
+    onnx_file: options.OnnxFile = None,
+    onnx_provider: options.OnnxProvider = None,
 ) -> None:
     """Serve models on one OpenAI-compatible port.
 
@@ -104,6 +110,9 @@ def serve(
         "threads": threads,
         "tool_format": tool_format,
         "upscale": False if no_upscale else None,
+        "truncate": truncate or None,
+        "onnx_file": onnx_file,
+        "onnx_providers": onnx_provider,
     }
     chosen = read_config(config, models or [], server_flags, model_flags, limit or [])
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")

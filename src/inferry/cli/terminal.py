@@ -50,7 +50,8 @@ class ProgressDisplay:
             if self._bars:
                 self._draw(progress, is_new, finished)
             elif progress.unit != "bytes":
-                note(f"{progress.task}: {progress.done} of {progress.total}")
+                if progress.total:
+                    note(f"{progress.task}: {progress.done} of {progress.total}")
             elif not finished and (is_new or quarter != self._shown[1]):
                 note(f"{progress.task}: {25 * quarter}%")
             self._shown = (progress.task, quarter)

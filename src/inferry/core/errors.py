@@ -127,7 +127,10 @@ class Failure(msgspec.Struct, frozen=True):
         if isinstance(error, InferryError):
             return cls(error.code, str(error), error.param, error.retry_after)
         if isinstance(error, MemoryError):
-            return cls(MemoryBudgetError.code, "the system ran out of memory")
+            return cls(
+                MemoryBudgetError.code,
+                str(error) if "device" in str(error) else "the system ran out of memory",
+            )
         return cls(InferryError.code, f"{type(error).__name__}: {error}")
 
     def exception(self) -> InferryError:

@@ -21,11 +21,15 @@ _MARKS = (
 )
 
 
+def encoding_of(start: bytes) -> str:
+    """By the byte order mark in a file's first four bytes."""
+    return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), "utf-8-sig")
+
+
 def decode_text(data: bytes, name: str) -> str:
     """Reads UTF-8, or UTF-16 or UTF-32 with a byte order mark, and makes every line end `\\n`."""
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidRequestError(

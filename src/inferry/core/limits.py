@@ -23,6 +23,9 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     grammar_characters: int = 2**20
     grammar_rules: int = 2048
     tokenize_characters: int = 2**20
+    inputs: int = 2048
+    input_tokens: int = 2**21
+    output_values: int = 2**26
     images: int = 32
     image_pixels: int = 150_000_000
     document_pages: int = 10_000

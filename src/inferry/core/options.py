@@ -1,26 +1,41 @@
 """How one model is loaded."""
 
+import hashlib
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from inferry.core import checks
 from inferry.core.sampling import Sampling
 
-QUANTS = ("q8", "q4", "f16", "f32")
-BACKENDS = ("auto", "native")
-DEVICES = ("auto", "cpu")
+QUANTS = ("q8", "q4", "q16", "f16", "f32")
+AS_STORED = "as stored"
+DEFAULT_QUANT = "q8"  # For a decoder's float weights on the native backend.
+BACKENDS = ("auto", "native", "onnx", "torch")
+DEVICES = ("auto", "cpu", "cuda", "mps")
+IN_MEMORY = "onnx:"  # Begins the source of a model that was given as bytes.
+Sizes = Annotated[list[Annotated[int, msgspec.Meta(ge=1, le=2**16)]], msgspec.Meta(min_length=1)]
 TOOL_FORMATS = ("auto", "hermes", "llama3", "mistral")
 DEFAULT_PORT = 8642
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
+class Buckets(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The shapes that batches are padded to, for a provider that compiles each shape."""
+
+    batches: Sizes = msgspec.field(default_factory=lambda: [1, 8, 32])
+    lengths: Sizes = msgspec.field(default_factory=lambda: [32, 128, 512])
+    cached_shapes: Annotated[int, msgspec.Meta(ge=1, le=256)] = 4
+
+
 class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
-    source: str  # A hub name, or the absolute path of a folder.
-    quant: str = "q8"
+    source: str  # A hub name, or an absolute path.
+    quant: str | None = None
     backend: str = "auto"
     device: str = "auto"
     context: int | None = None
@@ -30,33 +45,74 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
     upscale: bool = True  # Whether a small image gets as many tiles as a large one.
     defaults: Sampling = Sampling()
     download: bool = True
+    truncate: bool = False  # Whether a pipeline cuts a long input, where the request does not say.
+    accept_token_ids: bool = False  # For embeddings.
+    onnx_file: str | None = None
+    onnx_data: bytes | None = None
+    onnx_providers: dict[str, dict[str, str]] = {}  # In order, each with its settings.
+    onnx_buckets: Buckets | None = None
 
     @classmethod
-    def of(cls, source: str | os.PathLike[str], values: Mapping[str, Any]) -> "ModelOptions":
-        """Builds the options from outside values, of which None means the default."""
+    def of(cls, source: str | os.PathLike[str] | None, values: Mapping[str, Any]) -> "ModelOptions":
+        """Builds them from outside values, of which None means the default.
+
+        A model that is given as `onnx_data` needs no source.
+        """
         given = {name: value for name, value in values.items() if value is not None}
         for name, value in given.items():
             checks.one_of("a model option", name, cls.__struct_fields__[1:])
-            if name in _CHOICES:
-                checks.one_of(name, value, _CHOICES[name])
-            elif name in _RANGES:
-                given[name] = checks.integer(name, value, *_RANGES[name])
-            elif name == "defaults":
-                given[name] = Sampling.of(checks.record(name, value, dict[str, Any]))
-            else:
-                given[name] = checks.record(name, value, bool)
+            given[name] = _CHECKS.get(name, partial(checks.record, kind=bool))(name, value)
+        if source is None and "onnx_data" in given:
+            digest = hashlib.sha256(given["onnx_data"]).hexdigest()
+            return cls(source=IN_MEMORY + digest[:12], **given)
         return cls(source=locate(source), **given)
 
 
-_CHOICES = {"quant": QUANTS, "backend": BACKENDS, "device": DEVICES, "tool_format": TOOL_FORMATS}
-_RANGES = {"context": (2, 2**24), "cache_tokens": (2, 2**30), "threads": (1, 1024)}
+def _device(name: str, value: object) -> object:
+    numbered = isinstance(value, str) and re.fullmatch(r"cuda:[0-9]{1,2}", value)
+    return value if numbered else checks.one_of(name, value, DEVICES)
 
 
-def locate(source: str | os.PathLike[str], base: Path = Path()) -> str:
+def _providers(name: str, value: object) -> dict[str, dict[str, str]]:
+    """Names; or a table from each name to its settings."""
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(value, Mapping):
+        return {each: {} for each in checks.record(name, names, list[str])}
+    table = checks.record(name, value, dict[str, dict[str, Any]])
+    return {each: {key: str(setting) for key, setting in table[each].items()} for each in table}
+
+
+def _buckets(name: str, value: object) -> Buckets | None:
+    return None if value is False else checks.record(name, {} if value is True else value, Buckets)
+
+
+def _data(name: str, value: object) -> bytes:
+    if not (isinstance(value, bytes) and 0 < len(value) < 2**31):
+        checks.refuse(name, "the bytes of an ONNX file, below 2 GiB", value)
+    return value
+
+
+_CHECKS: dict[str, Callable[[str, Any], object]] = {
+    "quant": partial(checks.one_of, choices=QUANTS),
+    "backend": partial(checks.one_of, choices=BACKENDS),
+    "device": _device,
+    "tool_format": partial(checks.one_of, choices=TOOL_FORMATS),
+    "context": partial(checks.integer, low=2, high=2**24),
+    "cache_tokens": partial(checks.integer, low=2, high=2**30),
+    "threads": partial(checks.integer, low=1, high=1024),
+    "defaults": lambda name, value: Sampling.of(checks.record(name, value, dict[str, Any])),
+    "onnx_file": partial(checks.record, kind=str),
+    "onnx_data": _data,
+    "onnx_providers": _providers,
+    "onnx_buckets": _buckets,
+}
+
+
+def locate(source: str | os.PathLike[str] | None, base: Path = Path()) -> str:
     """Makes a path absolute, so that it outlives a change of directory. A hub name stays as is."""
     text = os.fspath(source) if isinstance(source, os.PathLike) else source
     if not isinstance(text, str) or not text.strip() or "\0" in text:
-        checks.refuse("model", "a hub name or a folder", source)
+        checks.refuse("model", "a hub name, a folder or a file", source)
     path = base / os.path.expanduser(text)  # noqa: PTH111 (pathlib's raises for an unknown user)
     spelled_as_path = isinstance(source, os.PathLike) or text.startswith((".", "~"))
     exists = os.path.exists(path)  # noqa: PTH110 (pathlib's raises for a name that is too long)

@@ -1,5 +1,8 @@
 """What an engine says about its jobs. The service turns these into events and statistics."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import msgspec
 
 from inferry.core.errors import Failure
@@ -11,7 +14,8 @@ class Accepted(msgspec.Struct, frozen=True, tag=True):
     """The request is valid for this model, and waits for its turn."""
 
     prompt_tokens: int
-    held_bytes: int = 0  # What the worker keeps for it meanwhile: its images' tiles.
+    held_bytes: int = 0  # What the worker keeps for it meanwhile: its images, its vectors.
+    seconds: float = 0.0  # That tokenizing took.
 
 
 class Scheduled(msgspec.Struct, frozen=True, tag=True):
@@ -39,6 +43,13 @@ class Finished(msgspec.Struct, frozen=True, tag=True):
 
 
 Report = Accepted | Scheduled | Update | LogitsShape | LogitsRow | Finished
+
+
+class Work(NamedTuple):
+    """A request that is ready for its engine."""
+
+    reports: list[Report]
+    begin: Callable[[int], None]  # The engine's thread calls it, with the job's key.
 
 
 class Step(msgspec.Struct, frozen=True):

@@ -9,6 +9,7 @@ from inferry.core.chat import ImageInput, Message, Tool, ToolChoice
 from inferry.core.errors import InvalidRequestError
 from inferry.core.limits import Limits
 from inferry.core.sampling import Sampling
+from inferry.core.tasks import Input, Picture, Ranking, TaskParameters, task_of
 
 
 class TextPrompt(msgspec.Struct, frozen=True, tag=True):
@@ -72,6 +73,18 @@ class LogitsRequest(msgspec.Struct, frozen=True, tag=True):
 class TokenizeRequest(msgspec.Struct, frozen=True, tag=True):
     prompt: Prompt
     details: bool = False
+    pair: str | None = None  # A second text, for an encoder.
+
+
+class PipelineRequest(msgspec.Struct, frozen=True, tag=True):
+    parameters: TaskParameters  # Their kind is the task.
+    inputs: list[Input]
+
+
+class InspectRequest(msgspec.Struct, frozen=True, tag=True):
+    """Refuses a task that does not fit the model, or gives its `PipelineInfo`."""
+
+    parameters: TaskParameters
 
 
 class DetokenizeRequest(msgspec.Struct, frozen=True, tag=True):
@@ -86,11 +99,24 @@ class ProfileRequest(msgspec.Struct, frozen=True, tag=True):
     """Gives the seconds spent in each op since it was last asked."""
 
 
-Question = TokenizeRequest | DetokenizeRequest | DescribeRequest | ProfileRequest
-Request = GenerateRequest | LogitsRequest | Question
+Question = TokenizeRequest | DetokenizeRequest | DescribeRequest | ProfileRequest | InspectRequest
+Request = GenerateRequest | LogitsRequest | PipelineRequest | Question
+
+
+def purpose_of(request: Request) -> str | None:
+    """What a model must be for: `text`, `vision` or a task. None where any will do."""
+    if isinstance(request, PipelineRequest | InspectRequest):
+        return task_of(request.parameters)
+    if isinstance(request, GenerateRequest | LogitsRequest) or isinstance(
+        getattr(request, "prompt", None), ChatPrompt
+    ):
+        return "vision" if images_of(request) else "text"
+    return None
 
 
 def images_of(request: Request) -> list[ImageInput]:
+    if isinstance(request, PipelineRequest):
+        return [each.image for each in request.inputs if isinstance(each, Picture)]
     prompts = (
         request.prompts
         if isinstance(request, GenerateRequest)
@@ -108,6 +134,14 @@ def check_request(request: Request, limits: Limits) -> None:
             _check_generation(request, limits)
         case LogitsRequest() | TokenizeRequest():
             _check_prompt(request.prompt, limits)
+        case PipelineRequest():
+            count = sum(
+                len(each.documents) if isinstance(each, Ranking) else 1 for each in request.inputs
+            )
+            limits.enforce(
+                "inputs", max(count, len(request.inputs)), "inputs", "inputs or documents"
+            )
+            limits.enforce("images", len(images_of(request)), "inputs", "images")
 
 
 def _check_prompt(prompt: Prompt, limits: Limits) -> None:

@@ -7,6 +7,7 @@ import msgspec
 from inferry.core.chat import ToolCall
 from inferry.core.sampling import Sampling
 
+ModelKind = Literal["text", "pipeline"]
 FinishReason = Literal["stop", "length", "tool_calls", "error"]
 # With the finish reason `stop`: the stop string, the end token's id, "cancelled" or "loop".
 StopReason = str | int | None
@@ -150,24 +151,61 @@ class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     source: str
     revision: str | None
     architecture: str
+    tasks: list[str]  # What it can do: `text`, `vision`, or pipeline tasks.
     backend: str
+    device: str
     quantization: str
-    reason: str  # Why this backend and precision.
-    instruction_set: str
+    reason: str  # Why this backend.
+    instruction_set: str  # Of the native kernels.
     threads: int
-    context: int
-    vocab_size: int
-    sees_images: bool
     weight_bytes: int
-    cache_bytes: int  # The most that the cache may grow to.
-    defaults: Sampling
-    tokenizer: TokenizerInfo
+    cache_bytes: int = 0  # The most that the cache may grow to.
+    context: int = 0  # 0, and no tokenizer, for a model that reads no text.
+    vocab_size: int = 0
+    tokenizer: TokenizerInfo | None = None
+    defaults: Sampling = Sampling()
+
+    @property
+    def sees_images(self) -> bool:
+        return "vision" in self.tasks
 
     def summary(self) -> str:
+        place = self.instruction_set or self.device
+        context = f", context {self.context}" if self.context else ""
         return (
-            f"{self.backend} backend ({self.instruction_set}, {self.threads} threads), "
-            f"{self.quantization}, context {self.context}; {self.reason}"
+            f"{self.backend} backend ({place}, {self.threads} threads), "
+            f"{self.quantization}{context}; {self.reason}"
         )
 
 
-Answer = Tokenization | Detokenization | Profile | ModelInfo
+class TensorInfo(msgspec.Struct, frozen=True):
+    name: str
+    type: str
+    shape: list[int | str]  # A name stands for a size that varies.
+
+
+class PipelineInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    task: str
+    model: ModelInfo
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    labels: list[str | int]
+    max_length: int | None  # In tokens.
+    dimensions: int | None  # Of an embedding.
+
+
+class PipelineResult(msgspec.Struct, tag=True, kw_only=True):
+    """An output for each input, and what they took."""
+
+    outputs: list[Any]  # An embedding is little-endian float32 bytes, `dimensions` to a vector.
+    dimensions: int = 0
+    tokens: int = 0
+    documents: int = 0
+    filtered: int = 0  # Results that a threshold, a top-k or an ignored label left out.
+    tokenizer_seconds: float = 0.0
+    model_seconds: float = 0.0  # Its share of each batch.
+    batches: int = 0
+    batched: int = 0  # The sequences in those batches, other requests' too.
+
+
+Answer = Tokenization | Detokenization | Profile | ModelInfo | PipelineInfo | PipelineResult

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from inferry.core.reports import CacheUse, Step
+from inferry.core.results import PipelineResult
 
 JobState = Literal["queued", "loading", "prefill", "decode", "completed", "cancelled", "failed"]
 ModelState = Literal["unloaded", "backoff", "loading", "busy", "idle"]
@@ -20,8 +21,25 @@ class JobStatus(msgspec.Struct, frozen=True, kw_only=True):
     completion_tokens: int
 
 
+class Timer(msgspec.Struct, frozen=True):
+    total_seconds: float = 0.0
+    count: int = 0
+    mean_seconds: float = 0.0
+
+    def plus(self, seconds: float, count: int = 1) -> "Timer":
+        seconds, count = self.total_seconds + seconds, self.count + count
+        return Timer(seconds, count, seconds / (count or 1))
+
+
 class Statistics(msgspec.Struct, kw_only=True):
-    """One model's totals over all of its workers, and the means that follow from them."""
+    """Totals for one model over all of its workers, or for one pipeline; and their means."""
+
+    queries: int = 0  # Completed calls.
+    query_seconds: float = 0.0
+    documents: int = 0  # Their inputs, prompts or ranked documents.
+    filtered_results: int = 0
+    tokenizer: Timer = Timer()  # Counts calls. It covers preparing images too.
+    model: Timer = Timer()  # Counts batches.
 
     completed_jobs: int = 0
     cancelled_jobs: int = 0
@@ -43,6 +61,7 @@ class Statistics(msgspec.Struct, kw_only=True):
     loads: int = 0
     crashes: int = 0
 
+    mean_latency_seconds: float = 0.0
     mean_first_token_seconds: float = 0.0
     mean_batch_size: float = 0.0
     prefill_tokens_per_second: float = 0.0
@@ -56,6 +75,7 @@ class Statistics(msgspec.Struct, kw_only=True):
             self.tower_seconds += step.seconds
             return
         each = step.seconds / (step.prefill_tokens + step.decode_tokens)
+        self.model = self.model.plus(step.seconds)
         self.steps += 1
         self.step_sequences += step.sequences
         self.prefill_tokens += step.prefill_tokens
@@ -64,9 +84,24 @@ class Statistics(msgspec.Struct, kw_only=True):
         self.decode_seconds += each * step.decode_tokens
         self.preemptions += step.preemptions
 
+    def add_query(self, seconds: float, tokenizer_seconds: float, documents: int) -> None:
+        self.queries += 1
+        self.query_seconds += seconds
+        self.documents += documents
+        self.tokenizer = self.tokenizer.plus(tokenizer_seconds)
+
+    def add_result(self, result: PipelineResult, seconds: float) -> None:
+        """A batch that several calls share counts for each of them."""
+        self.add_query(seconds, result.tokenizer_seconds, result.documents)
+        self.filtered_results += result.filtered
+        self.model = self.model.plus(result.model_seconds, result.batches)
+        self.steps += result.batches
+        self.step_sequences += result.batched
+
     def snapshot(self) -> "Statistics":
         return msgspec.structs.replace(
             self,
+            mean_latency_seconds=self.query_seconds / (self.queries or 1),
             mean_first_token_seconds=self.first_token_seconds / (self.first_tokens or 1),
             mean_batch_size=self.step_sequences / (self.steps or 1),
             prefill_tokens_per_second=self.prefill_tokens / (self.prefill_seconds or 1),

@@ -123,6 +123,35 @@ class LogitsBody(PromptBody, kw_only=True):
 class TokenizeBody(PromptBody, kw_only=True):
     return_token_strs: bool = False
     details: bool = False
+    text_pair: str | None = None
+
+
+class EmbeddingBody(ModelBody, kw_only=True):
+    input: str | list[str | int | list[int]]
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: int | None = None
+    normalize: bool | None = None
+    prompt: str | None = None
+    prompt_name: str | None = None
+    truncate: bool | None = None
+
+
+class RerankDocument(msgspec.Struct):
+    text: str
+
+
+class RerankBody(ModelBody, kw_only=True):
+    query: str
+    documents: list[str | RerankDocument]
+    top_n: int | None = None
+    threshold: float | None = None
+    return_documents: bool = False
+    truncate: bool | None = None
+
+
+class PipelineBody(ModelBody, kw_only=True):
+    inputs: Any
+    parameters: Json = {}
 
 
 class OcrBody(ModelBody, kw_only=True):
@@ -179,7 +208,9 @@ NEUTRAL: dict[str, object] = {
     "length_penalty": 1,
     "logits_processors": [],
     "lora": [],
+    "max_chunks_per_doc": None,
     "max_completion_tokens": None,
+    "max_tokens_per_doc": None,
     "min_keep": 0,
     "min_tokens": 0,
     "mirostat": 0,
@@ -189,6 +220,8 @@ NEUTRAL: dict[str, object] = {
     "prefix": False,
     "prompt_embeds": None,
     "prompt_logprobs": None,
+    "rank_fields": None,
+    "raw_scores": False,
     "return_token_ids": False,
     "return_tokens_as_token_ids": False,
     "samplers": None,
@@ -200,6 +233,7 @@ NEUTRAL: dict[str, object] = {
     "top_a": 0,
     "top_n_sigma": -1,
     "truncate_prompt_tokens": None,
+    "truncation_direction": "right",
     "typical_p": 1,
     "use_beam_search": False,
     "verbosity": "medium",

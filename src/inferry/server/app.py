@@ -19,7 +19,7 @@ from inferry.server.guard import Guard
 from inferry.server.metrics import Metrics
 from inferry.server.reference import reference_endpoints
 from inferry.server.responses import HttpError, error_response
-from inferry.server.routes import generation, models, ocr, system, tokens
+from inferry.server.routes import generation, models, ocr, pipelines, system, tokens
 
 log = logging.getLogger("inferry")
 
@@ -47,6 +47,7 @@ class App:
         self._metrics = Metrics(supervisor)
         endpoints = [
             *generation.ENDPOINTS,
+            *pipelines.ENDPOINTS,
             *ocr.ENDPOINTS,
             *tokens.ENDPOINTS,
             *models.ENDPOINTS,

@@ -98,16 +98,24 @@ class Call:
     async def compute(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work) if self._large else work()
 
-    def choose(self, model: str | None, *, sees: bool) -> str:
-        self._model = self.catalog.admit(model, sees)
+    async def choose(self, model: str | None, purpose: str | None) -> str:
+        """With no name, the first model that is for this purpose."""
+        if model or not purpose:
+            self._model = self.catalog.admit(model)
+        else:
+            self._model = await self.catalog.first_for(purpose, self._describe)
         return self._model
+
+    async def _describe(self, model: str) -> None:
+        ticket = self.supervisor.submit(model, requests.DescribeRequest())
+        try:
+            await ticket.wait_async()
+        finally:
+            self.supervisor.cancel(ticket)
 
     async def submit(self, model: str | None, request: requests.Request, prefix: str) -> Ticket:
         """From now on, a client that leaves cancels the job."""
-        name, job_id = (
-            self.choose(model, sees=bool(requests.images_of(request))),
-            self._job_id(prefix),
-        )
+        name, job_id = await self.choose(model, requests.purpose_of(request)), self._job_id(prefix)
         self.ticket = ticket = await self.compute(
             lambda: self.supervisor.submit(name, request, job_id, self.reservation)
         )

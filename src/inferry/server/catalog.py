@@ -2,14 +2,15 @@
 
 import contextlib
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import msgspec
 
-from inferry.checkpoints import hub
+from inferry.checkpoints import hub, kinds
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import InferryError, ModelNotFoundError
-from inferry.core.options import ModelOptions
+from inferry.core.options import DEFAULT_QUANT, ModelOptions
 from inferry.core.sampling import Sampling
 from inferry.openai_api.messages import Json
 from inferry.server.config import Config
@@ -24,14 +25,27 @@ class Catalog:
         for name, options in config.models.items():
             supervisor.register(options, name)
 
-    def admit(self, name: str | None, sees: bool) -> str:
-        """As `find`; but where downloads are allowed, a hub name becomes a served model.
+    async def first_for(self, purpose: str, load: Callable[[str], Awaitable[None]]) -> str:
+        """A model whose files do not say what it is for is loaded, if no other will do."""
+        slots = self._supervisor.slots()
+        for slot in slots:
+            if purpose in (_purposes(slot) or ()):
+                return slot.name
+        for slot in slots if len(slots) > 1 else ():
+            if _purposes(slot) is None:
+                await load(slot.name)
+                if purpose in (_purposes(slot) or ()):
+                    return slot.name
+        if len(slots) == 1:
+            return slots[0].name  # It says why it cannot, or does so although it was not made to.
+        raise ModelNotFoundError(
+            f"none of the served models ({', '.join(slot.name for slot in slots)}) is for "
+            f"{purpose}; name one, or serve another with -m",
+            param="model",
+        )
 
-        With no name, the first model that may be able to see answers a request that needs one.
-        """
-        if sees and not name:
-            slots = self._supervisor.slots()
-            name = min(slots, key=lambda slot: {True: 0, None: 1, False: 2}[_sees(slot)]).name
+    def admit(self, name: str | None) -> str:
+        """As `find`; but where downloads are allowed, a hub name becomes a served model."""
         new = name not in self._config.models and self._config.server.allow_download
         if name and new and "/" in name and hub.HUB_NAME.fullmatch(name):
             # It is a hub name even if a folder here has the same one: no request names a path.
@@ -61,6 +75,8 @@ class Catalog:
         """It reads files for a model that has never loaded."""
         options, info = slot.options, slot.info
         revision, defaults = (info.revision, info.defaults) if info else _declared(options)
+        purposes = _purposes(slot)
+        usual = DEFAULT_QUANT if "text" in (purposes or ()) else None
         return {
             "id": slot.name,
             "object": "model",
@@ -69,7 +85,8 @@ class Catalog:
             "state": slot.state,
             "revision": revision,
             "backend": info and info.backend,
-            "quantization": options.quant,
+            "tasks": info.tasks if info else sorted(purposes or ()),
+            "quantization": info.quantization if info else options.quant or usual,
             "max_model_len": info.context if info else options.context,
             "defaults": defaults,
         }
@@ -88,12 +105,12 @@ def _declared(options: ModelOptions) -> tuple[str | None, Sampling]:
     return None, options.defaults
 
 
-def _sees(slot: Slot) -> bool | None:
-    """None for a model that is still to be downloaded."""
-    if slot.info:
-        return slot.info.sees_images
+def _purposes(slot: Slot) -> set[str] | None:
+    """None where only a load can tell. A classifier can embed too, but is not for that."""
+    if slot.info and slot.info.tasks and "feature-extraction" not in slot.info.tasks[:-1]:
+        return set(slot.info.tasks)
     try:
         checkpoint = _on_disk(slot.options)
-        return "vision_config" in checkpoint.config if checkpoint else None
+        return kinds.purposes(checkpoint) if checkpoint else None
     except InferryError:
-        return False
+        return set()

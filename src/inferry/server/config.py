@@ -1,5 +1,6 @@
 """What a server serves and how: from inferry.toml, with flags laid over it."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -84,7 +85,7 @@ def _given(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _split_alias(text: str) -> tuple[str, str]:
     alias, equals, source = text.partition("=")
-    if not equals or Path(locate(text)).is_dir():
+    if not equals or os.path.exists(locate(text)):  # noqa: PTH110 (as in locate)
         return text, text
     if not alias or not source:
         checks.refuse("model", "SOURCE or alias=SOURCE", text)

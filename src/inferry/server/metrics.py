@@ -17,6 +17,8 @@ COUNTERS = {
     "completed_jobs": "Jobs that completed",
     "cancelled_jobs": "Jobs that were cancelled",
     "failed_jobs": "Jobs that failed",
+    "documents": "Inputs, prompts and ranked documents of completed jobs",
+    "filtered_results": "Pipeline results that a threshold, a top-k or an ignored label left out",
     "prompt_tokens": "Prompt tokens of ended jobs",
     "cached_tokens": "Prompt tokens that the cache had already",
     "completion_tokens": "Tokens that ended jobs generated",

@@ -10,8 +10,6 @@ from inferry.core.status import BudgetStatus
 from inferry.service.wire import Grant, Needs
 
 WORKER_OVERHEAD = 200 * 2**20  # The interpreter, the tokenizer, activations and logits.
-# For a model that sees: the tower's activations, its recent tiles, and one image being decoded.
-VISION_OVERHEAD = 256 * 2**20
 USUAL_IMAGE_PIXELS = 16_000_000  # A request pays for any more itself,
 BYTES_PER_PIXEL = 12  # since an image is copied as it is turned and converted.
 # Where there is room, a cache holds at least this much, for concurrent streams and prefix reuse.
@@ -67,13 +65,24 @@ class Budget:
 
         The context depends only on the budget, never on which other models happen to be loaded.
         """
-        fixed = needs.weight_bytes + WORKER_OVERHEAD + VISION_OVERHEAD * needs.sees_images
+        fixed = needs.weight_bytes + needs.working_bytes + WORKER_OVERHEAD
+        context, blocks = self._cache(name, needs, options, fixed) if needs.block_size else (0, 0)
+        size = fixed + blocks * needs.block_bytes
+        if size > self.total - self._headroom:
+            cache = f", and a cache of {blocks * needs.block_size} tokens" if blocks else ""
+            raise MemoryBudgetError(
+                f"{name} needs {format_size(size)} ({format_size(needs.weight_bytes)} of weights"
+                f"{cache}), and the memory budget of {format_size(self.total)} leaves "
+                f"{format_size(self.total - self._headroom)} for models; "
+                f"{'use --quant q4 or a shorter --context, or ' * bool(blocks)}{ADVICE}"
+            )
+        return Grant(context, blocks, threads, size)
+
+    def _cache(self, name: str, needs: Needs, options: ModelOptions, fixed: int) -> tuple[int, int]:
+        """The context, and the blocks."""
 
         def tokens_in(room: int) -> int:
             return (room - fixed) // needs.block_bytes * needs.block_size
-
-        def blocks_for(tokens: int) -> int:
-            return -(-tokens // needs.block_size)
 
         if options.context and options.context > needs.max_context:
             raise InvalidRequestError(
@@ -84,16 +93,7 @@ class Budget:
         affordable = max(SHORTEST_CONTEXT, tokens_in(self.total - self._headroom))
         context = options.context or min(longest, affordable)
         tokens = options.cache_tokens or min(USUAL_CACHE_TOKENS, tokens_in(self.room_for_workers))
-        blocks = blocks_for(max(context, tokens))
-        size = fixed + blocks * needs.block_bytes
-        if size > self.total - self._headroom:
-            raise MemoryBudgetError(
-                f"{name} needs {format_size(size)} ({format_size(needs.weight_bytes)} of weights, "
-                f"and a cache of {blocks * needs.block_size} tokens), and the memory budget of "
-                f"{format_size(self.total)} leaves {format_size(self.total - self._headroom)} for "
-                f"models; use --quant q4 or a shorter --context, or {ADVICE}"
-            )
-        return Grant(context, blocks, threads, size)
+        return context, -(-max(context, tokens) // needs.block_size)
 
 
 class Reservation:

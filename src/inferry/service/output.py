@@ -23,6 +23,7 @@ class Output:
         self.shape: LogitsShape | None = None
         self.logits: mmap.mmap | None = None
         self.prompt_tokens = self.cached_tokens = self.completion_tokens = 0
+        self.tokenizer_seconds = 0.0
         self.submitted_at = time.monotonic()
         self.scheduled_at: float | None = None
         self.first_token_at: float | None = None
@@ -32,7 +33,8 @@ class Output:
         """Raises where the budget has no room for it."""
         match report:
             case Accepted():
-                self._reservation.grow(report.held_bytes, "the images")
+                self._reservation.grow(report.held_bytes, "the request's images or vectors")
+                self.tokenizer_seconds = report.seconds
                 self.accepted, self.prompt_tokens = True, report.prompt_tokens
             case Scheduled():
                 self.scheduled_at = self.scheduled_at or time.monotonic()

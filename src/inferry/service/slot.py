@@ -9,7 +9,7 @@ from inferry.core.errors import Failure, InferryError
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.options import ModelOptions
 from inferry.core.reports import Bulletin, Finished
-from inferry.core.results import ModelInfo
+from inferry.core.results import ModelInfo, PipelineResult
 from inferry.core.status import (
     JobState,
     JobStatus,
@@ -43,6 +43,7 @@ class Slot:
         self.statistics = Statistics()
         self.idle_since = time.monotonic()
         self.retry_at = 0.0
+        self.pipelines = 0  # The open ones that use it.
         self._recent_crashes = 0
 
     @property
@@ -108,6 +109,10 @@ class Slot:
         totals.prompt_tokens += output.prompt_tokens
         totals.cached_tokens += output.cached_tokens
         totals.completion_tokens += output.completion_tokens
+        if isinstance(ticket.answer, PipelineResult):
+            totals.add_result(ticket.answer, ticket.seconds)
+        elif ending == "completed" and ticket.computes:
+            totals.add_query(ticket.seconds, output.tokenizer_seconds, ticket.prompts)
         if output.first_token_at:
             totals.first_tokens += 1
             totals.first_token_seconds += output.first_token_at - output.submitted_at

@@ -74,6 +74,22 @@ class Supervisor:
             if (slot := self._fleet.slots.get(name)) and not (slot.busy or slot.link):
                 del self._fleet.slots[name]
 
+    def hold(self, options: ModelOptions) -> str:
+        """Registers a model for a pipeline, which must `let_go` of it."""
+        with self._changed:
+            self.slot(name := self.register(options, None)).pipelines += 1
+            return name
+
+    def let_go(self, name: str) -> None:
+        """The last pipeline ends the worker, unless it has others' jobs."""
+        with self._changed:
+            slot = self.slot(name)
+            slot.pipelines -= 1
+            if not (slot.pipelines or slot.busy):
+                self._stop([slot], False, "its last pipeline was closed")
+                if slot.options.onnx_data and not slot.pipelines:
+                    self.forget(name)
+
     def slots(self) -> list[Slot]:
         with self._changed:
             return list(self._fleet.slots.values())

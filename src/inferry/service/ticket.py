@@ -13,7 +13,7 @@ import msgspec
 from inferry.core.errors import Failure, InvalidRequestError, JobCancelledError
 from inferry.core.events import Update
 from inferry.core.reports import LogitsShape
-from inferry.core.requests import GenerateRequest, LogitsRequest, Request
+from inferry.core.requests import GenerateRequest, Question, Request
 from inferry.core.results import Answer, Generation
 from inferry.core.status import JobState, JobStatus
 from inferry.service.budget import Reservation
@@ -40,10 +40,11 @@ class Ticket:
         self.id, self.model = job_id, model
         self.key = 0  # Its place among all submissions, and its name on the wire.
         self.created = int(time.time())
-        self.computes = isinstance(request, GenerateRequest | LogitsRequest)
+        self.computes = not isinstance(request, Question)
         self.choices = (
             len(request.prompts) * request.n if isinstance(request, GenerateRequest) else 0
         )
+        self.prompts = len(request.prompts) if isinstance(request, GenerateRequest) else 1
         self.request = _encode(request)
         reservation.grow(len(self.request) + working_bytes, "the request")
         self._reservation, self.owns_reservation = reservation, True
@@ -54,6 +55,10 @@ class Ticket:
         self.ending: JobState | None = None
         self._ended_at: float | None = None
         self._watchers: dict[object, Callable[[], None]] = {}
+
+    @property
+    def seconds(self) -> float:
+        return (self._ended_at or time.monotonic()) - self.output.submitted_at
 
     def end(self, ending: JobState, failure: Failure | None = None) -> None:
         """Every choice that is still open gets its last update."""
@@ -119,7 +124,7 @@ class Ticket:
             model=self.model,
             state=self.ending or state,
             created=self.created,
-            seconds=(self._ended_at or time.monotonic()) - output.submitted_at,
+            seconds=self.seconds,
             prompt_tokens=output.prompt_tokens,
             completion_tokens=output.completion_tokens,
         )

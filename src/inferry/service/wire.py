@@ -19,10 +19,10 @@ class Needs(msgspec.Struct, frozen=True, tag=True):
     """The answer to `Open`. The worker has taken no memory to speak of yet."""
 
     weight_bytes: int
-    block_bytes: int
-    block_size: int
-    max_context: int
-    sees_images: bool
+    working_bytes: int
+    block_bytes: int = 0  # These are 0 for a model with no cache.
+    block_size: int = 0
+    max_context: int = 0
 
 
 class Grant(msgspec.Struct, frozen=True, tag=True):

@@ -12,19 +12,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from inferry.backends.native import architectures
-from inferry.backends.native.backend import NativeBackend
-from inferry.checkpoints.hub import open_checkpoint
+from inferry.backends.choice import open_model
 from inferry.core import memory, process, requests
 from inferry.core.channel import Channel
 from inferry.core.errors import Failure, InferryError
 from inferry.core.events import Progress
 from inferry.core.limits import MOST_SEQUENCES
-from inferry.core.reports import Finished
-from inferry.core.results import Answer, ModelInfo, Profile
+from inferry.core.reports import Finished, Work
+from inferry.core.results import Answer, Profile
 from inferry.service import wire
-from inferry.text.engine import Engine
-from inferry.text.model import TextModel, Work
+from inferry.service.runtimes import Opened, Services, make_runtime, wrong_kind
 
 PROGRESS_SECONDS = 0.1
 STACK_BYTES = 2**27  # The grammar compiler recurses. Only what it touches is real memory.
@@ -46,53 +43,20 @@ class Worker:
     def __init__(
         self, opening: wire.Open, inbox: Inbox, send: Callable[[wire.Notice], None]
     ) -> None:
-        self._inbox, self._send, self._limits = inbox, send, opening.limits
+        self._inbox, self._send = inbox, send
         self._preparing: set[int] = set()
         self._reported_at = 0.0
         # Threads start on demand. With one for every job and mask, none waits behind a slow one.
         threading.stack_size(STACK_BYTES)
         self._executor = ThreadPoolExecutor(3 * MOST_SEQUENCES)
 
-        options = opening.options
-        checkpoint = open_checkpoint(
-            options.source,
-            download=options.download,
-            vet=architectures.read,
-            on_progress=self._report_progress,
-        )
-        backend = NativeBackend(checkpoint, options.quant, self._limits.packed_cache_bytes)
-        send(
-            wire.Needs(
-                backend.weight_bytes,
-                backend.block_bytes,
-                backend.block_size,
-                backend.max_context,
-                backend.tower is not None,
-            )
-        )
+        checkpoint, choice = open_model(opening.options, self._report_progress)
+        self._runtime = make_runtime(Opened(checkpoint, choice, opening.options, opening.limits))
+        send(self._runtime.needs)
         grant = inbox.get()
         assert isinstance(grant, wire.Grant)
-        model = TextModel(checkpoint, options, backend, grant.context, self._limits, self._executor)
-        backend.load(grant.blocks, grant.threads, self._report_progress)
-        self._backend, self._model = backend, model
-        self._engine = Engine(backend, grant.blocks, send, wake=partial(inbox.put, None))
-        self.info = ModelInfo(
-            source=options.source,
-            revision=checkpoint.revision,
-            architecture=backend.architecture,
-            backend=backend.name,
-            quantization=options.quant,
-            reason=backend.reason,
-            instruction_set=backend.instruction_set,
-            threads=grant.threads,
-            context=grant.context,
-            vocab_size=backend.vocab_size,
-            sees_images=backend.tower is not None,
-            weight_bytes=backend.weight_bytes,
-            cache_bytes=grant.blocks * backend.block_bytes,
-            defaults=model.defaults,
-            tokenizer=model.tokenizer_info(),
-        )
+        services = Services(send, self._report_progress, partial(inbox.put, None), self._executor)
+        self._engine, self.info = self._runtime.load(grant, services)
 
     def serve(self) -> None:
         while True:
@@ -114,27 +78,21 @@ class Worker:
                 self._preparing.discard(key)
                 self._engine.cancel(key)
             case wire.UseThreads(threads):
-                self._backend.use_threads(threads)
+                self._runtime.backend.use_threads(threads)
             case wire.Trim():
                 self._engine.trim()
-                self._model.trim()
+                self._runtime.trim()
                 memory.trim_heap()
 
     def _prepare(self, encoded: msgspec.Raw) -> Work | Answer:
         request: requests.Request = msgspec.msgpack.decode(encoded, type=requests.Request)
-        match request:
-            case requests.GenerateRequest():
-                return self._model.prepare_generation(request)
-            case requests.LogitsRequest():
-                return self._model.prepare_logits(request)
-            case requests.TokenizeRequest():
-                return self._model.prompts.tokenize(request)
-            case requests.DetokenizeRequest():
-                return self._model.detokenize(request.tokens)
-            case requests.ProfileRequest():
-                return Profile(self._backend.take_profile())
-            case requests.DescribeRequest():
-                return self.info
+        if isinstance(request, requests.DescribeRequest):
+            return self.info
+        if isinstance(request, requests.ProfileRequest):
+            return Profile(self._runtime.backend.take_profile())
+        if (outcome := self._runtime.prepare(request)) is None:
+            raise wrong_kind(request, self.info)
+        return outcome
 
     def _begin(self, key: int, outcome: Future[Work | Answer]) -> None:
         if error := outcome.exception():
@@ -142,7 +100,7 @@ class Worker:
         elif isinstance(work := outcome.result(), Work):
             for report in work.reports:
                 self._engine.report(key, report)
-            self._engine.add(key, work.size, work.runs)
+            work.begin(key)
         else:
             self._engine.report(key, Finished(answer=work))
 

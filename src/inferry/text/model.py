@@ -13,6 +13,7 @@ from inferry.backends.base import TextBackend
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tokenizer import QUOTE_MARK, Tokenizer
 from inferry.core import checks
+from inferry.core.errors import UnsupportedModelError
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from inferry.core.reports import Accepted, LogitsShape, Report
@@ -30,12 +31,13 @@ if TYPE_CHECKING:
     from inferry.text.guidance import Guidance, Guide
 
 
-class Work(NamedTuple):
+class Prepared(NamedTuple):
     """A request that is ready for the engine."""
 
-    reports: list[Report]
+    accepted: Accepted
     size: int  # How many runs there are.
     runs: Iterator[Run]
+    reports: tuple[Report, ...] = ()
 
 
 class TextModel:
@@ -51,6 +53,10 @@ class TextModel:
         executor: Executor,
     ) -> None:
         self._tokenizer = tokenizer = Tokenizer(checkpoint)
+        if not tokenizer.spells_bytes:
+            raise UnsupportedModelError(
+                f"the tokenizer of {checkpoint.source} is neither byte-level nor SentencePiece"
+            )
         vision, vocab_size = None, backend.vocab_size
         if backend.tower:
             from inferry.text.vision import Vision  # Slow to import.
@@ -78,12 +84,7 @@ class TextModel:
 
     def tokenizer_info(self) -> TokenizerInfo:
         template = self._conversation.templates.get("default")
-        kind = self._tokenizer.config.get("tokenizer_class")
-        return TokenizerInfo(
-            tokenizer_class=kind if isinstance(kind, str) else None,
-            special_tokens=self._tokenizer.roles,
-            chat_template=template.source if template else None,
-        )
+        return self._tokenizer.describe(template.source if template else None)
 
     def detokenize(self, tokens: list[int]) -> Detokenization:
         self._limits.enforce("tokenize_characters", len(tokens), "tokens", "tokens")
@@ -93,7 +94,7 @@ class TextModel:
     def trim(self) -> None:
         self._guidance = None
 
-    def prepare_logits(self, request: LogitsRequest) -> Work:
+    def prepare_logits(self, request: LogitsRequest) -> Prepared:
         encoded = self.prompts.encode(request.prompt)
         tokens = encoded.tokens.tolist()
         count = len(tokens)
@@ -103,9 +104,9 @@ class TextModel:
         positions = [checks.integer("positions", each, -count, count - 1) % count for each in asked]
         shape = LogitsShape(tokens, len(positions), self._vocab_size)
         accepted = Accepted(count, self.prompts.held_bytes([encoded]))
-        return Work([shape, accepted], 1, iter([LogitsRun(encoded, positions)]))
+        return Prepared(accepted, 1, iter([LogitsRun(encoded, positions)]), (shape,))
 
-    def prepare_generation(self, request: GenerateRequest) -> Work:
+    def prepare_generation(self, request: GenerateRequest) -> Prepared:
         self._check_token_ids(request.sampling)
         briefs = [self._brief(request, prompt) for prompt in request.prompts]
         count = len(briefs) * request.n
@@ -114,7 +115,7 @@ class TextModel:
         accepted = Accepted(
             sum(len(each.tokens) for each in prompts), self.prompts.held_bytes(prompts)
         )
-        return Work([accepted], count, runs)
+        return Prepared(accepted, count, runs)
 
     def _check_token_ids(self, sampling: Sampling) -> None:
         for name in ("logit_bias", "end_token_ids", "stop_token_ids"):

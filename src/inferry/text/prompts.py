@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from inferry.checkpoints.tokenizer import Tokenizer
+from inferry.checkpoints.tokenizer import Tokenizer, details_of
 from inferry.core import checks
 from inferry.core.errors import ContextLengthError, InvalidRequestError
 from inferry.core.limits import Limits
@@ -90,16 +91,8 @@ class Prompts:
             return Tokenization(tokens=tokens, context=self._context)
         if pictures:
             raise InvalidRequestError("details cannot be given for images", param="details")
-        return Tokenization(
-            tokens=encoding.ids,
-            context=self._context,
-            pieces=encoding.tokens,
-            offsets=self._tokenizer.unquoted_offsets(text, encoding.offsets),
-            word_ids=encoding.word_ids,
-            type_ids=encoding.type_ids,
-            attention_mask=encoding.attention_mask,
-            special_tokens_mask=encoding.special_tokens_mask,
-        )
+        offsets = self._tokenizer.unquoted_offsets(text, encoding.offsets)
+        return msgspec.structs.replace(details_of(encoding, self._context), offsets=offsets)
 
     def _text(self, prompt: TextPrompt | ChatPrompt) -> tuple[str, bool]:
         """The text, and whether the tokenizer adds special tokens: a template writes its own."""

@@ -1,22 +1,24 @@
 """The native text backend: a traced architecture, its packed weights and its cache."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from inferry import _native
 from inferry.backends.base import Chunk, Logits
-from inferry.backends.native import architectures, machine, packed_cache, panels
+from inferry.backends.native import architectures, machine, panels
 from inferry.backends.native.architectures.idefics3 import Idefics3
 from inferry.backends.native.graph import PRECISIONS, Graph
-from inferry.backends.native.panels import Bytes, Floats
+from inferry.backends.native.loading import load_packed
+from inferry.backends.native.panels import Floats
 from inferry.backends.native.tower import NativeTower
 from inferry.backends.native.weights import Layout
 from inferry.checkpoints.folder import Checkpoint
-from inferry.checkpoints.tensors import Tensors
+from inferry.checkpoints.readers import open_tensors
 from inferry.core import memory
 from inferry.core.events import Progress
+from inferry.core.limits import Limits
+from inferry.core.options import DEFAULT_QUANT, ModelOptions
 
 # Blocks lie an odd multiple of this apart. Otherwise one head's pages, a block apart each, would
 # all compete for the same few sets of the processor's caches.
@@ -24,12 +26,14 @@ BLOCK_STAGGER = 8192
 
 
 class NativeBackend:
-    name = "native"
+    device = "cpu"
+    working_bytes = 0
     block_size = _native.PAGE
 
-    def __init__(self, checkpoint: Checkpoint, quant: str, disk_quota: int) -> None:
-        model = architectures.read(checkpoint)
-        self._graph = Graph(Tensors(checkpoint), PRECISIONS[quant])
+    def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
+        model = architectures.read(checkpoint, architectures.DECODERS)
+        self.precision = quant = options.quant or DEFAULT_QUANT
+        self._graph = Graph(open_tensors(checkpoint), PRECISIONS[quant])
         self.tower: NativeTower | None = None
         decoder = model.decoder if isinstance(model, Idefics3) else model
         if isinstance(model, Idefics3):
@@ -40,13 +44,10 @@ class NativeBackend:
         self._layout = Layout(
             self._graph.weights | (self.tower.graph.weights if self.tower else {})
         )
-        self._source, self._quant, self._disk_quota = checkpoint.source, quant, disk_quota
+        self._disk_quota = limits.packed_cache_bytes
 
         self.architecture = model.model_type
         self.instruction_set = machine.instruction_set()
-        self.reason = (
-            f"{model.model_type} has native kernels, and its float weights are packed as {quant}"
-        )
         self.vocab_size = decoder.vocab_size
         self.max_context = decoder.max_context
         self.block_bytes = (-(-self._graph.cache_bytes // BLOCK_STAGGER) | 1) * BLOCK_STAGGER
@@ -55,13 +56,13 @@ class NativeBackend:
 
     def load(self, blocks: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
         self._pool = _native.Pool(threads)
-        packed = packed_cache.load(
-            self._source,
-            self._quant,
-            self.weight_bytes,
-            identity=[self._graph.tensors.fingerprint(), list(self._layout.offsets)],
-            pack=partial(self._pack, on_progress),
-            quota=self._disk_quota,
+        packed = load_packed(
+            self._layout,
+            self._graph.tensors,
+            self.precision,
+            self._pool,
+            self._disk_quota,
+            on_progress,
         )
         self._cache = memory.allocate(blocks * self.block_bytes)
         cache = np.frombuffer(self._cache, np.uint8).reshape(blocks, self.block_bytes)
@@ -69,16 +70,6 @@ class NativeBackend:
         if self.tower:
             self.tower.load(self.instruction_set, self._layout, packed, self._pool)
         memory.trim_heap()
-
-    def _pack(self, on_progress: Callable[[Progress], None]) -> Iterator[Bytes]:
-        # The fastest kernels pack, so that forcing another instruction set changes no weight.
-        fastest = _native.instruction_sets()[0]
-        pack_rows = partial(panels.pack, instruction_set=fastest, pool=self._pool)
-        done = 0
-        for piece in self._layout.pack(self._graph.tensors, pack_rows):
-            yield piece
-            done += len(piece)
-            on_progress(Progress(f"Packing weights as {self._quant}", done, self.weight_bytes))
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         selected: list[int] = []

@@ -3,28 +3,37 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import groupby
+from typing import Literal, NamedTuple
 
 from inferry import _native
 from inferry._native import Activation
-from inferry.backends.native.panels import Bytes, Floats
+from inferry.backends.native.panels import F16, F32, Q4, Q8, WORDS, Bytes, Floats
 from inferry.backends.native.weights import Layout, Weight
+from inferry.checkpoints.coding import Format
 from inferry.checkpoints.tensors import Tensors
+from inferry.core.errors import UnsupportedModelError
+from inferry.core.options import AS_STORED
+
+Role = Literal["layers", "vocabulary", "delicate", "exact"]
 
 
 class Precision(NamedTuple):
-    """Bits a value."""
+    """How float weights are packed. None keeps them as the checkpoint has them."""
 
-    layers: int
-    vocabulary: int  # The embedding and the output head.
-    cache: int
+    layers: Format | None
+    vocabulary: Format | None  # A decoder's embedding and output head.
+    delicate: Format  # Small matrices whose errors would show.
+    cache: int  # Bits a value.
 
 
 PRECISIONS = {
-    "q4": Precision(4, 8, 16),
-    "q8": Precision(8, 8, 16),
-    "f16": Precision(16, 16, 16),
-    "f32": Precision(32, 32, 32),
+    "q4": Precision(Q4, Q8, F16, 16),
+    "q8": Precision(Q8, Q8, F16, 16),
+    "q16": Precision(WORDS, F16, F16, 16),
+    "f16": Precision(F16, F16, F16, 16),
+    "f32": Precision(F32, F32, F32, 32),
+    AS_STORED: Precision(None, None, F16, 16),
 }
 
 
@@ -104,17 +113,18 @@ class Graph:
         width: int,
         *,
         supplied: Value | None = None,
-        bits: int | None = None,
+        residual: Value | None = None,
+        ids: int = -1,
+        role: Role = "vocabulary",
     ) -> Value:
-        """The token -1 - i stands for row i of `supplied`."""
-        matrix = self._weight(
-            {f"{name}.weight": count}, (width,), bits or self.precision.vocabulary
-        )
+        """The token -1 - i stands for row i of `supplied`. `ids` picks one of a run's other ids."""
+        (matrix,) = self._matrices({name: count}, (width,), role)
 
         def add(t: _Target, out: int) -> None:
-            t.plan.embed("embed", out, t.layout.matrix(t.packed, matrix), t.slot(supplied))
+            table = t.layout.matrix(t.packed, matrix)
+            t.plan.embed("embed", out, table, t.slot(supplied), t.slot(residual), ids)
 
-        return self._record(width, [], add)
+        return self._record(width, [residual], add)
 
     def normalize(self, x: Value, norm: Norm, group: int = 1) -> Value:
         """Lays every `group` of the normalized rows side by side."""
@@ -145,41 +155,45 @@ class Graph:
         norm: Norm | None = None,
         bias: bool = False,
         activation: Activation = Activation.NONE,
+        gated: bool = False,
+        factor: Value | None = None,
         residual: Value | None = None,
-        bits: int | None = None,
+        role: Role = "layers",
         kernel: tuple[int, ...] | None = None,
     ) -> Value:
         """One product for the named modules, each with its number of outputs.
 
-        Their outputs stand side by side; or, with `SILU_GATE`, two give silu(first) * second.
+        Their outputs stand side by side; or, `gated`, two give activation(first) * second.
         `kernel` is the shape of one output's weights, where they are stored as a convolution's.
         """
-        gated = activation == Activation.SILU_GATE
+        if gated and len({self._format(name, role) for name in modules}) > 1:
+            gate, up = ({name: rows} for name, rows in modules.items())
+            factor = self.linear(label, x, up, norm=norm, bias=bias)
+            return self.linear(
+                label, x, gate, norm=norm, bias=bias, activation=activation, factor=factor
+            )
         normed = self._norm_weights(norm, x.width) if norm else None
-        matrix = self._weight(
-            {f"{name}.weight": rows for name, rows in modules.items()},
-            kernel or (x.width,),
-            bits or self.precision.layers,
-            gated,
-            f"{norm.name}.weight" if norm and not bits else None,  # A head may be the embedding.
-        )
+        gain = f"{norm.name}.weight" if norm and role == "layers" else None  # A head may be tied.
+        matrices = self._matrices(modules, kernel or (x.width,), role, gated, gain)
         biases = {f"{name}.bias": rows for name, rows in modules.items()}
-        offsets = self._weight(biases, gated=gated) if bias else None
+        offsets = self._vector(biases, gated) if bias else None
 
         def add(t: _Target, out: int) -> None:
             t.plan.linear(
                 label,
                 out,
                 t.slots[x],
-                t.layout.matrix(t.packed, matrix),
+                [t.layout.matrix(t.packed, matrix) for matrix in matrices],
+                factor=t.slot(factor),
                 residual=t.slot(residual),
                 norm=t.optional_norm(normed),
                 bias=t.layout.vector(t.packed, offsets) if offsets else None,
                 activation=activation,
+                gated=gated,
             )
 
         width = sum(modules.values()) // (2 if gated else 1)
-        return self._record(width, [x, residual], add)
+        return self._record(width, [x, factor, residual], add)
 
     def attention(
         self,
@@ -248,21 +262,41 @@ class Graph:
         return self._ops[-1].output
 
     def _norm_weights(self, norm: Norm, size: int) -> _NormWeights:
-        gain = self._weight({f"{norm.name}.weight": size})
-        bias = self._weight({f"{norm.name}.bias": size}) if norm.centred else None
+        gain = self._vector({f"{norm.name}.weight": size})
+        bias = self._vector({f"{norm.name}.bias": size}) if norm.centred else None
         return _NormWeights(gain, bias, norm.epsilon)
 
-    def _weight(
+    def _vector(self, parts: Mapping[str, int], gated: bool = False) -> Weight:
+        for name, rows in parts.items():
+            self.tensors.expect(name, (rows,))
+        self.weights[weight := Weight(tuple(parts.items()), gated=gated)] = None
+        return weight
+
+    def _format(self, module: str, role: Role) -> tuple[Format, bool]:
+        """With whether its codes are copied. Quantized weights always keep their values."""
+        stored = self.tensors.format_of(f"{module}.weight")
+        if stored.coding == "codes":
+            return stored, True
+        return F32 if role == "exact" else getattr(self.precision, role) or stored, False
+
+    def _matrices(
         self,
-        parts: Mapping[str, int],
-        row_shape: tuple[int, ...] = (),
-        bits: int = 32,
+        modules: Mapping[str, int],
+        row_shape: tuple[int, ...],
+        role: Role,
         gated: bool = False,
         input_gain: str | None = None,
-    ) -> Weight:
-        for name, rows in parts.items():
-            self.tensors.expect(name, (rows, *row_shape))
-        columns = math.prod(row_shape) if row_shape else None
-        weight = Weight(tuple(parts.items()), columns, bits, gated, input_gain)
-        self.weights[weight] = None
-        return weight
+    ) -> list[Weight]:
+        """Neighbours of one format make one matrix."""
+        for name, rows in modules.items():
+            self.tensors.expect(f"{name}.weight", (rows, *row_shape))
+        matrices = []
+        for (form, copied), names in groupby(modules, lambda name: self._format(name, role)):
+            parts = tuple((f"{name}.weight", modules[name]) for name in names)
+            matrices.append(Weight(parts, math.prod(row_shape), form, copied, gated, input_gain))
+        if any(each.rows != sum(dict(each.parts).values()) for each in matrices[:-1]):
+            raise UnsupportedModelError(
+                f"{', '.join(modules)} have different types, and rows that are no multiple of 32"
+            )
+        self.weights |= dict.fromkeys(matrices)
+        return matrices

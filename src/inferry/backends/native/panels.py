@@ -7,27 +7,32 @@ from numpy.typing import NDArray
 
 from inferry import _native
 from inferry._native import GROUP, PANEL
+from inferry.checkpoints.coding import Coded, Format, dtype_of
 
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
+
+
+F16, F32, WORDS = Format("floats"), Format("floats", "float32"), Format("words")
+Q4, Q8 = (Format("codes", bits=bits, zero_point=2 ** (bits - 1), block=GROUP) for bits in (4, 8))
+LOW_BITS = {3: 2, 5: 4, 6: 4}  # Such codes lie in two planes.
 
 
 def padded(size: int) -> int:
     return -(-size // PANEL) * PANEL
 
 
-def pad(array: Floats, *shape: int) -> Floats:
+def pad(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     if array.shape == shape:
         return array
     return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)])
 
 
-def packed_sizes(rows: int, columns: int, bits: int) -> tuple[int, int]:
-    """The bytes of a padded matrix's weights, and of its scales."""
-    return rows * columns * bits // 8, rows * columns // GROUP * 2 if bits <= 8 else 0
+def native_format(form: Format) -> _native.Format:
+    return _native.Format(_native.Coding[form.coding], _native.Number[form.number], *form[2:])
 
 
-def interleave(gate: Floats, up: Floats) -> Floats:
+def interleave(gate: NDArray[Any], up: NDArray[Any]) -> NDArray[Any]:
     """Pairs 16 gate rows with their 16 up rows, so that one panel gives 16 finished outputs."""
     halves = [rows.reshape(-1, PANEL // 2, *rows.shape[1:]) for rows in (gate, up)]
     return np.stack(halves, axis=1).reshape(-1, *gate.shape[1:])
@@ -42,30 +47,57 @@ def pack_columns(values: NDArray[Any]) -> Bytes:
     return _as_bytes(values.reshape(-1, PANEL, values.shape[1]).transpose(0, 2, 1))
 
 
+def _plane(steps: NDArray[np.uint32], bits: int) -> NDArray[np.uint32]:
+    """[row][group][step] to [row][group][bits], in which steps share their bytes."""
+    shared = steps.reshape(*steps.shape[:2], bits, -1)
+    merged = shared[..., 0].copy()
+    for step in range(1, 8 // bits):
+        merged |= shared[..., step] << (step * bits)
+    return merged
+
+
 def pack_codes(codes: Bytes, bits: int) -> Bytes:
-    """[row][column] codes, a byte each, to panels of steps that share their bytes."""
-    shared = 8 // bits
-    steps = codes.view(np.uint32).reshape(len(codes), -1, shared)
-    merged = steps[:, :, 0].copy()
-    for step in range(1, shared):
-        merged |= steps[:, :, step] << (step * bits)
-    return pack_columns(merged)
+    """[row][column] codes, a byte each, to panels."""
+    steps = np.ascontiguousarray(codes).view(np.uint32).reshape(len(codes), -1, GROUP // 4)
+    if low := LOW_BITS.get(bits):
+        mask = np.uint32(0x01010101 * (2**low - 1))
+        planes = np.concatenate(
+            [_plane(steps & mask, low), _plane((steps & ~mask) >> low, bits - low)], 2
+        )
+    else:
+        planes = _plane(steps, bits)
+    return pack_columns(planes.reshape(len(codes), -1))
+
+
+def pack_coded(coded: Coded, form: Format) -> tuple[Bytes, Bytes]:
+    """The codes of whole panels, and their blocks of scales."""
+    rows, blocks = coded.scales.shape
+    multipliers = [each for each in coded[3:] if each is not None]
+    if form.nibbles:
+        multipliers = [(multipliers[0] | multipliers[1] << 4) ^ 128]
+    fields = [each for each in coded[1:3] if each is not None]
+    fields += [np.stack(multipliers, 2).astype(np.int8).reshape(rows, -1)] if multipliers else []
+    by_block = [pack_columns(field).reshape(rows // PANEL * blocks, -1) for field in fields]
+    return pack_codes(coded.codes, form.bits), np.concatenate(by_block, 1).reshape(-1)
 
 
 def quantize(
     rows: Floats, importance: Floats, bits: int, instruction_set: str, pool: _native.Pool
-) -> tuple[Bytes, NDArray[np.float16]]:
+) -> Coded:
     codes = np.empty(rows.shape, np.uint8)
     scales = np.empty((len(rows), rows.shape[1] // GROUP), np.float16)
     _native.quantize(instruction_set, pool, rows, importance, bits, codes, scales.view(np.uint16))
-    return codes, scales
+    return Coded(codes, scales)
 
 
 def pack(
-    rows: Floats, importance: Floats, bits: int, instruction_set: str, pool: _native.Pool
+    rows: Floats, importance: Floats, form: Format, instruction_set: str, pool: _native.Pool
 ) -> tuple[Bytes, Bytes]:
     """The weights and the scales of whole panels."""
-    if bits > 8:
-        return pack_columns(rows.astype(f"float{bits}", copy=False)), np.empty(0, np.uint8)
-    codes, scales = quantize(rows, importance, bits, instruction_set, pool)
-    return pack_codes(codes, bits), pack_columns(scales)
+    if form.coding == "floats":
+        return pack_columns(rows.astype(dtype_of(form.number), copy=False)), np.empty(0, np.uint8)
+    if form.coding == "words":
+        words, scales = np.empty(rows.shape, np.int16), np.empty(len(rows), np.float32)
+        _native.quantize_words(instruction_set, rows, words, scales)
+        return pack_columns(words.view(np.uint32)), _as_bytes(scales)
+    return pack_coded(quantize(rows, importance, form.bits, instruction_set, pool), form)

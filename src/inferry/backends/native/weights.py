@@ -1,13 +1,15 @@
 """Which tensors a plan needs, where each lies in the packed bytes, and how it gets there."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from inferry import _native
 from inferry.backends.native import panels
 from inferry.backends.native.panels import Bytes, Floats, padded
+from inferry.checkpoints.coding import Coded, Format
 from inferry.checkpoints.tensors import Tensors
 from inferry.core.errors import UnsupportedModelError
 
@@ -16,6 +18,9 @@ ALIGNMENT = 64
 BATCH_WEIGHTS = 2**20
 LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 
+# Gives some rows of a tensor as several arrays, any of which may be absent.
+Read = Callable[[str, int, int], Sequence[Any]]
+
 
 @dataclass(frozen=True)
 class Weight:
@@ -23,7 +28,8 @@ class Weight:
 
     parts: tuple[tuple[str, int], ...]  # Each tensor's name and rows.
     columns: int | None = None  # None for a vector.
-    bits: int = 32
+    format: Format = panels.F32
+    copied: bool = False  # Whether the checkpoint has it in this format already.
     gated: bool = False  # Two parts, a gate and an up projection, which are interleaved.
     input_gain: str | None = None  # The norm's weight that scales the matrix's input.
 
@@ -39,30 +45,44 @@ class Weight:
         """The bytes of the values, and of the scales."""
         if self.columns is None:
             return self.rows * 4, 0
-        return panels.packed_sizes(self.rows, padded(self.columns), self.bits)
+        return panels.native_format(self.format).sizes(self.rows, padded(self.columns))
 
     def read(self, tensors: Tensors, start: int, stop: int) -> Floats:
         """Whole panels of the stacked rows, padded with zeros."""
-        if self.gated:
-            halves = (self._stack(tensors, [part], start // 2, stop // 2) for part in self.parts)
-            return panels.interleave(*halves)
-        return self._stack(tensors, self.parts, start, stop)
 
-    def _stack(
-        self, tensors: Tensors, parts: Iterable[tuple[str, int]], start: int, stop: int
-    ) -> Floats:
-        width = () if self.columns is None else (padded(self.columns),)
-        stacked = np.zeros((stop - start, *width), np.float32)
-        first = 0
-        for name, rows in parts:
-            low, high = max(start, first), min(stop, first + rows)
-            if low < high:
-                values = tensors.read(name, low - first, high - first)
-                if self.bits == 16 and np.abs(values).max() > LARGEST_FLOAT16:
-                    raise UnsupportedModelError(f"{name} overflows float16; use --quant f32 or q8")
-                stacked[low - start : high - start] = panels.pad(values, high - low, *width)
-            first += rows
-        return stacked
+        def read_floats(name: str, low: int, high: int) -> list[Floats]:
+            values = tensors.read(name, low, high)
+            if self.format == panels.F16 and np.abs(values).max() > LARGEST_FLOAT16:
+                raise UnsupportedModelError(f"{name} overflows float16; use --quant f32 or q8")
+            return [
+                panels.pad(values, high - low, padded(self.columns)) if self.columns else values
+            ]
+
+        floats: Floats = self._gather(read_floats, start, stop)[0]
+        return floats
+
+    def read_coded(self, tensors: Tensors, start: int, stop: int) -> Coded:
+        return Coded(*self._gather(tensors.read_coded, start, stop))
+
+    def _gather(self, read: Read, start: int, stop: int) -> list[Any]:
+        if not self.gated:
+            return _stack(read, self.parts, start, stop)
+        gate, up = (_stack(read, [part], start // 2, stop // 2) for part in self.parts)
+        return [a if a is None else panels.interleave(a, b) for a, b in zip(gate, up, strict=True)]
+
+
+def _stack(read: Read, parts: Iterable[tuple[str, int]], start: int, stop: int) -> list[Any]:
+    pieces, first = [], 0
+    for name, rows in parts:
+        if (low := max(start, first)) < (high := min(stop, first + rows)):
+            pieces.append(read(name, low - first, high - first))
+        first += rows
+    return [
+        None
+        if field[0] is None
+        else panels.pad(np.concatenate(field), stop - start, *field[0].shape[1:])
+        for field in zip(*pieces, strict=True)
+    ]
 
 
 class Layout:
@@ -82,7 +102,7 @@ class Layout:
     def matrix(self, packed: Bytes, weight: Weight) -> _native.Matrix:
         start, (values, scales) = self.offsets[weight], weight.sizes
         return _native.Matrix(
-            weight.bits,
+            panels.native_format(weight.format),
             weight.rows,
             padded(weight.columns or 0),
             packed[start : start + values],
@@ -90,7 +110,7 @@ class Layout:
         )
 
     def pack(
-        self, tensors: Tensors, pack_rows: Callable[[Floats, Floats, int], tuple[Bytes, Bytes]]
+        self, tensors: Tensors, pack_rows: Callable[[Floats, Floats, Format], tuple[Bytes, Bytes]]
     ) -> Iterator[Bytes]:
         """All the packed bytes in order, a few megabytes at a time."""
         for weight in self.offsets:
@@ -98,11 +118,16 @@ class Layout:
                 yield weight.read(tensors, 0, weight.rows).view(np.uint8)
             else:
                 importance = _importance(weight, weight.columns, tensors)
-                batch = padded(max(1, BATCH_WEIGHTS // weight.columns))
+                batch = 2 * padded(max(1, BATCH_WEIGHTS // 2 // weight.columns))
                 all_scales = []
                 for start in range(0, weight.rows, batch):
-                    rows = weight.read(tensors, start, min(start + batch, weight.rows))
-                    values, scales = pack_rows(rows, importance, weight.bits)
+                    stop = min(start + batch, weight.rows)
+                    if weight.copied:
+                        coded = weight.read_coded(tensors, start, stop)
+                        values, scales = panels.pack_coded(coded, weight.format)
+                    else:
+                        rows = weight.read(tensors, start, stop)
+                        values, scales = pack_rows(rows, importance, weight.format)
                     all_scales.append(scales)
                     yield values
                 yield from all_scales

@@ -21,7 +21,7 @@ async def ocr(call: Call) -> Response:
     """Reads a PDF or an image, given as a data URI, into `markdown` and `pages` of blocks."""
     body = await call.read(OcrBody)
     data = await call.compute(lambda: read_data_uri("document", body.document))
-    model = TextModel(call.supervisor, call.choose(body.model, sees=True))
+    model = TextModel(call.supervisor, await call.choose(body.model, "vision"))
     call.reservation.grow(WORKING_BYTES, "reading a document")
     make = functools.partial(ocr_of, model, body.profile, {"max_tokens": body.max_tokens})
 

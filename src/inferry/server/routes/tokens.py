@@ -55,7 +55,9 @@ async def tokenize(call: Call) -> Response:
     """Token ids of a prompt or of messages. `details` adds pieces, offsets, word ids and masks."""
     body = await call.read(TokenizeBody)
     prompt = await call.compute(lambda: read_prompt(body))
-    request = requests.TokenizeRequest(prompt, body.details or body.return_token_strs)
+    request = requests.TokenizeRequest(
+        prompt, body.details or body.return_token_strs, body.text_pair
+    )
     result = await call.ask(body.model, request, Tokenization)
     reply = {
         "count": len(result.tokens),
@@ -78,6 +80,8 @@ async def tokenizer_info(call: Call) -> Response:
     """The special tokens and the chat template of the model that `?model=` names."""
     model = call.request.query_params.get("model")
     info = await call.ask(model, requests.DescribeRequest(), ModelInfo)
+    if info.tokenizer is None:
+        checks.refuse("model", "one that reads text", model)
     return json_response(
         {
             "tokenizer_class": info.tokenizer.tokenizer_class,

@@ -92,8 +92,8 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
                 attended, x = graph.select_outputs(attended), graph.select_outputs(x)
             x = self.project(graph, name, attended, residual=x)
             x = self.feed_forward(graph, name, x)
-        norm, bits = self.norm(f"{root}.norm"), graph.precision.vocabulary
-        return graph.linear("output head", x, {head: self.vocab_size}, norm=norm, bits=bits)
+        norm = self.norm(f"{root}.norm")
+        return graph.linear("output head", x, {head: self.vocab_size}, norm=norm, role="vocabulary")
 
     def attend(self, graph: Graph, name: str, window: int | None, x: Value, rotary: Value) -> Value:
         qkv = graph.linear(
@@ -132,7 +132,8 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             {f"{name}.mlp.{part}_proj": self.intermediate_size for part in ("gate", "up")},
             norm=self.norm(f"{name}.post_attention_layernorm"),
             bias=bias,
-            activation=Activation.SILU_GATE,
+            activation=Activation.SILU,
+            gated=True,
         )
         down = {f"{name}.mlp.down_proj": self.hidden_size}
         return graph.linear("down", hidden, down, bias=bias, residual=x)

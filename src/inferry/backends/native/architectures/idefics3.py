@@ -27,17 +27,17 @@ class Siglip(msgspec.Struct, frozen=True, kw_only=True):
     def patches_a_side(self) -> int:
         return self.image_size // self.patch_size
 
-    def trace(self, graph: Graph, float_bits: int) -> Value:
+    def trace(self, graph: Graph) -> Value:
         """The input has a patch's pixels in each row, and the tokens are the patches' positions."""
         width, kernel = self.hidden_size, (self.num_channels, self.patch_size, self.patch_size)
         name = f"{TOWER}.embeddings"
         places = graph.embed(
-            f"{name}.position_embedding", self.patches_a_side**2, width, bits=float_bits
+            f"{name}.position_embedding", self.patches_a_side**2, width, role="delicate"
         )
         pixels = graph.input(self.num_channels * self.patch_size**2)
         patches = {f"{name}.patch_embedding": width}
         x = graph.linear(
-            "patches", pixels, patches, bias=True, residual=places, bits=float_bits, kernel=kernel
+            "patches", pixels, patches, bias=True, residual=places, role="delicate", kernel=kernel
         )
         for layer in range(self.num_hidden_layers):
             graph.pause()
@@ -99,11 +99,9 @@ class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
 
     def trace_tower(self, graph: Graph) -> Value:
         """Patches come square by square, so that the connector's pixel shuffle only joins rows."""
-        # The two ends are a hundredth of the work, so they keep their floats.
-        float_bits = max(16, graph.precision.layers)
-        x = self.vision_config.trace(graph, float_bits)
+        x = self.vision_config.trace(graph)
         x = graph.normalize(
             x, self.vision_config.norm(f"{TOWER}.post_layernorm"), self.scale_factor**2
         )
         projection = {"model.connector.modality_projection.proj": self.text_config.hidden_size}
-        return graph.linear("connector", x, projection, bits=float_bits)
+        return graph.linear("connector", x, projection, role="delicate")

@@ -1,0 +1,61 @@
+// Checks a matrix's format and sizes, before any kernel sees them.
+#pragma once
+
+#include <numeric>
+
+#include "kernels.h"
+#include "memory.h"
+
+namespace inferry {
+
+struct MatrixSizes {
+  Index data, scales;  // In bytes.
+};
+
+inline void check_codes(const Format& format, Index columns) {
+  const Index bits = format.bits, sub_block = format.sub_block;
+  const bool halves = sub_block == 16;
+  require(halves ? bits == 2 || bits == 3 || bits == 6
+                 : bits == 1 || bits == 2 || bits == 4 || bits == 5 || bits == 8,
+          "no kernel for this bit width");
+  require(format.block > 0 && format.block % kGroup == 0 && columns % format.block == 0,
+          "the columns must make whole blocks of whole groups");
+  require(halves || sub_block == 0 || sub_block == kGroup, "a sub-block has 16 or 32 columns");
+  require(!format.nibbles || (sub_block && format.offsets), "nibbles need sub-blocks and offsets");
+  const Index middle = Index{1} << (bits - 1);
+  require(bits == 8
+              ? format.zero_point == middle || (!format.zero_point && format.offsets && !sub_block)
+              : format.zero_point >= 0 && format.zero_point <= middle,
+          "the zero point is out of range");
+}
+
+// A matrix that points nowhere yet.
+inline Matrix describe_matrix(const Format& format, Index rows, Index columns) {
+  require(rows > 0 && rows < 1 << 24 && rows % kPanel == 0 && columns > 0 && columns < 1 << 24 &&
+              columns % kGroup == 0,
+          "a matrix's dimensions must be positive multiples of 32");
+  Matrix matrix{nullptr, nullptr, format, rows / kPanel, columns, 0, columns};
+  const Index number_bytes = format.number == Number::kFloat32 ? 4 : 2;
+  if (format.coding == Coding::kCodes) {
+    check_codes(format, columns);
+    const Index multipliers = format.sub_block ? format.block / format.sub_block : 0;
+    matrix.block_bytes = kPanel * (number_bytes * (1 + format.offsets) +
+                                   multipliers * (1 + format.offsets - format.nibbles));
+    matrix.run = format.sub_block   ? format.sub_block
+                 : format.bits <= 2 ? std::gcd(format.block, Index{128})
+                                    : kGroup;
+  } else {
+    const bool words = format.coding == Coding::kWords;
+    matrix.format.bits = words ? 16 : 8 * number_bytes;
+    matrix.format.block = columns;
+    matrix.block_bytes = words ? kPanel * sizeof(float) : 0;
+  }
+  return matrix;
+}
+
+inline MatrixSizes sizes_of(const Matrix& matrix) {
+  return {matrix.panels * kPanel * matrix.columns * matrix.format.bits / 8,
+          matrix.panels * (matrix.columns / matrix.format.block) * matrix.block_bytes};
+}
+
+}  // namespace inferry

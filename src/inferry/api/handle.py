@@ -1,0 +1,54 @@
+"""What the handles of all kinds of model share."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from inferry.core import requests
+from inferry.core.limits import MOST_SEQUENCES
+from inferry.core.results import ModelInfo
+from inferry.service.supervisor import Supervisor
+from inferry.service.ticket import Ticket
+
+T = TypeVar("T")
+
+
+class Handle:
+    def __init__(self, supervisor: Supervisor, model: str) -> None:
+        self._supervisor, self._model = supervisor, model
+
+    def load(self) -> ModelInfo:
+        """Loads the model if it is not loaded, and says how it was."""
+        return self._ask(requests.DescribeRequest(), ModelInfo)
+
+    def unload(self, *, force: bool = False) -> None:
+        """Ends the worker process. Unfinished jobs refuse it, unless `force` cancels them."""
+        self._supervisor.unload(self._model, force)
+
+    def _submit(self, request: requests.Request) -> Ticket:
+        return self._supervisor.submit(self._model, request)
+
+    def _ask(self, request: requests.Request, kind: type[T]) -> T:
+        (ticket,) = self._run([request])
+        return ticket.answer_as(kind)
+
+    def _run(self, batch: Iterable[requests.Request]) -> Iterator[Ticket]:
+        """Gives ended jobs in order, with enough in flight to keep the engine's batch full.
+
+        A failure or an interruption cancels the rest.
+        """
+        most = min(4 * MOST_SEQUENCES, self._supervisor.limits.queued_jobs)
+        flying: deque[Ticket] = deque()
+        remaining = iter(batch)
+        try:
+            while True:
+                while len(flying) < most and (request := next(remaining, None)) is not None:
+                    flying.append(self._submit(request))
+                if not flying:
+                    return
+                flying[0].wait()
+                flying[0].raise_failure()
+                yield flying.popleft()
+        finally:
+            for ticket in flying:
+                self._supervisor.cancel(ticket)

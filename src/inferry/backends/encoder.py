@@ -1,0 +1,40 @@
+"""The whole contract between pipelines and a backend."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from numpy.typing import NDArray
+
+from inferry.backends.base import Backend
+from inferry.core.events import Progress
+from inferry.core.results import TensorInfo
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# One text, picture or row: its tensors by name, with no batch dimension and no padding.
+Item = dict[str, NDArray[Any]]
+
+TOKENS, TOKEN_TYPES, MASK = "input_ids", "token_type_ids", "attention_mask"
+PIXELS, PIXEL_MASK = "pixel_values", "pixel_mask"
+HIDDEN, LOGITS, BOXES = "last_hidden_state", "logits", "pred_boxes"
+STARTS, ENDS = "start_logits", "end_logits"
+
+
+class EncoderBackend(Backend, Protocol):
+    """The fields are known once it has loaded."""
+
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    max_length: int | None  # In tokens, where it has a bound of its own.
+    labels: list[str | int]  # Those that the weights themselves name.
+    pads: bool  # Whether a batch costs as if each item were as long as its longest.
+    batch_size: int  # The tokens, or their like, that make an efficient batch.
+
+    def load(self, threads: int, on_progress: Callable[[Progress], None]) -> None: ...
+
+    def picture(self, image: "Image") -> Item:
+        """The model's inputs for an RGB image. Any thread may call it."""
+
+    def run(self, items: Sequence[Item], outputs: Sequence[str]) -> list[Item]:
+        """The named outputs for each item. Texts may differ in length, and nothing else may."""

@@ -1,0 +1,22 @@
+"""RoBERTa and XLM-RoBERTa: BERT whose positions count from the padding token's id."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferry._native import Activation
+from inferry.backends.native.architectures.bert import Bert
+
+
+class Roberta(Bert, frozen=True, kw_only=True):
+    pad_token_id: int = 1
+
+    root = "roberta"
+    sequence_head = ("classifier.dense", Activation.TANH, "classifier.out_proj")
+
+    @property
+    def max_length(self) -> int:
+        return self.max_position_embeddings - self.pad_token_id - 1
+
+    def positions(self, tokens: NDArray[np.int64]) -> NDArray[np.int64]:
+        counted = tokens != self.pad_token_id
+        return np.where(counted, np.cumsum(counted), 0) + self.pad_token_id

@@ -1,0 +1,113 @@
+"""The native encoder backend: flat batches, with no padding."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from inferry import _native
+from inferry.backends.encoder import ENDS, HIDDEN, LOGITS, STARTS, TOKEN_TYPES, TOKENS, Item
+from inferry.backends.native import architectures, machine, panels
+from inferry.backends.native.graph import PRECISIONS, Graph
+from inferry.backends.native.loading import load_packed
+from inferry.backends.native.weights import Layout
+from inferry.backends.signature import model_outputs, token_inputs
+from inferry.checkpoints import kinds
+from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints.readers import open_tensors
+from inferry.core import memory
+from inferry.core.errors import UnsupportedModelError
+from inferry.core.events import Progress
+from inferry.core.limits import Limits
+from inferry.core.options import ModelOptions
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+class NativeEncoder:
+    """A model with a head has two plans over the same weights: with the head, and without."""
+
+    device = "cpu"
+    working_bytes = 0
+    pads = False
+    batch_size = 512  # The activations of more would not stay in the processor's caches.
+
+    def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
+        self._model = model = architectures.read(checkpoint, architectures.ENCODERS)
+        self._head, self._tensors = kinds.head_of(checkpoint), open_tensors(checkpoint)
+        self._disk_quota = limits.packed_cache_bytes
+        self.precision = options.quant or "q16"  # Outliers among the activations defeat 8 bits.
+        labels = 2 if self._head == "span" else len(kinds.labels_of(checkpoint))
+        self._graphs = {
+            head: Graph(self._tensors, PRECISIONS[self.precision]) for head in (None, self._head)
+        }
+        self._widths = {
+            head: model.trace(graph, head, labels).width for head, graph in self._graphs.items()
+        }
+        self._layout = Layout(self._graphs[None].weights | self._graphs[self._head].weights)
+
+        self.architecture = model.model_type
+        self.instruction_set = machine.instruction_set()
+        self.weight_bytes = self._layout.size
+        self.inputs = token_inputs(TOKENS, *[TOKEN_TYPES] * (model.token_types > 1))
+        self.outputs = model_outputs(self._head, labels, model.hidden_size)
+        self.max_length: int | None = model.max_length
+        self.labels: list[str | int] = []
+
+    def load(self, threads: int, on_progress: Callable[[Progress], None]) -> None:
+        self._pool = _native.Pool(threads)
+        packed = load_packed(
+            self._layout, self._tensors, self.precision, self._pool, self._disk_quota, on_progress
+        )
+        self._plans = {
+            head: graph.compile(self.instruction_set, self._layout, packed)
+            for head, graph in self._graphs.items()
+        }
+        memory.trim_heap()
+
+    def picture(self, image: "Image") -> Item:
+        raise UnsupportedModelError(f"{self.architecture} takes no pictures")
+
+    def run(self, items: Sequence[Item], outputs: Sequence[str]) -> list[Item]:
+        head = None if HIDDEN in outputs else self._head
+        tokens = [item[TOKENS].tolist() for item in items]
+        starts = list(accumulate(map(len, tokens), initial=0))
+        positions = np.concatenate([self._model.positions(item[TOKENS]) for item in items])
+        types = [0] * starts[-1]
+        if TOKEN_TYPES in items[0]:
+            types = np.concatenate([item[TOKEN_TYPES] for item in items]).tolist()
+        width, count = self._widths[head], len(items)
+        out = np.empty(
+            (count if head == "sequence" else starts[-1], panels.padded(width)), np.float32
+        )
+        self._plans[head].run(
+            self._pool,
+            {0: out},
+            tokens,
+            [0] * count,
+            [[]] * count,
+            starts[:-1],
+            other_ids=[positions.tolist(), types],
+        )
+        if head == "sequence":
+            return [{LOGITS: row} for row in out[:, :width]]
+        each = (out[start:end, :width] for start, end in pairwise(starts))
+        if head == "span":
+            return [{STARTS: rows[:, 0], ENDS: rows[:, 1]} for rows in each]
+        return [{LOGITS if head else HIDDEN: rows} for rows in each]
+
+    def use_threads(self, threads: int) -> None:
+        self._pool.active = threads
+
+    def trim(self) -> None:
+        for plan in self._plans.values():
+            plan.trim()
+
+    def take_profile(self) -> dict[str, float]:
+        total: Counter[str] = Counter()
+        for plan in self._plans.values():
+            total.update(plan.take_profile())
+        return dict(total)

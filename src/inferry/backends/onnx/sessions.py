@@ -1,0 +1,83 @@
+"""ONNX Runtime's sessions: one for every shape, or one for each of the latest few."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+import onnxruntime
+
+from inferry.checkpoints.onnx_file import OnnxFile
+from inferry.core import checks
+from inferry.core.errors import CheckpointError, InvalidRequestError
+from inferry.core.options import ModelOptions
+
+CPU = "CPUExecutionProvider"
+ON_DEVICE = {
+    "auto": CPU,
+    "cpu": CPU,
+    "cuda": "CUDAExecutionProvider",
+    "mps": "CoreMLExecutionProvider",
+}
+FATAL = 4  # Errors come as exceptions, and need not be logged too.
+
+
+def choose_providers(options: ModelOptions) -> dict[str, dict[str, str]]:
+    """Each provider's full name, with its settings. `cuda` is short for CUDAExecutionProvider."""
+    available = onnxruntime.get_available_providers()
+    short = {name.lower().removesuffix("executionprovider"): name for name in available}
+    kind, _, index = options.device.partition(":")
+    asked = options.onnx_providers or {ON_DEVICE[kind]: {"device_id": index} if index else {}}
+    chosen = {}
+    for name, settings in asked.items():
+        full = short.get(name.lower().removesuffix("executionprovider"))
+        if full is None:
+            checks.refuse("onnx_providers", f"among those installed ({', '.join(available)})", name)
+        chosen[full] = settings
+    return chosen
+
+
+class Sessions:
+    def __init__(
+        self, file: OnnxFile, providers: dict[str, dict[str, str]], threads: int, most: int
+    ) -> None:
+        self._file, self._providers, self._threads, self._most = file, providers, threads, most
+        self._open: OrderedDict[tuple[tuple[str, int], ...], Any] = OrderedDict()
+
+    def get(self, sizes: Mapping[str, int]) -> Any:
+        """A session in which the named dimensions are fixed. The least recently used makes room."""
+        key = tuple(sizes.items())
+        if key not in self._open:
+            if len(self._open) >= self._most:
+                self._open.popitem(last=False)
+            self._open[key] = self._make(sizes)
+        self._open.move_to_end(key)
+        return self._open[key]
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def _make(self, sizes: Mapping[str, int]) -> Any:
+        file, settings = self._file, onnxruntime.SessionOptions()
+        settings.intra_op_num_threads, settings.log_severity_level = self._threads, FATAL
+        settings.add_session_config_entry("session.force_spinning_stop", "1")  # Idle means idle.
+        if file.data and file.external_files:
+            key = "session.model_external_initializers_file_folder_path"
+            settings.add_session_config_entry(key, str(file.path))
+        for name, size in sizes.items():
+            settings.add_free_dimension_override_by_name(name, size)
+        try:
+            session = onnxruntime.InferenceSession(
+                file.data or str(file.path),
+                settings,
+                list(self._providers.items()),
+                enable_fallback=False,
+            )
+        except MemoryError:
+            raise
+        except Exception as error:  # Its errors share no base class.
+            raise CheckpointError(f"ONNX Runtime cannot load {file.label}: {error}") from None
+        if missing := self._providers.keys() - set(session.get_providers()):
+            raise InvalidRequestError(
+                f"ONNX Runtime could not start {', '.join(missing)}", param="onnx_providers"
+            )
+        return session

@@ -1,0 +1,23 @@
+"""The inputs and outputs that a transformers model's configuration implies."""
+
+from inferry.backends.encoder import BOXES, ENDS, HIDDEN, LOGITS, STARTS
+from inferry.checkpoints.kinds import Head
+from inferry.core.results import TensorInfo
+
+
+def token_inputs(*names: str) -> list[TensorInfo]:
+    return [TensorInfo(name, "int64", ["batch", "tokens"]) for name in names]
+
+
+def model_outputs(head: Head | None, labels: int, width: int | None) -> list[TensorInfo]:
+    """`width` is that of a token's vector, where the model can give one."""
+    shapes: dict[Head | None, dict[str, list[int | str]]] = {
+        None: {},
+        "sequence": {LOGITS: [labels]},
+        "token": {LOGITS: ["tokens", labels]},
+        "span": {STARTS: ["tokens"], ENDS: ["tokens"]},
+        "image": {LOGITS: [labels]},
+        "detection": {LOGITS: ["queries", "classes"], BOXES: ["queries", 4]},
+    }
+    outputs = shapes[head] | ({HIDDEN: ["tokens", width]} if width else {})
+    return [TensorInfo(name, "float32", ["batch", *shape]) for name, shape in outputs.items()]

@@ -1,0 +1,56 @@
+"""Devices, float types and their memory."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+import torch
+
+from inferry.core.errors import InvalidRequestError
+
+LIBRARY_BYTES = 400 * 2**20  # PyTorch and transformers, once imported.
+NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+
+
+def usable_device(name: str) -> torch.device:
+    counts = {
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    device = torch.device(next(filter(counts.get, counts)) if name == "auto" else name)
+    if (device.index or 0) >= counts[device.type]:
+        raise InvalidRequestError(f"PyTorch finds no device {name} on this machine", param="device")
+    return device
+
+
+def float_type(quant: str | None, default: torch.dtype) -> torch.dtype:
+    if quant not in (None, "f16", "f32"):
+        raise InvalidRequestError(
+            f"the torch backend runs this model as f16 or f32, not as {quant}", param="quant"
+        )
+    return {"f16": torch.float16, "f32": torch.float32, None: default}[quant]
+
+
+def release(device: torch.device) -> None:
+    """Gives the device back the memory that no tensor uses."""
+    gc.collect()
+    if device.type != "cpu":
+        getattr(torch, device.type).empty_cache()
+
+
+@contextlib.contextmanager
+def computing(device: torch.device) -> Iterator[None]:
+    """Running out of memory, on any device, becomes a MemoryError."""
+    try:
+        with torch.inference_mode():
+            yield
+    except RuntimeError as error:
+        words = ("out of memory", "can't allocate memory", "not enough memory")
+        if not (
+            isinstance(error, torch.OutOfMemoryError) or any(each in str(error) for each in words)
+        ):
+            raise
+        error.__traceback__ = None  # Its frames hold the tensors.
+        release(device)
+        raise MemoryError(f"the device {device} ran out of memory") from None

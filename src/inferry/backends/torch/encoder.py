@@ -1,0 +1,99 @@
+"""The torch backend for pipelines."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import numpy as np
+import torch
+from PIL.Image import Image
+
+from inferry.backends.encoder import HIDDEN, MASK, PIXELS, TOKEN_TYPES, TOKENS, Item
+from inferry.backends.padding import collate, split
+from inferry.backends.signature import model_outputs, token_inputs
+from inferry.backends.torch import device as devices
+from inferry.backends.torch.loading import load_image_processor, load_model, read_config
+from inferry.checkpoints import kinds
+from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints.readers import open_tensors
+from inferry.core.errors import InvalidRequestError, UnsupportedModelError
+from inferry.core.events import Progress
+from inferry.core.limits import Limits
+from inferry.core.options import ModelOptions
+from inferry.core.results import TensorInfo
+
+AUTO_CLASSES = {head: f"AutoModel{suffix}" for suffix, head in kinds.HEADS.items()}
+NARROWEST = 200  # A picture's aspect ratio. Resizing a narrower one could take gigabytes.
+
+
+class TorchEncoder:
+    instruction_set = ""
+    working_bytes = devices.LIBRARY_BYTES + 512 * 2**20
+    pads = True
+
+    def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
+        self._checkpoint, self._head = checkpoint, kinds.head_of(checkpoint)
+        self._config = read_config(checkpoint)
+        self._device = devices.usable_device(options.device)
+        self._dtype = devices.float_type(options.quant, torch.float32)
+        self.architecture = self._config.model_type
+        self.precision, self.device = devices.NAMES[self._dtype], str(self._device)
+        self.weight_bytes = open_tensors(checkpoint).count() * self._dtype.itemsize
+        self.batch_size = 1024 if self._device.type == "cpu" else 16384
+        self.labels: list[str | int] = []
+        self.max_length: int | None = None
+
+    def load(self, threads: int, on_progress: Callable[[Progress], None]) -> None:
+        self.use_threads(threads)
+        auto_class = AUTO_CLASSES[self._head] if self._head else "AutoModel"
+        self._model = model = load_model(self._checkpoint, auto_class, self._dtype, self._device)
+        config, width = self._config, None
+        self._body = model.get_encoder() if config.is_encoder_decoder else model.base_model
+        if model.main_input_name == PIXELS:
+            self._processor = load_image_processor(self._checkpoint)
+            self.inputs = [TensorInfo(PIXELS, "float32", ["batch", 3, "height", "width"])]
+        elif model.main_input_name == TOKENS:
+            typed = TOKEN_TYPES in inspect.signature(model.forward).parameters
+            typed &= getattr(config, "type_vocab_size", 0) > 1
+            self.inputs = token_inputs(TOKENS, MASK, *[TOKEN_TYPES] * typed)
+            width = getattr(config, "hidden_size", None)
+        else:
+            raise UnsupportedModelError(
+                f"no task gives {self.architecture} its {model.main_input_name}"
+            )
+        self.outputs = model_outputs(self._head, config.num_labels, width)
+
+    def picture(self, image: Image) -> Item:
+        if max(image.size) > NARROWEST * min(image.size):
+            raise InvalidRequestError(f"an image of {image.width}×{image.height} is too narrow")
+        return {PIXELS: np.asarray(self._processor(images=[image])[PIXELS][0], np.float32)}
+
+    def run(self, items: Sequence[Item], outputs: Sequence[str]) -> list[Item]:
+        # BART finds a text's end by its end tokens, and wants as many in each of a batch.
+        end = (
+            getattr(self._config, "eos_token_id", None) if self._config.is_encoder_decoder else None
+        )
+        groups = groupby(items, lambda item: end is not None and np.sum(item.get(TOKENS) == end))
+        return [result for _, group in groups for result in self._run(list(group), outputs)]
+
+    def _run(self, items: Sequence[Item], outputs: Sequence[str]) -> list[Item]:
+        batch = collate(items, kinds.pad_token_of(self._checkpoint))
+        with devices.computing(self._device):
+            feed = {
+                name: torch.from_numpy(values).to(
+                    self._device, self._dtype if name == PIXELS else None
+                )
+                for name, values in batch.items()
+            }
+            result = (self._body if HIDDEN in outputs else self._model)(**feed, return_dict=True)
+            arrays = {name: result[name].float().cpu().numpy() for name in outputs}
+        return split(arrays, items, self.outputs)
+
+    def use_threads(self, threads: int) -> None:
+        torch.set_num_threads(threads)
+
+    def trim(self) -> None:
+        devices.release(self._device)
+
+    def take_profile(self) -> dict[str, float]:
+        return {}

@@ -1,0 +1,60 @@
+"""Quantized weights in one affine form, which every file's reader gives and the kernels take."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Number = Literal["float16", "bfloat16", "float32"]
+
+
+class Format(NamedTuple):
+    """native/kernels.h defines the fields. A code's weight is scale * (code - zero) + offset."""
+
+    coding: Literal["floats", "words", "codes"]
+    number: Number = "float16"  # Of the floats; or of the scales and offsets.
+    bits: int = 0
+    zero_point: int = 0
+    block: int = 0  # Columns with one scale and offset.
+    sub_block: int = 0  # Columns with one multiplier of each, if they have any.
+    offsets: bool = False
+    nibbles: bool = False  # Whether the multipliers have only four bits.
+    row_scaled_input: bool = False
+
+
+class Coded(NamedTuple):
+    """Some rows of a quantized matrix."""
+
+    codes: NDArray[np.uint8]  # [row][column]
+    scales: NDArray[Any]  # [row][block]
+    offsets: NDArray[Any] | None = None
+    scale_multipliers: NDArray[Any] | None = None  # [row][sub-block]
+    offset_multipliers: NDArray[Any] | None = None
+
+    def values(self, form: Format) -> NDArray[np.float32]:
+        rows, columns = self.codes.shape
+
+        def spread(factors: NDArray[Any], multipliers: NDArray[Any] | None) -> NDArray[Any]:
+            floats = factors.astype(np.float32)[:, :, None]
+            if multipliers is not None:
+                floats = floats * multipliers.reshape(*factors.shape, -1).astype(np.float32)
+            return floats.reshape(rows, -1, 1)
+
+        signs = form.bits == 1 and form.zero_point
+        levels = self.codes.astype(np.float32) * (2 if signs else 1) - form.zero_point
+        values = levels.reshape(rows, -1, form.sub_block or form.block)
+        values *= spread(self.scales, self.scale_multipliers)
+        if self.offsets is not None:
+            values += spread(self.offsets, self.offset_multipliers)
+        return values.reshape(rows, columns)
+
+
+def dtype_of(number: Number) -> np.dtype[Any]:
+    import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16; a warm load never needs it)
+
+    return np.dtype(number)
+
+
+def unpack_bits(data: NDArray[np.uint8], bits: int, axis: int) -> NDArray[np.uint8]:
+    """Each byte's fields, lowest first, along a new axis at this place."""
+    return np.stack([(data >> shift) & (2**bits - 1) for shift in range(0, 8, bits)], axis)

@@ -1,0 +1,83 @@
+"""What a checkpoint is for, as far as its small files tell."""
+
+from typing import Literal
+
+from inferry.checkpoints.folder import CONFIG, Checkpoint
+from inferry.core.errors import CheckpointError
+from inferry.core.results import ModelKind
+
+Head = Literal["sequence", "token", "span", "image", "detection"]
+
+MODULES = "modules.json"  # sentence-transformers' recipe.
+PREPROCESSOR = "preprocessor_config.json"
+HEADS: dict[str, Head] = {
+    "ForSequenceClassification": "sequence",
+    "ForTokenClassification": "token",
+    "ForQuestionAnswering": "span",
+    "ForImageClassification": "image",
+    "ForObjectDetection": "detection",
+}
+GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForImageTextToText")
+DECODER_TYPES = ("llama", "mistral", "qwen2", "qwen3", "idefics3")  # Also when saved bare.
+MOST_LABELS = 2**20
+
+
+def _class_name(checkpoint: Checkpoint) -> str:
+    names = checkpoint.config.get("architectures")
+    return str(names[0]) if isinstance(names, list) and names else ""
+
+
+def head_of(checkpoint: Checkpoint) -> Head | None:
+    return next((head for suffix, head in HEADS.items() if suffix in _class_name(checkpoint)), None)
+
+
+def kind_of(checkpoint: Checkpoint) -> ModelKind:
+    generates = _class_name(checkpoint).endswith(GENERATORS)
+    generates |= checkpoint.config.get("model_type") in DECODER_TYPES
+    embeds = MODULES in checkpoint.listing or head_of(checkpoint) or checkpoint.is_onnx
+    return "text" if generates and not embeds else "pipeline"
+
+
+def labels_of(checkpoint: Checkpoint) -> list[str]:
+    """A head's labels, in the order of its outputs."""
+    config = checkpoint.config
+    named, count = config.get("id2label"), config.get("num_labels", 2)
+    try:
+        if not named:
+            return [f"LABEL_{index}" for index in range(min(count, MOST_LABELS))]
+        return [str(named[str(index)]) for index in range(len(named))]
+    except (KeyError, TypeError):
+        raise CheckpointError(
+            f"{checkpoint.folder / CONFIG} is damaged: id2label must name each id from 0 on"
+        ) from None
+
+
+def pad_token_of(checkpoint: Checkpoint) -> int:
+    token = checkpoint.config.get("pad_token_id")
+    return token if isinstance(token, int) and token >= 0 else 0
+
+
+def entailment_of(labels: list[str]) -> int | None:
+    return next((at for at, label in enumerate(labels) if label.lower().startswith("entail")), None)
+
+
+def purposes(checkpoint: Checkpoint) -> set[str] | None:
+    """What it was made for: tasks, `text` or `vision`. None where only a load can tell."""
+    if kind_of(checkpoint) == "text":
+        return {"text", "vision"} if "vision_config" in checkpoint.config else {"text"}
+    if "model_type" not in checkpoint.config:
+        return None
+    if (head := head_of(checkpoint)) != "sequence":
+        return {_TASKS[head]}
+    labels = labels_of(checkpoint)
+    tasks = {"text-ranking" if len(labels) == 1 else "text-classification"}
+    return tasks | ({"zero-shot-classification"} if entailment_of(labels) is not None else set())
+
+
+_TASKS = {
+    None: "feature-extraction",
+    "token": "token-classification",
+    "span": "question-answering",
+    "image": "image-classification",
+    "detection": "object-detection",
+}

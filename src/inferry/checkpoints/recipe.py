@@ -1,0 +1,99 @@
+"""How a sentence-transformers model makes an embedding from its tokens' vectors."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from inferry.checkpoints.folder import CONFIG, Checkpoint
+from inferry.checkpoints.kinds import MODULES
+from inferry.core.errors import UnsupportedModelError
+
+SETTINGS = ("sentence_bert_config.json", "config_sentence_transformers.json")
+# The flags of older files, in the order in which their vectors are joined.
+POOLING_FLAGS = {
+    "cls_token": "cls",
+    "max_tokens": "max",
+    "mean_tokens": "mean",
+    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "weightedmean_tokens": "weightedmean",
+    "lasttoken": "lasttoken",
+}
+
+
+class Module(msgspec.Struct, frozen=True):
+    path: str
+    type: str
+
+    @property
+    def kind(self) -> str:
+        package, _, name = self.type.rpartition(".")
+        return name if package.partition(".")[0] == "sentence_transformers" else self.type
+
+
+class TextSettings(msgspec.Struct, frozen=True):
+    max_seq_length: int | None = None
+    do_lower_case: bool = False
+
+
+class Prompts(msgspec.Struct, frozen=True):
+    prompts: dict[str, str | None] = {}
+    default_prompt_name: str | None = None
+    truncate_dim: int | None = None
+
+
+class Dense(msgspec.Struct, frozen=True):
+    in_features: int
+    out_features: int
+    bias: bool = True
+    activation_function: str = "torch.nn.modules.activation.Tanh"
+    use_residual: bool = False
+
+
+class Recipe(NamedTuple):
+    """The defaults are for a model that declares nothing."""
+
+    pooling: tuple[str, ...] = ("mean",)
+    pools_prompt: bool = True
+    layers: tuple[tuple[Checkpoint, Dense], ...] = ()
+    normalize: bool = True
+
+
+def read_modules(checkpoint: Checkpoint) -> list[Module]:
+    modules = checkpoint.read_json(MODULES, list[Module]) if checkpoint.has(MODULES) else []
+    for module in modules:
+        checkpoint.within(module.path)
+    return modules
+
+
+def read_text_settings(checkpoint: Checkpoint) -> TextSettings:
+    name = SETTINGS[0]
+    return checkpoint.read_json(name, TextSettings) if checkpoint.has(name) else TextSettings()
+
+
+def read_prompts(checkpoint: Checkpoint) -> Prompts:
+    name = SETTINGS[1]
+    return checkpoint.read_json(name, Prompts) if checkpoint.has(name) else Prompts()
+
+
+def read_recipe(checkpoint: Checkpoint) -> Recipe:
+    """It knows a Transformer, then Pooling, then any Dense layers, then perhaps Normalize."""
+    modules = read_modules(checkpoint)
+    if len(modules) < 2 and all(module.kind == "Transformer" for module in modules):
+        return Recipe()
+    normalize = modules[-1].kind == "Normalize"
+    steps = modules[: len(modules) - normalize]
+    for index, module in enumerate(modules[: max(2, len(steps))]):
+        if module.kind != ("Transformer", "Pooling", "Dense")[min(index, 2)]:
+            raise UnsupportedModelError(
+                f"{checkpoint.source} has the module {module.type} in its {MODULES}; supported "
+                "are Transformer, Pooling, Dense and Normalize, in that order"
+            )
+    config = checkpoint.within(steps[1].path).read_json(CONFIG, dict[str, Any])
+    flagged = [mode for flag, mode in POOLING_FLAGS.items() if config.get(f"pooling_mode_{flag}")]
+    modes = config.get("pooling_mode") or flagged or "mean"
+    pooling = tuple(map(str, modes)) if isinstance(modes, list) else (str(modes),)
+    if unknown := set(pooling) - set(POOLING_FLAGS.values()):
+        raise UnsupportedModelError(f"{checkpoint.source} has the unknown pooling {unknown.pop()}")
+    folders = [checkpoint.within(module.path) for module in steps[2:]]
+    layers = tuple((folder, folder.read_json(CONFIG, Dense)) for folder in folders)
+    return Recipe(pooling, bool(config.get("include_prompt", True)), layers, normalize)

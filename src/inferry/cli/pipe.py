@@ -1,0 +1,177 @@
+"""`inferry pipe`: an encoder task over JSON Lines."""
+
+import contextlib
+import json
+import os
+import stat
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+
+from typer import Argument, Exit, Option
+
+from inferry.cli import options, terminal
+from inferry.core import checks
+from inferry.core.errors import InferryError, InvalidRequestError
+from inferry.core.events import Progress
+from inferry.core.files import printable
+from inferry.core.limits import Limits
+
+if TYPE_CHECKING:
+    from inferry.core.jsonl import Line
+
+
+def pipe(
+    task: Annotated[str, Argument(metavar="TASK", help="Such as feature-extraction.")],
+    model: options.Model,
+    source: Annotated[
+        Path | None, Option("--input", "-i", metavar="FILE", help="The rows (standard input).")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="The results (standard output).")
+    ] = None,
+    parameter: Annotated[
+        list[str] | None,
+        Option(
+            "--parameter",
+            "-p",
+            metavar="NAME=VALUE",
+            help="One of the task's, as JSON or text; repeatable.",
+        ),
+    ] = None,
+    truncate: options.Truncate = False,
+    limit: options.Limit = None,
+    quant: options.Quant = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    context: options.Context = None,
+    threads: options.Threads = None,
+    onnx_file: options.OnnxFile = None,
+    onnx_provider: options.OnnxProvider = None,
+    memory: options.Memory = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Print the statistics as JSON, to standard error.")
+    ] = False,
+) -> None:
+    """Run an encoder task over JSON Lines.
+
+    Each row is {"input": ...}, and comes out with its "output", or with an "error" of its own.
+    """
+    import msgspec
+
+    from inferry.core.jsonl import read_lines
+    from inferry.openai_api import pipelines
+    from inferry.openai_api.replies import encode_line
+
+    task, limits = pipelines.read_task(task), Limits().with_flags(limit or [])
+    parameters: dict[str, Any] = dict(map(_read_parameter, parameter or [])) | (
+        {"truncate": True} if truncate else {}
+    )
+    pipelines.read_parameters(task, parameters)
+    rows = failed = 0
+    with contextlib.ExitStack() as stack:
+        stream, size = _open_input(stack, source, output)
+        display = terminal.ProgressDisplay(bars=bool(output) or not sys.stdout.isatty())
+        session = stack.enter_context(terminal.open_session(display, memory=memory, limits=limits))
+        pipeline = session.pipeline(
+            task,
+            model,
+            quant=quant,
+            backend=backend,
+            device=device,
+            context=context,
+            threads=threads,
+            onnx_file=onnx_file,
+            onnx_providers=onnx_provider,
+            **parameters,
+        )
+        terminal.note(f"{model}: {pipeline.metadata().model.summary()}")
+        sink = (
+            sys.stdout.buffer if _is_standard(output) else stack.enter_context(_open(output, "wb"))
+        )
+        waiting: deque[Line] = deque()
+
+        def inputs() -> Iterator[object]:
+            for line in read_lines(stream, limits):
+                waiting.append(line)
+                yield _input_of(line)
+
+        began = time.monotonic()
+        for result in pipeline.map(inputs(), return_errors=True):
+            line = waiting.popleft()
+            sink.write(encode_line(_record(line, result)) + b"\n")
+            rows, failed = rows + 1, failed + isinstance(result, InferryError)
+            if rows % 32 == 0:
+                sink.flush()
+                display(
+                    Progress(task, min(line.position, size - 1), size)
+                    if size
+                    else Progress(task, rows, 0, "rows")
+                )
+        sink.flush()
+        seconds, statistics = time.monotonic() - began, pipeline.statistics()
+    if as_json:
+        summary = {"rows": rows, "failed": failed, "seconds": seconds, "statistics": statistics}
+        terminal.note(msgspec.json.encode(summary).decode())
+    else:
+        terminal.note(f"{rows} rows in {seconds:.1f} s, of which {failed} failed")
+    if failed:
+        raise Exit(1)
+
+
+def _read_parameter(flag: str) -> tuple[str, Any]:
+    name, equals, text = flag.partition("=")
+    if not equals:
+        checks.refuse("parameter", "NAME=VALUE", flag)
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return name, text
+    return name, text if isinstance(value, dict) else value  # `{}` is a template.
+
+
+def _is_standard(path: Path | None) -> bool:
+    return path is None or str(path) == "-"
+
+
+def _open(path: Path | None, mode: str) -> Any:
+    assert path is not None
+    try:
+        return path.open(mode)
+    except OSError as error:
+        raise InferryError(f"cannot open {printable(path)}: {error.strerror}") from None
+
+
+def _open_input(
+    stack: contextlib.ExitStack, source: Path | None, output: Path | None
+) -> tuple[BinaryIO, int]:
+    """The stream, and its size if it is a file."""
+    if _is_standard(source) and sys.stdin.isatty():
+        raise InvalidRequestError("give the rows with --input, or through a pipe", param="input")
+    stream = sys.stdin.buffer if _is_standard(source) else stack.enter_context(_open(source, "rb"))
+    read = os.fstat(stream.fileno())
+    if not stat.S_ISREG(read.st_mode):
+        return stream, 0
+    with contextlib.suppress(OSError):
+        written = os.fstat(sys.stdout.fileno()) if _is_standard(output) else output.stat()  # type: ignore[union-attr]
+        if os.path.samestat(read, written):
+            raise InvalidRequestError("the output is the same file as the input", param="output")
+    return stream, read.st_size
+
+
+def _input_of(line: "Line") -> object:
+    if line.error or not (isinstance(line.value, dict) and "input" in line.value):
+        return line.error or InvalidRequestError(f'line {line.number} is no object with an "input"')
+    return line.value["input"]
+
+
+def _record(line: "Line", result: Any) -> dict[str, Any]:
+    """An earlier run's output or error gives way."""
+    row = line.value if isinstance(line.value, dict) else {}
+    row = {key: value for key, value in row.items() if key not in ("output", "error")}
+    if isinstance(result, InferryError):
+        return row | {"error": {"code": result.code, "message": str(result), "line": line.number}}
+    return row | {"output": result.tolist() if hasattr(result, "tolist") else result}

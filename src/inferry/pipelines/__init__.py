@@ -1,0 +1,1 @@
+"""Encoder tasks: from inputs to items, through one batching engine, to outputs."""

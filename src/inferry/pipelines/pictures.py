@@ -1,0 +1,38 @@
+"""Pictures as an encoder's items."""
+
+from typing import Any
+
+from inferry.backends.encoder import PIXEL_MASK, Item
+from inferry.checkpoints.kinds import PREPROCESSOR
+from inferry.core.chat import ImageInput
+from inferry.core.errors import InvalidRequestError
+from inferry.pipelines.task import Task
+
+
+class Pictures:
+    def __init__(self, task: Task[Any]) -> None:
+        """Refuses a model that takes none."""
+        self._encoder = encoder = task.encoder
+        inputs = encoder.backend.inputs
+        if [len(each.shape) for each in inputs if each.name != PIXEL_MASK] != [4]:
+            task.refuse(
+                f"its inputs are {', '.join(each.name for each in inputs)}, and not a picture"
+            )
+        if not encoder.checkpoint.has(PREPROCESSOR):
+            task.refuse(f"it has no {PREPROCESSOR}")
+        from PIL import Image  # Slow to import.
+
+        encoder.backend.picture(Image.new("RGB", (32, 32)))  # It may not know the preprocessing.
+
+    def item(self, image: ImageInput) -> tuple[Item, tuple[int, int]]:
+        """With the upright picture's width and height."""
+        from inferry.media import images
+
+        images.trust_our_own_limit()
+        pages = images.Pages.of(image, self._encoder.limits)
+        if len(pages.sizes) > 1:
+            raise InvalidRequestError(
+                f"{image.name} has {len(pages.sizes)} pages; give each as an input"
+            )
+        picture = pages.decode(0)
+        return self._encoder.backend.picture(picture), picture.size

@@ -1,0 +1,130 @@
+"""Labels for tokens, joined into entities."""
+
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from inferry.backends.encoder import LOGITS, Item
+from inferry.core import tasks
+from inferry.pipelines.task import Encoder, Floats, Output, Query, Task, softmax
+from inferry.pipelines.texts import Encoded
+
+
+class Span(NamedTuple):
+    label: str
+    score: float
+    start: int  # In characters.
+    end: int
+    place: int  # Its first token's.
+
+
+class Tokens(NamedTuple):
+    """Of the whole text, by place."""
+
+    offsets: list[tuple[int, int]]
+    words: list[int | None]  # None for a special token.
+
+
+class TokenClassification(Task[tasks.TokenClassification]):
+    name = "token-classification"
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder)
+        self._texts = self.need_texts()
+        output = self.need_output(LOGITS, 3, "logits for each token")
+        self.outputs, self.labels = (output.name,), self.need_labels(output)
+
+    def query(
+        self, given: str | tasks.Words, parameters: tasks.TokenClassification, name: str
+    ) -> Query:
+        parts = given if isinstance(given, str) else given.words
+        encoded = self._texts.encode(parts, name, offsets=True)
+        windows = []
+        for window in encoded.windows(0, self._texts.max_length, parameters.stride, "stride"):
+            windows.append(window)
+            self.encoder.limits.enforce(
+                "input_tokens", len(windows) * len(windows[0]), name, "tokens in its windows"
+            )
+        strategy = parameters.aggregation_strategy
+
+        def finish(outputs: list[Item]) -> Output:
+            text, tokens = _locate(encoded, parts, parameters.delimiter)
+            spans: list[Span] = []
+            for window, output in zip(windows, outputs, strict=True):
+                found = self._label(
+                    tokens, window.tolist(), softmax(output[self.outputs[0]]), strategy
+                )
+                spans += found if strategy == "none" else _join(found)
+            kept = [span for span in spans if span.label not in parameters.ignore_labels]
+            filtered = len(spans) - len(kept)
+            if len(windows) > 1:
+                kept = _without_overlaps(kept)
+            pieces = encoded.encoding.tokens if strategy == "none" else None
+            return Output([_describe(span, text, pieces) for span in kept], filtered)
+
+        return Query([encoded.at(window) for window in windows], finish)
+
+    def _label(
+        self, tokens: Tokens, places: list[int], scores: Floats, strategy: str
+    ) -> Iterator[Span]:
+        """A span for each token; or for each word, whose tokens must then agree."""
+        rows = [row for row, place in enumerate(places) if tokens.words[place] is not None]
+        by_word = strategy not in ("none", "simple")
+        for _, group in groupby(rows, lambda row: tokens.words[places[row]] if by_word else row):
+            members = list(group)
+            own = scores[members]
+            if strategy == "average":
+                chosen = own.mean(0)
+            else:
+                chosen = own[own.max(1).argmax() if strategy == "max" else 0]
+            first, last = places[members[0]], places[members[-1]]
+            label = str(self.labels[int(chosen.argmax())])
+            yield Span(
+                label, float(chosen.max()), tokens.offsets[first][0], tokens.offsets[last][1], first
+            )
+
+
+def _locate(encoded: Encoded, parts: str | list[str], delimiter: str) -> tuple[str, Tokens]:
+    """The text that the offsets count in. Words that came split are joined by the delimiter."""
+    offsets, words = encoded.encoding.offsets, encoded.encoding.word_ids
+    text = parts if isinstance(parts, str) else delimiter.join(parts)
+    if isinstance(parts, list):
+        starts = list(accumulate((len(word) + len(delimiter) for word in parts), initial=0))
+        shifts = (0 if word is None else starts[word] for word in words)
+        offsets = [(start + by, end + by) for (start, end), by in zip(offsets, shifts, strict=True)]
+    # SentencePiece counts the space before a word as part of it.
+    offsets = [(end - len(text[start:end].lstrip()), end) for start, end in offsets]
+    return text, Tokens(offsets, words)
+
+
+def _join(spans: Iterator[Span]) -> Iterator[Span]:
+    """Neighbours of one type make an entity, until a `B-` label begins the next."""
+    groups: list[tuple[str, list[Span]]] = []
+    for span in spans:
+        kind = span.label[2:] if span.label.startswith(("B-", "I-")) else span.label
+        if span.label.startswith("B-") or not groups or groups[-1][0] != kind:
+            groups.append((kind, []))
+        groups[-1][1].append(span)
+    for _, members in groups:
+        first, score = members[0], float(np.mean([span.score for span in members]))
+        yield first._replace(label=first.label.split("-", 1)[-1], score=score, end=members[-1].end)
+
+
+def _without_overlaps(spans: list[Span]) -> list[Span]:
+    """Where two windows found overlapping entities, the longer stays, or else the surer."""
+    kept: list[Span] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if kept and (span.start < kept[-1].end or span.place == kept[-1].place):
+            kept[-1] = max(kept[-1], span, key=lambda each: (each.end - each.start, each.score))
+        else:
+            kept.append(span)
+    return kept
+
+
+def _describe(span: Span, text: str, pieces: list[str] | None) -> dict[str, Any]:
+    shared = {"score": span.score, "start": span.start, "end": span.end}
+    if pieces is None:
+        return {"entity_group": span.label, "word": text[span.start : span.end]} | shared
+    return {"entity": span.label, "index": span.place, "word": pieces[span.place]} | shared

@@ -1,0 +1,84 @@
+"""The runtime of models that generate text."""
+
+import time
+from functools import partial
+
+import msgspec
+
+from inferry.backends.base import TextBackend
+from inferry.backends.native.backend import NativeBackend
+from inferry.core import checks, requests
+from inferry.core.reports import Accepted, Work
+from inferry.core.results import Answer, ModelInfo
+from inferry.service.runtimes import Opened, Services
+from inferry.service.wire import Grant, Needs
+from inferry.text.engine import Engine
+from inferry.text.model import Prepared, TextModel
+
+# For a model that sees: the tower's activations, its recent tiles, and one image being decoded.
+VISION_BYTES = 256 * 2**20
+
+
+class Runtime:
+    def __init__(self, opened: Opened) -> None:
+        self._opened = opened
+        self.backend: TextBackend = NativeBackend(opened.checkpoint, opened.options, opened.limits)
+        backend = self.backend
+        working = backend.working_bytes + VISION_BYTES * (backend.tower is not None)
+        self.needs = Needs(
+            backend.weight_bytes,
+            working,
+            backend.block_bytes,
+            backend.block_size,
+            backend.max_context,
+        )
+
+    def load(self, grant: Grant, services: Services) -> tuple[Engine, ModelInfo]:
+        opened, backend = self._opened, self.backend
+        self._model = model = TextModel(
+            opened.checkpoint,
+            opened.options,
+            backend,
+            grant.context,
+            opened.limits,
+            services.executor,
+        )
+        backend.load(grant.blocks, grant.threads, services.on_progress)
+        self._engine = Engine(backend, grant.blocks, services.publish, services.wake)
+        return self._engine, opened.describe(
+            backend,
+            grant,
+            tasks=["text", "vision"] if backend.tower else ["text"],
+            context=grant.context,
+            vocab_size=backend.vocab_size,
+            cache_bytes=grant.blocks * backend.block_bytes,
+            defaults=model.defaults,
+            tokenizer=model.tokenizer_info(),
+        )
+
+    def prepare(self, request: requests.Request) -> Work | Answer | None:
+        start = time.perf_counter()
+        match request:
+            case requests.GenerateRequest():
+                return self._work(self._model.prepare_generation(request), start)
+            case requests.LogitsRequest():
+                return self._work(self._model.prepare_logits(request), start)
+            case requests.TokenizeRequest():
+                if request.pair is not None:
+                    checks.refuse(
+                        "text_pair", "left out, since the model is no encoder", request.pair
+                    )
+                return self._model.prompts.tokenize(request)
+            case requests.DetokenizeRequest():
+                return self._model.detokenize(request.tokens)
+        return None
+
+    def _work(self, prepared: Prepared, start: float) -> Work:
+        accepted: Accepted = msgspec.structs.replace(
+            prepared.accepted, seconds=time.perf_counter() - start
+        )
+        begin = partial(self._engine.add, count=prepared.size, runs=prepared.runs)
+        return Work([*prepared.reports, accepted], begin)
+
+    def trim(self) -> None:
+        self._model.trim()
