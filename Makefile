@@ -2,11 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 NATIVE := $(shell find native -type f)
 PROMPT ?= Why is the sky blue?
 export PROMPT
 
-.PHONY: run chat serve test test-quick test-clients lint format docs clean
+.PHONY: run chat serve test test-quick test-clients test-vision lint format docs clean
 
 run: .venv/.package  ## Stream an answer: make run PROMPT="Name three rivers"
 	@$(BIN)/inferry run -- "$$PROMPT"
@@ -18,13 +19,18 @@ serve: .venv/.package  ## Serve on http://127.0.0.1:8642
 	@$(BIN)/inferry serve
 
 test: .venv/.package .venv/.group-test  ## All the tests
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-quick: .venv/.package .venv/.group-test  ## Those that need no download and no fresh install
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-clients: .venv/.package .venv/.group-test .venv/.group-clients  ## LangChain, lm-eval, schemathesis
 	$(BIN)/pytest tests/clients/*.py
+
+test-vision: compiler  ## The vision extra, whose PyTorch must match its torchvision
+	$(PYTHON) -m venv build/vision
+	build/vision/bin/pip --quiet install ".[vision]" pytest scikit-learn httpx
+	build/vision/bin/pytest tests/vision_extra/*.py
 
 lint: .venv/.package .venv/.group-lint
 	$(BIN)/ruff check .

@@ -63,7 +63,7 @@ def test_run_chats_on_a_terminal(tmp_path):
         (["run", "-m", "not a name", "Hi"], 1, "neither a folder nor a hub name"),
         (["run", "-m", ".", "Hi"], 1, "has no config.json"),
         (["run", "--temperature", "nan", "Hi"], 2, "temperature"),
-        (["run", "--quant", "q3", "Hi"], 2, "q8, q4, f16, f32"),
+        (["run", "--quant", "q3", "Hi"], 2, "q8, q4, q16, f16, f32"),
         (["run"], 2, "empty"),
         (["serve", "--limit", "speed=3"], 2, "body_bytes"),
         (["perplexity", "absent.txt"], 1, "absent.txt"),

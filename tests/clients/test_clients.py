@@ -6,12 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import openai
 import pydantic
 import pytest
 from langchain_core.tools import tool
-from langchain_openai import ChatOpenAI
+from langchain_openai import ChatOpenAI, OpenAIEmbeddings
+from sentence_transformers import SentenceTransformer
 
-from tests.support import SMOL, twins
+from tests.support import SMOL, download, twins
 from tests.support.server import serve
 
 PROGRAMS = Path(sys.executable).parent
@@ -130,3 +133,16 @@ def test_schemathesis_finds_no_server_error(tiny, tmp_path):
         ]
         subprocess.run(command, check=True, cwd=tmp_path)
         assert server.get("/v1/system")["models"][0]["statistics"]["completion_tokens"] > 0
+
+
+def test_langchain_embeddings():
+    name, texts = "sentence-transformers/all-MiniLM-L6-v2", ["A cat sat.", "Tax law is long."]
+    expected = SentenceTransformer(str(download(name))).encode(texts)
+    with serve("-m", name) as server:
+        address = {"model": name, "base_url": f"{server.url}/v1", "api_key": "unused"}
+        client = OpenAIEmbeddings(**address, check_embedding_ctx_length=False)
+        np.testing.assert_allclose(client.embed_documents(texts), expected, atol=1e-3)
+        np.testing.assert_allclose(client.embed_query(texts[0]), expected[0], atol=1e-3)
+        # By default it sends tiktoken's ids, whose table would need a download.
+        with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+            client.client.create(model=name, input=[[32, 8415, 7731]])

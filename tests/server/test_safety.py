@@ -46,10 +46,13 @@ PAST_A_LIMIT = {
         CHAT,
         lambda n: {"messages": [{"role": "user", "content": [image_part(png_header(n, 1))]}]},
     ),
+    "inputs": ("/v1/embeddings", lambda n: {"input": ["a"] * n}),
     "tokenize_characters": ("/tokenize", lambda n: {"prompt": "a" * n}),
 }
 TESTED_ALONE = {
     "body_bytes",
+    "input_tokens",
+    "output_values",
     "queued_jobs",
     "connections",
     "client_seconds",
@@ -70,7 +73,7 @@ def exchange(server, data):
 @pytest.mark.parametrize("limit", sorted(set(Limits.__struct_fields__) - TESTED_ALONE))
 def test_input_past_a_limit_is_refused_by_name(server, limit):
     path, make = PAST_A_LIMIT[limit]
-    response = server.post(path, **make(getattr(DEFAULTS, limit) + 1))
+    response = server.post(path, model="tiny", **make(getattr(DEFAULTS, limit) + 1))
     assert response.status_code == 400
     assert f"the limit {limit} is" in response.json()["error"]["message"]
 

@@ -80,9 +80,11 @@ def make_tokenizer(kind="bytes", template=TEMPLATE, pieces=(), added=ADDED):
 
 
 @torch.no_grad()
-def _disturb(model):
+def disturb(model):
     for name, weight in model.named_parameters():
-        if "norm" in name or "bias" in name:  # They begin as ones and zeros, which hide faults.
+        if (
+            "norm" in name.lower() or "bias" in name
+        ):  # They begin as ones and zeros, which hide faults.
             weight += 0.3 * torch.randn_like(weight)
 
 
@@ -92,7 +94,7 @@ def save(folder, model_type, dtype=torch.float32, shard="1GB", tokenizer=None, e
     fields = SHAPE | {"vocab_size": len(tokenizer)} | fields
     config = transformers.AutoConfig.for_model(model_type, **fields)
     model = transformers.AutoModelForCausalLM.from_config(config)
-    _disturb(model)
+    disturb(model)
     if edit:
         torch.no_grad()(edit)(model)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)
@@ -183,7 +185,7 @@ def save_vision(folder):
     )
     torch.manual_seed(0)
     model = transformers.Idefics3ForConditionalGeneration(config)
-    _disturb(model)
+    disturb(model)
     model.save_pretrained(folder)
     sizes = {"size": {"longest_edge": 288}, "max_image_size": {"longest_edge": 72}}
     pictures = transformers.Idefics3ImageProcessorPil(image_mean=[0.4, 0.5, 0.6], **sizes)
