@@ -41,7 +41,10 @@ def test_neighbours_chunks_threads_cache_hits_and_preemption(windowed, quant):
         ]
 
         # Each has a prompt, and gets the rest of its text a token at a time, as in a decode.
-        scheduler, numbers = Scheduler(BlockCache(rng.randint(10, 16), 32)), {}
+        scheduler, numbers = (
+            Scheduler(BlockCache(rng.randint(10, 16), 32), NativeBackend.abilities),
+            {},
+        )
         for number, text in enumerate(texts):
             length = rng.randint(1, len(text))
             sequence = Sequence(

@@ -1,8 +1,11 @@
 """The scheduler, with no model."""
 
+from inferry.backends.base import Abilities
 from inferry.core.reports import CacheUse
 from inferry.text.blocks import BlockCache
 from inferry.text.scheduler import Room, Scheduler, Sequence
+
+PAGED = Abilities(pages=True, splits_prompts=True)
 
 
 def add(scheduler, tokens, wanted=None):
@@ -23,7 +26,7 @@ def grow(*sequences):
 
 
 def test_a_long_prefill_is_chunked_beside_a_decode():
-    scheduler = Scheduler(BlockCache(20, 4))
+    scheduler = Scheduler(BlockCache(20, 4), PAGED)
     short, _ = add(scheduler, range(3)), add(scheduler, range(100, 120))
     assert step(scheduler, 10) == [(0, 3), (0, 7)]
     grow(short)
@@ -31,7 +34,7 @@ def test_a_long_prefill_is_chunked_beside_a_decode():
 
 
 def test_equal_prompts_share_one_prefill_and_keep_their_last_token():
-    scheduler = Scheduler(BlockCache(20, 4))
+    scheduler = Scheduler(BlockCache(20, 4), PAGED)
     sequences = [add(scheduler, range(12)) for _ in range(3)]
     assert step(scheduler) == [(0, 12), (8, 4), (8, 4)]
     for sequence in sequences:
@@ -40,14 +43,14 @@ def test_equal_prompts_share_one_prefill_and_keep_their_last_token():
 
 
 def test_a_block_is_reused_only_after_the_same_prefix():
-    scheduler = Scheduler(BlockCache(20, 4))
+    scheduler = Scheduler(BlockCache(20, 4), PAGED)
     add(scheduler, [1, 1, 1, 1, 2, 2, 2, 2, 0])
     add(scheduler, [2, 2, 2, 2, 2, 2, 2, 2, 0])
     assert step(scheduler) == [(0, 9), (0, 9)]
 
 
 def test_wanted_positions_are_computed_and_come_in_bounded_pieces():
-    scheduler = Scheduler(BlockCache(20, 4))
+    scheduler = Scheduler(BlockCache(20, 4), PAGED)
     add(scheduler, range(16))
     step(scheduler)
     add(scheduler, range(16), range(5, 16))
@@ -56,7 +59,7 @@ def test_wanted_positions_are_computed_and_come_in_bounded_pieces():
 
 
 def test_the_newest_is_preempted_and_resumes_from_the_cache():
-    scheduler = Scheduler(BlockCache(4, 4))
+    scheduler = Scheduler(BlockCache(4, 4), PAGED)
     old, new = add(scheduler, range(4)), add(scheduler, range(100, 112))
     step(scheduler)
     grow(old, new)

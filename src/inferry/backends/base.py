@@ -1,14 +1,40 @@
 """The whole contract between the text engine and a backend."""
 
 from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from inferry.core.events import Progress
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 Logits = NDArray[np.float32]
+
+
+class Abilities(NamedTuple):
+    # Whether the blocks are the cache. If not, a sequence's `State` is, and blocks only count its
+    # memory: no prefix is shared, and no token can be taken back.
+    pages: bool
+    splits_prompts: bool  # Whether a prompt may come in several chunks.
+
+
+class Media(NamedTuple):
+    """What a model takes beside the tokens of a prompt with images, in one chunk."""
+
+    tensors: dict[str, Any]
+    size: int  # In bytes.
+
+
+@dataclass(eq=False)
+class State:
+    """What a backend without pages keeps for one sequence. It is dropped with the blocks."""
+
+    media: Media | None = None
+    value: Any = None
 
 
 class Chunk(NamedTuple):
@@ -20,6 +46,7 @@ class Chunk(NamedTuple):
     outputs: Sequence[int]  # The positions whose logits are wanted, in ascending order.
     # What a tower gave for some of the tokens: each run's offset in the chunk, and its rows.
     embeddings: Sequence[tuple[int, NDArray[np.float32]]] = ()
+    state: State | None = None
 
 
 class Tower(Protocol):
@@ -31,6 +58,17 @@ class Tower(Protocol):
 
         The decoder may run between two layers, but only one tile may be under way.
         """
+
+
+class Processor(Protocol):
+    """For a model that encodes its images itself. Any thread may call it."""
+
+    placeholders: list[str]  # The tokens that a chat template might write for an image.
+
+    def expand(
+        self, tokens: list[int], placeholder: str, images: "list[Image]"
+    ) -> tuple[list[int], Media]:
+        """Puts each image's tokens in its placeholder's place."""
 
 
 class Backend(Protocol):
@@ -59,10 +97,14 @@ class TextBackend(Backend, Protocol):
     block_size: int  # Tokens in a block of the cache.
     block_bytes: int
     parameters: int  # Of the decoder.
+    abilities: Abilities  # Final only once it has loaded.
 
     @property
     def tower(self) -> Tower | None:
-        """None where the model cannot see."""
+        """A model that sees has either this or a processor."""
+
+    @property
+    def processor(self) -> Processor | None: ...
 
     def load(self, blocks: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
         """Makes the weights ready, and a cache of this many blocks."""
@@ -71,5 +113,5 @@ class TextBackend(Backend, Protocol):
         """Runs one step, and returns a row for each wanted position, in order.
 
         Each layer stores every chunk's keys and values before any chunk attends, so a chunk may
-        read blocks that another fills in the same step.
+        read blocks that another fills in the same step. After an error, no chunk's state is valid.
         """

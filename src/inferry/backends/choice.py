@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from inferry.backends import extras
 from inferry.backends.native import architectures
-from inferry.checkpoints import hub, kinds
+from inferry.checkpoints import hub, kinds, readers
 from inferry.checkpoints.folder import CONFIG, Checkpoint, NoFiles, pickled_weights
+from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.onnx_file import OnnxFile, choose_file, onnx_files
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
 from inferry.core.events import Progress
@@ -35,11 +36,14 @@ def open_model(
             on_progress=on_progress,
             refresh=refresh,
         )
+        checkpoint = hub.look_inside(checkpoint)
     return checkpoint, choose(checkpoint, options)
 
 
 def weight_files(checkpoint: Checkpoint, options: ModelOptions) -> Iterator[str]:
     """It refuses a model before it is asked for the first name."""
+    if parts := gguf_files(checkpoint):
+        return iter(parts)
     is_onnx = choose(checkpoint, options).backend == "onnx"
     name = choose_file(checkpoint, options.onnx_file) if is_onnx and not options.onnx_data else None
 
@@ -72,24 +76,30 @@ def choose(checkpoint: Checkpoint, options: ModelOptions) -> Choice:
 
     lack = _what_native_lacks(checkpoint, kind)
     on_gpu = options.device not in ("auto", "cpu")
+    if readers.is_ours_alone(checkpoint):
+        if asked == "torch" or on_gpu:
+            raise UnsupportedModelError(
+                f"{source} is GGUF or MLX, which only the native backend runs"
+            )
+        asked, reason = "native", "its weights are GGUF or MLX"
+    else:
+        reason = f"{options.device if on_gpu else asked} was asked for"
     if asked == "native" and (lack or on_gpu):
         raise lack or InvalidRequestError("the native backend runs only on the CPU", param="device")
-    if not checkpoint.has_safetensors and not Path(source).is_absolute():
+    if not (checkpoint.has_safetensors or checkpoint.file or Path(source).is_absolute()):
         raise pickled_weights(source)
+    floats = options.quant in (None, "f16", "f32") and not readers.quantization_of(checkpoint)[0]
     if asked == "native":
-        return Choice(kind, "native", "native was asked for")
-    if asked == "torch" or on_gpu:
-        reason = f"{options.device if on_gpu else asked} was asked for"
-    elif options.device == "auto" and options.quant not in ("q4", "q8") and extras.has_cuda():
-        reason = "PyTorch has a CUDA GPU"
-    elif not lack:
-        return Choice(kind, "native", f"{checkpoint.config['model_type']} has native kernels")
-    elif may_use_onnx:
-        return Choice(kind, "onnx", str(lack))
-    else:
-        reason = str(lack)
-    if kind == "text":
-        raise lack or UnsupportedModelError("the torch backend does not generate text")
+        return Choice(kind, "native", reason)
+    if asked == "auto" and not on_gpu:
+        if options.device == "auto" and floats and extras.has_cuda():
+            reason = "PyTorch has a CUDA GPU"
+        elif not lack:
+            return Choice(kind, "native", f"{checkpoint.config['model_type']} has native kernels")
+        elif may_use_onnx:
+            return Choice(kind, "onnx", str(lack))
+        else:
+            reason = str(lack)
     if not extras.installed("torch"):
         raise extras.missing("torch", reason)
     return Choice(kind, "torch", reason)

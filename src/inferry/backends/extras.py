@@ -32,4 +32,4 @@ def has_cuda() -> bool:
         return False
     from inferry.backends.torch.device import usable_device
 
-    return usable_device("auto").type == "cuda"
+    return bool(usable_device("auto").type == "cuda")

@@ -9,7 +9,7 @@ import msgspec
 from inferry.backends.choice import weight_files
 from inferry.backends.native import packed_cache
 from inferry.checkpoints import hub
-from inferry.core.errors import InferryError, ModelNotFoundError
+from inferry.core.errors import InferryError, InvalidRequestError, ModelNotFoundError
 from inferry.core.options import ModelOptions
 
 
@@ -22,13 +22,22 @@ class LocalModel(msgspec.Struct):
 
 def local_models() -> list[LocalModel]:
     """The hub cache holds other programs' models too. Only those that we can run are listed."""
-    sources = {entry.source for entry in packed_cache.entries().values()}
+    sources = {_owner(entry.source) for entry in packed_cache.entries().values()}
     return [
         _describe(source) for source in sorted(sources | set(filter(_runs, hub.cached_names())))
     ]
 
 
+def _owner(source: str) -> str:
+    """A repository holds all of its GGUF variants."""
+    return source.partition(":")[0] if hub.is_hub_name(source) else source
+
+
 def find(source: str) -> LocalModel:
+    if _owner(source) != source:
+        raise InvalidRequestError(
+            f"a repository is removed whole: name {_owner(source)}", param="model"
+        )
     model = _describe(source)
     if not (model.download_bytes or model.packed_bytes):
         raise ModelNotFoundError(f"nothing is stored for {source}; `inferry ls` lists what is")
@@ -38,7 +47,7 @@ def find(source: str) -> LocalModel:
 def remove(model: LocalModel, *, keep_download: bool) -> int:
     """Returns the bytes that were freed."""
     for path, entry in packed_cache.entries().items():
-        if entry.source == model.model:
+        if _owner(entry.source) == model.model:
             path.unlink(missing_ok=True)
     freed = sum(model.packed_bytes.values())
     if not keep_download and (folder := _download_folder(model.model)):
@@ -63,7 +72,9 @@ def _download_folder(source: str) -> Path | None:
 
 def _describe(source: str) -> LocalModel:
     packed = {
-        each.quant: each.size for each in packed_cache.entries().values() if each.source == source
+        each.quant: each.size
+        for each in packed_cache.entries().values()
+        if _owner(each.source) == source
     }
     model = LocalModel(source, packed_bytes=packed)
     if folder := _download_folder(source):

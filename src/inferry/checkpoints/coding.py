@@ -55,6 +55,6 @@ def dtype_of(number: Number) -> np.dtype[Any]:
     return np.dtype(number)
 
 
-def unpack_bits(data: NDArray[np.uint8], bits: int, axis: int) -> NDArray[np.uint8]:
+def unpack_bits(data: NDArray[Any], bits: int, axis: int) -> NDArray[Any]:
     """Each byte's fields, lowest first, along a new axis at this place."""
     return np.stack([(data >> shift) & (2**bits - 1) for shift in range(0, 8, bits)], axis)

@@ -48,14 +48,15 @@ def download_checkpoint(
 
 
 def _download(name: str, select: Select, on_progress: Callable[[Progress], None]) -> Checkpoint:
-    listing = HfApi().model_info(name, timeout=TIMEOUT_SECONDS)
+    repository = name.partition(":")[0]
+    listing = HfApi().model_info(repository, timeout=TIMEOUT_SECONDS)
     published = {file.rfilename for file in listing.siblings or []}
 
     def fetch(file: str, revision: str | None) -> Path:
         if file not in published:
             raise CheckpointError(f"{name} has no {file}")
         reporter = _reporter(f"Downloading {file}", on_progress)
-        return Path(hf_hub_download(name, file, revision=revision, tqdm_class=reporter))
+        return Path(hf_hub_download(repository, file, revision=revision, tqdm_class=reporter))
 
     if not published:
         raise CheckpointError(f"{name} has no files")

@@ -36,6 +36,7 @@ class Checkpoint:
         self, source: str, folder: Path, revision: str | None = None, file: str | None = None
     ) -> None:
         """`file` is the one in the folder that the source names, if it names one."""
+        self.variant = "" if Path(source).is_absolute() else source.partition(":")[2]  # As Q4_K_M.
         self.source, self.folder, self.revision, self.file = source, folder, revision, file
 
     @cached_property
@@ -56,6 +57,10 @@ class Checkpoint:
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
+
+    def path_of(self, name: str) -> Path:
+        """What an error about this file should name."""
+        return self.folder / name
 
     def within(self, folder: str) -> "Checkpoint":
         if Path(folder).is_absolute() or ".." in Path(folder).parts:
@@ -78,7 +83,7 @@ class Checkpoint:
         try:
             return msgspec.convert(json.loads(self.read_text(name)), kind)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            raise CheckpointError(f"{self.folder / name} is damaged: {error}") from None
+            raise CheckpointError(f"{self.path_of(name)} is damaged: {error}") from None
 
     def read_optional(self, name: str) -> dict[str, Any]:
         return self.read_json(name, dict[str, Any]) if self.has(name) else {}
@@ -143,6 +148,7 @@ class NoFiles(Checkpoint):
 
     def __init__(self, source: str) -> None:
         super().__init__(source, Path(os.devnull), file="model.onnx")
+        self.variant = ""
 
     def has(self, name: str) -> bool:
         return False

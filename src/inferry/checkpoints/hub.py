@@ -9,6 +9,8 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from inferry.checkpoints.folder import CONFIG, Checkpoint, Select
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
+from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.manifest import may_lack_files, needed_files
 from inferry.core.errors import (
     DownloadError,
@@ -23,6 +25,11 @@ HUB_NAME = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASC
 log = logging.getLogger("inferry")
 
 
+def is_hub_name(source: str) -> bool:
+    name, colon, variant = source.partition(":")
+    return bool(HUB_NAME.fullmatch(name) and (not colon or re.fullmatch(r"[\w.-]{1,200}", variant)))
+
+
 def open_checkpoint(
     source: str,
     *,
@@ -34,9 +41,10 @@ def open_checkpoint(
     """A cached model opens without the network."""
     if Path(source).is_absolute():
         return open_folder(source)
-    if not HUB_NAME.fullmatch(source):
+    if not is_hub_name(source):
         raise ModelNotFoundError(
-            f"{source!r} is neither a folder nor a hub name such as owner/model", param="model"
+            f"{source!r} is neither a folder nor a hub name such as owner/model[:QUANT]",
+            param="model",
         )
     cached = None if refresh else open_cached(source)
     refusal = None
@@ -67,7 +75,7 @@ def open_checkpoint(
 
 
 def is_whole(cached: Checkpoint, select: Select) -> bool:
-    weighty = any(name.endswith((".safetensors", ".onnx")) for name in cached.listing)
+    weighty = any(name.endswith((".safetensors", ".onnx", ".gguf")) for name in cached.listing)
     return weighty and all(map(cached.has, itertools.chain(select(cached), needed_files(cached))))
 
 
@@ -77,9 +85,10 @@ def open_folder(source: str) -> Checkpoint:
         return Checkpoint(source, path)
     if not path.exists():
         raise ModelNotFoundError(f"there is no folder or file {source}", param="model")
-    if path.suffix.lower() != ".onnx":
+    if path.suffix.lower() not in (".gguf", ".onnx"):
         raise UnsupportedModelError(
-            f"{source} is no .onnx file; give one, or a folder with config.json and its weights"
+            f"{source} is no .gguf or .onnx file; "
+            "give one, or a folder with config.json and its weights"
         )
     # An export lies beside its configuration, or in a folder of its own below it.
     below = path.parent.name == "onnx" and not path.with_name(CONFIG).exists()
@@ -92,7 +101,7 @@ def cache_root() -> Path:
 
 
 def repository_folder(name: str) -> Path:
-    return cache_root() / f"models--{name.replace('/', '--')}"
+    return cache_root() / f"models--{name.partition(':')[0].replace('/', '--')}"
 
 
 def cached_names() -> list[str]:
@@ -105,6 +114,12 @@ def cached_revision(name: str) -> str | None:
         return (repository_folder(name) / "refs" / "main").read_text().strip()
     except OSError:
         return None
+
+
+def look_inside(found: Checkpoint) -> Checkpoint:
+    """A GGUF model describes itself."""
+    names = gguf_files(found)
+    return GgufCheckpoint(found, names) if names else found
 
 
 def open_cached(name: str) -> Checkpoint | None:

@@ -18,7 +18,14 @@ HEADS: dict[str, Head] = {
     "ForObjectDetection": "detection",
 }
 GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForImageTextToText")
-DECODER_TYPES = ("llama", "mistral", "qwen2", "qwen3", "idefics3")  # Also when saved bare.
+DECODER_TYPES = (
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "bitnet",
+    "idefics3",
+)  # Also when saved bare.
 MOST_LABELS = 2**20
 
 

@@ -13,6 +13,7 @@ from inferry.checkpoints.folder import (
     absence_mark,
     no_tokenizer,
 )
+from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.recipe import SETTINGS, read_modules
 
 SMALL_FILES = (
@@ -25,6 +26,7 @@ SMALL_FILES = (
     "additional_chat_templates/tool_use.jinja",
     kinds.PREPROCESSOR,
     "processor_config.json",
+    "video_preprocessor_config.json",
     kinds.MODULES,
     *SETTINGS,
     WEIGHTS_INDEX,
@@ -33,6 +35,8 @@ SMALL_FILES = (
 
 def needed_files(checkpoint: Checkpoint) -> Iterator[str]:
     """All but the weights. The caller must fetch each before it asks for the next."""
+    if gguf_files(checkpoint):
+        return
     listing = checkpoint.listing
     yield from (name for name in SMALL_FILES if name in listing)
     if kinds.head_of(checkpoint) in ("image", "detection"):
@@ -50,6 +54,8 @@ def needed_files(checkpoint: Checkpoint) -> Iterator[str]:
 
 def may_lack_files(cached: Checkpoint) -> bool:
     """Another program may have fetched only the files that it needed."""
+    if gguf_files(cached):
+        return False
     if kinds.kind_of(cached) == "text":
         wanted = ["tokenizer_config.json", "generation_config.json"]
         wanted += [kinds.PREPROCESSOR] * ("vision_config" in cached.config)

@@ -1,9 +1,43 @@
 """Finds the reader for a checkpoint's weights."""
 
+from typing import Any
+
+from inferry.checkpoints import bitnet, mlx
 from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.safetensors_files import list_tensors
 from inferry.checkpoints.tensors import Tensors
 
+JOINERS = {"mlx": mlx.join_layers, "bitnet": bitnet.join_layers}
+
+
+def quantization_of(checkpoint: Checkpoint) -> tuple[str | None, dict[str, Any]]:
+    """The method that config.json declares, with its settings."""
+    for key in ("quantization", "quantization_config"):
+        if isinstance(settings := checkpoint.config.get(key), dict):
+            return str(settings.get("quant_method", "mlx")), settings
+    return None, {}
+
+
+def unsupported_quantization(checkpoint: Checkpoint) -> str | None:
+    method, settings = quantization_of(checkpoint)
+    if method == "bitnet":
+        return bitnet.unsupported_feature(settings)
+    return f"{method} quantization" if method and method not in JOINERS else None
+
+
+def is_ours_alone(checkpoint: Checkpoint) -> bool:
+    """Whether only the native backend reads its weights."""
+    return isinstance(checkpoint, GgufCheckpoint) or quantization_of(checkpoint)[0] == "mlx"
+
 
 def open_tensors(checkpoint: Checkpoint) -> Tensors:
-    return Tensors(checkpoint.source, list_tensors(checkpoint.weight_paths()))
+    if isinstance(checkpoint, GgufCheckpoint):
+        return Tensors(checkpoint.source, checkpoint.tensors())
+    tensors, (method, settings) = (
+        list_tensors(checkpoint.weight_paths()),
+        quantization_of(checkpoint),
+    )
+    if method in JOINERS and not unsupported_quantization(checkpoint):
+        tensors = JOINERS[method](tensors, settings)
+    return Tensors(checkpoint.source, tensors)

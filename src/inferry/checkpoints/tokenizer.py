@@ -188,8 +188,10 @@ def _read(checkpoint: Checkpoint, roles: dict[str, str]) -> tokenizers.Tokenizer
     definition = checkpoint.read_text(TOKENIZER)
     try:
         return tokenizers.Tokenizer.from_str(definition)
-    except Exception as error:  # The library raises nothing more specific.
-        raise CheckpointError(f"{checkpoint.folder / TOKENIZER} is damaged: {error}") from None
+    except (KeyboardInterrupt, MemoryError):
+        raise
+    except BaseException as error:  # The library raises nothing more specific, and may panic.
+        raise CheckpointError(f"{checkpoint.path_of(TOKENIZER)} is damaged: {error}") from None
 
 
 def _spelling(declared: object) -> str | None:

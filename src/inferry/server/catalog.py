@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from inferry.checkpoints import hub, kinds
+from inferry.checkpoints import advice, hub, kinds
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import InferryError, ModelNotFoundError
 from inferry.core.options import DEFAULT_QUANT, ModelOptions
@@ -47,7 +47,7 @@ class Catalog:
     def admit(self, name: str | None) -> str:
         """As `find`; but where downloads are allowed, a hub name becomes a served model."""
         new = name not in self._config.models and self._config.server.allow_download
-        if name and new and "/" in name and hub.HUB_NAME.fullmatch(name):
+        if name and new and "/" in name and hub.is_hub_name(name):
             # It is a hub name even if a folder here has the same one: no request names a path.
             options = msgspec.structs.replace(self._config.other_models, source=name)
             self._supervisor.register(options, name)
@@ -76,7 +76,6 @@ class Catalog:
         options, info = slot.options, slot.info
         revision, defaults = (info.revision, info.defaults) if info else _declared(options)
         purposes = _purposes(slot)
-        usual = DEFAULT_QUANT if "text" in (purposes or ()) else None
         return {
             "id": slot.name,
             "object": "model",
@@ -86,27 +85,44 @@ class Catalog:
             "revision": revision,
             "backend": info and info.backend,
             "tasks": info.tasks if info else sorted(purposes or ()),
-            "quantization": info.quantization if info else options.quant or usual,
+            "quantization": info.quantization if info else options.quant or _usual_quant(options),
             "max_model_len": info.context if info else options.context,
             "defaults": defaults,
         }
 
 
 def _on_disk(options: ModelOptions) -> Checkpoint | None:
-    return (hub.open_folder if Path(options.source).is_absolute() else hub.open_cached)(
+    found = (hub.open_folder if Path(options.source).is_absolute() else hub.open_cached)(
         options.source
     )
+    return found and hub.look_inside(found)
+
+
+def _usual_quant(options: ModelOptions) -> str | None:
+    """Only where its configuration tells."""
+    with contextlib.suppress(InferryError):
+        found = _on_disk(options)
+        plain = (
+            found
+            and found.has_safetensors
+            and not found.config.keys() & {"quantization", "quantization_config"}
+        )
+        if found and plain and found.config.get("model_type") in kinds.DECODER_TYPES:
+            return DEFAULT_QUANT
+    return None
 
 
 def _declared(options: ModelOptions) -> tuple[str | None, Sampling]:
     with contextlib.suppress(InferryError):  # Its load will say what is wrong.
         if checkpoint := _on_disk(options):
-            return checkpoint.revision, options.defaults.over(checkpoint.sampling_defaults())
+            return checkpoint.revision, options.defaults.over(advice.sampling_defaults(checkpoint))
     return None, options.defaults
 
 
 def _purposes(slot: Slot) -> set[str] | None:
     """None where only a load can tell. A classifier can embed too, but is not for that."""
+    if slot.options.source.lower().endswith(".gguf"):
+        return {"text"}  # Its header is slow to read.
     if slot.info and slot.info.tasks and "feature-extraction" not in slot.info.tasks[:-1]:
         return set(slot.info.tasks)
     try:

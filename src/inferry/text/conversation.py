@@ -33,8 +33,13 @@ class Conversation:
         tokenizer: Tokenizer,
         tool_format: str,
         placeholder: str | None,
+        variables: Json | None = None,
     ) -> None:
-        """`placeholder` is the token that stands for an image, if the model sees."""
+        """`placeholder` is the token that stands for an image, if the model sees.
+
+        `variables` are for the template, where a request does not set them.
+        """
+        self._variables = variables or {}
         self._source, self._placeholder = checkpoint.source, placeholder
         self.templates = read_templates(checkpoint, tokenizer.config, tokenizer.roles)
         sources = "".join(template.source for template in self.templates.values())
@@ -76,7 +81,7 @@ class Conversation:
             _extend(messages[-1], _CONTINUE_HERE + " ")  # The space shows if the template trims.
         opens_turn = prompt.add_generation_prompt and not continued
         variables = {"tools": tools or None, "add_generation_prompt": opens_turn}
-        text = template.render(messages, prompt.template_kwargs | variables)
+        text = template.render(messages, self._variables | prompt.template_kwargs | variables)
         if continued and _CONTINUE_HERE not in text:
             raise InvalidRequestError(
                 "the model's chat template drops the final message's text",

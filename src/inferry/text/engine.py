@@ -49,7 +49,7 @@ class Engine:
     ) -> None:
         """`wake` is called, from any thread, when a step that did nothing should be tried again."""
         self._backend, self._publish, self._wake = backend, publish, wake
-        self._scheduler = Scheduler(BlockCache(blocks, backend.block_size))
+        self._scheduler = Scheduler(BlockCache(blocks, backend.block_size), backend.abilities)
         self._tiles = TileEncoder(backend.tower) if backend.tower else None
         self._unfinished: dict[int, int] = {}  # How many runs each job has left.
         self._unstarted: deque[tuple[int, Iterator[Run]]] = deque()
@@ -156,11 +156,11 @@ class Engine:
     def _forward(self, chunks: dict[Sequence, Chunk]) -> None:
         try:
             logits = self._backend.forward(list(chunks.values()))
-        except MemoryError as error:
-            # Blocks were published for this step to fill, so none of them can be trusted now.
-            for key in {self._entries[sequence].key for sequence in self._scheduler.running}:
-                self._fail(key, error)
-            self._scheduler.cache.forget()
+        except (MemoryError, InferryError) as error:
+            # The job that asked most of the step takes the blame, and the others are run again.
+            heaviest = max(chunks, key=lambda each: (len(chunks[each].tokens), each.cached))
+            self._scheduler.undo(chunks)
+            self._fail(self._entries[heaviest].key, error)
             return
         row = 0
         for sequence, chunk in chunks.items():

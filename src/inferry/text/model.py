@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from inferry.backends.base import TextBackend
+from inferry.checkpoints.advice import advice_for, sampling_defaults
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tokenizer import QUOTE_MARK, Tokenizer
 from inferry.core import checks
@@ -29,6 +30,7 @@ from inferry.text.run import LogitsRun, Run
 if TYPE_CHECKING:
     from inferry.core.chat import Tool
     from inferry.text.guidance import Guidance, Guide
+    from inferry.text.vision import Vision
 
 
 class Prepared(NamedTuple):
@@ -57,13 +59,15 @@ class TextModel:
             raise UnsupportedModelError(
                 f"the tokenizer of {checkpoint.source} is neither byte-level nor SentencePiece"
             )
-        vision, vocab_size = None, backend.vocab_size
-        if backend.tower:
-            from inferry.text.vision import Vision  # Slow to import.
-
-            vision = Vision(checkpoint, tokenizer, backend.tower, limits, options.upscale)
+        vision, vocab_size = (
+            _vision(checkpoint, tokenizer, backend, options, limits),
+            backend.vocab_size,
+        )
+        advice = advice_for(checkpoint)
         placeholder = vision.placeholder if vision else None
-        self._conversation = Conversation(checkpoint, tokenizer, options.tool_format, placeholder)
+        self._conversation = Conversation(
+            checkpoint, tokenizer, options.tool_format, placeholder, advice.template
+        )
         self.prompts = Prompts(tokenizer, self._conversation, vision, vocab_size, context, limits)
         self._vocab_size, self._context, self._executor = vocab_size, context, executor
         self._limits = limits
@@ -71,10 +75,10 @@ class TextModel:
         self._guidance_lock = threading.Lock()
 
         # Many chat checkpoints declare the end of a turn only in their tokenizer.
-        declared = checkpoint.sampling_defaults()
+        declared = sampling_defaults(checkpoint)
         ends = [
             *(declared.end_token_ids or []),
-            tokenizer.token_id(tokenizer.roles.get("eos_token", "")),
+            *map(tokenizer.token_id, [tokenizer.roles.get("eos_token", ""), *advice.end_tokens]),
         ]
         known = [token for token in dict.fromkeys(ends) if token is not None and token < vocab_size]
         self.defaults = options.defaults.over(
@@ -137,7 +141,9 @@ class TextModel:
                 prompt = msgspec.structs.replace(prompt, tools=[])
             tools = prompt.tools
 
-        tokens, text, _ = encoded = self.prompts.encode(prompt, spare=int(sampling.max_tokens != 0))
+        tokens, text, *_ = encoded = self.prompts.encode(
+            prompt, spare=int(sampling.max_tokens != 0)
+        )
         room = self._context - len(tokens)
         continues = not isinstance(prompt, ChatPrompt) or prompt.continue_final_message
         thinking = "never" if continues else self._conversation.thinking(text or "")
@@ -199,3 +205,21 @@ class TextModel:
             grammars.check_size(grammar, "tools", self._limits)
             guide = compiler.guide(grammar, "tools", sampling.ends, thinking)
         return guide, thinking
+
+
+def _vision(
+    checkpoint: Checkpoint,
+    tokenizer: Tokenizer,
+    backend: TextBackend,
+    options: ModelOptions,
+    limits: Limits,
+) -> "Vision | None":
+    if not (backend.tower or backend.processor):
+        return None
+    from inferry.text.vision import ProcessedVision, TiledVision  # Slow to import.
+
+    if backend.tower:
+        return TiledVision(checkpoint, tokenizer, backend.tower, limits, options.upscale)
+    assert backend.processor
+    checks.one_of("upscale, on the torch backend,", options.upscale, [True])
+    return ProcessedVision(checkpoint, tokenizer, backend.processor, limits)

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from inferry.backends.base import Media
 from inferry.checkpoints.tokenizer import Tokenizer, details_of
 from inferry.core import checks
 from inferry.core.errors import ContextLengthError, InvalidRequestError
@@ -16,7 +17,7 @@ from inferry.text.conversation import Conversation
 from inferry.text.tiles import Placed
 
 if TYPE_CHECKING:
-    from inferry.text.vision import Picture, Vision
+    from inferry.text.vision import Pictures, Vision
 
 # Tokenizing takes a second and 100 MB a megabyte, so a longer text is first counted in slices.
 SLICE = 2**17
@@ -27,6 +28,7 @@ class Encoded(NamedTuple):
     tokens: NDArray[np.int32]
     text: str | None  # None for a prompt of token ids.
     tiles: list[Placed]
+    media: Media | None = None
 
 
 class Prompts:
@@ -59,18 +61,18 @@ class Prompts:
                 f"{len(tokens)} tokens{', with its images' * bool(pictures)}", param
             )
         self.check_tokens(param, tokens)
-        tiles = list(self._vision.place(tokens, pictures)) if self._vision else []
-        return Encoded(np.array(tokens, np.int32), text, tiles)
+        return Encoded(np.array(tokens, np.int32), text, *(pictures() if pictures else ([], None)))
 
     def held_bytes(self, prompts: list[Encoded]) -> int:
-        return sum(len(each.tiles) for each in prompts) * (
+        tiles = sum(len(each.tiles) for each in prompts) * (
             self._vision.tile_bytes if self._vision else 0
         )
+        return tiles + sum(each.media.size for each in prompts if each.media)
 
-    def _expand(self, prompt: Prompt, tokens: list[int]) -> "tuple[list[int], list[Picture]]":
+    def _expand(self, prompt: Prompt, tokens: list[int]) -> "tuple[list[int], Pictures | None]":
         if self._vision and isinstance(prompt, ChatPrompt) and (images := prompt.images):
             return self._vision.expand(tokens, images)
-        return tokens, []
+        return tokens, None
 
     def check_tokens(self, param: str, tokens: list[int]) -> None:
         if (highest := max(tokens, default=0)) >= self._vocab_size:

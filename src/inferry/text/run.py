@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
-from inferry.backends.base import Logits
+from inferry.backends.base import Logits, State
 from inferry.core.reports import LogitsRow, Report
 from inferry.text.prompts import Encoded
 from inferry.text.scheduler import Sequence
@@ -18,8 +18,14 @@ class Run(ABC):
     pending: Future[Any] | None = None  # Work in another thread, after which comes `resume`.
 
     def __init__(self, prompt: Encoded, wanted: Iterable[int]) -> None:
-        self.sequence = Sequence(prompt.tokens.tolist(), list(wanted), prompt.tiles)
         self.prompt_length = len(prompt.tokens)
+        self.sequence = Sequence(
+            prompt.tokens.tolist(),
+            list(wanted),
+            prompt.tiles,
+            State(prompt.media),
+            self.prompt_length,
+        )
 
     def start(self) -> Iterator[Report]:
         yield from ()

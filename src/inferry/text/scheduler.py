@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from inferry.backends.base import Chunk
+from inferry.backends.base import Abilities, Chunk, State
 from inferry.text.blocks import BlockCache, chain
 from inferry.text.tiles import Placed
 
@@ -17,6 +17,8 @@ class Sequence:
     tokens: list[int]
     wanted: list[int]  # The positions whose logits are still to come, in ascending order.
     tiles: list[Placed] = field(default_factory=list)  # It stops at one that is not encoded.
+    state: State = field(default_factory=State)
+    prompt_length: int = 0
     cached: int = 0  # Tokens whose keys and values are in the blocks.
     reused: int | None = None  # Those found there at its first admission.
     blocks: list[int] = field(default_factory=list)
@@ -52,8 +54,8 @@ class Room:
 class Scheduler:
     """First come, first served. When blocks run out, the newest sequence gives up its own."""
 
-    def __init__(self, cache: BlockCache) -> None:
-        self.cache = cache
+    def __init__(self, cache: BlockCache, abilities: Abilities) -> None:
+        self.cache, self._abilities = cache, abilities
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
 
@@ -88,6 +90,14 @@ class Scheduler:
                 chunks[sequence] = chunk
         return Batch(chunks, started, preemptions)
 
+    def undo(self, chunks: dict[Sequence, Chunk]) -> None:
+        """For a step that failed. Its blocks were published unfilled, so all start again."""
+        for sequence, chunk in chunks.items():
+            sequence.wanted[:0] = chunk.outputs
+        while self.running:
+            self._preempt()
+        self.cache.forget()
+
     def _missing(self, sequence: Sequence) -> int:
         return max(0, self.cache.needed(sequence.end) - len(sequence.blocks))
 
@@ -107,7 +117,7 @@ class Scheduler:
     def _reusable(self, sequence: Sequence) -> list[int]:
         """The known blocks from the one that it has reached. A wanted position must be computed."""
         size = self.cache.block_size
-        end = sequence.wanted[0] // size
+        end = sequence.wanted[0] // size if self._abilities.pages else 0
         return self.cache.find(self._hashes(sequence, end)[sequence.cached // size : end])
 
     def _catch_up(self, sequence: Sequence) -> None:
@@ -126,8 +136,10 @@ class Scheduler:
         end = min([sequence.end, *(max(start, placed.start) for placed in sequence.unencoded())])
         if end - start > 1:
             end = min(end, start + room.tokens, *wanted[room.outputs : room.outputs + 1])
-            room.tokens -= end - start
-            room.outputs -= bisect.bisect_left(wanted, end)
+            if start == 0 < end and (sequence.state.media or not self._abilities.splits_prompts):
+                end = sequence.prompt_length
+            room.tokens = max(0, room.tokens - (end - start))
+            room.outputs = max(0, room.outputs - bisect.bisect_left(wanted, end))
         if end == start:
             return None
         outputs = wanted[: bisect.bisect_left(wanted, end)]
@@ -135,15 +147,16 @@ class Scheduler:
         sequence.cached = end
         # Published now, a block serves the sequences that are admitted into this same step.
         size = self.cache.block_size
-        hashes = self._hashes(sequence, end // size)
-        for index in range(start // size, end // size):
-            self.cache.publish(sequence.blocks[index], hashes[index])
+        for index in range(start // size, end // size) if self._abilities.pages else ():
+            self.cache.publish(sequence.blocks[index], self._hashes(sequence, index + 1)[index])
         embeddings = [
             (max(0, first - start), tile.embedding[max(0, start - first) : end - first])
             for first, _, tile in sequence.tiles_within(start, end)
             if tile.embedding is not None
         ]
-        return Chunk(sequence.tokens[start:end], start, sequence.blocks, outputs, embeddings)
+        return Chunk(
+            sequence.tokens[start:end], start, sequence.blocks, outputs, embeddings, sequence.state
+        )
 
     def _hashes(self, sequence: Sequence, count: int) -> list[bytes]:
         """The hashes of at least its first `count` blocks."""
@@ -162,4 +175,4 @@ class Scheduler:
 
     def _release(self, sequence: Sequence, keep: bool = True) -> None:
         self.cache.release(sequence.blocks, keep)
-        sequence.blocks, sequence.cached = [], 0
+        sequence.blocks, sequence.cached, sequence.state.value = [], 0, None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from inferry import _native
-from inferry.backends.base import Chunk, Logits
+from inferry.backends.base import Abilities, Chunk, Logits
 from inferry.backends.native import architectures, machine, panels
 from inferry.backends.native.architectures.idefics3 import Idefics3
 from inferry.backends.native.graph import PRECISIONS, Graph
@@ -18,7 +18,7 @@ from inferry.checkpoints.readers import open_tensors
 from inferry.core import memory
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
-from inferry.core.options import DEFAULT_QUANT, ModelOptions
+from inferry.core.options import AS_STORED, DEFAULT_QUANT, ModelOptions
 
 # Blocks lie an odd multiple of this apart. Otherwise one head's pages, a block apart each, would
 # all compete for the same few sets of the processor's caches.
@@ -28,12 +28,17 @@ BLOCK_STAGGER = 8192
 class NativeBackend:
     device = "cpu"
     working_bytes = 0
+    abilities = Abilities(pages=True, splits_prompts=True)
+    processor = None
     block_size = _native.PAGE
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
         model = architectures.read(checkpoint, architectures.DECODERS)
-        self.precision = quant = options.quant or DEFAULT_QUANT
-        self._graph = Graph(open_tensors(checkpoint), PRECISIONS[quant])
+        tensors = open_tensors(checkpoint)
+        stored = tensors.quantized_types()[:1]
+        quant = options.quant or (AS_STORED if stored else DEFAULT_QUANT)
+        self.precision = ", floats ".join(stored + [quant] * (quant != AS_STORED))
+        self._graph = Graph(tensors, PRECISIONS[quant])
         self.tower: NativeTower | None = None
         decoder = model.decoder if isinstance(model, Idefics3) else model
         if isinstance(model, Idefics3):

@@ -60,7 +60,7 @@ def pack_codes(codes: Bytes, bits: int) -> Bytes:
     """[row][column] codes, a byte each, to panels."""
     steps = np.ascontiguousarray(codes).view(np.uint32).reshape(len(codes), -1, GROUP // 4)
     if low := LOW_BITS.get(bits):
-        mask = np.uint32(0x01010101 * (2**low - 1))
+        mask: Any = np.uint32(0x01010101 * (2**low - 1))
         planes = np.concatenate(
             [_plane(steps & mask, low), _plane((steps & ~mask) >> low, bits - low)], 2
         )

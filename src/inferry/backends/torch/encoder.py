@@ -12,18 +12,22 @@ from inferry.backends.encoder import HIDDEN, MASK, PIXELS, TOKEN_TYPES, TOKENS, 
 from inferry.backends.padding import collate, split
 from inferry.backends.signature import model_outputs, token_inputs
 from inferry.backends.torch import device as devices
-from inferry.backends.torch.loading import load_image_processor, load_model, read_config
+from inferry.backends.torch.loading import (
+    check_shape,
+    load_image_processor,
+    load_model,
+    read_config,
+)
 from inferry.checkpoints import kinds
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
-from inferry.core.errors import InvalidRequestError, UnsupportedModelError
+from inferry.core.errors import UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from inferry.core.results import TensorInfo
 
 AUTO_CLASSES = {head: f"AutoModel{suffix}" for suffix, head in kinds.HEADS.items()}
-NARROWEST = 200  # A picture's aspect ratio. Resizing a narrower one could take gigabytes.
 
 
 class TorchEncoder:
@@ -64,8 +68,7 @@ class TorchEncoder:
         self.outputs = model_outputs(self._head, config.num_labels, width)
 
     def picture(self, image: Image) -> Item:
-        if max(image.size) > NARROWEST * min(image.size):
-            raise InvalidRequestError(f"an image of {image.width}×{image.height} is too narrow")
+        check_shape(image)
         return {PIXELS: np.asarray(self._processor(images=[image])[PIXELS][0], np.float32)}
 
     def run(self, items: Sequence[Item], outputs: Sequence[str]) -> list[Item]:

@@ -6,12 +6,19 @@ from typing import Any
 
 import torch
 import transformers
+from PIL.Image import Image
 
 from inferry.backends import extras
 from inferry.backends.torch.device import computing
 from inferry.checkpoints.folder import Checkpoint
-from inferry.core.errors import CheckpointError, InferryError, UnsupportedModelError
+from inferry.core.errors import (
+    CheckpointError,
+    InferryError,
+    InvalidRequestError,
+    UnsupportedModelError,
+)
 
+NARROWEST = 200  # A picture's aspect ratio. Resizing a narrower one could take gigabytes.
 SAFE = {"local_files_only": True, "trust_remote_code": False}
 
 transformers.logging.set_verbosity_error()
@@ -62,3 +69,8 @@ def load_image_processor(checkpoint: Checkpoint) -> Any:
 
     with loading(checkpoint):
         return AutoImageProcessor.from_pretrained(checkpoint.folder, backend="pil", **SAFE)
+
+
+def check_shape(image: Image) -> None:
+    if max(image.size) > NARROWEST * min(image.size):
+        raise InvalidRequestError(f"an image of {image.width}×{image.height} is too narrow")

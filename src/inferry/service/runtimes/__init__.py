@@ -26,6 +26,11 @@ class Opened(NamedTuple):
     options: ModelOptions
     limits: Limits
 
+    def needs(self, backend: Backend, more_bytes: int = 0) -> Needs:
+        """A CUDA GPU's memory is not the budget's."""
+        weights = 0 if backend.device.startswith("cuda") else backend.weight_bytes
+        return Needs(weights, backend.working_bytes + more_bytes)
+
     def describe(self, backend: Backend, grant: Grant, **more: Any) -> ModelInfo:
         return ModelInfo(
             source=self.options.source,

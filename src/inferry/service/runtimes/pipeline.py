@@ -9,13 +9,13 @@ from inferry.core.results import Answer, ModelInfo
 from inferry.pipelines.engine import Engine
 from inferry.pipelines.model import PipelineModel
 from inferry.service.runtimes import Opened, Services
-from inferry.service.wire import Grant, Needs
+from inferry.service.wire import Grant
 
 
 class Runtime:
     def __init__(self, opened: Opened) -> None:
         self._opened, self.backend = opened, _backend(opened)
-        self.needs = Needs(self.backend.weight_bytes, self.backend.working_bytes)
+        self.needs = opened.needs(self.backend)
 
     def load(self, grant: Grant, services: Services) -> tuple[Engine, ModelInfo]:
         opened, backend = self._opened, self.backend

@@ -6,12 +6,11 @@ from functools import partial
 import msgspec
 
 from inferry.backends.base import TextBackend
-from inferry.backends.native.backend import NativeBackend
 from inferry.core import checks, requests
 from inferry.core.reports import Accepted, Work
 from inferry.core.results import Answer, ModelInfo
 from inferry.service.runtimes import Opened, Services
-from inferry.service.wire import Grant, Needs
+from inferry.service.wire import Grant
 from inferry.text.engine import Engine
 from inferry.text.model import Prepared, TextModel
 
@@ -22,15 +21,14 @@ VISION_BYTES = 256 * 2**20
 class Runtime:
     def __init__(self, opened: Opened) -> None:
         self._opened = opened
-        self.backend: TextBackend = NativeBackend(opened.checkpoint, opened.options, opened.limits)
-        backend = self.backend
-        working = backend.working_bytes + VISION_BYTES * (backend.tower is not None)
-        self.needs = Needs(
-            backend.weight_bytes,
-            working,
-            backend.block_bytes,
-            backend.block_size,
-            backend.max_context,
+        self.backend = backend = _backend(opened)
+        self._sees = bool(backend.tower or backend.processor)
+        needs = opened.needs(backend, VISION_BYTES * self._sees)
+        self.needs = msgspec.structs.replace(
+            needs,
+            block_bytes=backend.block_bytes if needs.weight_bytes else 1,
+            block_size=backend.block_size,
+            max_context=backend.max_context,
         )
 
     def load(self, grant: Grant, services: Services) -> tuple[Engine, ModelInfo]:
@@ -48,7 +46,7 @@ class Runtime:
         return self._engine, opened.describe(
             backend,
             grant,
-            tasks=["text", "vision"] if backend.tower else ["text"],
+            tasks=["text", "vision"] if self._sees else ["text"],
             context=grant.context,
             vocab_size=backend.vocab_size,
             cache_bytes=grant.blocks * backend.block_bytes,
@@ -82,3 +80,13 @@ class Runtime:
 
     def trim(self) -> None:
         self._model.trim()
+
+
+def _backend(opened: Opened) -> TextBackend:
+    if opened.choice.backend == "torch":
+        from inferry.backends.torch.text import TorchBackend
+
+        return TorchBackend(opened.checkpoint, opened.options, opened.limits)
+    from inferry.backends.native.backend import NativeBackend
+
+    return NativeBackend(opened.checkpoint, opened.options, opened.limits)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from inferry.backends.native.architectures.bert import Bert
+from inferry.backends.native.architectures.bitnet import BitNet
 from inferry.backends.native.architectures.decoder import Decoder
 from inferry.backends.native.architectures.distilbert import DistilBert
 from inferry.backends.native.architectures.encoder import Encoder
@@ -14,6 +15,7 @@ from inferry.backends.native.architectures.qwen2 import Qwen2
 from inferry.backends.native.architectures.qwen3 import Qwen3
 from inferry.backends.native.architectures.roberta import Roberta
 from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints.readers import unsupported_quantization
 from inferry.core.errors import UnsupportedModelError
 
 A = TypeVar("A", bound=Decoder | Idefics3 | Encoder)
@@ -23,6 +25,7 @@ DECODERS: dict[str, type[Decoder | Idefics3]] = {
     "mistral": Mistral,
     "qwen2": Qwen2,
     "qwen3": Qwen3,
+    "bitnet": BitNet,
     "idefics3": Idefics3,
 }
 ENCODERS: dict[str, type[Encoder]] = {
@@ -42,7 +45,7 @@ def read(checkpoint: Checkpoint, among: Mapping[str, type[A]]) -> A:
             f"and the native backend runs {', '.join(among)}"
         )
     model = checkpoint.read_json("config.json", among[model_type])
-    if feature := model.unsupported_feature():
+    if feature := unsupported_quantization(checkpoint) or model.unsupported_feature():
         raise UnsupportedModelError(
             f"{checkpoint.source} uses {feature}, which the native backend lacks"
         )

@@ -1,6 +1,6 @@
 """The pre-norm decoder that Llama and its relatives share."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
@@ -11,6 +11,7 @@ from inferry.backends.native.graph import Graph, Norm, Value
 
 Size = Annotated[int, msgspec.Meta(gt=0, le=2**23)]
 Length = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
+ACTIVATIONS = {"silu": Activation.SILU, "swish": Activation.SILU, "relu2": Activation.RELU_SQUARED}
 
 
 class Decoder(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,7 +33,6 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     rope_scaling: Rope | None = None
     rope_parameters: Rope | None = None
     partial_rotary_factor: float | None = None
-    quantization_config: dict[str, Any] | None = None
 
     @property
     def kv_heads(self) -> int:
@@ -55,11 +55,10 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         return max(self.max_position_embeddings, int(trained * (self.rope.factor or 1)))
 
     def unsupported_feature(self) -> str | None:
-        if self.quantization_config is not None:
-            return f"{self.quantization_config.get('quant_method', 'MLX')} quantization"
-        if self.hidden_act not in ("silu", "swish"):
+        if self.hidden_act not in ACTIVATIONS:
             return f"the activation {self.hidden_act}"
-        if self.rope.kind not in rope.KINDS:
+        uneven = self.rope.kind == "divisors" and 2 * len(self.rope.divisors) != self.head_size
+        if self.rope.kind not in rope.KINDS or uneven:
             return f"{self.rope.kind} rope scaling"
         if (self.rope.partial_rotary_factor or self.partial_rotary_factor or 1) != 1:
             return "partial rotary embeddings"
@@ -120,8 +119,14 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
 
     def project(self, graph: Graph, name: str, attended: Value, residual: Value) -> Value:
         output = {f"{name}.self_attn.o_proj": self.hidden_size}
+        norm = self.inner_norm(f"{name}.self_attn.attn_sub_norm")
         return graph.linear(
-            "attention output", attended, output, bias=self.has_bias("output"), residual=residual
+            "attention output",
+            attended,
+            output,
+            norm=norm,
+            bias=self.has_bias("output"),
+            residual=residual,
         )
 
     def feed_forward(self, graph: Graph, name: str, x: Value) -> Value:
@@ -132,11 +137,12 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             {f"{name}.mlp.{part}_proj": self.intermediate_size for part in ("gate", "up")},
             norm=self.norm(f"{name}.post_attention_layernorm"),
             bias=bias,
-            activation=Activation.SILU,
+            activation=ACTIVATIONS[self.hidden_act],
             gated=True,
         )
         down = {f"{name}.mlp.down_proj": self.hidden_size}
-        return graph.linear("down", hidden, down, bias=bias, residual=x)
+        norm = self.inner_norm(f"{name}.mlp.ffn_sub_norm")
+        return graph.linear("down", hidden, down, norm=norm, bias=bias, residual=x)
 
     def norm(self, name: str) -> Norm:
         return Norm(name, self.rms_norm_eps)
@@ -147,6 +153,10 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
 
     def head_norm(self, name: str) -> Norm | None:
         """The norm on each query or key head, if there is one."""
+        return None
+
+    def inner_norm(self, name: str) -> Norm | None:
+        """The norm before the attention's output and the down projection, if there is one."""
         return None
 
     def window(self, layer: int) -> int | None:

@@ -49,7 +49,6 @@ class Encoder(msgspec.Struct, frozen=True, kw_only=True):
     layer_norm_eps: float = 1e-12
     position_embedding_type: str = "absolute"
     is_decoder: bool = False
-    quantization_config: dict[str, object] | None = None
 
     root: ClassVar[str]  # The encoder's module in a model with a head.
     names: ClassVar[LayerNames]
@@ -68,8 +67,6 @@ class Encoder(msgspec.Struct, frozen=True, kw_only=True):
         return np.arange(len(tokens))
 
     def unsupported_feature(self) -> str | None:
-        if self.quantization_config is not None:
-            return f"{self.quantization_config.get('quant_method')} quantization"
         if self.hidden_act not in ACTIVATIONS:
             return f"the activation {self.hidden_act}"
         if self.position_embedding_type != "absolute":

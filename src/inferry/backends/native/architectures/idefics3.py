@@ -1,6 +1,6 @@
 """Idefics3 (SmolVLM, granite-docling): a SigLIP tower, a connector and a Llama decoder."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
@@ -73,14 +73,12 @@ class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
     vision_config: Siglip
     scale_factor: Size = 2
     tie_word_embeddings: bool = False
-    quantization_config: dict[str, Any] | None = None
 
     @property
     def decoder(self) -> Llama:
         return msgspec.structs.replace(
             self.text_config,
             tie_word_embeddings=self.tie_word_embeddings,
-            quantization_config=self.quantization_config,
         )
 
     def unsupported_feature(self) -> str | None:

@@ -11,7 +11,7 @@ from inferry.backends.native.panels import Floats
 
 Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e30)]
 Base = Annotated[float, msgspec.Meta(gt=1, lt=1e30)]
-KINDS = ("default", "linear", "llama3", "yarn")
+KINDS = ("default", "linear", "llama3", "yarn", "divisors")
 
 
 class Rope(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,6 +26,8 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
     # llama3
     low_freq_factor: Positive = 1.0
     high_freq_factor: Positive = 4.0
+    # GGUF has what each frequency is divided by, in place of the above.
+    divisors: list[Positive] = []
     # YaRN
     beta_fast: Positive | None = None
     beta_slow: Positive | None = None
@@ -45,6 +47,9 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
         # Rounded to float32 at each step, as in training: late positions magnify the last bit.
         exponents = np.arange(0, head_size, 2, dtype=np.float32) / np.float32(head_size)
         frequencies = 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
+
+        if self.kind == "divisors":
+            return (frequencies / np.array(self.divisors)).astype(np.float32), 1.0
 
         # Each kind slows a frequency by `factor`, keeps it, or blends the two.
         kept: NDArray[np.floating] | float = 0.0 if self.kind == "linear" else 1.0

@@ -1,0 +1,126 @@
+"""GGUF's tensor types, and each one's blocks as codes and scales."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferry.checkpoints.coding import Coded, Format, dtype_of, unpack_bits
+
+Blocks = NDArray[Any]  # [block][byte], as uint8.
+
+
+class Type(NamedTuple):
+    name: str
+    format: Format
+    block_bytes: int
+    decode: Callable[[Blocks], Coded] | None = None  # It gives a block in each row.
+
+    @property
+    def block(self) -> int:
+        return self.format.block or 1
+
+    def read(self, rows: NDArray[np.uint8]) -> NDArray[Any] | Coded:
+        if self.decode is None:
+            return rows.view(dtype_of(self.format.number))
+        coded = self.decode(rows.reshape(-1, self.block_bytes))
+        fields: Any = (each if each is None else each.reshape(len(rows), -1) for each in coded)
+        return Coded(*fields)
+
+
+def _half(blocks: Blocks, at: int) -> NDArray[np.float16]:
+    return blocks[:, at : at + 2].copy().view(np.float16)
+
+
+def _spread(data: Blocks, bits: int, stride: int) -> Blocks:
+    """In each run of `stride` bytes, the lowest fields come first, then the next, and so on."""
+    return unpack_bits(data.reshape(len(data), -1, stride), bits, 2).reshape(len(data), -1)
+
+
+def _plain(blocks: Blocks, bits: int, offsets: bool) -> Coded:
+    """The scale, any offset, any fifth bits, and then 32 nibbles."""
+    codes = _spread(blocks[:, -16:], 4, 16)
+    if bits == 5:
+        codes |= _spread(blocks[:, -20:-16], 1, 1) << 4
+    return Coded(codes, _half(blocks, 0), _half(blocks, 2) if offsets else None)
+
+
+def _q8_0(blocks: Blocks) -> Coded:
+    return Coded((blocks[:, 2:] ^ 128).view(np.uint8), _half(blocks, 0))
+
+
+def _in_order(blocks: Blocks, bits: int) -> Coded:
+    return Coded(_spread(blocks[:, 2:], bits, 1), _half(blocks, 0))
+
+
+def _q2_k(blocks: Blocks) -> Coded:
+    both, codes = blocks[:, :16], _spread(blocks[:, 16:80], 2, 32)
+    return Coded(codes, _half(blocks, 80), -_half(blocks, 82), both & 15, both >> 4)
+
+
+def _q3_k(blocks: Blocks) -> Coded:
+    codes = _spread(blocks[:, 32:96], 2, 32) | _spread(blocks[:, :32], 1, 32) << 2
+    multipliers = _spread(blocks[:, 96:104], 4, 8) | _spread(blocks[:, 104:108], 2, 4) << 4
+    return Coded(codes, _half(blocks, 108), None, multipliers.view(np.int8) - 32)
+
+
+def _q4_or_5_k(blocks: Blocks, bits: int) -> Coded:
+    codes = _spread(blocks[:, -128:], 4, 32)
+    if bits == 5:
+        codes |= _spread(blocks[:, 16:48], 1, 32) << 4
+    # Sixteen numbers of 6 bits. The last four of each kind keep their top bits above the first's.
+    firsts, nibbles = blocks[:, 4:12].reshape(-1, 2, 4), unpack_bits(blocks[:, 12:16], 4, 1)
+    both = np.concatenate([firsts & 63, nibbles | firsts >> 6 << 4], 2)
+    return Coded(codes, _half(blocks, 0), -_half(blocks, 2), both[:, 0], both[:, 1])
+
+
+def _q6_k(blocks: Blocks) -> Coded:
+    codes = _spread(blocks[:, :128], 4, 64) | _spread(blocks[:, 128:192], 2, 32) << 4
+    return Coded(codes, _half(blocks, 208), None, blocks[:, 192:208].view(np.int8))
+
+
+def _tq2_0(blocks: Blocks) -> Coded:
+    return Coded(_spread(blocks[:, :64], 2, 32), _half(blocks, 64))
+
+
+def _tq1_0(blocks: Blocks) -> Coded:
+    """A byte is a fraction of 256, and its digits are that fraction's in base 3."""
+    digits = (np.arange(256) * 3 ** np.arange(5)[:, None] % 256 * 3 // 256).astype(np.uint8)
+    runs = ((0, 32, 5), (32, 48, 5), (48, 52, 4))
+    parts = [
+        digits[place][blocks[:, start:end]] for start, end, count in runs for place in range(count)
+    ]
+    return Coded(np.concatenate(parts, 1), _half(blocks, 52))
+
+
+_codes = partial(Format, "codes", "float16")
+AMBIGUOUS = 42  # Q2_0 in llama.cpp, and in older files of Prism ML what is now PQ2_0.
+PQ2_0 = 142
+TYPES = {
+    0: Type("F32", Format("floats", "float32"), 4),
+    1: Type("F16", Format("floats", "float16"), 2),
+    30: Type("BF16", Format("floats", "bfloat16"), 2),
+    2: Type("Q4_0", _codes(4, 8, 32), 18, partial(_plain, bits=4, offsets=False)),
+    3: Type("Q4_1", _codes(4, 0, 32, offsets=True), 20, partial(_plain, bits=4, offsets=True)),
+    6: Type("Q5_0", _codes(5, 16, 32), 22, partial(_plain, bits=5, offsets=False)),
+    7: Type("Q5_1", _codes(5, 0, 32, offsets=True), 24, partial(_plain, bits=5, offsets=True)),
+    8: Type("Q8_0", _codes(8, 128, 32), 34, _q8_0),
+    10: Type("Q2_K", _codes(2, 0, 256, 16, offsets=True, nibbles=True), 84, _q2_k),
+    11: Type("Q3_K", _codes(3, 4, 256, 16), 110, _q3_k),
+    12: Type("Q4_K", _codes(4, 0, 256, 32, offsets=True), 144, partial(_q4_or_5_k, bits=4)),
+    13: Type("Q5_K", _codes(5, 0, 256, 32, offsets=True), 176, partial(_q4_or_5_k, bits=5)),
+    14: Type("Q6_K", _codes(6, 32, 256, 16), 210, _q6_k),
+    34: Type("TQ1_0", _codes(2, 1, 256), 54, _tq1_0),
+    35: Type("TQ2_0", _codes(2, 1, 256), 66, _tq2_0),
+    41: Type("Q1_0", _codes(1, 1, 128), 18, partial(_in_order, bits=1)),
+    AMBIGUOUS: Type("Q2_0", _codes(2, 1, 64), 18, partial(_in_order, bits=2)),
+    PQ2_0: Type("PQ2_0", _codes(2, 1, 128), 34, partial(_in_order, bits=2)),
+}
+OTHER_TYPES = {
+    9: "Q8_1", 15: "Q8_K", 16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 20: "IQ4_NL",
+    21: "IQ3_S", 22: "IQ2_S", 23: "IQ4_XS", 24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64",
+    29: "IQ1_M", 36: "I2_S", 39: "MXFP4", 40: "NVFP4", 43: "F8_E4M3",
+}  # fmt: skip
+SUPPORTED = ", ".join(each.name for each in TYPES.values())
