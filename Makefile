@@ -7,7 +7,7 @@ NATIVE := $(shell find native -type f)
 PROMPT ?= Why is the sky blue?
 export PROMPT
 
-.PHONY: run chat serve test test-quick test-clients test-vision lint format docs clean
+.PHONY: run chat serve test test-quick test-clients test-peer test-vision lint format docs clean
 
 run: .venv/.package  ## Stream an answer: make run PROMPT="Name three rivers"
 	@$(BIN)/inferry run -- "$$PROMPT"
@@ -27,9 +27,12 @@ test-quick: .venv/.package .venv/.group-test  ## Those that need no download and
 test-clients: .venv/.package .venv/.group-test .venv/.group-clients  ## LangChain, lm-eval, schemathesis
 	$(BIN)/pytest tests/clients/*.py
 
+test-peer: .venv/.package .venv/.group-test  ## Beside a built llama.cpp: make test-peer PEER=FOLDER
+	PEER="$(PEER)" $(BIN)/pytest tests/peer/*.py
+
 test-vision: compiler  ## The vision extra, whose PyTorch must match its torchvision
 	$(PYTHON) -m venv build/vision
-	build/vision/bin/pip --quiet install ".[vision]" pytest scikit-learn httpx
+	build/vision/bin/pip --quiet install ".[vision]" httpx onnx pytest scikit-learn
 	build/vision/bin/pytest tests/vision_extra/*.py
 
 lint: .venv/.package .venv/.group-lint

@@ -90,7 +90,7 @@ def speed(options: argparse.Namespace) -> None:
     def serving(tower: str):
         return peer.serve(
             "-m",
-            peer.file("q8"),
+            peer.file("Q8_0"),
             "--mmproj",
             peer.tower(tower),
             "--special",

@@ -1,6 +1,7 @@
 """A native build of llama.cpp, and its files for our model."""
 
 import contextlib
+import re
 import socket
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from inferry.backends.choice import open_model
 from inferry.core import host
 from inferry.core.options import ModelOptions
 
-TYPES = {"q8": "Q8_0", "q4": "Q4_0"}
+PURE = ("Q2_0", "Q1_0")  # Models that are trained so have no wider tensors.
 
 
 class Peer:
@@ -25,15 +26,20 @@ class Peer:
         self._stem = Path("build/benchmarks", Path(model).name)
         self.peak_bytes = 0  # Of its latest run.
 
-    def file(self, quant: str) -> Path:
+    def file(self, kind: str) -> Path:
         """Made by the peer's own converter and quantizer, and kept in build/."""
-        plain, path = (Path(f"{self._stem}-{name}.gguf") for name in ("f16", quant))
+        plain, path = (Path(f"{self._stem}-{name}.gguf") for name in ("f16", kind))
         plain.parent.mkdir(parents=True, exist_ok=True)
         if not plain.exists():
             self._convert(plain, "f16")
         if not path.exists():
-            self.run("llama-quantize", plain, path, TYPES[quant])
+            self.run("llama-quantize", *["--pure"] * (kind in PURE), plain, path, kind)
         return path
+
+    def perplexity(self, model: Path, text: Path) -> float:
+        arguments = ("-m", model, "-f", text, "-c", 512, "-t", host.usable_cores(), "--no-escape")
+        output = "".join(self.run("llama-perplexity", *arguments))
+        return float(re.findall(r"PPL = ([\d.]+)", output)[0])
 
     def tower(self, kind: str) -> Path:
         if not (path := Path(f"{self._stem}-tower-{kind}.gguf")).exists():

@@ -69,14 +69,14 @@ def with_norm(value):
             inferry.CheckpointError,
             "lacks the tensor",
         ),
-        ("config.json", configured(model_type="mamba"), inferry.UnsupportedModelError, "'mamba'"),
+        ("config.json", configured(model_type="novel"), inferry.UnsupportedModelError, "'novel'"),
         ("config.json", configured(hidden_act="gelu"), inferry.UnsupportedModelError, "gelu"),
     ],
 )
 def test_damage_is_named(session, copy, name, change, kind, words):
     (copy / name).write_bytes(change((copy / name).read_bytes()))
     with pytest.raises(kind, match=words):
-        session.text(copy).generate("Hi")
+        session.text(copy, backend="native").generate("Hi")
     assert "template" in name or not packed_cache.entries()
 
 

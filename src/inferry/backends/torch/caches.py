@@ -30,6 +30,11 @@ def _has(layer: Any, name: str) -> bool:
     return bool(torch.is_tensor(value) and value.dim() > 1)
 
 
+def has_keys(cache: Any) -> bool:
+    """If not, it has no padding either, and its model takes no mask for the past."""
+    return any(_has(layer, "keys") for layer in getattr(cache, "layers", ()))
+
+
 def stack(caches: Sequence[Any]) -> Any:
     """The first is the longest."""
     stacked = _blank_copy(caches[0])

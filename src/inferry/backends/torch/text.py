@@ -192,10 +192,9 @@ class TorchBackend:
         count, body = len(tokens[0]), self._model.base_model
         lengths, shifts = torch.tensor([(each.length, each.shift) for each in pasts]).T[:, :, None]
         longest = pasts[0].length
-        inputs = {
-            "input_ids": torch.tensor(tokens),
-            "attention_mask": (torch.arange(longest + count) >= longest - lengths).long(),
-        }
+        inputs = {"input_ids": torch.tensor(tokens)}
+        if cache is None or caches.has_keys(cache):
+            inputs["attention_mask"] = (torch.arange(longest + count) >= longest - lengths).long()
         if "position_ids" in self._takes and not media:
             inputs["position_ids"] = lengths + shifts + torch.arange(count)
         if hasattr(body, "rope_deltas"):  # Qwen's vision models keep their last prompt's shift.

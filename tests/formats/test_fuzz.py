@@ -1,0 +1,30 @@
+"""Damaged files give only named errors. FUZZ_CASES asks for a longer run."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.formats.test_models import mixture
+from tests.support import gguf_files, low_bit
+
+CASES = int(os.environ.get("FUZZ_CASES", 150))
+MAKERS = {
+    "K-quants": lambda folder: gguf_files.save(folder, "llama", mixture)[0],
+    "ternary": lambda folder: gguf_files.save(folder, "qwen3", "Q2_0")[0],
+    "MLX": lambda folder: low_bit.save_mlx(folder, 2, 128)[0],
+    "BitNet": lambda folder: low_bit.save_bitnet(folder, "bitlinear"),
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_damage(tmp_path, make):
+    command = [sys.executable, "-m", "tests.support.fuzz", make(tmp_path), str(CASES)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-3000:]
+    ends = json.loads(done.stdout)
+    assert ends["CheckpointError"] > CASES / 3, ends
+    assert ends["ran"], ends

@@ -1,0 +1,103 @@
+"""Whole models from GGUF, MLX and BitNet files, against transformers."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import inferry
+from tests.models.test_architectures import LLAMA3, YARN
+from tests.support import HELLO, PROSE, gguf_files, low_bit, twins
+
+TOKENS = random.Random(0).choices(range(600), k=150)
+# Rounding to 8 bits leaves each of a twin's nine products about 0.6% off; attention magnifies that.
+ROUNDED_ACTIVATIONS = 0.03
+
+
+def mixture(name):
+    """As in Q4_K_M and its relatives, the tensors of one fused product differ in type."""
+    kinds = {"attn_v": "Q6_K", "ffn_down": "Q5_K", "ffn_up": "Q3_K", "token_embd": "Q2_K"}
+    return kinds.get(name.split(".")[-2], "Q4_K")
+
+
+GGUF_TWINS = {
+    "ternary": ("qwen3", "Q2_0", {"rope_parameters": YARN, "tie_word_embeddings": True}),
+    "ternary, as Prism ML wrote it": ("qwen3", "old Q2_0", {}),
+    "1-bit": ("qwen3", "Q1_0", {}),
+    "mixed, split": ("llama", mixture, {"split": 8}),
+    "biases": ("qwen2", "Q5_1", {}),
+}
+
+
+@pytest.mark.parametrize(("model_type", "kinds", "fields"), GGUF_TWINS.values(), ids=GGUF_TWINS)
+def test_quantized_gguf(shared_session, tmp_path, model_type, kinds, fields):
+    path, twin = gguf_files.save(tmp_path, model_type, kinds, **fields)
+    logits = shared_session.text(path).logits(TOKENS)
+    assert (
+        low_bit.relative_error(logits, twins.reference_logits(twin, TOKENS)) < ROUNDED_ACTIVATIONS
+    )
+
+
+def test_a_lone_file_is_the_whole_model(shared_session, tmp_path):
+    path, twin = gguf_files.save(tmp_path, "llama", "BF16", rope_parameters=LLAMA3)
+    lone, original = (shared_session.text(each, quant="f32") for each in (path, twin))
+    assert np.abs(lone.logits(TOKENS) - twins.reference_logits(twin, TOKENS)).max() < 1e-3
+    text = PROSE[:900] + " 東京 <think>  x<|end|>\n\n"
+    assert lone.tokenize(text).tokens == twins.reference_tokenizer(twin).encode(text)
+    replies = [each.generate(HELLO, max_tokens=12) for each in (lone, original)]
+    assert replies[0].tokens == replies[1].tokens
+    assert lone.load().defaults.end_token_ids == [twins.END]
+
+
+@pytest.mark.parametrize(
+    ("bits", "group", "dtype", "overrides"),
+    [
+        (1, 128, torch.float16, {}),
+        (2, 128, torch.bfloat16, {}),
+        (
+            4,
+            64,
+            torch.float32,
+            {"lm_head": False, "model.layers.0.self_attn.v_proj": {"bits": 8, "group_size": 32}},
+        ),
+    ],
+)
+def test_mlx(shared_session, tmp_path, bits, group, dtype, overrides):
+    packed, twin = low_bit.save_mlx(tmp_path, bits, group, dtype, overrides)
+    logits = shared_session.text(packed).logits(TOKENS)
+    assert (
+        low_bit.relative_error(logits, twins.reference_logits(twin, TOKENS)) < ROUNDED_ACTIVATIONS
+    )
+
+
+@pytest.mark.parametrize("linear_class", ["bitlinear", "autobitlinear"])
+def test_bitnet(shared_session, tmp_path, linear_class):
+    folder = low_bit.save_bitnet(tmp_path, linear_class)
+    with torch.compiler.set_stance("force_eager"):
+        expected = twins.reference_logits(folder, TOKENS)
+    logits = shared_session.text(folder, quant="f32").logits(TOKENS)
+    # Both round activations alike, until one falls on the other side of a half.
+    assert np.abs(logits[:2] - expected[:2]).max() < 1e-3
+    assert low_bit.relative_error(logits, expected) < ROUNDED_ACTIVATIONS
+
+
+@pytest.mark.parametrize("setting", [{"use_rms_norm": True}, {"quantization_mode": "online"}])
+def test_bitnet_settings_that_native_lacks_are_named(session, tmp_path, setting):
+    folder = low_bit.save_bitnet(tmp_path, "autobitlinear")
+    low_bit.configure(folder, quantization_config={"quant_method": "bitnet"} | setting)
+    with pytest.raises(inferry.UnsupportedModelError, match=next(iter(setting))):
+        session.text(folder, backend="native").load()
+
+
+def test_bonsai_has_its_makers_defaults(shared_session, tmp_path):
+    path, _ = gguf_files.save(tmp_path, "qwen3", "Q1_0", name="Bonsai-1.7B-Q1_0.gguf")
+    model = shared_session.text(path)
+    defaults = model.load().defaults
+    assert (defaults.temperature, defaults.top_p, defaults.top_k) == (0.5, 0.85, 20)
+
+    def tokens(**sampling):
+        return model.generate(HELLO, max_tokens=20, seed=1, **sampling).tokens
+
+    assert tokens() == tokens(temperature=0.5, top_p=0.85, top_k=20) != tokens(temperature=0)
+    assert model.detokenize(model.tokenize(HELLO).tokens).endswith("<think></think>")

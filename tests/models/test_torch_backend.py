@@ -1,0 +1,144 @@
+"""Decoders on the torch backend, against transformers' own generation."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+
+import inferry
+from inferry.backends.base import Chunk, State
+from inferry.backends.torch.text import TorchBackend
+from inferry.checkpoints.folder import Checkpoint
+from inferry.core.limits import Limits
+from inferry.core.options import ModelOptions
+from inferry.core.reports import Finished
+from inferry.core.requests import GenerateRequest, TextPrompt
+from inferry.core.sampling import Sampling
+from inferry.text.engine import Engine
+from inferry.text.model import TextModel
+from tests.support import PROSE, download, twins
+
+GPT2 = "openai-community/gpt2"
+PROMPTS = ["The capital of France is", "Hi", PROSE[:400], "One, two, three,"]
+HYBRID = {
+    "head_dim": 32,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+TWINS = {
+    "recurrent layers": ("qwen3_5_text", HYBRID),
+    "a sliding window": (
+        "gemma3_text",
+        {
+            "head_dim": 16,
+            "sliding_window": 8,
+            "layer_types": ["sliding_attention", "full_attention"],
+        },
+    ),
+    "convolutions": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
+    "no attention": ("mamba", {}),
+}
+
+
+def greedy(folder, prompt, count):
+    tokens = torch.tensor([twins.reference_tokenizer(folder).encode(prompt)])
+    output = twins.reference(folder).generate(
+        tokens,
+        attention_mask=torch.ones_like(tokens),
+        max_new_tokens=count,
+        do_sample=False,
+        eos_token_id=None,
+    )
+    return output[0, tokens.shape[1] :].tolist()
+
+
+class Bench:
+    """An engine in this process, which spares each twin a worker's import of PyTorch."""
+
+    def __init__(self, folder, blocks=64):
+        checkpoint, options = (
+            Checkpoint(str(folder), folder),
+            ModelOptions(source=str(folder), device="cpu"),
+        )
+        self.backend = TorchBackend(checkpoint, options, Limits())
+        self.backend.load(blocks, 1, id)
+        self._model = TextModel(checkpoint, options, self.backend, 512, Limits(), None)
+        self.tokens, self.failures, self.steps = {}, {}, []
+        self.engine = Engine(self.backend, blocks, self._hear, id)
+
+    def _hear(self, bulletin):
+        self.steps += bulletin.steps
+        for key, report in bulletin.reports:
+            if isinstance(report, Finished):
+                self.failures[key] = report.failure
+            self.tokens.setdefault(key, []).extend(getattr(report, "tokens", []))
+
+    def add(self, key, prompt, count):
+        sampling = Sampling(temperature=0, max_tokens=count, ignore_eos=True)
+        request = GenerateRequest(prompts=[TextPrompt(prompt)], sampling=sampling, loop_guard=False)
+        self.engine.add(key, 1, self._model.prepare_generation(request).runs)
+        self.engine.step()
+
+    def finish(self):
+        while self.engine.step():
+            pass
+
+
+@pytest.mark.parametrize(("model_type", "fields"), TWINS.values(), ids=TWINS)
+def test_sequences_join_leave_and_are_preempted(tmp_path, model_type, fields):
+    bench = Bench(folder := twins.save(tmp_path, model_type, **fields), blocks=10)
+    counts = [40, 9, 30, 36]
+    for key, (prompt, count) in enumerate(zip(PROMPTS, counts, strict=True)):
+        bench.add(key, prompt, count)
+    bench.finish()
+    assert bench.tokens == {
+        key: greedy(folder, PROMPTS[key], count) for key, count in enumerate(counts)
+    }
+    assert sum(step.preemptions for step in bench.steps)
+
+
+def test_decodes_share_a_call_and_running_out_of_memory_fails_one_job(tmp_path):
+    bench, sizes = Bench(folder := twins.save(tmp_path, "qwen3_5_text", **HYBRID)), []
+
+    def small_device(module, inputs):
+        sizes.append(inputs[0].shape[:2])
+        if sizes[-1][1] > 50:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    bench.backend._model.model.layers[1].mlp.register_forward_pre_hook(small_device)
+    for key, prompt in enumerate(PROMPTS):
+        bench.add(key, prompt, 12)
+    bench.finish()
+    assert "ran out of memory" in bench.failures.pop(2).message
+    assert bench.failures == dict.fromkeys([0, 1, 3])
+    assert all(bench.tokens[key] == greedy(folder, PROMPTS[key], 12) for key in bench.failures)
+    assert (3, 1) in sizes
+
+
+def test_a_prompt_in_chunks_gives_every_position_its_logits(tmp_path):
+    backend = Bench(folder := twins.save(tmp_path, "qwen3_5_text", **HYBRID)).backend
+    tokens, state = list(range(20, 120)), State()
+    rows = [
+        backend.forward([Chunk(tokens[a:b], a, [], range(a, b), (), state)])
+        for a, b in [(0, 70), (70, 71), (71, 100)]
+    ]
+    assert np.abs(np.concatenate(rows) - twins.reference_logits(folder, tokens)).max() < 1e-3
+
+
+@pytest.mark.slow
+def test_gpt2(session):
+    folder, model = download(GPT2), session.text(GPT2, device="cpu")
+    assert model.load().backend == "torch"
+    expected = [greedy(folder, prompt, 16) for prompt in PROMPTS]
+    settings = {"max_tokens": 16, "raw": True, "temperature": 0, "ignore_eos": True}
+    assert [model.generate(prompt, **settings).tokens for prompt in PROMPTS] == expected
+    assert [reply.tokens for reply in model.generate(PROMPTS, **settings)] == expected
+    assert re.fullmatch(r" \d{4}", model.generate("It was", raw=True, regex=r" \d{4}").text)
+    job = model.submit("Once", raw=True, max_tokens=1000, ignore_eos=True)
+    next(event for event in job if isinstance(event, inferry.Update))
+    job.cancel()
+    assert job.result().stop_reason == "cancelled"

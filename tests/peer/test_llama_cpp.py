@@ -1,0 +1,84 @@
+"""Beside llama.cpp itself, on files that its own tools make: `make test-peer PEER=FOLDER`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.peer import Peer
+from inferry.checkpoints import hub
+from inferry.checkpoints.readers import open_tensors
+from inferry.checkpoints.tokenizer import Tokenizer
+from tests.support import PROSE, SMOL, gguf_files, twins
+
+FOLDER = Path(os.environ["PEER"])
+QUESTION = "What is the capital of France?"
+
+
+@pytest.fixture(scope="module")
+def peer():
+    return Peer(FOLDER, "build", SMOL)
+
+
+def test_the_types_that_only_its_own_gguf_package_decodes(tmp_path):
+    script = """import sys, gguf, numpy
+kind = gguf.GGMLQuantizationType[sys.argv[2]]
+numpy.save(sys.argv[1], gguf.dequantize(numpy.load(sys.argv[1]), kind))"""
+    for kind in ("Q1_0", "Q2_0"):
+        np.save(
+            path := tmp_path / "rows.npy",
+            data := gguf_files.random_rows(kind, (8, 512), np.random.default_rng(0)),
+        )
+        subprocess.run(
+            [sys.executable, "-c", script, path, kind], cwd=FOLDER / "gguf-py", check=True
+        )
+        assert np.array_equal(np.load(path), gguf_files.decode(kind, data))
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M", "Q2_K"])
+def test_smollm2(session, smol, peer, tmp_path, kind):
+    model, text = session.text(path := peer.file(kind)), PROSE[:12000]
+    assert model.tokenize(PROSE[:30000]).tokens == twins.reference_tokenizer(smol).encode(
+        PROSE[:30000]
+    )
+    reply = model.generate(QUESTION, max_tokens=200, temperature=0)
+    assert "Paris" in reply.text
+    assert reply.finish_reason == "stop"
+    (tmp_path / "text").write_text(text, encoding="utf-8")
+    ours, theirs = model.perplexity(text).perplexity, peer.perplexity(path, tmp_path / "text")
+    print(f"{kind}: {ours:.3f} against {theirs:.3f}")
+    assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_its_split_files(peer, tmp_path):
+    peer.run(
+        "llama-gguf-split", "--split-max-size", "60M", whole := peer.file("Q8_0"), tmp_path / "m"
+    )
+    first, second = (
+        open_tensors(hub.look_inside(hub.open_folder(str(each.resolve()))))
+        for each in (whole, tmp_path)
+    )
+    assert len(list(tmp_path.iterdir())) > 1
+    assert all(
+        np.array_equal(first.read(name, 0, 8), second.read(name, 0, 8)) for name in first.stored
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["llama-spm", "llama-bpe", "qwen2", "qwen35", "gpt-2", "starcoder", "refact", "command-r"],
+)
+def test_its_tokenizer_cases(tmp_path, monkeypatch, name):
+    path = FOLDER / "models" / f"ggml-vocab-{name}.gguf"
+    monkeypatch.setattr(
+        hub.GgufCheckpoint, "_refuse_unsupported", lambda self: None
+    )  # Of any architecture.
+    tokenizer = Tokenizer(hub.look_inside(hub.open_folder(str(path))))
+    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    expected = [
+        list(map(int, line.split())) for line in Path(f"{path}.out").read_text().splitlines()
+    ]
+    assert [tokenizer.encode(text, add_special_tokens=False).ids for text in texts] == expected
