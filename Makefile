@@ -7,7 +7,7 @@ NATIVE := $(shell find native -type f)
 PROMPT ?= Why is the sky blue?
 export PROMPT
 
-.PHONY: run chat serve test test-quick test-clients test-peer test-vision lint format docs clean
+.PHONY: run chat serve test test-quick test-clients test-peer test-sanitized test-vision lint format docs clean
 
 run: .venv/.package  ## Stream an answer: make run PROMPT="Name three rivers"
 	@$(BIN)/inferry run -- "$$PROMPT"
@@ -29,6 +29,9 @@ test-clients: .venv/.package .venv/.group-test .venv/.group-clients  ## LangChai
 
 test-peer: .venv/.package .venv/.group-test  ## Beside a built llama.cpp: make test-peer PEER=FOLDER
 	PEER="$(PEER)" $(BIN)/pytest tests/peer/*.py
+
+test-sanitized: .venv/.package .venv/.group-test  ## The kernels and the fuzzer, under sanitizers
+	tests/support/sanitize.sh
 
 test-vision: compiler  ## The vision extra, whose PyTorch must match its torchvision
 	$(PYTHON) -m venv build/vision
