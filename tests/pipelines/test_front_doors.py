@@ -1,14 +1,16 @@
 """Encoder tasks over HTTP and from the command line."""
 
 import json
+import select
+import subprocess
 
 import numpy as np
 import openai
 import pytest
 
-from tests.support import HELLO, data_uri, encoders, saved, specification
+from tests.support import HELLO, data_uri, encoders, eventually, saved, specification
 from tests.support.encoders import TEXTS
-from tests.support.server import inferry, serve
+from tests.support.server import INFERRY, inferry, serve
 
 
 @pytest.fixture(scope="module")
@@ -142,3 +144,13 @@ def test_pipe_gives_each_bad_row_its_own_record(shared_session, bert, tmp_path):
         True,
         True,
     )
+
+
+def test_pipe_answers_a_producer_that_waits(bert):
+    command = [*INFERRY, "pipe", "feature-extraction", "-m", bert["embedder"], "-p", "prompt=2024"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as run:
+        for number in range(3):
+            run.stdin.write(b'{"id": %d, "input": "a"}\n' % number)
+            assert eventually(lambda: select.select([run.stdout], [], [], 0)[0], 120)
+            assert json.loads(run.stdout.readline())["id"] == number
+    assert run.returncode == 0

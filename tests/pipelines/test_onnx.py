@@ -8,7 +8,17 @@ import onnx
 import pytest
 import skl2onnx
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
-from sklearn import compose, datasets, ensemble, impute, linear_model, pipeline, preprocessing
+from sklearn import (
+    compose,
+    datasets,
+    ensemble,
+    impute,
+    linear_model,
+    naive_bayes,
+    pipeline,
+    preprocessing,
+    svm,
+)
 
 import inferry
 from inferry.backends.encoder import HIDDEN
@@ -31,6 +41,8 @@ ROWS = ROWS.astype(np.float32)
             True,
         ),
         (linear_model.LogisticRegression(max_iter=999), SPECIES * 7 - 7, False),
+        (ensemble.BaggingClassifier(n_estimators=3, random_state=0), SPECIES * 7 - 7, False),
+        (naive_bayes.GaussianNB(), np.array(["b", "é", "a"])[SPECIES], False),
     ],
 )
 def test_classifiers(session, model, labels, zipmap):
@@ -53,6 +65,14 @@ def test_classifiers(session, model, labels, zipmap):
         ours([1, 2, "3", 4])
     with pytest.raises(inferry.UnsupportedModelError, match="is a label"):
         session.pipeline("tabular-regression", exported.SerializeToString())
+
+
+def test_margins_are_not_passed_off_as_scores(session):
+    model = svm.SVC().fit(ROWS, np.minimum(SPECIES, 1))
+    ours = session.pipeline(
+        "tabular-classification", skl2onnx.to_onnx(model, ROWS[:1]).SerializeToString()
+    )
+    assert ours(ROWS) == [[{"label": each, "score": None}] for each in model.predict(ROWS)]
 
 
 def test_regression_on_named_columns_with_a_missing_value(session, tmp_path):

@@ -1,6 +1,7 @@
 """Each task and backend on twins, against transformers and sentence-transformers."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -110,6 +111,29 @@ def test_ranking(shared_session, bert, options):
     assert ours({"query": "x", "documents": []}) == []
     with pytest.raises(inferry.ContextLengthError, match=r"the query.*truncate"):
         ours({"query": LONG, "documents": ["Hi"]})
+    assert ours({"query": LONG, "documents": ["Hi"]}, truncate=True)[0]["truncated"]
+    most = "a " * (ours.metadata().max_length - 8)
+    found = [ours({"query": most, "documents": ["a " * count]})[0] for count in (5, 999)]
+    assert found[1] == found[0] | {"truncated": True}
+
+
+def test_declared_tokenizer_settings(shared_session, bert, tmp_path):
+    folder = shutil.copytree(bert["embedder"], tmp_path / "model")
+    settings = {"tokenizer_args": {"do_lower_case": False, "truncation_side": "left"}}
+    (folder / "sentence_bert_config.json").write_text(json.dumps(settings))
+    pooling = sentence_transformers.sentence_transformer.modules.Pooling(40)
+    (folder / "pool").mkdir()
+    pooling.save(str(folder / "pool"))
+    kinds = {"": "Transformer", "pool": "Pooling"}
+    modules = [
+        {"name": kind, "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for path, kind in kinds.items()
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    texts = ["Hello World", LONG]
+    expected = sentence_transformers.SentenceTransformer(str(folder)).encode(texts)
+    found = shared_session.pipeline("feature-extraction", folder, quant="f32")(texts, truncate=True)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @backends

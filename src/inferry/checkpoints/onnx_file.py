@@ -12,6 +12,8 @@ USUAL_FILES = ("model.onnx", "onnx/model.onnx")
 # Field numbers in onnx.proto.
 GRAPH, NODE, INITIALIZER, ATTRIBUTE, EXTERNAL_DATA = 7, 1, 5, 5, 13
 NAME, TENSOR, SUBGRAPH, INTS, STRINGS = 1, 5, 6, 8, 9
+GRAPH_OUTPUT, NODE_INPUT, NODE_OUTPUT, OP_TYPE = 12, 1, 2, 4
+TENSOR_INTS, TENSOR_STRINGS, TENSOR_NAME = (5, 7), 6, 8
 
 
 def onnx_files(checkpoint: Checkpoint) -> list[str]:
@@ -57,6 +59,7 @@ class OnnxFile:
                 raise CheckpointError(f"{self.label} {LFS_ADVICE}")
             for graph in _messages(content, GRAPH):
                 self._read_graph(graph)
+                self.classes = _classes(graph)
         except OSError as error:
             raise CheckpointError(f"cannot read {self.label}: {error.strerror}") from None
         except (ValueError, IndexError, RecursionError):
@@ -67,10 +70,7 @@ class OnnxFile:
             self._read_tensor(tensor)
         for node in _messages(graph, NODE):
             for attribute in _messages(node, ATTRIBUTE):
-                name = bytes(next(_messages(attribute, NAME), b""))
-                if name.startswith(b"classlabels_"):
-                    self.classes = list(_values(attribute)) or self.classes
-                elif name == b"value":
+                if (name := _first(attribute, NAME)) == b"value":
                     for tensor in _messages(attribute, TENSOR):
                         self._read_tensor(tensor)
                 elif name in (b"body", b"then_branch", b"else_branch"):
@@ -79,14 +79,33 @@ class OnnxFile:
 
     def _read_tensor(self, tensor: memoryview) -> None:
         for entry in _messages(tensor, EXTERNAL_DATA):
-            if bytes(next(_messages(entry, 1), b"")) == b"location":
-                location = PurePosixPath(str(next(_messages(entry, 2), b""), "utf-8"))
+            if _first(entry, 1) == b"location":
+                location = PurePosixPath(_first(entry, 2).decode())
                 if location.is_absolute() or ".." in location.parts or "\\" in str(location):
                     raise CheckpointError(
                         f"{self.label} names {location}, which is outside its folder"
                     )
                 name = str(PurePosixPath(self.name).parent / location)
                 self.external_files += [name] * (name not in self.external_files)
+
+
+def _classes(graph: memoryview) -> list[str | int]:
+    """Those that the first output is picked from. An ensemble's members have others."""
+    makers = {_first(node, NODE_OUTPUT): node for node in _messages(graph, NODE)}
+    value = _first(next(_messages(graph, GRAPH_OUTPUT), memoryview(b"")), NAME)
+    while (node := makers.pop(value, None)) is not None:
+        for attribute in _messages(node, ATTRIBUTE):
+            named = _first(attribute, NAME).startswith(b"classlabels_")
+            if named and (classes := list(_values(attribute, STRINGS, (INTS,)))):
+                return classes
+        value, kind = _first(node, NODE_INPUT), _first(node, OP_TYPE)
+        if kind == b"ArrayFeatureExtractor":
+            for tensor in _messages(graph, INITIALIZER):
+                if _first(tensor, TENSOR_NAME) == value:
+                    return list(_values(tensor, TENSOR_STRINGS, TENSOR_INTS))
+        if kind not in (b"Cast", b"Identity", b"Reshape"):
+            break
+    return []
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
@@ -119,9 +138,21 @@ def _messages(message: memoryview, number: int) -> Iterator[memoryview]:
     return (value for field, value in fields if field == number and not isinstance(value, int))
 
 
-def _values(attribute: memoryview) -> Iterator[str | int]:
-    for field, value in _fields(attribute):
-        if field == STRINGS and not isinstance(value, int):
+def _first(message: memoryview, number: int) -> bytes:
+    return bytes(next(_messages(message, number), b""))
+
+
+def _values(message: memoryview, strings: int, integers: tuple[int, ...]) -> Iterator[str | int]:
+    for field, value in _fields(message):
+        if field == strings and not isinstance(value, int):
             yield str(value, "utf-8")
-        elif field == INTS and isinstance(value, int):
-            yield value - (value >> 63 << 64)
+        elif field in integers:
+            for number in [value] if isinstance(value, int) else _packed(value):
+                yield number - (number >> 63 << 64)
+
+
+def _packed(data: memoryview) -> Iterator[int]:
+    at = 0
+    while at < len(data):
+        number, at = _varint(data, at)
+        yield number

@@ -33,6 +33,8 @@ class Module(msgspec.Struct, frozen=True):
 class TextSettings(msgspec.Struct, frozen=True):
     max_seq_length: int | None = None
     do_lower_case: bool = False
+    tokenizer_args: dict[str, Any] = {}  # They override tokenizer_config.json,
+    processor_kwargs: dict[str, Any] = {}  # as these do in later versions.
 
 
 class Prompts(msgspec.Struct, frozen=True):

@@ -51,8 +51,8 @@ class Quoter:
 
 
 class Tokenizer:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.config = checkpoint.read_optional("tokenizer_config.json")
+    def __init__(self, checkpoint: Checkpoint, overrides: dict[str, Any] | None = None) -> None:
+        self.config = checkpoint.read_optional("tokenizer_config.json") | (overrides or {})
         declared = checkpoint.read_optional("special_tokens_map.json") | self.config
         spellings = {role: _spelling(declared.get(role)) for role in ROLES}
         self.roles = {role: spelling for role, spelling in spellings.items() if spelling}

@@ -62,14 +62,14 @@ def pipe(
     """
     import msgspec
 
+    from inferry.core.concurrency import bursts
     from inferry.core.jsonl import read_lines
     from inferry.openai_api import pipelines
     from inferry.openai_api.replies import encode_line
 
     task, limits = pipelines.read_task(task), Limits().with_flags(limit or [])
-    parameters: dict[str, Any] = dict(map(_read_parameter, parameter or [])) | (
-        {"truncate": True} if truncate else {}
-    )
+    parameters = dict(_read_parameter(task, flag) for flag in parameter or [])
+    parameters |= {"truncate": True} if truncate else {}
     pipelines.read_parameters(task, parameters)
     rows = failed = 0
     with contextlib.ExitStack() as stack:
@@ -94,24 +94,21 @@ def pipe(
         )
         waiting: deque[Line] = deque()
 
-        def inputs() -> Iterator[object]:
-            for line in read_lines(stream, limits):
+        def inputs(lines: "Iterator[Line]") -> Iterator[object]:
+            for line in lines:
                 waiting.append(line)
                 yield _input_of(line)
 
         began = time.monotonic()
-        for result in pipeline.map(inputs(), return_errors=True):
-            line = waiting.popleft()
-            sink.write(encode_line(_record(line, result)) + b"\n")
-            rows, failed = rows + 1, failed + isinstance(result, InferryError)
-            if rows % 32 == 0:
-                sink.flush()
-                display(
-                    Progress(task, min(line.position, size - 1), size)
-                    if size
-                    else Progress(task, rows, 0, "rows")
-                )
-        sink.flush()
+        for burst in bursts(read_lines(stream, limits)):
+            for result in pipeline.map(inputs(burst), return_errors=True):
+                line = waiting.popleft()
+                sink.write(encode_line(_record(line, result)) + b"\n")
+                rows, failed = rows + 1, failed + isinstance(result, InferryError)
+                if rows % 32 == 0 or not waiting:
+                    sink.flush()
+                    done = min(line.position, size - 1)
+                    display(Progress(task, done, size) if size else Progress(task, rows, 0, "rows"))
         seconds, statistics = time.monotonic() - began, pipeline.statistics()
     if as_json:
         summary = {"rows": rows, "failed": failed, "seconds": seconds, "statistics": statistics}
@@ -122,15 +119,21 @@ def pipe(
         raise Exit(1)
 
 
-def _read_parameter(flag: str) -> tuple[str, Any]:
+def _read_parameter(task: str, flag: str) -> tuple[str, Any]:
+    """JSON, where the parameter takes that; otherwise text."""
+    from inferry.openai_api.pipelines import read_parameters
+
     name, equals, text = flag.partition("=")
     if not equals:
         checks.refuse("parameter", "NAME=VALUE", flag)
+    with contextlib.suppress(InvalidRequestError):
+        read_parameters(task, {name: text})
+        if not text.startswith(("[", '"')) and text != "null":
+            return name, text
     try:
-        value = json.loads(text)
+        return name, json.loads(text)
     except ValueError:
         return name, text
-    return name, text if isinstance(value, dict) else value  # `{}` is a template.
 
 
 def _is_standard(path: Path | None) -> bool:
@@ -151,7 +154,9 @@ def _open_input(
     """The stream, and its size if it is a file."""
     if _is_standard(source) and sys.stdin.isatty():
         raise InvalidRequestError("give the rows with --input, or through a pipe", param="input")
+    # With no buffer it has no lock, which a thread that waits for more would hold at the exit.
     stream = sys.stdin.buffer if _is_standard(source) else stack.enter_context(_open(source, "rb"))
+    stream = getattr(stream, "raw", stream)
     read = os.fstat(stream.fileno())
     if not stat.S_ISREG(read.st_mode):
         return stream, 0

@@ -1,10 +1,11 @@
-"""Running coroutines: from plain code, and a bounded number at a time."""
+"""Running coroutines from plain code or a few at a time, and reading ahead."""
 
 import asyncio
 import contextlib
 import contextvars
+import queue
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -50,3 +51,31 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], m
                 group.create_task(drain())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+
+
+def bursts(items: Iterator[T], pause: float = 0.02, ahead: int = 64) -> Iterator[Iterator[T]]:
+    """Reads ahead in a thread, and ends a burst whenever the next item keeps it waiting."""
+    ready: queue.Queue[tuple[T] | Exception | None] = queue.Queue(ahead)
+
+    def read() -> None:
+        try:
+            for item in items:
+                ready.put((item,))
+            ready.put(None)
+        except Exception as error:
+            ready.put(error)
+
+    def burst(entry: tuple[T] | Exception | None) -> Iterator[T]:
+        while isinstance(entry, tuple):
+            yield entry[0]
+            try:
+                entry = ready.get(timeout=pause)
+            except queue.Empty:
+                return
+        ready.put(entry)
+
+    threading.Thread(target=read, daemon=True).start()
+    while (first := ready.get()) is not None:
+        if isinstance(first, Exception):
+            raise first
+        yield burst(first)

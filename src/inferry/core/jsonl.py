@@ -69,9 +69,10 @@ def _parse(text: str | None, name: str, limits: Limits) -> Any:
         raise InvalidRequestError(f"{name} has half of a surrogate pair") from None
     except (ValueError, RecursionError) as error:
         cause = (
-            f"{error.msg} at column {error.colno}"
+            f"{error.msg.removesuffix(' at')} at column {error.colno}"
             if isinstance(error, json.JSONDecodeError)
             else error
         )
-        raise InvalidRequestError(f"{name} is not JSON: {cause}") from None
+        hint = "; each line must be one whole value" if text[0] in "[]" or text[-1] in ",{" else ""
+        raise InvalidRequestError(f"{name} is not JSON: {cause}{hint}") from None
     return value

@@ -110,7 +110,10 @@ class Preprocessor(msgspec.Struct, frozen=True, kw_only=True):
         )
         sides = (max(1, round(exact)), long if round(exact) == short else int(exact * long / short))
         if sides[0] * sides[1] > MOST_PIXELS:
-            raise InvalidRequestError(f"an image of {image.width}×{image.height} is too narrow")
+            raise InvalidRequestError(
+                f"an image of {image.width}×{image.height} is too narrow: resized for the model, "
+                f"it would have more than {MOST_PIXELS:,} pixels"
+            )
         return image.resize(sides if image.width < image.height else sides[::-1], self.resample)
 
 

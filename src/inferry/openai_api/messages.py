@@ -124,8 +124,8 @@ def read_data_uri(param: str, uri: str) -> bytes:
     head, comma, payload = uri.strip().partition(",")
     if not (comma and head.lower().startswith("data:") and head.lower().strip().endswith("base64")):
         raise InvalidRequestError(
-            f"{param} must be a base64 data URI. No path is read, and an image's URL is fetched "
-            "only by a server that has its host in --allow-image-host",
+            f"{param} must be a base64 data URI. No path is read, and a URL is fetched only for "
+            "a chat's image, by a server that has its host in --allow-image-host",
             param=param,
         )
     letters = "".join((unquote(payload) if "%" in payload else payload).split()).rstrip("=")

@@ -139,7 +139,9 @@ def json_outputs(result: PipelineResult, parameters: tasks.TaskParameters) -> li
 def embedding_request(body: EmbeddingBody) -> PipelineRequest:
     if body.input == []:
         checks.refuse("input", "at least one text", body.input)
-    names = ("dimensions", "normalize", "prompt", "prompt_name", "truncate")
+    if body.pooling == "none":
+        checks.refuse("pooling", "one that gives a vector; /v1/pipelines gives tokens'", "none")
+    names = ("dimensions", "normalize", "pooling", "prompt", "prompt_name", "truncate")
     parameters = read_parameters(
         "feature-extraction", {name: getattr(body, name) for name in names}
     )

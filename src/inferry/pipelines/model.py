@@ -132,7 +132,8 @@ def _texts(
     names = {each.name for each in backend.inputs}
     if TOKENS not in names:
         return None
-    tokenizer, config = Tokenizer(checkpoint), checkpoint.config
+    settings, config = recipe.read_text_settings(checkpoint), checkpoint.config
+    tokenizer = Tokenizer(checkpoint, settings.tokenizer_args | settings.processor_kwargs)
     if isinstance(rows := config.get("vocab_size"), int) and tokenizer.size > rows:
         raise CheckpointError(
             f"the tokenizer of {checkpoint.source} has {tokenizer.size} tokens, "
@@ -141,7 +142,7 @@ def _texts(
     positions = config.get("max_position_embeddings")
     if isinstance(positions, int) and config.get("model_type") in OFFSET_POSITIONS:
         positions -= kinds.pad_token_of(checkpoint) + 1
-    declared = recipe.read_text_settings(checkpoint).max_seq_length
+    declared = settings.max_seq_length
     declared = declared or tokenizer.config.get("model_max_length", tokenizer.config.get("max_len"))
     bounds = (declared, positions, backend.max_length)
     length = min(

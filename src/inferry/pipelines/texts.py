@@ -19,8 +19,8 @@ ADVICE = "set `truncate` in the request, or for the model (--truncate), to cut i
 class Encoded:
     """One text or a pair with its special tokens, however long."""
 
-    def __init__(self, encoding: tokenizers.Encoding, typed: bool) -> None:
-        self.encoding = encoding
+    def __init__(self, encoding: tokenizers.Encoding, typed: bool, keeps_end: bool) -> None:
+        self.encoding, self._keeps_end = encoding, keeps_end
         self.whole: Item = {TOKENS: np.array(encoding.ids, np.int32)}
         if typed:
             self.whole[TOKEN_TYPES] = np.array(encoding.type_ids, np.int32)
@@ -40,7 +40,8 @@ class Encoded:
     def cut(self, first: int, second: int) -> Item:
         """With only this many tokens of each text."""
         kept = np.ones(len(self), bool)
-        kept[self.parts[0][first:]] = kept[self.parts[1][second:]] = False
+        for places, count in zip(self.parts, (first, second), strict=True):
+            kept[(places[::-1] if self._keeps_end else places)[count:]] = False
         return self.at(np.flatnonzero(kept))
 
     def shares(self, length: int) -> tuple[int, int]:
@@ -74,13 +75,15 @@ class Texts:
     ) -> None:
         self.tokenizer, self.max_length = tokenizer, max_length
         self._limits, self._typed, self._truncates = limits, typed, truncates
+        self._keeps_end = tokenizer.config.get("truncation_side") == "left"
 
     def encode(
         self, parts: str | list[str] | tuple[str, str], name: str, *, offsets: bool = False
     ) -> Encoded:
         size = len(parts) if isinstance(parts, str) else sum(map(len, parts))
         self._limits.enforce("tokenize_characters", size, name, "characters")
-        encoded = Encoded(self.tokenizer.encode_parts(parts, offsets=offsets), self._typed)
+        encoding = self.tokenizer.encode_parts(parts, offsets=offsets)
+        encoded = Encoded(encoding, self._typed, self._keeps_end)
         if not len(encoded):
             raise InvalidRequestError(f"{name} has no tokens", param=name)
         return encoded
@@ -99,8 +102,11 @@ class Texts:
         ids = np.array(tokens, np.int32)
         return {TOKENS: ids} | ({TOKEN_TYPES: np.zeros_like(ids)} if self._typed else {})
 
+    def may_cut(self, truncate: bool | None) -> bool:
+        return self._truncates if truncate is None else truncate
+
     def allow_cut(self, name: str, tokens: int, truncate: bool | None) -> None:
-        if not (self._truncates if truncate is None else truncate):
+        if not self.may_cut(truncate):
             raise self.too_long(name, tokens, ADVICE)
 
     def too_long(self, name: str, tokens: int, advice: str) -> ContextLengthError:

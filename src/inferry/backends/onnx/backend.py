@@ -131,7 +131,7 @@ class OnnxBackend:
 
     def _as_array(self, value: Any) -> NDArray[Any]:
         if isinstance(value, list):  # scikit-learn's probabilities, as a map for each row.
-            return np.array([[row[label] for label in self.labels] for row in value])
+            return np.array([[row[label] for label in self.labels or row] for row in value])
         array: NDArray[Any] = value.astype(np.float32) if value.dtype == np.float16 else value
         return array
 

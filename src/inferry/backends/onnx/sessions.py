@@ -31,7 +31,8 @@ def choose_providers(options: ModelOptions) -> dict[str, dict[str, str]]:
     for name, settings in asked.items():
         full = short.get(name.lower().removesuffix("executionprovider"))
         if full is None:
-            checks.refuse("onnx_providers", f"among those installed ({', '.join(available)})", name)
+            param = "onnx_providers" if options.onnx_providers else "device"
+            checks.refuse(param, f"among the providers installed ({', '.join(available)})", name)
         chosen[full] = settings
     return chosen
 

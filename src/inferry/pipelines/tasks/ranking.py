@@ -29,12 +29,12 @@ class TextRanking(Task[tasks.TextRanking]):
                 "input_tokens", tokens := tokens + len(encoded), "documents", "tokens"
             )
             query, rest = encoded.shares(self._texts.max_length)
-            if query < len(encoded.parts[0]):
-                self._texts.allow_cut(
-                    f"the query with documents[{index}]", len(encoded), parameters.truncate
-                )
-            if rest < len(encoded.parts[1]):
-                shortened.add(index)
+            whole = len(encoded.parts[0])
+            if query < whole and not self._texts.may_cut(parameters.truncate):
+                query, rest = whole, query + rest - whole
+                if rest < 1:
+                    self._texts.allow_cut(f"the query with documents[{index}]", len(encoded), False)
+            shortened.add(index)
             items.append(encoded.cut(query, rest))
 
         def finish(outputs: list[Item]) -> Output:

@@ -97,8 +97,10 @@ class TabularClassification(_Tabular[tasks.TabularClassification]):
         def finish(outputs: list[Item]) -> Output:
             predicted = np.asarray(outputs[0][self.outputs[0]]).item()
             scores = _numbers(outputs[0][self.outputs[1]], name)
-            if len(scores) != len(self.labels):  # The file does not say which score is whose.
-                return Output([{"label": predicted, "score": float(scores.max())}])
+            # Margins and distances do not say which label they belong to.
+            are_shares = scores.min() >= 0 and math.isclose(scores.sum(), 1, abs_tol=1e-3)
+            if not (are_shares and len(scores) == len(self.labels) and predicted in self.labels):
+                return Output([{"label": predicted, "score": None}])
             # A model's own prediction need not be its highest score, as with an SVM.
             order = sorted(best_first(scores), key=lambda at: self.labels[at] != predicted)
             kept = [
