@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 
+from benchmarks import twin
 from inferry.backends.choice import open_model
 from inferry.core import host
 from inferry.core.options import ModelOptions
@@ -22,8 +23,7 @@ PURE = ("Q2_0", "Q1_0")  # Models that are trained so have no wider tensors.
 class Peer:
     def __init__(self, folder: Path, build: str, model: str) -> None:
         self._folder, self.programs = folder, folder / build / "bin"
-        self._source = open_model(ModelOptions.of(model, {}), id)[0].folder
-        self._stem = Path("build/benchmarks", Path(model).name)
+        self._model, self._stem = model, Path("build/benchmarks", Path(model).name).resolve()
         self.peak_bytes = 0  # Of its latest run.
 
     def file(self, kind: str) -> Path:
@@ -47,10 +47,12 @@ class Peer:
         return path
 
     def _convert(self, path: Path, kind: str, *flags: str) -> None:
+        if self._model == twin.NAME:
+            twin.write(path, self._folder / "models" / "ggml-vocab-qwen2.gguf")
+            return
         converter = self._folder / "convert_hf_to_gguf.py"
-        self._run(
-            sys.executable, converter, self._source, "--outtype", kind, "--outfile", path, *flags
-        )
+        source = open_model(ModelOptions.of(self._model, {}), id)[0].folder
+        self._run(sys.executable, converter, source, "--outtype", kind, "--outfile", path, *flags)
 
     @contextlib.contextmanager
     def serve(self, *arguments: object) -> Iterator[str]:

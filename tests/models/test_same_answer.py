@@ -55,6 +55,8 @@ def test_neighbours_chunks_threads_cache_hits_and_preemption(windowed, quant):
         while scheduler.running or scheduler.waiting:
             backend.use_threads(rng.randint(1, 4))
             batch = scheduler.schedule(Room(rng.choice([1, 5, 33, 500]), rng.randint(1, 50)))
+            for source, target in batch.copies:
+                backend.copy_block(source, target)
             rows = iter(backend.forward(list(batch.chunks.values())))
             for sequence, chunk in batch.chunks.items():
                 number, length = numbers[sequence], len(sequence.tokens)
@@ -83,4 +85,4 @@ def test_seeded_samples_survive_a_crowded_cache(session, tiny):
     ]
     assert crowded.statistics().preemptions > 0
     assert crowded.statistics().mean_batch_size > 1
-    assert together[-1].usage.cached_tokens == 64
+    assert together[-1].usage.cached_tokens == 70

@@ -47,6 +47,7 @@ def test_characters_that_span_tokens_and_line_separators(server):
     text = "🙂\u2028東\x85"
     body = {
         "messages": HELLO,
+        "drafts": False,
         "guided_choice": [text],
         "logprobs": True,
         "top_logprobs": 5,

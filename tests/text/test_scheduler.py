@@ -3,6 +3,7 @@
 from inferry.backends.base import Abilities
 from inferry.core.reports import CacheUse
 from inferry.text.blocks import BlockCache
+from inferry.text.drafts import Draft
 from inferry.text.scheduler import Room, Scheduler, Sequence
 
 PAGED = Abilities(pages=True, splits_prompts=True)
@@ -10,6 +11,7 @@ PAGED = Abilities(pages=True, splits_prompts=True)
 
 def add(scheduler, tokens, wanted=None):
     sequence = Sequence(list(tokens), [len(tokens) - 1] if wanted is None else list(wanted))
+    sequence.prompt_length = len(sequence.tokens)
     scheduler.add(sequence)
     return sequence
 
@@ -66,3 +68,29 @@ def test_the_newest_is_preempted_and_resumes_from_the_cache():
     assert step(scheduler) == [(4, 1)]
     scheduler.remove(old)
     assert step(scheduler) == [(8, 5)]
+
+
+def test_choices_copy_the_last_block_of_their_prompt_once_it_is_filled():
+    scheduler = Scheduler(BlockCache(20, 8), PAGED)
+    first, second, other = (add(scheduler, [*range(13), last]) for last in (13, 13, 99))
+    assert step(scheduler) == [(0, 14)]
+    batch = scheduler.schedule(Room(100, 100))
+    assert [(chunk.start, chunk.tokens) for chunk in batch.chunks.values()] == [
+        (13, [13]),
+        (13, [99]),
+    ]
+    assert batch.copies == [(first.blocks[1], each.blocks[1]) for each in (second, other)]
+
+
+def test_a_draft_takes_spare_blocks_and_is_published_only_once_accepted():
+    scheduler = Scheduler(BlockCache(3, 4), PAGED)
+    sequence = add(scheduler, range(3))
+    sequence.draft = Draft([*range(3, 19)], [1.0] * 16)
+    assert step(scheduler) == [(0, 12)]
+    for token in (3, 4):
+        sequence.append(token, drafted=True)
+    sequence.draft = Draft()
+    grow(sequence)
+    assert step(scheduler) == [(5, 1)]
+    scheduler.remove(sequence)
+    assert scheduler.cache.use() == CacheUse(used=0, cached=1, free=2)

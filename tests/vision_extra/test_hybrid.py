@@ -62,7 +62,7 @@ def twin(tmp_path_factory):
     torch.manual_seed(0)
     twins.disturb(model := transformers.Qwen3_5ForConditionalGeneration(config).eval())
     model.save_pretrained(folder)
-    pictures = transformers.Qwen2VLImageProcessorPil(
+    pictures = transformers.Qwen2VLImageProcessor(
         patch_size=16, min_pixels=64**2, max_pixels=256**2
     )
     processor = transformers.Qwen3VLProcessor(

@@ -51,6 +51,7 @@ class GenerateOptions(PromptOptions, total=False):
     end_token_ids: Sequence[int] | None
     stop_token_ids: Sequence[int] | None
     ignore_eos: bool | None
+    drafts: bool | None
     raw: bool
     n: int
     logprobs: int | bool | None

@@ -61,7 +61,9 @@ class Meter:
             prompt = make_prompt()
             self._take_profile()
             start = time.perf_counter()
-            self._model.generate(prompt, max_tokens=max_tokens, n=n, temperature=1, ignore_eos=True)
+            self._model.generate(
+                prompt, max_tokens=max_tokens, n=n, temperature=1, ignore_eos=True, drafts=False
+            )
             times.append(time.perf_counter() - start)
             by_op = {op: by_op.get(op, 0) + seconds for op, seconds in self._take_profile().items()}
         by_op["Python and sampling"] = sum(times) - sum(by_op.values())

@@ -109,6 +109,9 @@ class TextBackend(Backend, Protocol):
     def load(self, blocks: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
         """Makes the weights ready, and a cache of this many blocks."""
 
+    def copy_block(self, source: int, target: int) -> None:
+        """Only for a backend with pages."""
+
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         """Runs one step, and returns a row for each wanted position, in order.
 

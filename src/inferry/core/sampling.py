@@ -27,6 +27,7 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     end_token_ids: list[int] | None = None  # These replace the model's,
     stop_token_ids: list[int] | None = None  # and these add to them.
     ignore_eos: bool | None = None
+    drafts: bool | None = None  # They change only the speed, and are on unless this is false.
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Sampling":
@@ -92,4 +93,5 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "end_token_ids": lambda name, value: checks.token_ids(name, value) or None,
     "stop_token_ids": checks.token_ids,
     "ignore_eos": partial(checks.record, kind=bool),
+    "drafts": partial(checks.record, kind=bool),
 }

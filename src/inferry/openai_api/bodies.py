@@ -65,6 +65,7 @@ class GenerationBody(ModelBody, kw_only=True):
     end_token_ids: list[int] | None = None
     stop_token_ids: list[int] | None = None
     ignore_eos: bool | None = None
+    drafts: bool | None = None
 
     response_format: ResponseFormat | None = None
     structured_outputs: StructuredOutputs | None = None
@@ -131,6 +132,7 @@ class EmbeddingBody(ModelBody, kw_only=True):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = None
     normalize: bool | None = None
+    pooling: str | None = None
     prompt: str | None = None
     prompt_name: str | None = None
     truncate: bool | None = None

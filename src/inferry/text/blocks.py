@@ -5,8 +5,11 @@ import heapq
 from array import array
 from collections import OrderedDict
 from collections.abc import Iterable
+from itertools import islice, takewhile
 
 from inferry.core.reports import CacheUse
+
+MOST_OFFERS = 64  # Only the newest are compared.
 
 
 def chain(parent: bytes, tokens: list[int], pixels: bytes) -> bytes:
@@ -25,6 +28,8 @@ class BlockCache:
         self._free = list(range(count))  # A heap: the lowest blocks' memory is touched already.
         self._block_of: dict[bytes, int] = {}
         self._hash_of: dict[int, bytes] = {}
+        self._offers: dict[bytes, dict[int, list[int]]] = {}  # Blocks' tokens, by parent.
+        self._parent_of: dict[int, bytes] = {}
 
     @property
     def available(self) -> int:
@@ -65,6 +70,19 @@ class BlockCache:
         if self._block_of.setdefault(digest, block) == block:
             self._hash_of[block] = digest
 
+    def offer(self, block: int, parent: bytes, tokens: list[int]) -> None:
+        """Lets others copy a block, which need not be full, for as long as it is kept."""
+        self._offers.setdefault(parent, {})[block], self._parent_of[block] = tokens, parent
+
+    def closest(self, parent: bytes, tokens: list[int]) -> tuple[int, int]:
+        """The offered block that begins with most of these tokens, and their number."""
+        best = (-1, 0)
+        for block, offered in islice(reversed(self._offers.get(parent, {}).items()), MOST_OFFERS):
+            pairs = takewhile(lambda pair: pair[0] == pair[1], zip(offered, tokens, strict=False))
+            if (count := sum(1 for _ in pairs)) >= best[1]:  # Of equals, the oldest.
+                best = (block, count)
+        return best
+
     def release(self, blocks: list[int], keep: bool = True) -> None:
         for block in reversed(blocks):  # So that a prefix is evicted after what follows it.
             self._holders[block] -= 1
@@ -87,4 +105,8 @@ class BlockCache:
     def _set_free(self, block: int) -> None:
         if block in self._hash_of:
             del self._block_of[self._hash_of.pop(block)]
+        if (parent := self._parent_of.pop(block, None)) is not None:
+            del self._offers[parent][block]
+            if not self._offers[parent]:
+                del self._offers[parent]
         heapq.heappush(self._free, block)

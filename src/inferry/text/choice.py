@@ -1,6 +1,7 @@
 """Generating one choice."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+import bisect
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from inferry.core.reports import Report
 from inferry.core.requests import GenerateRequest
 from inferry.core.results import Alternative, TokenLogprob
 from inferry.core.sampling import Sampling
+from inferry.text.chooser import Chooser, Chosen
 from inferry.text.loop_guard import CONSTRAINED, LoopGuard
 from inferry.text.parser import ReplyParser
 from inferry.text.prompts import Encoded
@@ -39,6 +41,7 @@ class Brief:
     parser: Callable[[], ReplyParser]
     guide: "Guide | None"
     executor: Executor
+    takes_back: bool  # Whether the backend can forget a wrong draft.
 
 
 class ChoiceRun(Run):
@@ -50,10 +53,19 @@ class ChoiceRun(Run):
         self.keeps_blocks = request.cache_prompt
         self._brief, self._index = brief, index
         self._ends = frozenset(brief.sampling.ends)
-        self._sampler = Sampler(brief.sampling, brief.seed, index % request.n)
         guard = LoopGuard(CONSTRAINED if brief.guide else None) if request.loop_guard else None
         self._reply = Reply(index, brief.sampling.stop or [], brief.parser(), guard)
         self._guide = brief.guide and brief.guide.fork()
+        self._chooser = Chooser(
+            self.sequence.tokens,
+            Sampler(brief.sampling, brief.seed, index % request.n),
+            self._guide,
+            self._ends,
+            brief.max_tokens,
+            scores=request.logprobs is not None,
+            forces=brief.sampling.drafts is not False,
+            drafts=brief.sampling.drafts is not False and brief.takes_back,
+        )
         self._offsets = self._prompt_offsets() if request.prompt_logprobs else []
 
     def start(self) -> Iterator[Report]:
@@ -69,57 +81,55 @@ class ChoiceRun(Run):
             self._reply.finish("stop")
         yield from self._updates()
 
-    def accept(self, positions: Iterable[int], logits: Logits) -> Iterator[Report]:
+    def accept(self, positions: Sequence[int], logits: Logits) -> Iterator[Report]:
         require_finite(logits)
-        rows = dict(zip(positions, logits, strict=True))
-        last = rows.pop(len(self.sequence.tokens) - 1, None)
-        if rows:
-            tokens = self.sequence.tokens
+        tokens, draft = self.sequence.tokens, self.sequence.draft.tokens
+        prompted = bisect.bisect_left(positions, len(tokens) - 1)
+        if prompted:
             scored = [
                 self._score(log_softmax(row), tokens[position + 1], self._offsets[position + 1])
-                for position, row in rows.items()
+                for position, row in zip(positions[:prompted], logits, strict=False)
             ]
             yield Update(choice=self._index, prompt_logprobs=scored)
-        if last is not None:
-            self._sample(last)
-        elif not self.sequence.wanted:
-            self._reply.finish("length")
+        rows, draft = logits[prompted:], draft[: len(logits) - prompted - 1]
+        if not len(rows):
+            if not self.sequence.wanted:
+                self._reply.finish("length")
+        elif self._guide:
+            self.pending = self._brief.executor.submit(self._chooser.choose, rows.copy(), draft)
+        else:
+            self._add(self._chooser.choose(rows, draft))
         yield from self._updates()
 
     def resume(self) -> Iterator[Report]:
         pending, self.pending = self.pending, None
-        if pending and pending.result():
-            self._reply.finish("stop")
-        else:
-            self._go_on()
+        assert pending
+        self._add(pending.result())
         yield from self._updates()
 
-    def _sample(self, row: Logits) -> None:
+    def _add(self, chosen: Chosen) -> None:
         brief, reply, tokens = self._brief, self._reply, self.sequence.tokens
-        logprobs = None if brief.request.logprobs is None else log_softmax(row)
-        token = self._sampler.sample(row, tokens, self._guide.mask if self._guide else None)
-        scored = None if logprobs is None else self._score(logprobs, token, reply.length)
-        if token in self._ends:
-            reply.end(token, scored)
-            return
-        data = b"" if token in brief.hidden else brief.tokenizer.token_bytes(token)
-        if brief.strip_first_space and len(tokens) == self.prompt_length:
-            data = data.removeprefix(b" ")
-        tokens.append(token)
-        reply.add(token, data, scored)
-        if reply.finish_reason:
-            return
-        if self._guide:
-            self.pending = brief.executor.submit(self._guide.advance, token)
+        for index, (token, logprobs) in enumerate(chosen.tokens):
+            scored = None if logprobs is None else self._score(logprobs, token, reply.length)
+            if token in self._ends:
+                reply.end(token, scored)
+                return
+            data = b"" if token in brief.hidden else brief.tokenizer.token_bytes(token)
+            if brief.strip_first_space and len(tokens) == self.prompt_length:
+                data = data.removeprefix(b" ")
+            self.sequence.append(token, drafted=index < chosen.drafted)
+            reply.add(token, data, scored)
+            if reply.finish_reason:
+                return
+        if chosen.failure:
+            raise chosen.failure
+        if self._guide and self._guide.complete:
+            reply.finish("stop")
+        elif len(tokens) - self.prompt_length < brief.max_tokens:
+            self.sequence.wanted.append(len(tokens) - 1)
+            self.sequence.draft = chosen.draft
         else:
-            self._go_on()
-
-    def _go_on(self) -> None:
-        length = len(self.sequence.tokens)
-        if length - self.prompt_length < self._brief.max_tokens:
-            self.sequence.wanted.append(length - 1)
-        else:
-            self._reply.finish("length")
+            reply.finish("length")
 
     def _updates(self) -> Iterator[Update]:
         self.done = self._reply.finish_reason is not None

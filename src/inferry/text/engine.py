@@ -57,6 +57,7 @@ class Engine:
         self._reports: list[tuple[int, Report]] = []
         self._steps: list[Step] = []
         self._flushed_at = 0.0
+        self._accepted = 0  # Drafted tokens that no step has counted yet.
         self._tokens_per_second = 4e10 / backend.parameters  # A guess, until a prefill is timed.
 
     def add(self, key: int, count: int, runs: Iterator[Run]) -> None:
@@ -92,6 +93,8 @@ class Engine:
             if run.counts_prompt:
                 self.report(key, Scheduled(sequence.reused or 0))
         self._flush(now=False)
+        for source, target in batch.copies:
+            self._backend.copy_block(source, target)
         if batch.chunks:
             self._run(batch)
         encoded = self._encode_tiles()
@@ -113,22 +116,25 @@ class Engine:
         return True
 
     def _run(self, batch: Batch) -> None:
-        decodes = sum(self._is_decode(*item) for item in batch.chunks.items())
-        prefills = sum(len(chunk.tokens) for chunk in batch.chunks.values()) - decodes
+        prefills = sum(
+            len(chunk.tokens)
+            for each, chunk in batch.chunks.items()
+            if chunk.start < each.prompt_length
+        )
+        computed = sum(len(chunk.tokens) for chunk in batch.chunks.values())
+        drafted = sum(sequence.verifying for sequence in batch.chunks)
         start = time.perf_counter()
         self._forward(batch.chunks)
         seconds = time.perf_counter() - start
         if prefills >= STEP_TOKENS[0]:
-            self._tokens_per_second = (prefills + decodes) / seconds
+            self._tokens_per_second = computed / seconds
+        decodes, self._accepted = computed - prefills - drafted + self._accepted, 0
         self._steps.append(Step(seconds, len(batch.chunks), prefills, decodes, batch.preemptions))
         self._flush(now=prefills > 0 or time.monotonic() > self._flushed_at + BULLETIN_SECONDS)
 
-    def _is_decode(self, sequence: Sequence, chunk: Chunk) -> bool:
-        return len(chunk.tokens) == 1 and chunk.start >= self._entries[sequence].run.prompt_length
-
     def _step_seconds(self) -> float:
         running = self._scheduler.running
-        decoding = any(each.cached >= self._entries[each].run.prompt_length for each in running)
+        decoding = any(each.cached >= each.prompt_length for each in running)
         return STEP_SECONDS_BESIDE_DECODES if decoding else STEP_SECONDS
 
     def _room(self) -> Room:
@@ -172,7 +178,7 @@ class Engine:
         """Lets a run act. Whatever goes wrong in it fails its own job alone."""
         if sequence not in self._entries:  # Another run of its job has just failed.
             return
-        key, run = self._entries[sequence]
+        (key, run), unverified = self._entries[sequence], sequence.verifying
         try:
             self._reports += ((key, report) for report in action())
         except Exception as error:
@@ -180,6 +186,7 @@ class Engine:
                 log.exception("a job failed")
             self._fail(key, error)
             return
+        self._accepted += unverified - sequence.verifying
         if run.done:
             self._remove(sequence)
             self._unfinished[key] -= 1

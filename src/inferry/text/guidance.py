@@ -70,6 +70,18 @@ class Guide:
             self._thinking, self.mask = "never", self._grammar_mask()
         return self.complete
 
+    @property
+    def forced(self) -> int | None:
+        """The next token, if only one is allowed."""
+        return int(self.mask.argmax()) if np.count_nonzero(self.mask) == 1 else None
+
+    def forced_tokens(self) -> list[int]:
+        return self._matcher.compute_ff_tokens()
+
+    def allowed_prefix(self, tokens: list[int]) -> int:
+        """How many of these may follow."""
+        return self._matcher.validate_tokens(tokens) if self._thinking == "never" else len(tokens)
+
     def _thinking_mask(self) -> Mask:
         mask = np.ones(self._tokens.size, np.bool_)
         mask[self._ends] = False

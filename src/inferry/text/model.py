@@ -70,7 +70,7 @@ class TextModel:
         )
         self.prompts = Prompts(tokenizer, self._conversation, vision, vocab_size, context, limits)
         self._vocab_size, self._context, self._executor = vocab_size, context, executor
-        self._limits = limits
+        self._limits, self._takes_back = limits, backend.abilities.pages
         self._guidance: Guidance | None = None
         self._guidance_lock = threading.Lock()
 
@@ -176,6 +176,7 @@ class TextModel:
             ),
             guide=guide,
             executor=self._executor,
+            takes_back=self._takes_back,
         )
 
     def _guide(

@@ -1,6 +1,7 @@
 """A sequence together with whatever reads its logits."""
 
 from abc import ABC, abstractmethod
+from collections import abc
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -31,7 +32,7 @@ class Run(ABC):
         yield from ()
 
     @abstractmethod
-    def accept(self, positions: Iterable[int], logits: Logits) -> Iterator[Report]:
+    def accept(self, positions: abc.Sequence[int], logits: Logits) -> Iterator[Report]:
         """Takes a row for each position. It may change the rows, and must not keep them."""
 
     def resume(self) -> Iterator[Report]:
@@ -47,7 +48,7 @@ class LogitsRun(Run):
             self._rows.setdefault(position, []).append(row)
         super().__init__(prompt, sorted(self._rows))
 
-    def accept(self, positions: Iterable[int], logits: Logits) -> Iterator[Report]:
+    def accept(self, positions: abc.Sequence[int], logits: Logits) -> Iterator[Report]:
         for position, row in zip(positions, logits, strict=True):
             yield LogitsRow(self._rows[position], row.tobytes())
         self.done = not self.sequence.wanted

@@ -67,8 +67,12 @@ class Sampler:
             candidates, weights = self.distribution(row)
             index = _draw(weights, uniform(self._seed, self._choice, len(tokens)))
             token = index if candidates is None else int(candidates[index])
-        self._counts[token] += 1
+        self.count(token)
         return token
+
+    def count(self, token: int) -> None:
+        """For the penalties, which cover a forced token too."""
+        self._counts[token] += 1
 
     def distribution(self, row: Logits) -> tuple[Tokens | None, Logits]:
         """The tokens that may be drawn (None for all), and their weights. The row is changed."""

@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from inferry.backends.base import Abilities, Chunk, State
 from inferry.text.blocks import BlockCache, chain
+from inferry.text.drafts import Draft
 from inferry.text.tiles import Placed
+
+WORTH_COPYING = 4  # Tokens. Copying a block costs less than computing one, but may mean a wait.
 
 
 @dataclass(eq=False)
@@ -19,10 +22,19 @@ class Sequence:
     tiles: list[Placed] = field(default_factory=list)  # It stops at one that is not encoded.
     state: State = field(default_factory=State)
     prompt_length: int = 0
+    draft: Draft = field(default_factory=Draft)  # What may follow its last wanted position.
     cached: int = 0  # Tokens whose keys and values are in the blocks.
-    reused: int | None = None  # Those found there at its first admission.
+    reused: int | None = None  # Those found there before its first chunk.
     blocks: list[int] = field(default_factory=list)
     hashes: list[bytes] = field(default_factory=list)
+    published: int = 0  # Tokens that other sequences can find.
+    verifying: int = 0  # Tokens of its draft that lie in the blocks, after the cached ones.
+
+    def append(self, token: int, *, drafted: bool = False) -> None:
+        """A token that was rightly drafted has been computed already."""
+        self.tokens.append(token)
+        if drafted and self.verifying:
+            self.cached, self.verifying = self.cached + 1, self.verifying - 1
 
     @property
     def end(self) -> int:
@@ -39,8 +51,9 @@ class Sequence:
 
 class Batch(NamedTuple):
     chunks: dict[Sequence, Chunk]
-    started: list[Sequence]  # Those admitted for the first time.
+    started: list[Sequence]  # Those that run for the first time.
     preemptions: int
+    copies: list[tuple[int, int]]  # From one block to another, before the chunks run.
 
 
 @dataclass
@@ -58,6 +71,8 @@ class Scheduler:
         self.cache, self._abilities = cache, abilities
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
+        self._filling: set[int] = set()  # The blocks that this step writes.
+        self._copies: list[tuple[int, int]] = []
 
     def add(self, sequence: Sequence) -> None:
         self.waiting.append(sequence)
@@ -70,7 +85,7 @@ class Scheduler:
     def schedule(self, room: Room) -> Batch:
         """Counts the chunks as computed, so the caller must run them before it asks again."""
         chunks: dict[Sequence, Chunk] = {}
-        preemptions = 0
+        preemptions, self._filling, self._copies = 0, set(), []
         for sequence in self.running:  # Preemption shortens the list, from its end.
             while (missing := self._missing(sequence)) > self.cache.available:
                 preemptions += 1
@@ -83,17 +98,37 @@ class Scheduler:
         started = []
         while self.waiting and room.tokens > 0 and self._admit(sequence := self.waiting[0]):
             self.running.append(self.waiting.popleft())
-            if sequence.reused is None:
-                sequence.reused = sequence.cached
-                started.append(sequence)
             if chunk := self._advance(sequence, room):
                 chunks[sequence] = chunk
-        return Batch(chunks, started, preemptions)
+        for sequence, chunk in chunks.items():
+            if sequence.reused is None:
+                sequence.reused = chunk.start
+                started.append(sequence)
+        if not self.waiting:
+            self._add_drafts(chunks, room)
+        return Batch(chunks, started, preemptions, self._copies)
+
+    def _add_drafts(self, chunks: dict[Sequence, Chunk], room: Room) -> None:
+        """They take only what is left over, and none is published before it is accepted."""
+        for sequence, chunk in chunks.items():
+            if not sequence.draft.tokens or sequence.wanted:
+                continue
+            end, size = sequence.cached, self.cache.block_size
+            fitting = (len(sequence.blocks) + self.cache.available) * size - end
+            draft = sequence.draft.worthwhile(len(chunks))[
+                : min(fitting, room.tokens, room.outputs)
+            ]
+            missing = self.cache.needed(end + len(draft)) - len(sequence.blocks)
+            sequence.blocks += (self.cache.take() for _ in range(missing))
+            sequence.verifying = len(draft)
+            room.tokens, room.outputs = room.tokens - len(draft), room.outputs - len(draft)
+            outputs = [*chunk.outputs, *range(end, end + len(draft))]
+            chunks[sequence] = chunk._replace(tokens=chunk.tokens + draft, outputs=outputs)
 
     def undo(self, chunks: dict[Sequence, Chunk]) -> None:
         """For a step that failed. Its blocks were published unfilled, so all start again."""
         for sequence, chunk in chunks.items():
-            sequence.wanted[:0] = chunk.outputs
+            sequence.wanted[:0] = (each for each in chunk.outputs if each < len(sequence.tokens))
         while self.running:
             self._preempt()
         self.cache.forget()
@@ -111,7 +146,7 @@ class Scheduler:
             return False
         self.cache.share(shared)
         sequence.blocks = shared + [self.cache.take() for _ in range(fresh)]
-        sequence.cached = len(shared) * self.cache.block_size
+        sequence.cached = sequence.published = len(shared) * self.cache.block_size
         return True
 
     def _reusable(self, sequence: Sequence) -> list[int]:
@@ -127,11 +162,30 @@ class Scheduler:
             span = slice(first, first + len(shared))
             self.cache.share(shared)
             self.cache.release(sequence.blocks[span])
-            sequence.blocks[span], sequence.cached = shared, span.stop * self.cache.block_size
+            sequence.blocks[span] = shared
+            sequence.cached = sequence.published = span.stop * self.cache.block_size
+
+    def _borrow(self, sequence: Sequence) -> bool:
+        """Copies a block that begins as its next one does. False means: wait until it is filled."""
+        size, start = self.cache.block_size, sequence.cached
+        index, end = start // size, min(start + size, sequence.wanted[0])
+        if start % size or not self._abilities.pages or sequence.tiles_within(start, start + size):
+            return True
+        block, count = self.cache.closest(self._parent(sequence, index), sequence.tokens[start:end])
+        if count < WORTH_COPYING:
+            return True
+        if block in self._filling:
+            return False
+        self._copies.append((block, sequence.blocks[index]))
+        sequence.cached += count
+        return True
 
     def _advance(self, sequence: Sequence, room: Room) -> Chunk | None:
         if sequence.end - sequence.cached > 1:
             self._catch_up(sequence)
+            ready = room.tokens > 0 and self._borrow(sequence)
+            if not ready:
+                return None
         start, wanted = sequence.cached, sequence.wanted
         end = min([sequence.end, *(max(start, placed.start) for placed in sequence.unencoded())])
         if end - start > 1:
@@ -144,11 +198,11 @@ class Scheduler:
             return None
         outputs = wanted[: bisect.bisect_left(wanted, end)]
         del wanted[: len(outputs)]
-        sequence.cached = end
-        # Published now, a block serves the sequences that are admitted into this same step.
-        size = self.cache.block_size
-        for index in range(start // size, end // size) if self._abilities.pages else ():
-            self.cache.publish(sequence.blocks[index], self._hashes(sequence, index + 1)[index])
+        sequence.cached, sequence.verifying = end, 0
+        self._filling.update(
+            sequence.blocks[start // self.cache.block_size : self.cache.needed(end)]
+        )
+        self._publish(sequence)  # Now, so that it serves sequences in this same step.
         embeddings = [
             (max(0, first - start), tile.embedding[max(0, start - first) : end - first])
             for first, _, tile in sequence.tiles_within(start, end)
@@ -157,6 +211,24 @@ class Scheduler:
         return Chunk(
             sequence.tokens[start:end], start, sequence.blocks, outputs, embeddings, sequence.state
         )
+
+    def _publish(self, sequence: Sequence) -> None:
+        """Its full blocks; and its prompt's last, for the other choices and like prompts."""
+        size, end = self.cache.block_size, sequence.cached
+        if sequence.published >= sequence.prompt_length:
+            end -= end % size
+        if end <= sequence.published or not self._abilities.pages:
+            return
+        for start in range(sequence.published // size * size, end, size):
+            index, tokens = start // size, sequence.tokens[start : min(end, start + size)]
+            if len(tokens) == size:
+                self.cache.publish(sequence.blocks[index], self._hashes(sequence, index + 1)[index])
+            if not sequence.tiles_within(start, start + size):
+                self.cache.offer(sequence.blocks[index], self._parent(sequence, index), tokens)
+        sequence.published = end
+
+    def _parent(self, sequence: Sequence, index: int) -> bytes:
+        return self._hashes(sequence, index)[index - 1] if index else b""
 
     def _hashes(self, sequence: Sequence, count: int) -> list[bytes]:
         """The hashes of at least its first `count` blocks."""
@@ -175,4 +247,5 @@ class Scheduler:
 
     def _release(self, sequence: Sequence, keep: bool = True) -> None:
         self.cache.release(sequence.blocks, keep)
-        sequence.blocks, sequence.cached, sequence.state.value = [], 0, None
+        sequence.blocks, sequence.state.value = [], None
+        sequence.cached = sequence.published = sequence.verifying = 0

@@ -71,10 +71,14 @@ class NativeBackend:
         )
         self._cache = memory.allocate(blocks * self.block_bytes)
         cache = np.frombuffer(self._cache, np.uint8).reshape(blocks, self.block_bytes)
+        self._blocks = cache
         self._plan = self._graph.compile(self.instruction_set, self._layout, packed, cache)
         if self.tower:
             self.tower.load(self.instruction_set, self._layout, packed, self._pool)
         memory.trim_heap()
+
+    def copy_block(self, source: int, target: int) -> None:
+        self._blocks[target] = self._blocks[source]
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         selected: list[int] = []

@@ -19,9 +19,7 @@ class TorchProcessor:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         with loading(checkpoint):
-            self._processor = transformers.AutoProcessor.from_pretrained(
-                checkpoint.folder, backend="pil", **SAFE
-            )
+            self._processor = transformers.AutoProcessor.from_pretrained(checkpoint.folder, **SAFE)
         tokenizer = getattr(self._processor, "tokenizer", None)
         if tokenizer is None or tokenizer.eos_token is None:
             raise UnsupportedModelError(

@@ -115,6 +115,9 @@ class TorchBackend:
         if not self._batches:
             log.warning("%s cannot be batched, so its requests take turns", self.architecture)
 
+    def copy_block(self, source: int, target: int) -> None:
+        raise NotImplementedError("the torch backend has no pages")
+
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         rows: dict[int, list[Any]] = {}
         try:
