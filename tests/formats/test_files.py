@@ -41,6 +41,7 @@ def test_type_42_is_told_by_its_size_and_not_its_name(tmp_path, kind, block):
         ({"kind": 23, "shape": (1, 256), "data": np.zeros(136, np.uint8)}, "IQ4_XS"),
         ({"kind": 77, "shape": (1, 256), "data": np.zeros(136, np.uint8)}, "type 77"),
         ({"kind": "Q1_0", "shape": (1, 128), "prism.hadamard.block": "128"}, "prism.hadamard"),
+        ({"kind": "Q1_0", "shape": (1, 128), "qwen3.pooling_type": "3"}, "pooling_type"),
         ({"kind": "Q1_0", "shape": (1, 128), "architecture": "gemma3"}, "'gemma3'"),
     ],
 )
@@ -77,8 +78,12 @@ def test_a_hub_name_picks_its_quantization(tmp_path, monkeypatch):
         shutil.copy(path, snapshot / f"{name}.gguf")
     for suffix, name in {"": "m.q4_k_m", ":q2_k": "m-Q2_K", ":Q2_K_L": "m-Q2_K_L"}.items():
         assert opened(f"owner/m-GGUF{suffix}").file == f"{name}.gguf"
-    for absent in ("Q8_0", "Q2_0"):
+    for absent in ("Q8_0", "Q2_0", "K_M"):
         with pytest.raises(inferry.ModelNotFoundError, match=r"there are: m-PQ2_0\.gguf"):
             opened(f"owner/m-GGUF:{absent}")
+    shutil.copy(path, snapshot / "other-Q2_K.gguf")
+    with pytest.raises(inferry.InvalidRequestError, match=r"several.*m-Q2_K\.gguf, other-Q2_K"):
+        opened("owner/m-GGUF:Q2_K")
+    assert opened("owner/m-GGUF:other-Q2_K").file == "other-Q2_K.gguf"
     with pytest.raises(inferry.UnsupportedModelError, match="only the native backend"):
         opened("owner/m-GGUF", backend="torch")

@@ -1,12 +1,15 @@
 """Whole models from GGUF, MLX and BitNet files, against transformers."""
 
+import json
 import random
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 
 import inferry
+from inferry.checkpoints.gguf.vocabulary import Vocabulary
 from tests.models.test_architectures import LLAMA3, YARN
 from tests.support import HELLO, PROSE, gguf_files, low_bit, twins
 
@@ -101,3 +104,39 @@ def test_bonsai_has_its_makers_defaults(shared_session, tmp_path):
 
     assert tokens() == tokens(temperature=0.5, top_p=0.85, top_k=20) != tokens(temperature=0)
     assert model.detokenize(model.tokenize(HELLO).tokens).endswith("<think></think>")
+
+
+def test_yarn_without_truncation_and_declared_defaults(shared_session, tmp_path):
+    def declare(writer):
+        writer.add_bool("qwen3.rope.scaling.yarn_truncate", False)
+        writer.add_int32("general.sampling.penalty_last_n", 8)
+
+    rope = YARN | {"truncate": False}
+    path, twin = gguf_files.save(tmp_path, "qwen3", "F32", change=declare, rope_parameters=rope)
+    model = shared_session.text(path, quant="f32")
+    assert np.abs(model.logits(TOKENS) - twins.reference_logits(twin, TOKENS)).max() < 1e-3
+    assert model.load().defaults.repetition_context_size == 8
+
+
+def test_sentence_piece_and_its_end_tokens():
+    pieces = ["<unk>", "<s>", "</s>", "<|im_end|>", "▁", "a", "b", "▁a", "ab", "▁ab"]
+    scores = [0, 0, 0, 0, -9, -9, -9, -2, -1, -3]
+    vocabulary = Vocabulary(
+        model="llama",
+        tokens=pieces,
+        scores=scores,
+        token_type=[2, 3, 3, 4, *[1] * 6],
+        bos_token_id=1,
+        eos_token_id=2,
+    )
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(vocabulary.definition("")))
+    assert tokenizer.encode("ab<|im_end|> a bab").tokens == [
+        "<s>",
+        "▁ab",
+        "<|im_end|>",
+        "▁a",
+        "▁",
+        "b",
+        "ab",
+    ]
+    assert vocabulary.end_tokens() == [2, 3]

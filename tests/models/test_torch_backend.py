@@ -29,6 +29,12 @@ HYBRID = {
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
 }
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1.0] * 10,
+    "long_factor": [4.0] * 10,
+}
 TWINS = {
     "recurrent layers": ("qwen3_5_text", HYBRID),
     "a sliding window": (
@@ -41,6 +47,19 @@ TWINS = {
     ),
     "convolutions": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
     "no attention": ("mamba", {}),
+    "frequencies that switch": (
+        "phi3",
+        {"pad_token_id": 0, "original_max_position_embeddings": 24, "rope_parameters": LONG_ROPE},
+    ),
+    "chunked attention": (
+        "llama4_text",
+        {
+            "head_dim": 16,
+            "attention_chunk_size": 16,
+            "intermediate_size_mlp": 64,
+            "num_local_experts": 2,
+        },
+    ),
 }
 
 
@@ -48,6 +67,7 @@ def greedy(folder, prompt, count):
     tokens = torch.tensor([twins.reference_tokenizer(folder).encode(prompt)])
     output = twins.reference(folder).generate(
         tokens,
+        use_cache=False,
         attention_mask=torch.ones_like(tokens),
         max_new_tokens=count,
         do_sample=False,
@@ -142,3 +162,8 @@ def test_gpt2(session):
     next(event for event in job if isinstance(event, inferry.Update))
     job.cancel()
     assert job.result().stop_reason == "cancelled"
+
+
+def test_a_model_that_returns_no_cache_is_refused_by_name(tmp_path):
+    with pytest.raises(inferry.UnsupportedModelError, match="openai-gpt is not supported"):
+        Bench(twins.save(tmp_path, "openai-gpt"))

@@ -94,6 +94,10 @@ def prose(sheet, size=11, font="Times-Roman", paragraphs=3):
         top = sheet.write(sheet.sentences(4), 72, top, 468, size, font)
 
 
+def full(sheet):
+    prose(sheet, paragraphs=9)
+
+
 def columns(sheet):
     first = sheet.heading("Notes from the Harbour")
     for left in (72, 318):

@@ -58,8 +58,12 @@ def remove(model: LocalModel, *, keep_download: bool) -> int:
 
 def _runs(name: str) -> bool:
     select = partial(weight_files, options=ModelOptions(source=name, device="cpu"))
+    if not (checkpoint := hub.open_cached(name)):
+        return False
+    if any(each.lower().endswith(".gguf") for each in checkpoint.listing):  # Whichever is named.
+        return True
     try:
-        return bool((checkpoint := hub.open_cached(name)) and hub.is_whole(checkpoint, select))
+        return hub.is_whole(checkpoint, select)
     except InferryError:
         return False
 
@@ -71,11 +75,10 @@ def _download_folder(source: str) -> Path | None:
 
 
 def _describe(source: str) -> LocalModel:
-    packed = {
-        each.quant: each.size
-        for each in packed_cache.entries().values()
-        if _owner(each.source) == source
-    }
+    packed: dict[str, int] = {}
+    for each in packed_cache.entries().values():
+        if _owner(each.source) == source:
+            packed[each.quant] = packed.get(each.quant, 0) + each.size
     model = LocalModel(source, packed_bytes=packed)
     if folder := _download_folder(source):
         files = {path.resolve() for path in folder.rglob("*") if path.is_file()}

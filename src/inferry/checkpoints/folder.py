@@ -117,7 +117,9 @@ class Checkpoint:
     def sampling_defaults(self) -> Sampling:
         """What the makers ask for in generation_config.json."""
         declared = self.read_optional("generation_config.json")
-        values = {name: declared.get(name) for name in ("repetition_penalty",)}
+        values = {
+            name: declared.get(name) for name in ("repetition_penalty", "repetition_context_size")
+        }
         values["max_tokens"] = declared.get("max_new_tokens")
         if declared.get("do_sample") is not False:
             values |= {

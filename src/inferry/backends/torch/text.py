@@ -2,8 +2,9 @@
 
 import inspect
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 
 USUAL_CONTEXT = 4096  # For a model that declares none.
+CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len", "max_target_positions", "context_length")
+UNPADDED = ("attention_chunk_size", "attn_temperature_tuning")
 LARGE = 2 * 10**9  # From this many weights on, a CPU keeps the checkpoint's float type.
 PADDING = 256  # A batch's longest sequence is at most twice its shortest, and this much.
 
@@ -35,8 +38,12 @@ class Past:
     cache: Any = None
     row: int = 0
     rows: int = 1
-    length: int = 0
+    tokens: list[int] = field(default_factory=list)
     shift: int = 0  # Its next position less its length. An image may take fewer than its tokens.
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens)
 
     def alone(self) -> Any:
         return self.cache if self.rows == 1 else caches.extract(self.cache, self.row, self.length)
@@ -68,7 +75,14 @@ class TorchBackend:
         text = config.get_text_config(decoder=True)
         self.architecture, self.vocab_size = config.model_type, text.vocab_size
         self.precision, self.device = devices.NAMES[self._dtype], str(self._device)
-        self.max_context = getattr(text, "max_position_embeddings", None) or USUAL_CONTEXT
+        declared = (getattr(text, name, None) for name in CONTEXT_NAMES)
+        self.max_context = next(filter(None, declared), USUAL_CONTEXT)
+        # No short probe shows these two. LongRoPE changes all its frequencies past some length,
+        rope = getattr(text, "rope_parameters", None) or {}
+        switches = rope.get("rope_type") == "longrope"
+        self._switch = rope["original_max_position_embeddings"] if switches else math.inf
+        # and Llama 4 counts padding among its positions.
+        self._minds_padding = any(getattr(text, name, None) for name in UNPADDED)
         self.weight_bytes = self.parameters * self._dtype.itemsize
         # A cache is copied as it grows, and padded in a batch.
         self.block_bytes = 2 * _values_per_token(text) * self._dtype.itemsize * self.block_size
@@ -79,6 +93,10 @@ class TorchBackend:
         self._model = load_model(self._checkpoint, auto_class, self._dtype, self._device)
         self._takes = inspect.signature(self._model.forward).parameters.keys()
         self._cache_name = "cache" if "cache" in self._takes else "past_key_values"
+        if "cross_attention_mask" in self._takes:
+            raise UnsupportedModelError(
+                f"{self.architecture} attends to images apart from its text, which is not supported"
+            )
         self._probe()
 
     def _probe(self) -> None:
@@ -107,11 +125,13 @@ class TorchBackend:
         expected = last_logits([(0, 0, 6)])
         if not agrees([(0, 0, 5)], [(0, 5, 6)]):
             raise UnsupportedModelError(
-                f"{self.architecture} keeps no cache that we can continue from"
+                f"{self.architecture} is not supported: it returns no cache, "
+                "or its prompt's tokens see those after them"
             )
-        self.abilities = Abilities(pages=False, splits_prompts=agrees([(0, 0, 3)], [(0, 3, 6)]))
+        splits = self._switch == math.inf and agrees([(0, 0, 3)], [(0, 3, 6)])
+        self.abilities = Abilities(pages=False, splits_prompts=splits)
         joined = ([(0, 0, 3), (1, 0, 9)], [(0, 3, 4), (1, 9, 10)], [(0, 4, 5), (1, 10, 11)])
-        self._batches = agrees(*joined, [(0, 5, 6)])
+        self._batches = not self._minds_padding and agrees(*joined, [(0, 5, 6)])
         if not self._batches:
             log.warning("%s cannot be batched, so its requests take turns", self.architecture)
 
@@ -143,10 +163,13 @@ class TorchBackend:
         group: list[int] = []
         for at in sorted(range(len(chunks)), key=lambda at: -chunks[at].start):
             chunk = chunks[at]
-            if not (self._batches and chunk.start and len(chunk.tokens) == 1):
+            if not (
+                self._batches and chunk.start not in (0, self._switch) and len(chunk.tokens) == 1
+            ):
                 yield [at]
                 continue
-            if group and chunks[group[0]].start > 2 * chunk.start + PADDING:
+            longest = chunks[group[0]].start if group else 0
+            if longest > 2 * chunk.start + PADDING or longest > self._switch > chunk.start:
                 yield group
                 group = []
             group.append(at)
@@ -155,12 +178,15 @@ class TorchBackend:
 
     def _advance(self, chunk: Chunk) -> list[Any]:
         """One sequence's wanted rows."""
-        assert chunk.state
+        state = chunk.state
+        assert state
+        if 0 < chunk.start <= self._switch < chunk.start + len(chunk.tokens):
+            chunk = chunk._replace(tokens=state.value.tokens + chunk.tokens, start=0)
         if not chunk.start:
-            chunk.state.value = Past()
-        past: Past = chunk.state.value
+            state.value = Past()
+        past: Past = state.value
         past.cache, past.row, past.rows = past.alone(), 0, 1
-        media = chunk.state.media.tensors if chunk.state.media and not chunk.start else {}
+        media = state.media.tensors if state.media and not chunk.start else {}
         size = len(chunk.tokens) if self.abilities.splits_prompts or not chunk.start else 1
         rows = []
         for first in range(0, len(chunk.tokens), size):
@@ -206,8 +232,12 @@ class TorchBackend:
         feed |= {"logits_to_keep": kept} if "logits_to_keep" in self._takes else {}
         output = self._model(**feed, **{self._cache_name: cache}, use_cache=True, return_dict=True)
         for row, each in enumerate(pasts):
-            each.cache, each.row, each.rows = getattr(output, self._cache_name), row, len(pasts)
-            each.length += count
+            each.cache, each.row, each.rows = (
+                getattr(output, self._cache_name, None),
+                row,
+                len(pasts),
+            )
+            each.tokens += tokens[row]
         if media and getattr(body, "rope_deltas", None) is not None:
             pasts[0].shift = int(body.rope_deltas)
         return output.logits

@@ -43,6 +43,7 @@ ROPE_FIELDS = {
     "attention_factor": "yarn_attn_factor",
     "beta_fast": "yarn_beta_fast",
     "beta_slow": "yarn_beta_slow",
+    "truncate": "yarn_truncate",
 }
 SAMPLING = {
     "temperature": "temp",
@@ -50,7 +51,13 @@ SAMPLING = {
     "top_p": "top_p",
     "min_p": "min_p",
     "repetition_penalty": "penalty_repeat",
+    "repetition_context_size": "penalty_last_n",
 }
+USUAL = {
+    "attention.causal": True,
+    "pooling_type": 0,
+    "rope.scaling.attn_factor": 1,
+}  # We run no others.
 DIVISORS = "rope_freqs.weight"  # Llama 3's rope scaling, worked out.
 
 
@@ -93,6 +100,11 @@ class GgufCheckpoint(Checkpoint):
                 f"{self._path} has the architecture {self._architecture!r}; GGUF files of "
                 f"{', '.join(ARCHITECTURES)} are supported, and others as safetensors"
             )
+        for key, usual in USUAL.items():
+            if (value := self._setting(key)) not in (None, usual):
+                raise UnsupportedModelError(
+                    f"{self._path} has {key} = {value!s:.50}, which is not supported"
+                )
         if unknown := [name for name in self._stored if name != DIVISORS and not _rename(name)]:
             raise UnsupportedModelError(
                 f"{self._path} has the tensor {unknown[0]!r}, which is not supported"

@@ -38,15 +38,23 @@ def _choose(checkpoint: Checkpoint, firsts: list[str]) -> str:
     for wanted in [variant] if variant else PREFERRED:
         # Q2_K is not Q2_K_L; but Q1_0_g128 is Q1_0.
         for end in (r"(-\d{5}-of-\d{5})?(\.gguf)?$", r"([-./]|_g\d)"):
-            pattern = re.compile(rf"(^|[-._/]){re.escape(wanted)}{end}", re.IGNORECASE)
-            if found := [name for name in firsts if pattern.search(name)]:
-                return min(found, key=len)
+            pattern = re.compile(
+                rf"(^|[-./]|(?<!Q\d)(?<!_K)_){re.escape(wanted)}{end}", re.IGNORECASE
+            )
+            if len(found := [name for name in firsts if pattern.search(name)]) == 1:
+                return found[0]
+            if found:
+                raise _several(checkpoint, found)
     if variant:
         raise ModelNotFoundError(
             f"{checkpoint.source} matches no GGUF file; there are: {listed}", param="model"
         )
-    raise InvalidRequestError(
-        f"{checkpoint.source} has several GGUF files; "
-        f"name one, as a path or as MODEL:QUANT: {listed}",
+    raise _several(checkpoint, firsts)
+
+
+def _several(checkpoint: Checkpoint, names: list[str]) -> InvalidRequestError:
+    how = "by its path" if checkpoint.revision is None else "as MODEL:QUANT or MODEL:FILE"
+    return InvalidRequestError(
+        f"{checkpoint.source} has several GGUF files; name one {how}: {', '.join(names)}",
         param="model",
     )

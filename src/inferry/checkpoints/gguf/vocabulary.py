@@ -9,7 +9,14 @@ from inferry.core.errors import UnsupportedModelError
 Json = dict[str, Any]
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4
 # A file names one end token, and its makers' template may use another.
-TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>", "<|end_of_text|>")
+TURN_ENDS: tuple[str, ...] = (
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+)
+TURN_ENDS += ("<|end|>", "<end_of_turn>", "<end_of_utterance>")
 
 
 class Splitting(NamedTuple):
@@ -90,7 +97,7 @@ class Vocabulary(msgspec.Struct, frozen=True, kw_only=True):
         spelled = (
             token
             for token, kind in enumerate(self.token_type)
-            if kind == CONTROL and self.tokens[token] in TURN_ENDS
+            if kind in (CONTROL, USER_DEFINED) and self.tokens[token] in TURN_ENDS
         )
         return list(
             dict.fromkeys(
@@ -115,7 +122,8 @@ class Vocabulary(msgspec.Struct, frozen=True, kw_only=True):
         parts["model"] |= {"type": "BPE", "vocab": ids}
         flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
         parts["added_tokens"] = [
-            {"id": token, "content": piece, "special": kind != USER_DEFINED} | flags
+            {"id": token, "content": piece, "special": kind != USER_DEFINED or piece in TURN_ENDS}
+            | flags
             for (piece, token), kind in zip(ids.items(), self.token_type, strict=False)
             if kind in (UNKNOWN, CONTROL, USER_DEFINED) and piece
         ]
@@ -182,8 +190,11 @@ class Vocabulary(msgspec.Struct, frozen=True, kw_only=True):
             if piece[:at] in ids and piece[at:] in ids
         ]
         prefix = self.add_space_prefix
-        spaces: list[Json] = [{"type": "Prepend", "prepend": "▁"}] * prefix
-        spaces.append({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})
+        spaces = {
+            "replacement": "▁",
+            "prepend_scheme": "always" if prefix else "never",
+            "split": False,
+        }
         decoders: list[Json] = [
             {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
             {"type": "ByteFallback"},
@@ -191,7 +202,7 @@ class Vocabulary(msgspec.Struct, frozen=True, kw_only=True):
         ]
         decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * prefix
         return {
-            "normalizer": {"type": "Sequence", "normalizers": spaces},
+            "pre_tokenizer": {"type": "Metaspace"} | spaces,
             "decoder": {"type": "Sequence", "decoders": decoders},
             "model": {
                 "merges": merges,
