@@ -7,7 +7,7 @@ NATIVE := $(shell find native -type f)
 PROMPT ?= Why is the sky blue?
 export PROMPT
 
-.PHONY: run chat serve test test-quick test-clients test-peer test-sanitized test-vision lint format docs clean
+.PHONY: run chat serve test test-quick test-clients test-peer test-sanitized test-arm test-vision lint format docs clean
 
 run: .venv/.package  ## Stream an answer: make run PROMPT="Name three rivers"
 	@$(BIN)/inferry run -- "$$PROMPT"
@@ -32,6 +32,9 @@ test-peer: .venv/.package .venv/.group-test  ## Beside a built llama.cpp: make t
 
 test-sanitized: .venv/.package .venv/.group-test  ## The kernels and the fuzzer, under sanitizers
 	tests/support/sanitize.sh
+
+test-arm: .venv/.package  ## The kernels under qemu: make test-arm ARM_PYTHON=PREFIX
+	tests/support/arm.sh "$(ARM_PYTHON)"
 
 test-vision: compiler  ## The vision extra, whose PyTorch must match its torchvision
 	$(PYTHON) -m venv build/vision

@@ -3,6 +3,7 @@
 import argparse
 import statistics
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from inferry.backends.native import machine
 from inferry.core import host
@@ -25,7 +26,18 @@ def spread(values: Sequence[float], digits: int = 2) -> str:
     return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
-def interleave(runs: int, ours: Callable[[], float], theirs: Callable[[], float]) -> str:
+class Comparison(NamedTuple):
+    ours: float  # The medians.
+    theirs: float
+    ratios: list[float]
+    setting: str = ""  # The peer's best.
+    bandwidth_shares: Sequence[float] = ()  # How much of the memory's speed each of our runs used.
+
+    def __str__(self) -> str:
+        return f"{self.ours:.1f} against {self.theirs:.1f}, ratio {spread(self.ratios)}"
+
+
+def interleave(runs: int, ours: Callable[[], float], theirs: Callable[[], float]) -> Comparison:
     """A machine's speed drifts, so each ratio is of two neighbouring runs, in alternating order."""
     pairs = []
     for run in range(runs):
@@ -33,4 +45,4 @@ def interleave(runs: int, ours: Callable[[], float], theirs: Callable[[], float]
         results = {measure: measure() for measure in order}
         pairs.append((results[ours], results[theirs]))
     first, second = (statistics.median(each) for each in zip(*pairs, strict=True))
-    return f"{first:.1f} against {second:.1f}, ratio {spread([a / b for a, b in pairs])}"
+    return Comparison(first, second, [a / b for a, b in pairs])

@@ -82,7 +82,7 @@ def latency(embed: Embed) -> float:
     return 1000 * statistics.median(times)
 
 
-def against_onnx_runtime(ours: Embed, runs: int) -> str:
+def against_onnx_runtime(ours: Embed, runs: int) -> common.Comparison:
     """The peer gets its best batch size."""
     texts = sentences(512, 0)
     peers = [onnx_runtime(batch) for batch in (8, 16, 32)]

@@ -1,98 +1,112 @@
-"""Speed, memory and perplexity beside llama.cpp, on the same model, threads and bit width."""
+"""Beside llama.cpp, on the same GGUF file and threads. As a command, it compares perplexities."""
 
+import contextlib
+import itertools
 import json
-import re
-import statistics
+import random
 import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import httpx
+
 import inferry
 from benchmarks import common
-from benchmarks.peer import TYPES, Peer
+from benchmarks.peer import Peer
+from benchmarks.workloads import Workload
 from inferry.api.speed import Meter
 from inferry.backends.native import machine
 from inferry.core import host
-from inferry.core.checks import format_size
+from tests.support.server import serve
 
 # Tokens of prefill, of decode, and of context before the decode.
-ROWS = {"prefill": (512, 0, 0), "decode": (0, 128, 0), "long": (0, 64, 4096)}
+PHASES = {"prefill": (512, 0, 0), "decode": (0, 128, 0), "long": (0, 64, 4096)}
+FLASH_ATTENTION = ("-fa on", "-fa off")
 PERPLEXITY_CHARACTERS = 40000
 
 
-def compare_speed(peer: Peer, model: str, quant: str, row: str, threads: int, runs: int) -> None:
-    prefill, decode, depth = ROWS[row]
-    speeds = []
+def in_process(peer: Peer, kind: str, phase: str, runs: int) -> common.Comparison:
+    """Our whole request, with sampling, against llama-bench, which does not sample."""
+    (prefill, decode, depth), threads, path = PHASES[phase], host.usable_cores(), peer.file(kind)
+    shares = []
 
-    def theirs(flash_attention: str) -> float:
+    def theirs(setting: str) -> float:
         sizes = ("-p", prefill, "-n", decode, "-d", depth, "-t", threads, "-r", 1)
-        output, _ = peer.run(
-            "llama-bench", "-m", peer.file(quant), *sizes, "-fa", flash_attention, "-o", "json"
-        )
+        output, _ = peer.run("llama-bench", "-m", path, *sizes, *setting.split(), "-o", "json")
         return float(json.loads(output)[0]["avg_ts"])
 
     def ours() -> float:
-        phase = meter.prefill(prefill, 1) if prefill else meter.decode(decode, depth, 1, 1)
-        speeds.append(phase.tokens_per_second)
-        return phase.tokens_per_second
+        measured = meter.prefill(prefill, 1) if prefill else meter.decode(decode, depth, 1, 1)
+        if decode:
+            shares.append(measured.bytes_per_second / machine.read_bandwidth(threads))
+        return measured.tokens_per_second
 
-    best = max(("on", "off"), key=lambda setting: max(theirs(setting) for _ in range(2)))
+    best = max(FLASH_ATTENTION, key=theirs)
     with inferry.Session() as session:
-        meter = Meter(session, session.text(model, quant=quant, threads=threads))
-        result = common.interleave(runs, ours, lambda: theirs(best))
-        peak = session.status().workers[0].memory.peak_bytes
-    print(f"{quant} {row}, tokens/s: {result}; its flash attention {best}")
-    print(f"  peak memory {format_size(peak)} against {format_size(peer.peak_bytes)}")
-    if row == "decode":
-        read = statistics.median(speeds) * meter.info.weight_bytes / 1e9
-        print(
-            f"  weights read at {read:.1f} GB/s; "
-            f"the machine reads {machine.read_bandwidth(threads) / 1e9:.1f}"
+        meter = Meter(session, session.text(path))
+        comparison = common.interleave(runs, ours, lambda: theirs(best))
+    return comparison._replace(setting=best, bandwidth_shares=shares)
+
+
+def over_http(
+    peer: Peer, kind: str, workload: Workload, settings: Sequence[str], runs: int
+) -> common.Comparison:
+    """Both servers get the same requests in each run, and have seen none of them."""
+    path = peer.file(kind)
+
+    @contextlib.contextmanager
+    def theirs(setting: str) -> Iterator[httpx.Client]:
+        flags = (
+            "-m",
+            path,
+            "-t",
+            host.usable_cores(),
+            "-c",
+            8192,
+            "--cache-ram",
+            0,
+            *setting.split(),
         )
+        with peer.serve(*flags) as url, httpx.Client(base_url=url, timeout=600) as client:
+            yield client
 
+    def trial(setting: str) -> float:
+        with theirs(setting) as client:
+            print(f"  {setting}: {(rate := workload(client, random.Random(-1))):.1f}", flush=True)
+            return rate
 
-def compare_perplexity(peer: Peer, model: str, quants: list[str], threads: int) -> None:
-    text = "\n".join(topics[name] for name in sorted(topics))[:PERPLEXITY_CHARACTERS]
-    with inferry.Session() as session, tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "text")).write_text(text, encoding="utf-8")
-        print(f"f32 perplexity: {session.text(model, quant='f32').perplexity(text)}")
-        for quant in quants:
-            ours = session.text(model, quant=quant).perplexity(text).perplexity
-            arguments = (
-                "-m",
-                peer.file(quant),
-                "-f",
-                path,
-                "-c",
-                512,
-                "-t",
-                threads,
-                "--no-escape",
-            )
-            (theirs,) = re.findall(
-                r"PPL = ([\d.]+)", "".join(peer.run("llama-perplexity", *arguments))
-            )
-            print(f"{quant} perplexity: {ours:.4f} against {theirs}")
+    best = max(settings, key=trial) if len(settings) > 1 else settings[0]
+    our_seeds, their_seeds = itertools.count(2), itertools.count(2)
+    with theirs(best) as client, serve("-m", path, "--preload") as server:
+        for each in (client, server.http):
+            each.post("/v1/completions", json={"prompt": "Warm", "max_tokens": 4})
+        comparison = common.interleave(
+            runs,
+            lambda: workload(server.http, random.Random(next(our_seeds))),
+            lambda: workload(client, random.Random(next(their_seeds))),
+        )
+    return comparison._replace(setting=best)
 
 
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("peer", type=Path, help="llama.cpp's source folder")
-    parser.add_argument("--build", default="build", help="its build folder, within that")
-    parser.add_argument("--quants", nargs="+", choices=TYPES, default=list(TYPES))
-    parser.add_argument(
-        "--rows", nargs="+", choices=[*ROWS, "perplexity"], default=["prefill", "decode"]
-    )
-    parser.add_argument("--threads", type=int, default=host.usable_cores())
     options = parser.parse_args()
-    peer = Peer(options.peer, options.build, options.model)
-    common.describe_machine()
-    for row in options.rows:
-        if row == "perplexity":
-            compare_perplexity(peer, options.model, options.quants, options.threads)
-            continue
-        for quant in options.quants:
-            compare_speed(peer, options.model, quant, row, options.threads, options.runs)
+    peer = Peer(options.peer, "build", options.model)
+    text = "\n".join(topics[name] for name in sorted(topics))[:PERPLEXITY_CHARACTERS]
+    with inferry.Session() as session, tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "text")).write_text(text, encoding="utf-8")
+        for quant in ("f32", "q8", "q4"):
+            print(
+                f"{quant}: {session.text(options.model, quant=quant).perplexity(text)}", flush=True
+            )
+        for kind in ("Q8_0", "Q4_0"):
+            ours = session.text(peer.file(kind)).perplexity(text).perplexity
+            print(
+                f"{kind}: {ours:.3f} against {peer.perplexity(peer.file(kind), path):.3f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

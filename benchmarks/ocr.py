@@ -48,7 +48,7 @@ def words(text: str) -> str:
     )
 
 
-def accuracy(_: argparse.Namespace) -> None:
+def accuracy() -> None:
     from tests.support import twins
 
     cases = {kind.__name__: pages.picture(kind, seed) for seed, kind in enumerate(KINDS)}
@@ -71,52 +71,47 @@ def accuracy(_: argparse.Namespace) -> None:
     print("character error rate: {:.2%} against {:.2%}".format(*(each / length for each in errors)))
 
 
-def speed(options: argparse.Namespace) -> None:
-    peer = Peer(options.peer, options.build, DOCLING)
+def speed(peer: Peer, runs: int) -> common.Comparison:
+    """Pages a minute. A slight tint makes each page's blank tiles new to our cache too."""
 
-    def seconds_a_page(url: str) -> float:
-        image, blocks = pages.picture(pages.prose, next(SEEDS))
+    def rate(url: str, seed: int) -> float:
+        image, blocks = pages.picture(pages.full, seed)
+        image = image.point(lambda level: level * (255 - seed) // 255)
         start = time.perf_counter()
         (result,) = Client(url, profile="doctags", retries=0).run([Item(image)])
         seconds = time.perf_counter() - start
         errors = distance(" ".join(block.text for block in blocks), words(result.text))
         print(
-            f"  {url}: {seconds:.1f} s, {result.token_count} tokens, "
-            f"{errors} errors, {result.finish_reason}",
+            f"  {seconds:.1f} s, {result.token_count} tokens, {errors} errors",
             flush=True,
         )
-        return seconds
+        return 60 / seconds
 
     def serving(tower: str):
-        return peer.serve(
-            "-m",
-            peer.file("Q8_0"),
-            "--mmproj",
-            peer.tower(tower),
-            "--special",
-            "-c",
-            8192,
-            "-t",
-            host.usable_cores(),
-        )
+        files = ("-m", peer.file("Q8_0"), "--mmproj", peer.tower(tower))
+        return peer.serve(*files, "--special", "-c", 8192, "-t", host.usable_cores())
 
+    ours, theirs = itertools.count(1), itertools.count(1)
     with serving("f16") as f16, serving("q8_0") as q8, serve("-m", DOCLING, "--preload") as server:
-        theirs = min((f16, q8), key=seconds_a_page)
-        result = common.interleave(
-            options.runs, lambda: seconds_a_page(server.url), lambda: seconds_a_page(theirs)
+        best = max((f16, q8), key=lambda url: rate(url, 0))
+        comparison = common.interleave(
+            runs, lambda: rate(server.url, next(ours)), lambda: rate(best, next(theirs))
         )
-        print(f"seconds a page: {result}; its {'f16' if theirs == f16 else 'Q8_0'} tower")
+    return comparison._replace(setting="f16 tower" if best == f16 else "Q8_0 tower")
 
+
+def second_question() -> None:
+    with serve("-m", DOCLING, "--preload") as server:
         image, waits = image_part(saved(pages.picture(pages.table, next(SEEDS))[0])), []
         for question in (PROMPT, "Convert this table to OTSL."):
             messages = [{"role": "user", "content": [image, {"type": "text", "text": question}]}]
             start = time.perf_counter()
             server.post("/v1/chat/completions", messages=messages, max_tokens=1).raise_for_status()
             waits.append(time.perf_counter() - start)
-        print(f"first token of two questions: {waits[0]:.1f} s, then {waits[1]:.2f} s")
+    print(f"first token of two questions: {waits[0]:.1f} s, then {waits[1]:.2f} s")
 
 
-def memory(_: argparse.Namespace) -> None:
+def memory() -> None:
     """Each page has one short paragraph, so most of its tiles are blank and cost nothing."""
 
     def slip(sheet: pages.Sheet) -> None:
@@ -139,17 +134,12 @@ def memory(_: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    rows = {row.__name__: row for row in (accuracy, speed, memory)}
+    rows = {row.__name__: row for row in (accuracy, second_question, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("row", choices=rows)
-    parser.add_argument("peer", nargs="?", type=Path, help="for speed: llama.cpp's source folder")
-    parser.add_argument("--build", default="build", help="its build folder, within that")
-    parser.add_argument("--runs", type=int, default=5)
-    options = parser.parse_args()
-    if options.row == "speed" and not options.peer:
-        parser.error("speed needs llama.cpp's folder")
+    row = rows[parser.parse_args().row]
     common.describe_machine()
-    rows[options.row](options)
+    row()
 
 
 if __name__ == "__main__":

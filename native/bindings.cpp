@@ -202,6 +202,17 @@ double read_memory(const std::string& instruction_set, Pool& pool, Array<const f
   return total;
 }
 
+Index spin(const std::string& instruction_set, Pool& pool, bool bytes, Index tasks, Index rounds) {
+  const Kernels& kernels = kernels_named(instruction_set);
+  std::atomic<Index> products{0};
+  nb::gil_scoped_release released;
+  pool.run(tasks, [&](Index, int) {
+    float sink = 0;
+    products += (bytes ? kernels.spin_bytes : kernels.spin_floats)(rounds, &sink);
+  });
+  return products;
+}
+
 }  // namespace
 }  // namespace inferry
 
@@ -221,6 +232,7 @@ NB_MODULE(_native, module) {
   module.def("quantize_words", &quantize_words, "instruction_set"_a, "weights"_a,
              "words"_a.noconvert(), "scales"_a.noconvert());
   module.def("read_memory", &read_memory, "instruction_set"_a, "pool"_a, "rows"_a.noconvert());
+  module.def("spin", &spin, "instruction_set"_a, "pool"_a, "bytes"_a, "tasks"_a, "rounds"_a);
 
   nb::enum_<Activation>(module, "Activation")
       .value("NONE", Activation::kNone)
@@ -286,5 +298,11 @@ NB_MODULE(_native, module) {
            "block_tables"_a, "selected_rows"_a, "first_op"_a = 0, "end_op"_a = nb::none(),
            "other_ids"_a = std::vector<std::vector<int32_t>>())
       .def("trim", &Plan::trim)
-      .def("take_profile", &Plan::take_profile);
+      .def("take_profile", [](Plan& plan) {
+        std::map<std::string, std::vector<double>> costs;
+        for (const auto& [label, cost] : plan.take_profile()) {
+          costs[label] = {cost.seconds, cost.bytes, cost.byte_products, cost.float_products};
+        }
+        return costs;
+      });
 }

@@ -6,6 +6,8 @@
 #else
 #include <cpuid.h>
 #endif
+#elif defined(INFERRY_NEON) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace inferry {
@@ -17,14 +19,14 @@ struct Registers {
   uint32_t eax, ebx, ecx, edx;
 };
 
-Registers identify(int leaf) {
+Registers identify(int leaf, int subleaf = 0) {
 #ifdef _MSC_VER
   int r[4];
-  __cpuidex(r, leaf, 0);
+  __cpuidex(r, leaf, subleaf);
   return {uint32_t(r[0]), uint32_t(r[1]), uint32_t(r[2]), uint32_t(r[3])};
 #else
   Registers r;
-  __cpuid_count(leaf, 0, r.eax, r.ebx, r.ecx, r.edx);
+  __cpuid_count(leaf, subleaf, r.eax, r.ebx, r.ecx, r.edx);
   return r;
 #endif
 }
@@ -57,14 +59,31 @@ bool has_avx512_vnni() {
          has(identify(7).ecx, kVnni) && has(saved_state(), 5, 6, 7);
 }
 
+[[maybe_unused]] bool has_avx_vnni() {
+#ifdef INFERRY_AVXVNNI_AS_AVX512
+  return has_avx512_vnni();
+#else
+  return has_avx2() && identify(7).eax >= 1 && has(identify(7, 1).eax, 4);
+#endif
+}
+
 }  // namespace
 #endif
 
 std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable;
 #ifdef INFERRY_X86
+#ifdef INFERRY_AVX512
   if (has_avx512_vnni()) usable.push_back(&avx512::kKernels);
+#endif
+#ifdef INFERRY_AVXVNNI
+  if (has_avx_vnni()) usable.push_back(&avxvnni::kKernels);
+#endif
   if (has_avx2()) usable.push_back(&avx2::kKernels);
+#elif defined(INFERRY_NEON) && defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) usable.push_back(&neon::kKernels);
+#elif defined(INFERRY_NEON) && defined(__APPLE__)
+  usable.push_back(&neon::kKernels);  // Every Mac with an Arm processor has it.
 #endif
   usable.push_back(&portable::kKernels);
   return usable;

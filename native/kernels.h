@@ -146,13 +146,22 @@ struct Kernels {
   void (*quantize_weights)(const float* weights, const float* importance, Index size, Index bits,
                            uint8_t* codes, Half* scales);
   float (*quantize_words)(const float* x, Index size, int16_t* words);  // Returns the scale.
+
   float (*read_memory)(const float* data, Index size);
+  Index (*spin_bytes)(Index rounds, float* sink);
+  Index (*spin_floats)(Index rounds, float* sink);
 };
 
 namespace portable {
 extern const Kernels kKernels;
 }
 namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avxvnni {
+extern const Kernels kKernels;
+}
+namespace neon {
 extern const Kernels kKernels;
 }
 namespace avx512 {

@@ -12,7 +12,7 @@ void Plan::add(std::string label, std::initializer_list<Index> used, std::unique
     require(*input == -1 || exists(*input), "no such input tensor");
     require(*input != output, "an op cannot write one of its inputs");
   }
-  entries_.push_back({std::move(label), std::move(op), 0});
+  entries_.push_back({std::move(op), &costs_[std::move(label)]});
 }
 
 void Plan::run(Pool& pool, const Batch& batch, const std::vector<Binding>& bindings, Index first,
@@ -23,13 +23,14 @@ void Plan::run(Pool& pool, const Batch& batch, const std::vector<Binding>& bindi
     require(exists(binding.tensor), "no such tensor to bind");
     tensors_[binding.tensor].bind(binding.data, binding.rows, binding.width);
   }
-  const Step step{kernels_, pool, batch, tensors_, shared_, per_thread_, pages_};
+  Step step{kernels_, pool, batch, tensors_, shared_, per_thread_, pages_, nullptr};
   auto start = std::chrono::steady_clock::now();
   for (Index index = first; index < end; ++index) {
     Entry& entry = entries_[index];
+    step.cost = entry.cost;
     entry.op->run(step);
     const auto now = std::chrono::steady_clock::now();
-    entry.seconds += std::chrono::duration<double>(now - std::exchange(start, now)).count();
+    entry.cost->seconds += std::chrono::duration<double>(now - std::exchange(start, now)).count();
   }
 }
 
@@ -40,9 +41,9 @@ void Plan::trim() {
   pages_ = Scratch();
 }
 
-std::map<std::string, double> Plan::take_profile() {
-  std::map<std::string, double> profile;
-  for (Entry& entry : entries_) profile[entry.label] += std::exchange(entry.seconds, 0.0);
+std::map<std::string, Cost> Plan::take_profile() {
+  std::map<std::string, Cost> profile;
+  for (auto& [label, cost] : costs_) profile[label] = std::exchange(cost, {});
   return profile;
 }
 

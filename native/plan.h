@@ -27,6 +27,11 @@ struct Batch {
   Index highest_block = -1;
 };
 
+// What the ops under one label have taken and done. The counts are the least that their job needs.
+struct Cost {
+  double seconds, bytes, byte_products, float_products;
+};
+
 // What an op works with during one run.
 struct Step {
   const Kernels& kernels;
@@ -34,6 +39,7 @@ struct Step {
   const Batch& batch;
   std::vector<Tensor>& tensors;
   Scratch &shared, &per_thread, &pages;
+  Cost* cost;  // The running op adds its counts.
 
   // Gives each thread `count` values of its own: those of thread t start at t * stride.
   template <class T>
@@ -79,19 +85,19 @@ class Plan {
   Index size() const { return entries_.size(); }
   // Frees the working memory; the next run takes what it needs again.
   void trim();
-  // Seconds spent under each label since the last call.
-  std::map<std::string, double> take_profile();
+  // By label, since the last call.
+  std::map<std::string, Cost> take_profile();
 
  private:
   struct Entry {
-    std::string label;
     std::unique_ptr<Op> op;
-    double seconds;
+    Cost* cost;
   };
   bool exists(Index tensor) const { return tensor >= 0 && tensor < Index(tensors_.size()); }
 
   const Kernels& kernels_;
   std::vector<Entry> entries_;
+  std::map<std::string, Cost> costs_;
   std::vector<Tensor> tensors_;
   Scratch shared_, per_thread_, pages_;
 };

@@ -163,4 +163,19 @@ INFERRY_NOINLINE void word_tile(const WordTile tile, float* out) {
   }
 }
 
+// Byte products as fast as a multiply and an add go, for measuring the peak. Returns their number.
+Index spin_bytes(Index rounds, float* sink) {
+  constexpr int kChains = 12;
+  __m256i sums[kChains], x = _mm256_set1_epi32(int32_t(rounds));
+  INFERRY_UNROLL for (int i = 0; i < kChains; ++i) sums[i] = _mm256_set1_epi32(i);
+  for (Index round = 0; round < rounds; ++round) {
+    INFERRY_UNROLL for (int i = 0; i < kChains; ++i) {
+      sums[i] = _mm256_add_epi16(sums[i], _mm256_maddubs_epi16(sums[i], x));
+    }
+  }
+  INFERRY_UNROLL for (int i = 0; i < kChains; ++i)* sink +=
+      _mm256_cvtss_f32(_mm256_cvtepi32_ps(sums[i]));
+  return rounds * kChains * 32;
+}
+
 }  // namespace inferry::avx2

@@ -5,7 +5,7 @@
 
 #include "generic/common.h"
 
-namespace inferry::avx2 {
+namespace inferry::INFERRY_ISA {
 
 // 6 rows by 2 registers take 12 of the 16, which leaves two for weights and one for the input.
 constexpr int kFloatTileRows = 6;
@@ -106,4 +106,4 @@ INFERRY_INLINE float maximum_of(Floats a) {
   return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
 }
 
-}  // namespace inferry::avx2
+}  // namespace inferry::INFERRY_ISA

@@ -2,6 +2,5 @@
 #define INFERRY_ISA_NAME "avx512"
 
 #include "avx512/integer_tile.h"
-#include "avx512/vector.h"
-// The generic kernels build on the two headers above.
+// The generic kernels build on the header above.
 #include "generic/table.h"

@@ -14,7 +14,7 @@
 #else
 #define INFERRY_INLINE inline __attribute__((always_inline))
 #define INFERRY_NOINLINE __attribute__((noinline))
-#define INFERRY_UNROLL _Pragma("GCC unroll 16")
+#define INFERRY_UNROLL _Pragma("GCC unroll 32")
 #endif
 
 namespace inferry::INFERRY_ISA {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "generic/attention.h"
+#include "generic/peaks.h"
 #include "generic/product.h"
 #include "generic/rows.h"
 #include "generic/weights.h"
@@ -11,7 +12,7 @@ namespace inferry::INFERRY_ISA {
 const Kernels kKernels = {
     INFERRY_ISA_NAME, rms_norm,       layer_norm,  quantize_row, multiply_panel,
     read_row,         rotate,         store_token, attend_span,  merge_span,
-    quantize_weights, quantize_words, read_memory,
+    quantize_weights, quantize_words, read_memory, spin_bytes,   spin_floats,
 };
 
 }  // namespace inferry::INFERRY_ISA

@@ -41,6 +41,8 @@ class AttentionRun {
     causal() ? check_blocks() : make_pages();
     out_.reshape(rows, round_up(op_.heads * size, kGroup));
 
+    count_cost();
+
     const std::vector<Tile> tiles = cut(std::max<Index>(1, kTileRows / group_));
     for (const Tile& tile : tiles) tile_rows_ = std::max(tile_rows_, tile.tokens * group_);
     scratch_ = step_.thread_scratch<float>(2 * stride_ + tile_rows_ * (stride_ + kSpan) +
@@ -62,6 +64,15 @@ class AttentionRun {
   };
 
   bool causal() const { return op_.cache.base != nullptr; }
+
+  void count_cost() const {
+    for (const Segment& segment : segments_) {
+      const double end = segment.first_position + segment.rows, window = op_.window;
+      const double seen = causal() ? std::min(window, end - (segment.rows - 1) / 2.0) : end;
+      step_.cost->float_products += 2 * seen * segment.rows * op_.heads * op_.head_size;
+      step_.cost->bytes += std::min(window, end) * op_.kv_heads * op_.head_size * cache_.bits / 4;
+    }
+  }
 
   void check_blocks() const {
     require(step_.batch.highest_block < cache_.blocks, "a block is outside the cache");

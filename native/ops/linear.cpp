@@ -1,3 +1,4 @@
+#include "matrix.h"
 #include "ops/ops.h"
 
 namespace inferry {
@@ -52,6 +53,12 @@ void multiply(const Linear& op, Product product, const Step& step, const Tensor&
     product.quantized = quantize(op, matrix, step, in);
   }
   const Index rows = in.rows();
+  const double products = double(rows) * matrix.panels * kPanel * matrix.columns;
+  const Coding coding = matrix.format.coding;
+  step.cost->bytes += sizes_of(matrix).data + sizes_of(matrix).scales;
+  // An instruction takes half as many words as bytes.
+  (coding == Coding::kFloats ? step.cost->float_products : step.cost->byte_products) +=
+      coding == Coding::kWords ? 2 * products : products;
   const Index blocks =
       divide_up(rows, std::max(kFewestBlockRows, kBlockBytes / input_bytes(matrix)));
   const auto scratch = step.thread_scratch<uint8_t>(matrix.columns * kScratchPerColumn);

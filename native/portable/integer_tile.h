@@ -69,4 +69,16 @@ INFERRY_NOINLINE void word_tile(const WordTile tile, float* out) {
   for (int i = 0; i < Rows * kPanel; ++i) out[i] = static_cast<float>(sums[i / kPanel][i % kPanel]);
 }
 
+// Whatever a compiler makes of a dot product is this set's peak. Returns the number of products.
+Index spin_bytes(Index rounds, float* sink) {
+  int16_t x[256] = {};
+  for (Index round = 0; round < rounds; ++round) {
+    int32_t sum = 0;
+    for (const int16_t each : x) sum += each * each;
+    x[round % 256] = int16_t((sum + round) % 128);
+  }
+  *sink += x[0];
+  return rounds * 256;
+}
+
 }  // namespace inferry::portable

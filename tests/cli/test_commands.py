@@ -101,6 +101,9 @@ def test_doctor_bench_and_perplexity(tiny, tmp_path, session):
         bench["decode"]["tokens"],
         len(bench["decode"]["runs"]),
     ) == (40, 16, 2)
+    limits = {each["op"]: each["limit"] for each in bench["prefill"]["ops"]}
+    assert limits["output head"] in ("memory", "arithmetic")
+    assert limits["Python and sampling"] is None
     (tmp_path / "text").write_bytes(PROSE[:3000].replace("\n", "\r\n").encode("utf-8-sig"))
     found = report("perplexity", "-m", tiny, "--window", 64, tmp_path / "text")
     assert found["perplexity"] == session.text(tiny).perplexity(PROSE[:3000], 64).perplexity

@@ -4,6 +4,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable
+from functools import reduce
 
 import msgspec
 
@@ -11,14 +12,15 @@ from inferry.api.session import Session, supervisor_of
 from inferry.api.text import TextModel
 from inferry.core.errors import ContextLengthError
 from inferry.core.requests import ProfileRequest
-from inferry.core.results import Profile
+from inferry.core.results import Cost, Profile
 
 
 class Phase(msgspec.Struct, frozen=True):
     tokens: int
     tokens_per_second: float  # The median.
     runs: list[float]
-    shares: dict[str, float]  # Of the time, by op.
+    bytes_per_second: float  # Of weights and cache, as the native backend counts them.
+    costs: dict[str, Cost]  # Of all the runs, by op.
 
 
 class Meter:
@@ -56,7 +58,7 @@ class Meter:
         n: int = 1,
     ) -> Phase:
         times: list[float] = []
-        by_op: dict[str, float] = {}
+        by_op: dict[str, Cost] = {}
         for _ in range(runs):
             prompt = make_prompt()
             self._take_profile()
@@ -65,13 +67,15 @@ class Meter:
                 prompt, max_tokens=max_tokens, n=n, temperature=1, ignore_eos=True, drafts=False
             )
             times.append(time.perf_counter() - start)
-            by_op = {op: by_op.get(op, 0) + seconds for op, seconds in self._take_profile().items()}
-        by_op["Python and sampling"] = sum(times) - sum(by_op.values())
+            by_op = {
+                op: by_op.get(op, Cost()).plus(cost) for op, cost in self._take_profile().items()
+            }
+        native = reduce(Cost.plus, by_op.values(), Cost())
+        by_op["Python and sampling"] = Cost(sum(times) - native.seconds)
         speeds = [tokens / seconds for seconds in times]
-        shares = {op: seconds / sum(times) for op, seconds in by_op.items()}
-        return Phase(tokens, statistics.median(speeds), speeds, shares)
+        return Phase(tokens, statistics.median(speeds), speeds, native.bytes / sum(times), by_op)
 
-    def _take_profile(self) -> dict[str, float]:
+    def _take_profile(self) -> dict[str, Cost]:
         ticket = self._supervisor.submit(self._model.name, ProfileRequest())
         ticket.wait()
-        return ticket.answer_as(Profile).seconds
+        return ticket.answer_as(Profile).costs

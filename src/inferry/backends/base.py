@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferry.core.events import Progress
+from inferry.core.results import Cost
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -87,8 +88,8 @@ class Backend(Protocol):
     def trim(self) -> None:
         """Gives back working memory and any cache, whose contents are lost."""
 
-    def take_profile(self) -> dict[str, float]:
-        """Seconds in each op since the last call."""
+    def take_profile(self) -> dict[str, Cost]:
+        """By op, since the last call."""
 
 
 class TextBackend(Backend, Protocol):

@@ -1,6 +1,6 @@
 """`inferry bench`: a model's speed on this machine."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -10,6 +10,7 @@ from inferry.core.options import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from inferry.api.speed import Phase
+    from inferry.backends.native.machine import Peaks
 
 
 def bench(
@@ -19,7 +20,9 @@ def bench(
     depth: Annotated[int, Option(metavar="N", help="Tokens of context before the decode.")] = 0,
     streams: Annotated[int, Option(metavar="N", help="Sequences that decode together.")] = 1,
     runs: Annotated[int, Option(metavar="N", help="Runs to take the median of.")] = 3,
-    profile: Annotated[bool, Option("--profile", help="Show where the time goes.")] = False,
+    profile: Annotated[
+        bool, Option("--profile", help="Show each op's share, and its limit.")
+    ] = False,
     quant: options.Quant = None,
     backend: options.Backend = None,
     device: options.Device = None,
@@ -53,9 +56,8 @@ def bench(
         }
         peak = session.status().workers[0].memory.peak_bytes
     info = meter.info
-    bandwidth = machine.read_bandwidth(info.threads, min(2**29, host.usable_memory() // 8))
-    decoded = phases["decode"]
-    read = decoded.tokens_per_second / streams * info.weight_bytes if decoded else None
+    peaks = machine.Peaks.measure(info.threads, min(2**29, host.usable_memory() // 8))
+    read = decoded.bytes_per_second if (decoded := phases["decode"]) else None
     if as_json:
         about = {"model": model, "quantization": info.quantization, "threads": info.threads}
         sizes = {
@@ -63,27 +65,44 @@ def bench(
             "weight_bytes": info.weight_bytes,
             "peak_bytes": peak,
             "decode_bytes_per_second": read,
-            "read_bytes_per_second": bandwidth,
+            "read_bytes_per_second": peaks.bytes,
+            "int8_products_per_second": peaks.byte_products,
+            "float_products_per_second": peaks.float_products,
         }
-        terminal.print_json(about | phases | sizes)
+        described = {name: phase and _describe(phase, peaks) for name, phase in phases.items()}
+        terminal.print_json(about | described | sizes)
         return
     for name, phase in phases.items():
         if phase:
-            _show(name, phase, profile)
+            _show(name, phase, peaks if profile else None)
     if read:
-        print(
-            f"decode reads weights at {read / 1e9:.1f} GB/s; "
-            f"this machine reads {bandwidth / 1e9:.1f}"
-        )
+        print(f"decode reads {read / 1e9:.1f} GB/s")
+    bandwidth, integers, floats = (each / 1e9 for each in peaks)
+    print(
+        f"this machine reads {bandwidth:.1f} GB/s, "
+        f"and does {integers:.0f} G int8 or {floats:.0f} G float products a second"
+    )
     print(
         f"peak memory {checks.format_size(peak)}, "
         f"with {checks.format_size(info.weight_bytes)} of weights"
     )
 
 
-def _show(name: str, phase: "Phase", profile: bool) -> None:
+def _describe(phase: "Phase", peaks: "Peaks") -> dict[str, Any]:
+    total, ops = sum(cost.seconds for cost in phase.costs.values()), []
+    for op, cost in sorted(phase.costs.items(), key=lambda entry: -entry[1].seconds):
+        limit, reached = peaks.limit(cost) or (None, None)
+        ops.append({"op": op, "share": cost.seconds / total, "limit": limit, "reached": reached})
+    speed = {"tokens": phase.tokens, "tokens_per_second": phase.tokens_per_second}
+    return speed | {"runs": phase.runs, "ops": ops}
+
+
+def _show(name: str, phase: "Phase", peaks: "Peaks | None") -> None:
     spread = f"{min(phase.runs):.1f} to {max(phase.runs):.1f}"
     print(f"{name} of {phase.tokens} tokens: {phase.tokens_per_second:.1f} tokens/s ({spread})")
-    if profile:
-        ranked = sorted(phase.shares.items(), key=lambda entry: -entry[1])
-        terminal.print_table([("", op, f"{share:6.1%}") for op, share in ranked])
+    if peaks:
+        rows = []
+        for op in _describe(phase, peaks)["ops"]:
+            limit = f"at {op['reached']:.0%} of the {op['limit']} limit" if op["limit"] else ""
+            rows.append(("", op["op"], f"{op['share']:6.1%}", limit))
+        terminal.print_table(rows)

@@ -1,6 +1,6 @@
 """What jobs give back."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -137,8 +137,20 @@ class Detokenization(msgspec.Struct, frozen=True, tag=True):
     text: str
 
 
+class Cost(NamedTuple):
+    """What an op took, and the least that it had to read and multiply."""
+
+    seconds: float = 0.0
+    bytes: float = 0.0
+    byte_products: float = 0.0
+    float_products: float = 0.0
+
+    def plus(self, other: "Cost") -> "Cost":
+        return Cost(*(a + b for a, b in zip(self, other, strict=True)))
+
+
 class Profile(msgspec.Struct, frozen=True, tag=True):
-    seconds: dict[str, float]
+    costs: dict[str, Cost]  # By op.
 
 
 class TokenizerInfo(msgspec.Struct, frozen=True, kw_only=True):

@@ -19,6 +19,7 @@ from inferry.core import memory
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import AS_STORED, DEFAULT_QUANT, ModelOptions
+from inferry.core.results import Cost
 
 # Blocks lie an odd multiple of this apart. Otherwise one head's pages, a block apart each, would
 # all compete for the same few sets of the processor's caches.
@@ -108,6 +109,7 @@ class NativeBackend:
             self.tower.plan.trim()
         memory.discard(self._cache)
 
-    def take_profile(self) -> dict[str, float]:
+    def take_profile(self) -> dict[str, Cost]:
         tower = self.tower.plan.take_profile() if self.tower else {}
-        return self._plan.take_profile() | {f"tower {op}": time for op, time in tower.items()}
+        costs = self._plan.take_profile() | {f"tower {op}": cost for op, cost in tower.items()}
+        return {op: Cost(*cost) for op, cost in costs.items()}

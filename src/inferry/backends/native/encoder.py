@@ -1,6 +1,5 @@
 """The native encoder backend: flat batches, with no padding."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
@@ -22,6 +21,7 @@ from inferry.core.errors import UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
+from inferry.core.results import Cost
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -106,8 +106,9 @@ class NativeEncoder:
         for plan in self._plans.values():
             plan.trim()
 
-    def take_profile(self) -> dict[str, float]:
-        total: Counter[str] = Counter()
+    def take_profile(self) -> dict[str, Cost]:
+        total: dict[str, Cost] = {}
         for plan in self._plans.values():
-            total.update(plan.take_profile())
-        return dict(total)
+            for op, cost in plan.take_profile().items():
+                total[op] = total.get(op, Cost()).plus(Cost(*cost))
+        return total

@@ -2,11 +2,15 @@
 
 import os
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from inferry import _native
 from inferry.core import checks, memory
+from inferry.core.results import Cost
 
 
 def instruction_set() -> str:
@@ -21,9 +25,44 @@ def read_bandwidth(threads: int, size: int = 2**30) -> float:
     data = np.frombuffer(memory.allocate(-(-size // row_bytes) * row_bytes), np.float32)
     data.fill(1)
     pool, fastest = _native.Pool(threads), _native.instruction_sets()[0]
+    rows = data.reshape(-1, row_bytes // data.itemsize)
+    return data.nbytes / _best_seconds(lambda: _native.read_memory(fastest, pool, rows))
+
+
+def _best_seconds(work: Callable[[], object]) -> float:
     times = []
     for _ in range(5):
         start = time.perf_counter()
-        _native.read_memory(fastest, pool, data.reshape(-1, row_bytes // data.itemsize))
+        work()
         times.append(time.perf_counter() - start)
-    return data.nbytes / min(times)
+    return min(times)
+
+
+class Peaks(NamedTuple):
+    """In a second."""
+
+    bytes: float
+    byte_products: float
+    float_products: float
+
+    @classmethod
+    def measure(cls, threads: int, size: int = 2**30) -> "Peaks":
+        pool, kernels = _native.Pool(threads), instruction_set()
+
+        def rate(of_bytes: bool) -> float:
+            spin = partial(_native.spin, kernels, pool, of_bytes, 16 * threads, 100_000)
+            return spin() / _best_seconds(spin)
+
+        return cls(read_bandwidth(threads, size), rate(True), rate(False))
+
+    def limit(self, cost: Cost) -> tuple[str, float] | None:
+        """What bounds an op, and the share of that bound which it reached."""
+        reading = cost.bytes / self.bytes
+        computing = (
+            cost.byte_products / self.byte_products + cost.float_products / self.float_products
+        )
+        if not (cost.seconds and (reading or computing)):
+            return None
+        return "memory" if reading > computing else "arithmetic", max(
+            reading, computing
+        ) / cost.seconds

@@ -18,7 +18,7 @@ from inferry.core.errors import CheckpointError, InvalidRequestError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import AS_STORED, ModelOptions
-from inferry.core.results import TensorInfo
+from inferry.core.results import Cost, TensorInfo
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -141,7 +141,7 @@ class OnnxBackend:
     def trim(self) -> None:
         """Its arena stays until the worker exits."""
 
-    def take_profile(self) -> dict[str, float]:
+    def take_profile(self) -> dict[str, Cost]:
         return {}
 
 

@@ -25,7 +25,7 @@ from inferry.core.errors import UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
-from inferry.core.results import TensorInfo
+from inferry.core.results import Cost, TensorInfo
 
 AUTO_CLASSES = {head: f"AutoModel{suffix}" for suffix, head in kinds.HEADS.items()}
 
@@ -98,5 +98,5 @@ class TorchEncoder:
     def trim(self) -> None:
         devices.release(self._device)
 
-    def take_profile(self) -> dict[str, float]:
+    def take_profile(self) -> dict[str, Cost]:
         return {}

@@ -21,6 +21,7 @@ from inferry.core.errors import InferryError, UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
+from inferry.core.results import Cost
 
 USUAL_CONTEXT = 4096  # For a model that declares none.
 CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len", "max_target_positions", "context_length")
@@ -253,7 +254,7 @@ class TorchBackend:
     def trim(self) -> None:
         devices.release(self._device)
 
-    def take_profile(self) -> dict[str, float]:
+    def take_profile(self) -> dict[str, Cost]:
         return {}
 
 

@@ -1,0 +1,61 @@
+// Integer tiles on AVX VNNI: the dot products of AVX-512 in the 16 registers of AVX2.
+#pragma once
+
+#include "avx2/vector.h"
+
+namespace inferry::avxvnni {
+
+// 6 rows by 2 registers are 12 chains, which cover a latency of 5 on two ports. That leaves two
+// registers for weights, one for the input and one for a mask.
+constexpr int kDotSums = 6;
+constexpr int kIntegerTileRows = 6;
+constexpr int kWordTileRows = 6;
+constexpr bool kSignedWeights = false;
+
+// Unpacking adds a quarter to a full tile. From this many rows on, a panel is widened once instead.
+constexpr Index kWidenFromRows = 24;
+
+struct Ints {
+  __m256i low, high;
+};
+
+INFERRY_INLINE Ints splat_int(int32_t x) { return {_mm256_set1_epi32(x), _mm256_set1_epi32(x)}; }
+INFERRY_INLINE Ints load_ints(const void* p) {
+  const auto* halves = static_cast<const __m256i*>(p);
+  return {_mm256_loadu_si256(halves), _mm256_loadu_si256(halves + 1)};
+}
+INFERRY_INLINE Ints operator&(Ints a, Ints b) {
+  return {_mm256_and_si256(a.low, b.low), _mm256_and_si256(a.high, b.high)};
+}
+INFERRY_INLINE Ints operator^(Ints a, Ints b) {
+  return {_mm256_xor_si256(a.low, b.low), _mm256_xor_si256(a.high, b.high)};
+}
+INFERRY_INLINE Ints shift_bytes(Ints a, int by) {
+  if (by > 0) return {_mm256_srli_epi16(a.low, by), _mm256_srli_epi16(a.high, by)};
+  return by < 0 ? Ints{_mm256_slli_epi16(a.low, -by), _mm256_slli_epi16(a.high, -by)} : a;
+}
+
+// A processor with only AVX-512's encoding of these instructions can test this file too.
+#ifdef __AVX512VNNI__
+#define INFERRY_DOT(name) _mm256_##name##_epi32
+#else
+#define INFERRY_DOT(name) _mm256_##name##_avx_epi32
+#endif
+INFERRY_INLINE Ints dot_bytes(Ints sum, Ints weights, Ints x) {
+  return {INFERRY_DOT(dpbusd)(sum.low, weights.low, x.low),
+          INFERRY_DOT(dpbusd)(sum.high, weights.high, x.high)};
+}
+INFERRY_INLINE Ints dot_words(Ints sum, Ints weights, Ints x) {
+  return {INFERRY_DOT(dpwssd)(sum.low, weights.low, x.low),
+          INFERRY_DOT(dpwssd)(sum.high, weights.high, x.high)};
+}
+INFERRY_INLINE Floats as_floats(Ints a) {
+  return {_mm256_castsi256_ps(a.low), _mm256_castsi256_ps(a.high)};
+}
+INFERRY_INLINE Floats to_floats(Ints a) {
+  return {_mm256_cvtepi32_ps(a.low), _mm256_cvtepi32_ps(a.high)};
+}
+
+}  // namespace inferry::avxvnni
+
+#include "generic/dot_tile.h"

@@ -1,0 +1,124 @@
+// Integer tiles for instruction sets that add four byte products to each 32-bit lane at once.
+// Such a set supplies `Ints`, which is 16 of those lanes, and kDotSums: how many fit its registers.
+#pragma once
+
+#include "generic/common.h"
+
+namespace inferry::INFERRY_ISA {
+
+// Nothing saturates, so all widened codes share a tile; unless the product is signed on both sides,
+// where codes of 8 bits must lose their zero point first.
+constexpr int arithmetic_of(int bits) { return kSignedWeights && bits < 8 ? 7 : 8; }
+
+template <int Bits, int CodeBits>
+INFERRY_INLINE Ints unpack(const uint8_t* group, int step) {
+  const auto part = [&](Plane plane) {
+    const Ints bytes = load_ints(group + plane.offset);
+    return Bits == 8 ? bytes : shift_bytes(bytes, plane.shift) & splat_int(plane.mask * 0x01010101);
+  };
+  const Ints low = part(low_plane(Bits, step));
+  if (kSignedWeights && CodeBits == 8) return low ^ splat_int(int32_t(0x80808080));
+  return Bits == low_bits(Bits) ? low : low ^ part(high_plane(Bits, step));
+}
+
+// Adds one run of Vectors * 16 weight rows to `totals`. It begins at step `first` of its group.
+template <int Bits, int CodeBits, int Steps, int Rows, int Vectors>
+INFERRY_INLINE void add_run(const IntegerTile& tile, Index lane, int first, float* totals) {
+  const QuantizedRows& input = tile.input;
+  Ints sums[Rows][Vectors];
+  INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+    const bool centred = kSignedWeights && CodeBits == 8;
+    const Ints start = splat_int(centred ? kFloatBiasBits : input.starts[r * input.run_stride]);
+    INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = start;
+  }
+  const Index groups = (Bits <= 2 || Bits == 8) && Steps == kSteps ? tile.groups_a_run : 1;
+  Index g = 0;
+  do {
+    const uint8_t* group = tile.codes + g * Bits * kStepBytes + lane * 4;
+    INFERRY_UNROLL for (int step = first; step < first + Steps; ++step) {
+      Ints weights[Vectors];
+      INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+        weights[v] = unpack<Bits, CodeBits>(group + v * kLanes * 4, step);
+      }
+      INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Ints x =
+            splat_int(four_bytes(input.codes + r * input.code_stride + g * kGroup + step * 4));
+        INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] = dot_bytes(sums[r][v], weights[v], x);
+        }
+      }
+    }
+  } while (++g < groups);
+  INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+    const Floats scale = load(tile.scales + lane + v * kLanes);
+    const Floats unbias = scale * splat(-kFloatBias);
+    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+      float* total = totals + r * kPanel + lane + v * kLanes;
+      const Floats scaled = multiply_add(as_floats(sums[r][v]), scale, unbias);
+      store(total, multiply_add(scaled, splat(input.scales[r * input.run_stride]), load(total)));
+    }
+  }
+}
+
+// Bits is the width in memory. A run has Steps steps in each of its groups.
+template <int Bits, int CodeBits, int Steps, int Rows>
+INFERRY_NOINLINE void integer_tile(IntegerTile tile, float* out) {
+  constexpr int kVectors = 2 * Rows <= kDotSums ? 2 : 1;
+  for (Index i = 0; i < Rows * kPanel; i += kLanes) store(out + i, splat(0));
+  for (Index done = 0; done < tile.groups; done += tile.groups_a_run) {
+    tile.ahead.advance();
+    INFERRY_UNROLL for (int first = 0; first < kSteps; first += Steps) {
+      for (Index lane = 0; lane < kPanel; lane += kVectors * kLanes) {
+        add_run<Bits, CodeBits, Steps, Rows, kVectors>(tile, lane, first, out);
+      }
+      tile.scales += kPanel;
+      ++tile.input.scales;
+      ++tile.input.starts;
+    }
+    tile.codes += tile.groups_a_run * Bits * kStepBytes;
+    tile.input.codes += tile.groups_a_run * kGroup;
+  }
+}
+
+template <int Rows>
+INFERRY_NOINLINE void word_tile(const WordTile tile, float* out) {
+  constexpr int kVectors = 2 * Rows <= kDotSums ? 2 : 1;
+  for (Index lane = 0; lane < kPanel; lane += kVectors * kLanes) {
+    Ints sums[Rows][kVectors];
+    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+      INFERRY_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = splat_int(0);
+    }
+    for (Index k = 0; k < tile.pairs; ++k) {
+      if (tile.ahead && !lane) Lookahead{tile.ahead + k * 2 * kLine, 2}.advance();
+      Ints weights[kVectors];
+      INFERRY_UNROLL for (int v = 0; v < kVectors; ++v) {
+        weights[v] = load_ints(tile.weights + 2 * (k * kPanel + lane + v * kLanes));
+      }
+      INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Ints x = splat_int(four_bytes(tile.input + r * tile.input_stride + k * 4));
+        INFERRY_UNROLL for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = dot_words(sums[r][v], weights[v], x);
+        }
+      }
+    }
+    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+      INFERRY_UNROLL for (int v = 0; v < kVectors; ++v) {
+        store(out + r * kPanel + lane + v * kLanes, to_floats(sums[r][v]));
+      }
+    }
+  }
+}
+
+// Byte products as fast as the instruction goes, for measuring the peak. Returns their number.
+Index spin_bytes(Index rounds, float* sink) {
+  Ints sums[kDotSums];
+  INFERRY_UNROLL for (int i = 0; i < kDotSums; ++i) sums[i] = splat_int(i);
+  const Ints x = splat_int(int32_t(rounds));
+  for (Index round = 0; round < rounds; ++round) {
+    INFERRY_UNROLL for (int i = 0; i < kDotSums; ++i) sums[i] = dot_bytes(sums[i], x, x);
+  }
+  INFERRY_UNROLL for (int i = 0; i < kDotSums; ++i)* sink += sum_of(to_floats(sums[i]));
+  return rounds * kDotSums * kLanes * 4;
+}
+
+}  // namespace inferry::INFERRY_ISA
