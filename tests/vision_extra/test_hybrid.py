@@ -99,7 +99,9 @@ def test_concurrent_pages_give_transformers_logprobs(twin):
         output = model.generate(
             **inputs, max_new_tokens=24, output_logits=True, return_dict_in_generate=True
         )
-        expected = [float(row.log_softmax(-1).max()) for row in output.logits]
+        expected = [
+            float(row.log_softmax(-1).max()) for row in output.logits if row.argmax() != twins.END
+        ]
         assert [each.logprob for each in reply.logprobs.content] == pytest.approx(
             expected, abs=1e-3
         )
