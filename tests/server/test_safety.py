@@ -14,6 +14,7 @@ from tests.support import HELLO, eventually, image_part, tool
 from tests.support.server import inferry, serve
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+IMAGES = "/v1/images/generations"
 DEFAULTS = Limits()
 
 
@@ -46,6 +47,9 @@ PAST_A_LIMIT = {
         CHAT,
         lambda n: {"messages": [{"role": "user", "content": [image_part(png_header(n, 1))]}]},
     ),
+    "image_side": (IMAGES, lambda n: {"prompt": "a", "size": f"64x{n}"}),
+    "image_steps": (IMAGES, lambda n: {"prompt": "a", "steps": n}),
+    "loras": (IMAGES, lambda n: {"prompt": "a", "loras": ["a"] * n}),
     "inputs": ("/v1/embeddings", lambda n: {"input": ["a"] * n}),
     "tokenize_characters": ("/tokenize", lambda n: {"prompt": "a" * n}),
 }
@@ -57,6 +61,8 @@ TESTED_ALONE = {
     "connections",
     "client_seconds",
     "stall_seconds",
+    "image_url_seconds",
+    "image_url_bytes",
     "document_pages",
     "render_seconds",
     "render_bytes",

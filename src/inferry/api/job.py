@@ -1,26 +1,27 @@
-"""The handle of one generation."""
+"""The handle of one job."""
 
-from collections.abc import AsyncIterator, Generator, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Generator, Iterator, Sequence
+from functools import partial
+from typing import Any, Generic, TypeVar
 
-from inferry.core.events import Cancelled, Completed, Event, Failed
+from inferry.core.events import Cancelled, Completed, Failed, Update
 from inferry.core.results import Generation
 from inferry.core.status import JobState
 from inferry.service.supervisor import Supervisor
 from inferry.service.ticket import Ticket
 
+U = TypeVar("U")
+R = TypeVar("R")
 
-class Job:
-    """Iterate over it, with `for` or `async for`, to get its updates and then exactly one ending.
 
-    Every iteration begins at the first event. The job runs whether anyone reads it or not.
-    """
+class BaseJob(Generic[U, R]):
+    """A job with updates of one type, and a result of another."""
 
     def __init__(self, supervisor: Supervisor, ticket: Ticket) -> None:
         self._supervisor, self._ticket = supervisor, ticket
 
     def __repr__(self) -> str:
-        return f"<Job {self.id}: {self.state}>"
+        return f"<{type(self).__name__} {self.id}: {self.state}>"
 
     @property
     def id(self) -> str:
@@ -37,17 +38,17 @@ class Job:
         """Returns False if the job had ended already."""
         return self._supervisor.cancel(self._ticket)
 
-    def result(self, timeout: float | None = None) -> Generation:
-        """Waits for the ending. A cancelled job gives what it had produced.
+    def result(self, timeout: float | None = None) -> R:
+        """Waits for the ending. A cancelled generation gives what it had produced.
 
         A failed job raises its error, whose `partial` is what it had produced.
         """
         if not self._ticket.wait(timeout=timeout):
             raise TimeoutError(f"the job {self.id} has not ended after {timeout} s")
         self._ticket.raise_failure()
-        return self._ticket.generation
+        return self._produced()
 
-    def __await__(self) -> Generator[Any, None, Generation]:
+    def __await__(self) -> Generator[Any, None, R]:
         """Gives the result. Cancelling the awaiting task cancels the job."""
         try:
             yield from self._ticket.wait_async().__await__()
@@ -55,23 +56,53 @@ class Job:
             self.cancel()
         return self.result()
 
-    def __iter__(self) -> Iterator[Event]:
-        ticket, seen = self._ticket, 0
-        while updates := ticket.updates_after(seen):
+    def __iter__(self) -> Iterator[U | Completed[R] | Cancelled[R] | Failed[R]]:
+        seen = 0
+        while True:
+            self._ticket.wait(partial(self._has_more_than, seen))
+            if not (updates := self._updates[seen:]):
+                break
             seen += len(updates)
             yield from updates
         yield self._ending()
 
-    async def __aiter__(self) -> AsyncIterator[Event]:
-        ticket, seen = self._ticket, 0
-        while updates := await ticket.updates_after_async(seen):
+    async def __aiter__(self) -> AsyncIterator[U | Completed[R] | Cancelled[R] | Failed[R]]:
+        seen = 0
+        while True:
+            await self._ticket.wait_async(partial(self._has_more_than, seen))
+            if not (updates := self._updates[seen:]):
+                break
             seen += len(updates)
             for update in updates:
                 yield update
         yield self._ending()
 
-    def _ending(self) -> Event:
+    def _has_more_than(self, seen: int) -> bool:
+        return len(self._updates) > seen
+
+    def _ending(self) -> Completed[R] | Cancelled[R] | Failed[R]:
         ticket = self._ticket
         if ticket.failure:
-            return Failed(ticket.generation, ticket.failure)
-        return (Cancelled if ticket.ending == "cancelled" else Completed)(ticket.generation)
+            return Failed(self._produced(), ticket.failure)
+        return (Cancelled if ticket.ending == "cancelled" else Completed)(self._produced())
+
+    @property
+    def _updates(self) -> Sequence[U]:
+        raise NotImplementedError
+
+    def _produced(self) -> R:
+        raise NotImplementedError
+
+
+class Job(BaseJob[Update, Generation]):
+    """Iterate over it, with `for` or `async for`, to get its updates and then exactly one ending.
+
+    Every iteration begins at the first event. The job runs whether anyone reads it or not.
+    """
+
+    @property
+    def _updates(self) -> Sequence[Update]:
+        return self._ticket.output.updates
+
+    def _produced(self) -> Generation:
+        return self._ticket.generation

@@ -1,10 +1,12 @@
 """Everything that `inferry` exports. A program that uses these names keeps working."""
 
+from inferry.api.images import GeneratedImage, ImageJob, ImageModel
 from inferry.api.job import Job
 from inferry.api.pipeline import Pipeline
 from inferry.api.session import Session
 from inferry.api.text import TextModel
 from inferry.core.chat import ToolCall
+from inferry.core.drawing import ImageSettings, StageUpdate
 from inferry.core.errors import (
     BusyError,
     CheckpointError,
@@ -52,7 +54,11 @@ __all__ = [
     "Event",
     "Failed",
     "Failure",
+    "GeneratedImage",
     "Generation",
+    "ImageJob",
+    "ImageModel",
+    "ImageSettings",
     "InferryError",
     "InvalidRequestError",
     "Job",
@@ -71,6 +77,7 @@ __all__ = [
     "Progress",
     "Session",
     "ShutdownError",
+    "StageUpdate",
     "Statistics",
     "Status",
     "TensorInfo",

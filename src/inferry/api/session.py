@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
+from inferry.api.images import ImageModel
 from inferry.api.text import TextModel
 from inferry.core import checks
 from inferry.core.events import Progress
@@ -126,6 +127,49 @@ class Session:
         options = ModelOptions.of(None if isinstance(source, bytes) else source, values)
         name = None if name is None else checks.record("name", name, str)
         return Pipeline(self._supervisor, task, options, name, parameters)
+
+    def images(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        quant: str | None = None,
+        backend: str | None = None,
+        device: str | None = None,
+        threads: int | None = None,
+        staged: bool | None = None,
+        text_encoder: str | os.PathLike[str] | None = None,
+        text_encoder_2: str | os.PathLike[str] | None = None,
+        transformer: str | os.PathLike[str] | None = None,
+        vae: str | os.PathLike[str] | None = None,
+        vae_tile: int | None = None,
+        safety_checker: bool | None = None,
+        truncate: bool | None = None,
+        loras: Mapping[str, str | os.PathLike[str]] | None = None,
+        image_defaults: Mapping[str, Any] | None = None,
+        download: bool = True,
+    ) -> ImageModel:
+        """A text-to-image model in diffusers' layout, from a hub name or a folder.
+
+        Its parts take turns in memory where `staged` is true; by default, where they do not fit the
+        budget together. Each may come from a folder of its own. `loras` gives names to files.
+        """
+        values = {
+            "staged": staged,
+            "text_encoder": text_encoder,
+            "text_encoder_2": text_encoder_2,
+            "transformer": transformer,
+            "vae": vae,
+            "vae_tile": vae_tile,
+            "safety_checker": safety_checker,
+            "truncate": truncate,
+            "loras": loras,
+            "image_defaults": image_defaults,
+        }
+        shared = {"quant": quant, "backend": backend, "device": device, "threads": threads}
+        options = ModelOptions.of(model, values | shared | {"download": download})
+        name = None if name is None else checks.record("name", name, str)
+        return ImageModel(self._supervisor, self._supervisor.register(options, name))
 
     def ocr(
         self,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from inferry.backends import extras
 from inferry.backends.native import architectures
 from inferry.checkpoints import hub, kinds, readers
+from inferry.checkpoints.diffusion import diffusion_files
 from inferry.checkpoints.folder import CONFIG, Checkpoint, NoFiles, pickled_weights
 from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.onnx_file import OnnxFile, choose_file, onnx_files
@@ -42,6 +43,9 @@ def open_model(
 
 def weight_files(checkpoint: Checkpoint, options: ModelOptions) -> Iterator[str]:
     """It refuses a model before it is asked for the first name."""
+    if kinds.kind_of(checkpoint) == "image":
+        choose(checkpoint, options)
+        return diffusion_files(checkpoint, options)
     if parts := gguf_files(checkpoint):
         return iter(parts)
     is_onnx = choose(checkpoint, options).backend == "onnx"
@@ -59,6 +63,12 @@ def weight_files(checkpoint: Checkpoint, options: ModelOptions) -> Iterator[str]
 
 def choose(checkpoint: Checkpoint, options: ModelOptions) -> Choice:
     kind, asked, source = kinds.kind_of(checkpoint), options.backend, checkpoint.source
+    if kind == "image":
+        if asked not in ("auto", "torch"):
+            raise InvalidRequestError(f"the backend {asked} draws no images", param="backend")
+        if not extras.installed("image"):
+            raise extras.missing("image", f"{source} is a diffusion model")
+        return Choice(kind, "torch", "diffusion runs on diffusers")
     named = checkpoint.is_onnx or options.onnx_file or options.onnx_data
     if named or asked == "onnx":
         if asked not in ("auto", "onnx"):

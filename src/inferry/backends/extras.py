@@ -8,6 +8,7 @@ from inferry.core.errors import UnsupportedModelError
 
 MODULES = {
     "torch": ("torch", "transformers"),
+    "image": ("torch", "transformers", "diffusers", "accelerate"),
     "vision": ("torch", "transformers", "torchvision", "timm"),
 }
 

@@ -11,6 +11,7 @@ from huggingface_hub import HfApi, errors, hf_hub_download
 from tqdm import tqdm
 
 from inferry.checkpoints.folder import CONFIG, Checkpoint, Select, absence_mark
+from inferry.checkpoints.kinds import MODEL_INDEX
 from inferry.checkpoints.manifest import SMALL_FILES, needed_files
 from inferry.core.errors import (
     CheckpointError,
@@ -62,7 +63,11 @@ def _download(name: str, select: Select, on_progress: Callable[[Progress], None]
         raise CheckpointError(f"{name} has no files")
     # Any small file shows where the snapshot lies.
     first = next(
-        (each for each in (CONFIG, "README.md", ".gitattributes") if each in published),
+        (
+            each
+            for each in (CONFIG, MODEL_INDEX, "README.md", ".gitattributes")
+            if each in published
+        ),
         min(published),
     )
     checkpoint = Checkpoint(name, fetch(first, listing.sha).parents[first.count("/")], listing.sha)

@@ -97,11 +97,14 @@ class Checkpoint:
         """The names of the files that should hold the weights."""
         if self.has(WEIGHTS) or not self.has(WEIGHTS_INDEX):
             return [WEIGHTS]
-        names = sorted(set(self.read_json(WEIGHTS_INDEX, _Index).weight_map.values()))
+        return self.shards(WEIGHTS_INDEX)
+
+    def shards(self, index: str) -> list[str]:
+        names = sorted(set(self.read_json(index, _Index).weight_map.values()))
         for name in names:
             if Path(name).name != name:
                 raise CheckpointError(
-                    f"{self.folder / WEIGHTS_INDEX} names {name}, which is outside its folder"
+                    f"{self.folder / index} names {name}, which is outside its folder"
                 )
         return names
 

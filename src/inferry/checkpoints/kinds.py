@@ -3,6 +3,7 @@
 from typing import Literal
 
 from inferry.checkpoints.folder import CONFIG, Checkpoint
+from inferry.core.drawing import TEXT_TO_IMAGE
 from inferry.core.errors import CheckpointError
 from inferry.core.results import ModelKind
 
@@ -10,6 +11,8 @@ Head = Literal["sequence", "token", "span", "image", "detection"]
 
 MODULES = "modules.json"  # sentence-transformers' recipe.
 PREPROCESSOR = "preprocessor_config.json"
+MODEL_INDEX = "model_index.json"  # diffusers' list of a pipeline's parts.
+PACKED_TRANSFORMER = "transformer-packed-mflux"  # Bonsai Image's, which may have no index.
 HEADS: dict[str, Head] = {
     "ForSequenceClassification": "sequence",
     "ForTokenClassification": "token",
@@ -39,6 +42,8 @@ def head_of(checkpoint: Checkpoint) -> Head | None:
 
 
 def kind_of(checkpoint: Checkpoint) -> ModelKind:
+    if not checkpoint.listing.isdisjoint((MODEL_INDEX, f"{PACKED_TRANSFORMER}/{CONFIG}")):
+        return "image"
     generates = _class_name(checkpoint).endswith(GENERATORS)
     generates |= checkpoint.config.get("model_type") in DECODER_TYPES
     embeds = MODULES in checkpoint.listing or head_of(checkpoint) or checkpoint.is_onnx
@@ -70,7 +75,9 @@ def entailment_of(labels: list[str]) -> int | None:
 
 def purposes(checkpoint: Checkpoint) -> set[str] | None:
     """What it was made for: tasks, `text` or `vision`. None where only a load can tell."""
-    if kind_of(checkpoint) == "text":
+    if (kind := kind_of(checkpoint)) == "image":
+        return {TEXT_TO_IMAGE}
+    if kind == "text":
         return {"text", "vision"} if "vision_config" in checkpoint.config else {"text"}
     if "model_type" not in checkpoint.config:
         return None

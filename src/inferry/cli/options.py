@@ -35,7 +35,14 @@ NoUpscale = Annotated[
 Limit = Annotated[list[str] | None, Option(metavar="NAME=N", help="Change a limit; repeatable.")]
 Truncate = Annotated[
     bool,
-    Option("--truncate", help="Cut an input that is too long for an encoder, and not refuse it."),
+    Option(
+        "--truncate",
+        help="Cut an input that is too long for an encoder or an image model, and not refuse it.",
+    ),
+]
+Staged = Annotated[
+    bool | None,
+    Option("--staged/--warm", help="Load an image model's parts in turn, or keep them all."),
 ]
 OnnxFile = Annotated[
     str | None, Option(metavar="NAME", help="Which of a model's ONNX files to run.")

@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from inferry.cli import options, terminal
-from inferry.core.options import DEFAULT_PORT, TOOL_FORMATS
+from inferry.core import checks
+from inferry.core.options import DEFAULT_PORT, TOOL_FORMATS, absolute
 
 Seconds = float | None
 
@@ -75,6 +76,10 @@ def serve(
         str | None, Option(metavar="|".join(TOOL_FORMATS), help="How the model writes tool calls.")
     ] = None,
     truncate: options.Truncate = False,
+    staged: options.Staged = None,
+    lora: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="A LoRA that requests may name.")
+    ] = None,
     onnx_file: options.OnnxFile = None,
     onnx_provider: options.OnnxProvider = None,
 ) -> None:
@@ -111,6 +116,8 @@ def serve(
         "tool_format": tool_format,
         "upscale": False if no_upscale else None,
         "truncate": truncate or None,
+        "staged": staged,
+        "loras": dict(map(_named, lora)) if lora else None,
         "onnx_file": onnx_file,
         "onnx_providers": onnx_provider,
     }
@@ -126,3 +133,11 @@ def serve(
         limits=chosen.limits,
     ) as session:
         run.serve(chosen, session)
+
+
+def _named(text: str) -> tuple[str, str]:
+    """The path starts here, even for a model from the configuration."""
+    name, _, path = text.partition("=")
+    if not (name and path):
+        checks.refuse("lora", "NAME=FILE", text)
+    return name, absolute("lora", path)

@@ -1,9 +1,14 @@
 """What a job tells its caller: updates, and then exactly one ending."""
 
+from typing import Generic
+
 import msgspec
+from typing_extensions import TypeVar
 
 from inferry.core.errors import Failure
 from inferry.core.results import FinishReason, Generation, StopReason, TokenLogprob
+
+Result = TypeVar("Result", default=Generation)
 
 
 class ToolCallDelta(msgspec.Struct, frozen=True):
@@ -30,23 +35,23 @@ class Update(msgspec.Struct, frozen=True, tag=True, kw_only=True, omit_defaults=
     stop_reason: StopReason = None
 
 
-class _Ending(msgspec.Struct, frozen=True):
-    result: Generation
+class _Ending(msgspec.Struct, Generic[Result], frozen=True):
+    result: Result
 
     @property
     def finish_reason(self) -> FinishReason | None:
-        return self.result.finish_reason
+        return self.result.finish_reason if isinstance(self.result, Generation) else None
 
 
-class Completed(_Ending, frozen=True):
+class Completed(_Ending[Result], frozen=True):
     pass
 
 
-class Cancelled(_Ending, frozen=True):
+class Cancelled(_Ending[Result], frozen=True):
     pass
 
 
-class Failed(_Ending, frozen=True):
+class Failed(_Ending[Result], frozen=True):
     error: Failure
 
 

@@ -28,6 +28,11 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     output_values: int = 2**26
     images: int = 32
     image_pixels: int = 150_000_000
+    image_side: int = 2048
+    image_steps: int = 1000
+    loras: int = 16
+    image_url_seconds: int = 3600
+    image_url_bytes: int = 2**30
     document_pages: int = 10_000
     render_seconds: int = 60
     render_bytes: int = 2**31

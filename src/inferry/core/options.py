@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from inferry.core import checks
+from inferry.core.drawing import ImageDefaults
 from inferry.core.sampling import Sampling
 
 QUANTS = ("q8", "q4", "q16", "f16", "f32")
@@ -21,6 +22,7 @@ DEVICES = ("auto", "cpu", "cuda", "mps")
 IN_MEMORY = "onnx:"  # Begins the source of a model that was given as bytes.
 Sizes = Annotated[list[Annotated[int, msgspec.Meta(ge=1, le=2**16)]], msgspec.Meta(min_length=1)]
 TOOL_FORMATS = ("auto", "hermes", "llama3", "mistral")
+PART_OPTIONS = ("text_encoder", "text_encoder_2", "transformer", "vae")  # Each names a folder.
 DEFAULT_PORT = 8642
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -45,23 +47,41 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
     upscale: bool = True  # Whether a small image gets as many tiles as a large one.
     defaults: Sampling = Sampling()
     download: bool = True
-    truncate: bool = False  # Whether a pipeline cuts a long input, where the request does not say.
+    truncate: bool = False  # Whether a long input or image prompt is cut, unless a request says.
     accept_token_ids: bool = False  # For embeddings.
     onnx_file: str | None = None
     onnx_data: bytes | None = None
     onnx_providers: dict[str, dict[str, str]] = {}  # In order, each with its settings.
     onnx_buckets: Buckets | None = None
+    text_encoder: str | None = None
+    text_encoder_2: str | None = None
+    transformer: str | None = None  # Or the UNet.
+    vae: str | None = None
+    staged: bool | None = None  # By default, where the whole pipeline does not fit.
+    vae_tile: int = 1024  # A picture with more pixels than such a square is decoded in tiles.
+    safety_checker: bool = True  # Whether a checkpoint's own is run.
+    loras: dict[str, str] = {}  # From a name to a path.
+    image_defaults: ImageDefaults = ImageDefaults()
 
     @classmethod
-    def of(cls, source: str | os.PathLike[str] | None, values: Mapping[str, Any]) -> "ModelOptions":
+    def of(
+        cls, source: str | os.PathLike[str] | None, values: Mapping[str, Any], base: Path = Path()
+    ) -> "ModelOptions":
         """Builds them from outside values, of which None means the default.
 
-        A model that is given as `onnx_data` needs no source.
+        A model that is given as `onnx_data` needs no source. The paths of parts and LoRAs start at
+        `base`.
         """
         given = {name: value for name, value in values.items() if value is not None}
         for name, value in given.items():
             checks.one_of("a model option", name, cls.__struct_fields__[1:])
-            given[name] = _CHECKS.get(name, partial(checks.record, kind=bool))(name, value)
+            if name in PART_OPTIONS:
+                given[name] = absolute(name, value, base)
+            elif name == "loras":
+                paths = checks.record(name, value, dict[str, Any])
+                given[name] = {each: absolute(name, path, base) for each, path in paths.items()}
+            else:
+                given[name] = _CHECKS.get(name, partial(checks.record, kind=bool))(name, value)
         if source is None and "onnx_data" in given:
             digest = hashlib.sha256(given["onnx_data"]).hexdigest()
             return cls(source=IN_MEMORY + digest[:12], **given)
@@ -105,7 +125,17 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "onnx_data": _data,
     "onnx_providers": _providers,
     "onnx_buckets": _buckets,
+    "vae_tile": partial(checks.integer, low=8, high=2**16),
+    "image_defaults": lambda name, value: ImageDefaults.of(
+        checks.record(name, value, dict[str, Any])
+    ),
 }
+
+
+def absolute(name: str, value: object, base: Path = Path()) -> str:
+    if not isinstance(value, str | os.PathLike) or not (text := os.fspath(value)) or "\0" in text:
+        checks.refuse(name, "a path", value)
+    return locate(Path(text), base)
 
 
 def locate(source: str | os.PathLike[str] | None, base: Path = Path()) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from inferry.core.drawing import Drawn, StageUpdate
 from inferry.core.errors import Failure
 from inferry.core.events import Update
 from inferry.core.results import Answer
@@ -22,6 +23,13 @@ class Scheduled(msgspec.Struct, frozen=True, tag=True):
     """One prompt's prefill begins."""
 
     cached_tokens: int
+
+
+class Borrowed(msgspec.Struct, frozen=True, tag=True):
+    """From now on, the job needs this much memory beyond its worker's share."""
+
+    size: int
+    what: str
 
 
 class LogitsShape(msgspec.Struct, frozen=True, tag=True):
@@ -42,7 +50,17 @@ class Finished(msgspec.Struct, frozen=True, tag=True):
     failure: Failure | None = None
 
 
-Report = Accepted | Scheduled | Update | LogitsShape | LogitsRow | Finished
+Report = (
+    Accepted
+    | Scheduled
+    | Borrowed
+    | Update
+    | StageUpdate
+    | Drawn
+    | LogitsShape
+    | LogitsRow
+    | Finished
+)
 
 
 class Work(NamedTuple):

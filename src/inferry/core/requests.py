@@ -6,6 +6,7 @@ import msgspec
 
 from inferry.core import checks
 from inferry.core.chat import ImageInput, Message, Tool, ToolChoice
+from inferry.core.drawing import TEXT_TO_IMAGE, ImageDefaults, Lora
 from inferry.core.errors import InvalidRequestError
 from inferry.core.limits import Limits
 from inferry.core.sampling import Sampling
@@ -81,6 +82,17 @@ class PipelineRequest(msgspec.Struct, frozen=True, tag=True):
     inputs: list[Input]
 
 
+class ImageRequest(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    """Picture `i` has the seed `seed + i`."""
+
+    prompt: str
+    negative_prompt: str | None = None
+    given: ImageDefaults = ImageDefaults()
+    seed: int
+    n: int = 1
+    loras: list[Lora] = []
+
+
 class InspectRequest(msgspec.Struct, frozen=True, tag=True):
     """Refuses a task that does not fit the model, or gives its `PipelineInfo`."""
 
@@ -100,13 +112,15 @@ class ProfileRequest(msgspec.Struct, frozen=True, tag=True):
 
 
 Question = TokenizeRequest | DetokenizeRequest | DescribeRequest | ProfileRequest | InspectRequest
-Request = GenerateRequest | LogitsRequest | PipelineRequest | Question
+Request = GenerateRequest | LogitsRequest | PipelineRequest | ImageRequest | Question
 
 
 def purpose_of(request: Request) -> str | None:
     """What a model must be for: `text`, `vision` or a task. None where any will do."""
     if isinstance(request, PipelineRequest | InspectRequest):
         return task_of(request.parameters)
+    if isinstance(request, ImageRequest):
+        return TEXT_TO_IMAGE
     if isinstance(request, GenerateRequest | LogitsRequest) or isinstance(
         getattr(request, "prompt", None), ChatPrompt
     ):
@@ -142,6 +156,13 @@ def check_request(request: Request, limits: Limits) -> None:
                 "inputs", max(count, len(request.inputs)), "inputs", "inputs or documents"
             )
             limits.enforce("images", len(images_of(request)), "inputs", "images")
+        case ImageRequest():
+            limits.enforce("n", request.n, "n")
+            limits.enforce("loras", len(request.loras), "loras", "LoRAs")
+            request.given.enforce(limits)
+            for name in ("prompt", "negative_prompt"):
+                length = len(getattr(request, name) or "")
+                limits.enforce("tokenize_characters", length, name, "characters")
 
 
 def _check_prompt(prompt: Prompt, limits: Limits) -> None:

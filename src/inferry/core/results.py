@@ -5,9 +5,10 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from inferry.core.chat import ToolCall
+from inferry.core.drawing import ImageDefaults
 from inferry.core.sampling import Sampling
 
-ModelKind = Literal["text", "pipeline"]
+ModelKind = Literal["text", "pipeline", "image"]
 FinishReason = Literal["stop", "length", "tool_calls", "error"]
 # With the finish reason `stop`: the stop string, the end token's id, "cancelled" or "loop".
 StopReason = str | int | None
@@ -163,7 +164,7 @@ class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     source: str
     revision: str | None
     architecture: str
-    tasks: list[str]  # What it can do: `text`, `vision`, or pipeline tasks.
+    tasks: list[str]  # What it can do: `text`, `vision`, `text-to-image` or pipeline tasks.
     backend: str
     device: str
     quantization: str
@@ -176,6 +177,8 @@ class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     vocab_size: int = 0
     tokenizer: TokenizerInfo | None = None
     defaults: Sampling = Sampling()
+    image_defaults: ImageDefaults | None = None
+    staged: bool = False  # Whether an image model's parts take turns in memory.
 
     @property
     def sees_images(self) -> bool:
@@ -186,7 +189,7 @@ class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
         context = f", context {self.context}" if self.context else ""
         return (
             f"{self.backend} backend ({place}, {self.threads} threads), "
-            f"{self.quantization}{context}; {self.reason}"
+            f"{self.quantization}{context}{', staged' * self.staged}; {self.reason}"
         )
 
 

@@ -7,7 +7,17 @@ import msgspec
 from inferry.core.reports import CacheUse, Step
 from inferry.core.results import PipelineResult
 
-JobState = Literal["queued", "loading", "prefill", "decode", "completed", "cancelled", "failed"]
+JobState = Literal[
+    "queued",
+    "loading",
+    "prefill",
+    "encode",
+    "denoise",
+    "decode",
+    "completed",
+    "cancelled",
+    "failed",
+]
 ModelState = Literal["unloaded", "backoff", "loading", "busy", "idle"]
 
 
@@ -19,6 +29,8 @@ class JobStatus(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float
     prompt_tokens: int
     completion_tokens: int
+    step: int | None = None  # Of an image job's stage, out of `total`.
+    total: int | None = None
 
 
 class Timer(msgspec.Struct, frozen=True):

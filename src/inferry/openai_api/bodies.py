@@ -163,6 +163,29 @@ class OcrBody(ModelBody, kw_only=True):
     max_tokens: int | None = None
 
 
+class LoraBody(msgspec.Struct):
+    name: str
+    scale: float = 1.0
+
+
+class ImageBody(ModelBody, kw_only=True):
+    prompt: str
+    n: int = 1
+    size: str | None = None
+    response_format: Literal["url", "b64_json"] = "url"
+    seed: int | None = None
+    steps: int | None = None
+    guidance: float | None = None
+    negative_prompt: str | None = None
+    loras: list[str | LoraBody] = []
+
+    # OpenAI's, with the values that ask for nothing
+    background: Literal["auto", "opaque"] = "auto"
+    moderation: Literal["auto"] = "auto"
+    output_format: Literal["png"] = "png"
+    quality: Literal["auto", "standard"] = "auto"
+
+
 class DetokenizeBody(ModelBody, kw_only=True):
     tokens: list[int]
 
@@ -204,6 +227,7 @@ NEUTRAL: dict[str, object] = {
     "echo": False,
     "function_call": "none",
     "functions": [],
+    "guidance_scale": None,
     "guided_whitespace_pattern": None,
     "include_reasoning": True,
     "include_stop_str_in_output": False,
@@ -219,6 +243,9 @@ NEUTRAL: dict[str, object] = {
     "modalities": ["text"],
     "moderation": None,
     "n_probs": 0,
+    "num_inference_steps": None,
+    "output_compression": 100,
+    "partial_images": 0,
     "prefix": False,
     "prompt_embeds": None,
     "prompt_logprobs": None,
@@ -228,7 +255,9 @@ NEUTRAL: dict[str, object] = {
     "return_tokens_as_token_ids": False,
     "samplers": None,
     "store": False,
+    "stream": False,
     "structural_tag": None,
+    "style": None,
     "suffix": "",
     "tfs_z": 1,
     "tools": [],

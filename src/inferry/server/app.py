@@ -15,17 +15,18 @@ from inferry.server.call import UNKNOWN_FIELDS_HEADER, Backing, Call
 from inferry.server.catalog import Catalog
 from inferry.server.config import Config
 from inferry.server.endpoint import Endpoint
+from inferry.server.gallery import Gallery
 from inferry.server.guard import Guard
 from inferry.server.metrics import Metrics
 from inferry.server.reference import reference_endpoints
 from inferry.server.responses import HttpError, error_response
-from inferry.server.routes import generation, models, ocr, pipelines, system, tokens
+from inferry.server.routes import generation, images, models, ocr, pipelines, system, tokens
 
 log = logging.getLogger("inferry")
 
 
-def make_app(session: Session, config: Config) -> ASGIApp:
-    app = App(session, config)
+def make_app(session: Session, config: Config, gallery: Gallery) -> ASGIApp:
+    app = App(session, config, gallery)
     if not app.guard.origins:
         return app
     return CORSMiddleware(
@@ -38,16 +39,17 @@ def make_app(session: Session, config: Config) -> ASGIApp:
 
 
 class App:
-    def __init__(self, session: Session, config: Config) -> None:
+    def __init__(self, session: Session, config: Config, gallery: Gallery) -> None:
         supervisor = supervisor_of(session)
         self.guard = Guard(config.server)
         self._backing = Backing(
-            supervisor, Catalog(supervisor, config), config.server.allow_image_hosts
+            supervisor, Catalog(supervisor, config), config.server.allow_image_hosts, gallery
         )
         self._metrics = Metrics(supervisor)
         endpoints = [
             *generation.ENDPOINTS,
             *pipelines.ENDPOINTS,
+            *images.ENDPOINTS,
             *ocr.ENDPOINTS,
             *tokens.ENDPOINTS,
             *models.ENDPOINTS,

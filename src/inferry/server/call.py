@@ -19,6 +19,7 @@ from inferry.openai_api.bodies import Body, read_body
 from inferry.server.body import parse_json, read_bytes
 from inferry.server.catalog import Catalog
 from inferry.server.fetch import Fetcher
+from inferry.server.gallery import Gallery
 from inferry.service.budget import Reservation
 from inferry.service.supervisor import Supervisor, check_job_id
 from inferry.service.ticket import Ticket
@@ -48,6 +49,7 @@ class Backing:
     supervisor: Supervisor
     catalog: Catalog
     image_hosts: list[str]
+    gallery: Gallery
     errands: dict[str, "Errand"] = field(default_factory=dict)
     logged_fields: set[str] = field(default_factory=set)
 
@@ -56,6 +58,7 @@ class Call:
     def __init__(self, request: Request, backing: Backing) -> None:
         self.request = request
         self.supervisor, self.catalog = backing.supervisor, backing.catalog
+        self.gallery = backing.gallery
         self.reservation = Reservation(self.supervisor.budget)
         self.headers: dict[str, str] = {}  # For the response, whatever it turns out to be.
         self.ticket: Ticket | None = None

@@ -87,7 +87,7 @@ class Catalog:
             "tasks": info.tasks if info else sorted(purposes or ()),
             "quantization": info.quantization if info else options.quant or _usual_quant(options),
             "max_model_len": info.context if info else options.context,
-            "defaults": defaults,
+            "defaults": (info.image_defaults if info else None) or defaults,
         }
 
 

@@ -97,5 +97,5 @@ def _read_file(path: Path, model_flags: Mapping[str, Any]) -> tuple[_File, dict[
         file, served = checks.record("", fields, _File), {}
         for name, table in file.models.items():
             source = locate(table.pop("source", name), path.parent)
-            served[name] = ModelOptions.of(source, table | _given(model_flags))
+            served[name] = ModelOptions.of(source, table | _given(model_flags), path.parent)
     return file, served

@@ -68,15 +68,20 @@ class Budget:
         fixed = needs.weight_bytes + needs.working_bytes + WORKER_OVERHEAD
         context, blocks = self._cache(name, needs, options, fixed) if needs.block_size else (0, 0)
         size = fixed + blocks * needs.block_bytes
+        if spares := bool(needs.spared_bytes) and size > self.room_for_workers:
+            size -= needs.spared_bytes
         if size > self.total - self._headroom:
             cache = f", and a cache of {blocks * needs.block_size} tokens" if blocks else ""
+            cache += ", of which only a stage's are loaded at once" * spares
+            lighter = "use --quant q4 or a shorter --context, or " * bool(blocks)
+            lighter += "use --quant q4, or " * spares
             raise MemoryBudgetError(
                 f"{name} needs {format_size(size)} ({format_size(needs.weight_bytes)} of weights"
                 f"{cache}), and the memory budget of {format_size(self.total)} leaves "
                 f"{format_size(self.total - self._headroom)} for models; "
-                f"{'use --quant q4 or a shorter --context, or ' * bool(blocks)}{ADVICE}"
+                f"{lighter}{ADVICE}"
             )
-        return Grant(context, blocks, threads, size)
+        return Grant(context, blocks, threads, size, spares)
 
     def _cache(self, name: str, needs: Needs, options: ModelOptions, fixed: int) -> tuple[int, int]:
         """The context, and the blocks."""

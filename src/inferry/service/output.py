@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from inferry.core import memory
 from inferry.core.chat import ToolCall
+from inferry.core.drawing import Drawn, StageUpdate
 from inferry.core.events import Update
-from inferry.core.reports import Accepted, LogitsRow, LogitsShape, Report, Scheduled
+from inferry.core.reports import Accepted, Borrowed, LogitsRow, LogitsShape, Report, Scheduled
 from inferry.core.results import Choice, Timings, Usage
 from inferry.service.budget import Reservation
 
@@ -19,6 +20,8 @@ LOGPROB_BYTES = 400
 class Output:
     def __init__(self, reservation: Reservation) -> None:
         self.updates: list[Update] = []
+        self.stages: list[StageUpdate] = []  # An image job has these instead.
+        self.pictures: list[Drawn] = []
         self.accepted = False
         self.shape: LogitsShape | None = None
         self.logits: mmap.mmap | None = None
@@ -47,6 +50,14 @@ class Output:
                 self.completion_tokens += len(report.tokens)
                 if report.tokens:
                     self.first_token_at = self.first_token_at or time.monotonic()
+            case Borrowed():
+                self._reservation.grow(report.size, report.what)
+            case StageUpdate():
+                self._reservation.grow(UPDATE_BYTES, "the reply")
+                self.stages.append(report)
+            case Drawn():
+                self._reservation.grow(len(report.png), "the reply")
+                self.pictures.append(report)
             case LogitsShape():
                 size = report.rows * report.vocab_size * 4
                 self._reservation.grow(size, f"a result of logits for {report.rows} positions")

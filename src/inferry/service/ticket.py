@@ -69,6 +69,9 @@ class Ticket:
             last = Update(finish_reason="error") if failure else last
             still_open = (index for index in range(self.choices) if index not in closed)
             updates += [msgspec.structs.replace(last, choice=index) for index in still_open]
+        if failure and self.output.stages:
+            message = f"in the {self.output.stages[-1].stage} stage: {failure.message}"
+            failure = msgspec.structs.replace(failure, message=message)
         self.request = b""
         if self.owns_reservation:
             self._reservation.release()
@@ -106,12 +109,8 @@ class Ticket:
         assert self.output.logits is not None
         return self.output.shape, self.output.logits
 
-    def updates_after(self, seen: int) -> list[Update]:
-        """Waits for more updates. None are left once it has ended."""
-        self.wait(lambda: len(self.output.updates) > seen)
-        return self.output.updates[seen:]
-
     async def updates_after_async(self, seen: int) -> list[Update]:
+        """Waits for more updates. None are left once it has ended."""
         await self.wait_async(lambda: len(self.output.updates) > seen)
         return self.output.updates[seen:]
 
@@ -119,14 +118,17 @@ class Ticket:
         """`waiting` is its state until its prefill begins."""
         output = self.output
         state = "decode" if output.first_token_at else "prefill" if output.scheduled_at else waiting
+        latest = output.stages[-1] if output.stages else None
         return JobStatus(
             id=self.id,
             model=self.model,
-            state=self.ending or state,
+            state=self.ending or (latest.stage if latest else state),
             created=self.created,
             seconds=self.seconds,
             prompt_tokens=output.prompt_tokens,
             completion_tokens=output.completion_tokens,
+            step=latest.step if latest else None,
+            total=latest.total if latest else None,
         )
 
     def notify(self) -> None:

@@ -23,6 +23,7 @@ class Needs(msgspec.Struct, frozen=True, tag=True):
     block_bytes: int = 0  # These are 0 for a model with no cache.
     block_size: int = 0
     max_context: int = 0
+    spared_bytes: int = 0  # How much less it can do with, by loading its parts in turn.
 
 
 class Grant(msgspec.Struct, frozen=True, tag=True):
@@ -32,6 +33,7 @@ class Grant(msgspec.Struct, frozen=True, tag=True):
     blocks: int
     threads: int
     size: int  # Its share of the budget.
+    spares: bool = False  # Whether that is without its `spared_bytes`.
 
 
 class Submit(msgspec.Struct, frozen=True, tag=True):

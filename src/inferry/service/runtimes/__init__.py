@@ -92,7 +92,12 @@ def make_runtime(opened: Opened) -> Runtime:
 
 
 def wrong_kind(request: Request, info: ModelInfo) -> UnsupportedModelError:
-    words = {"text": "text generation", "vision": "questions about images", None: "that"}
+    words = {
+        "text": "text generation",
+        "vision": "questions about images",
+        "text-to-image": "image generation",
+        None: "that",
+    }
     wanted = purpose_of(request)
     able = ", ".join(words.get(task, task) for task in info.tasks) or "no task that we have"
     return UnsupportedModelError(

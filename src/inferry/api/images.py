@@ -1,0 +1,134 @@
+"""The handle of a text-to-image model, its jobs and its pictures."""
+
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from inferry.api.handle import Handle
+from inferry.api.job import BaseJob
+from inferry.core import checks
+from inferry.core.drawing import Drawn, Lora, StageUpdate
+from inferry.core.files import printable, write_atomically
+from inferry.core.options import absolute
+from inferry.core.status import Statistics
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Named = str | os.PathLike[str]
+Loras = Named | Mapping[Any, float] | Iterable[Named | tuple[Named, float] | Mapping[str, Any]]
+
+
+class GeneratedImage:
+    """One picture. `png` is its file, which records its `settings`."""
+
+    def __init__(self, drawn: Drawn) -> None:
+        self.png, self.settings, self.flagged = drawn.png, drawn.settings, drawn.flagged
+        self.seed = drawn.settings.seed
+
+    def __repr__(self) -> str:
+        return f"<GeneratedImage {self.settings.width}x{self.settings.height}, seed {self.seed}>"
+
+    @cached_property
+    def image(self) -> "Image":
+        """As a PIL image. Saved as a PNG, it keeps the record."""
+        from PIL import PngImagePlugin
+
+        image = PngImagePlugin.PngImageFile(io.BytesIO(self.png))
+        chunks = PngImagePlugin.PngInfo()
+        for key, text in image.text.items():
+            chunks.add_itxt(key, text)
+        image.encoderinfo = {"pnginfo": chunks}
+        return image
+
+    def save(self, path: Named) -> None:
+        """Writes `png`, whole or not at all."""
+        write_atomically(Path(path), self.png)
+
+
+class ImageJob(BaseJob[StageUpdate, list[GeneratedImage]]):
+    """As `Job`, with a `StageUpdate` for each step.
+
+    Where it was cancelled, `result` raises `JobCancelledError`. Its ending always has the pictures
+    that were finished.
+    """
+
+    @property
+    def _updates(self) -> Sequence[StageUpdate]:
+        return self._ticket.output.stages
+
+    def _produced(self) -> list[GeneratedImage]:
+        return list(map(GeneratedImage, self._ticket.output.pictures))
+
+
+class ImageModel(Handle):
+    """Made by `Session.images`."""
+
+    def __repr__(self) -> str:
+        return f"<ImageModel {self.name}>"
+
+    @property
+    def name(self) -> str:
+        return self._model
+
+    def generate(self, prompt: str, **options: Any) -> list[GeneratedImage]:
+        """Waits for the pictures. The options are those of `submit`."""
+        job = self.submit(prompt, **options)
+        try:
+            return job.result()
+        finally:
+            job.cancel()
+
+    def submit(
+        self,
+        prompt: str,
+        *,
+        negative_prompt: str | None = None,
+        size: str | tuple[int, int] | None = None,
+        steps: int | None = None,
+        guidance: float | None = None,
+        seed: int | None = None,
+        n: int = 1,
+        loras: Loras = (),
+    ) -> ImageJob:
+        """Returns at once. Picture `i` has the seed `seed + i`.
+
+        A LoRA is a path, or one of the model's names for them; alone, or in a pair with its scale.
+        A dict from them to their scales will do as well.
+        """
+        from inferry.openai_api.images import image_request
+
+        request = image_request(
+            prompt,
+            negative_prompt=negative_prompt,
+            size=size,
+            steps=steps,
+            guidance=guidance,
+            seed=seed,
+            n=n,
+            loras=map(self._lora, _listed(loras)),
+        )
+        return ImageJob(self._supervisor, self._submit(request))
+
+    def statistics(self) -> Statistics:
+        return self._supervisor.slot(self._model).statistics.snapshot()
+
+    def _lora(self, given: Any) -> Lora:
+        from inferry.openai_api.images import lora
+
+        if isinstance(given, Mapping) and given.keys() <= {"name", "scale"}:  # As over HTTP.
+            given = (given.get("name"), given.get("scale"))
+        source, scale = given if isinstance(given, tuple | list) and len(given) == 2 else (given, 1)
+        if isinstance(source, str) and source in self._supervisor.slot(self._model).options.loras:
+            return lora(source, scale)
+        path = absolute("loras", source)
+        return lora(printable(Path(source).name), scale, path)
+
+
+def _listed(loras: Any) -> list[Any]:
+    if isinstance(loras, str | os.PathLike):
+        return [loras]
+    return list(loras.items()) if isinstance(loras, Mapping) else checks.items("loras", loras or ())

@@ -1,0 +1,74 @@
+"""The whole contract between the image engine and its backend."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from inferry.backends.base import Backend
+from inferry.checkpoints.lora import LoraFile, Target
+from inferry.core.drawing import ImageDefaults, ImageSettings, Size, Stage
+from inferry.core.events import Progress
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Loras = Sequence[tuple[LoraFile, float]]  # Each with its scale.
+
+
+class Embeddings(NamedTuple):
+    tensors: dict[str, Any]
+    size: int  # In bytes.
+
+
+class Watcher(Protocol):
+    """Either may raise, to end the work."""
+
+    def pulse(self) -> None:
+        """Called often, between layers."""
+
+    def loading(self, progress: Progress) -> None: ...
+
+
+class DiffusionBackend(Backend, Protocol):
+    """One thread does the work. Any may call `use_threads`, `check` and what reads no weights."""
+
+    scheduler: str
+    defaults: ImageDefaults
+    size_step: int  # A picture's sides are multiples of it.
+    layers: Mapping[str, Sequence[Target]]  # For `LoraFile`.
+    stages: Mapping[Stage, Sequence[str]]  # Each one's parts.
+
+    def stage_bytes(self, stage: Stage) -> int:
+        """Of its weights, in the machine's own memory."""
+
+    def activation_bytes(self, stage: Stage, size: Size) -> int:
+        """An estimate, likewise."""
+
+    def device_bytes(self) -> int:
+        """What it holds of a GPU's memory now."""
+
+    def start(self, threads: int, may_stay_loaded: bool) -> bool:
+        """Reads no weights. Returns whether all of them may stay on the device."""
+
+    def check(self, settings: ImageSettings) -> None:
+        """Refuses what this model would cut short, ignore or fail on."""
+
+    def tile_for(self, size: Size) -> int | None: ...
+
+    def is_guided(self, settings: ImageSettings) -> bool:
+        """Whether a second prompt is encoded, to steer away from."""
+
+    def using(self, stage: Stage, loras: Loras, watcher: Watcher) -> AbstractContextManager[None]:
+        """Loads the stage's weights unless they are there. The LoRAs last only for the block."""
+
+    def release(self, stage: Stage) -> None: ...
+
+    def encode(self, settings: ImageSettings) -> Embeddings: ...
+
+    def denoise(
+        self, settings: ImageSettings, embeddings: Embeddings, on_step: Callable[[int], None]
+    ) -> Any:
+        """Gives the latents. `on_step` gets the number of steps that are done."""
+
+    def decode(self, settings: ImageSettings, latents: Any) -> tuple["Image", bool]:
+        """With whether a safety checker has made it black."""

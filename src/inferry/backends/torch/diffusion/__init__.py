@@ -1,0 +1,1 @@
+"""Text-to-image on diffusers, with parts whose weights come and go."""

@@ -1,0 +1,140 @@
+"""One part of a pipeline: a module that always exists, and weights that come and go."""
+
+import math
+import re
+from typing import Any
+
+import torch
+
+from inferry.backends.torch.diffusion.layers import StoredEmbedding, from_numpy
+from inferry.backends.torch.diffusion.packing import Loading, PackedLayers
+from inferry.checkpoints.coding import Coded
+from inferry.checkpoints.tensors import Tensors
+from inferry.core.errors import CheckpointError
+
+BATCH_VALUES = 2**21  # A tensor is read in pieces, so that it is never in memory twice.
+# Words that one release or tool has in a tensor's name, and another lacks.
+OPTIONAL = re.compile(r"\b(model|text_model|vision_model|timestep_embedder)\.|(?<=to_out\.)0\.")
+OLD_NAMES = {
+    ".query.": ".to_q.",
+    ".key.": ".to_k.",
+    ".value.": ".to_v.",
+    ".proj_attn.": ".to_out.",
+    "encoder.embed_tokens.": "shared.",
+}
+
+
+def _spelling(name: str) -> str:
+    for old, new in OLD_NAMES.items():
+        name = name.replace(old, new)
+    return OPTIONAL.sub("", name)
+
+
+class Part:
+    """Making one checks every tensor's name, shape and type, and reads only a few statistics."""
+
+    def __init__(
+        self,
+        name: str,
+        module: Any,
+        tensors: Tensors,
+        dtype: torch.dtype,
+        device: torch.device,
+        quant: str | None,
+    ) -> None:
+        self.name, self.module, self.loaded = name, module.eval().requires_grad_(False), False
+        self._tensors, self._device, self._dtype = tensors, device, dtype
+        self._fingerprint = tensors.fingerprint()
+        self._spelled = {_spelling(each): each for each in tensors.stored}
+        self._stored = {
+            key: self._find(key, value)
+            for key, value in module.state_dict().items()
+            if value.is_floating_point()
+        }
+        self.shapes = {
+            key: tuple(layer.weight.shape)
+            for key, layer in module.named_modules()
+            if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)
+        }
+        if name.startswith("text_encoder"):
+            table = module.get_input_embeddings()
+            key = next(key for key, layer in module.named_modules() if layer is table)
+            stored = self._stored[f"{key}.weight"]
+            module.set_input_embeddings(StoredEmbedding(tensors, stored, dtype))
+        linears = {
+            key: self._stored[f"{key}.weight"]
+            for key, shape in self.shapes.items()
+            if len(shape) == 2
+        }
+        self.packed = PackedLayers(name, tensors, linears, quant, device)
+        for key in self.packed.weights:
+            module.set_submodule(key, self.packed.stand_in(key, module.get_submodule(key)))
+        self._empty = {
+            key: torch.empty_like(value, dtype=self._type_of(key), device="meta")
+            for key, value in module.named_parameters()
+        }
+        self.size = self.packed.size + sum(each.nbytes for each in self._empty.values())
+        for key, buffer in list(module.named_buffers()):
+            value = self._read(key, dtype) if key in self._stored else buffer.to(device)
+            self._set(key, value)
+        self.release()
+
+    def load(self, loading: Loading) -> None:
+        """After an error, it must be released."""
+        self._check_unchanged()
+        if self.loaded:
+            return
+        self.packed.load(loading)
+        for key, empty in self._empty.items():
+            loading.pulse()
+            self._set(key, torch.nn.Parameter(self._read(key, empty.dtype), requires_grad=False))
+        self.loaded = True
+
+    def release(self) -> None:
+        self.loaded = False
+        self.packed.release()
+        for key, empty in self._empty.items():
+            self._set(key, torch.nn.Parameter(empty, requires_grad=False))
+
+    def _find(self, key: str, value: torch.Tensor) -> str:
+        if (stored := self._spelled.get(_spelling(key))) is None:
+            raise CheckpointError(f"the {self.name} of {self._tensors.source} lacks {key}")
+        self._tensors.expect(stored, tuple(value.shape))
+        return stored
+
+    def _type_of(self, key: str) -> torch.dtype:
+        """Some layers overflow float16, and their models say which."""
+        delicate = getattr(self.module, "_keep_in_fp32_modules", None) or ()
+        if self._dtype == torch.float16 and any(each in key.split(".") for each in delicate):
+            return torch.float32
+        return self._dtype
+
+    def _set(self, key: str, value: torch.Tensor) -> None:
+        owner, _, field = key.rpartition(".")
+        setattr(self.module.get_submodule(owner), field, value)
+
+    def _read(self, key: str, dtype: torch.dtype) -> torch.Tensor:
+        name = self._stored[key]
+        stored = self._tensors.stored[name]
+        value = torch.empty(stored.shape, dtype=dtype, device=self._device)
+        rows = max(1, BATCH_VALUES // math.prod(stored.shape[1:]))
+        for start in range(0, len(value), rows):
+            piece = stored.read(start, stop := min(start + rows, len(value)))
+            if isinstance(piece, Coded):
+                piece = piece.values(self._tensors.format_of(name))
+            value[start:stop] = from_numpy(piece)
+        return value
+
+    def _check_unchanged(self) -> None:
+        """Weights are read long after their headers were."""
+        try:
+            same = [each[:3] for each in self._tensors.fingerprint()] == [
+                each[:3] for each in self._fingerprint
+            ]
+        except OSError:
+            same = False
+        if not same:
+            raise CheckpointError(
+                f"the files of the {self.name} of {self._tensors.source} have changed since it was "
+                "opened; unload the model, and ask again"
+            )

@@ -1,0 +1,159 @@
+"""A LoRA's file, matched to a model's layers by its header alone."""
+
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferry.checkpoints.safetensors_files import list_tensors, opened
+from inferry.checkpoints.tensors import Tensors
+from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
+
+# PEFT's, kohya's, and those of diffusers' older releases.
+ROLE = re.compile(
+    r"(.+?)(?:\.(alpha)|[._]lora(?:_linear_layer)?[._](A|B|down|up)(?:\.default(?:_0)?)?\.weight)"
+)
+ROLES = {"A": "down", "B": "up"}
+# Words that one tool has in a layer's name and another lacks.
+OPTIONAL = re.compile(r"base_model_model_|text_model_|processor_|(?<=to_out)_0")
+
+
+class Target(NamedTuple):
+    """A layer that a LoRA may change."""
+
+    part: str
+    module: str
+    shape: tuple[int, ...]  # Of its weight.
+    swapped: bool = False  # Under this name, the halves of its outputs have changed places.
+
+
+class Update(NamedTuple):
+    """What is added to one layer's output: factor * up(down(input))."""
+
+    target: Target
+    down: str
+    up: str
+    first_row: int  # Of `up`, which several layers may share.
+    factor: float
+
+
+def spelling(name: str) -> str:
+    """What all the spellings of one layer's name have in common."""
+    return OPTIONAL.sub("", name.replace(".", "_"))
+
+
+class LoraFile:
+    def __init__(self, name: str, path: Path, layers: Mapping[str, Sequence[Target]]) -> None:
+        """`layers` is by `spelling`. A name with several stands for their rows, stacked."""
+        self.name, self._path = name, self._locate(name, path)
+        self._tensors = Tensors(str(self._path), list_tensors([self._path]))
+        self.fingerprint = str(self._tensors.fingerprint())
+        self._declared = self._read_metadata()
+        modules: dict[str, dict[str, str]] = defaultdict(dict)
+        others = []
+        for key in self._tensors.stored:
+            if match := ROLE.fullmatch(key):
+                role = match[2] or match[3]
+                modules[match[1]][ROLES.get(role, role)] = key
+            else:
+                others.append(key)
+        unknown = [module for module in modules if spelling(module) not in layers]
+        if len(unknown) == len(modules):
+            first = next(iter(self._tensors.stored), "nothing")
+            raise self._refusal(f"matches no layer of this model (it has {first})")
+        if unknown:
+            raise self._refusal(f"has {len(unknown)} layers that this model lacks: {unknown[0]}")
+        if others:
+            raise UnsupportedModelError(
+                f"the LoRA {name} has {others[0]}; only down, up and alpha tensors are supported",
+                param="loras",
+            )
+        self.updates = [
+            update
+            for module, keys in modules.items()
+            for update in self._match(module, keys, layers[spelling(module)])
+        ]
+
+    @property
+    def size(self) -> int:
+        """Its bytes as float32."""
+        return 4 * self._tensors.count()
+
+    def read(self, update: Update) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The down weights in the layer's own shape, and the up weights as a matrix."""
+        rows, *inputs = update.target.shape
+        rank = self._tensors.stored[update.down].shape[0]
+        down = self._tensors.read(update.down, 0, rank).reshape(rank, *inputs)
+        up = self._tensors.read(update.up, update.first_row, update.first_row + rows)
+        return down, np.roll(up, rows // 2, 0) if update.target.swapped else up
+
+    def _match(self, module: str, keys: dict[str, str], targets: Sequence[Target]) -> list[Update]:
+        if not {"down", "up"} <= keys.keys():
+            raise CheckpointError(f"{self._path} lacks the down or the up weights of {module}")
+        down, up = (self._tensors.stored[keys[role]].shape for role in ("down", "up"))
+        for role in ("down", "up"):
+            self._tensors.format_of(keys[role])
+        rows, columns = sum(each.shape[0] for each in targets), math.prod(targets[0].shape[1:])
+        found = (up[:1], math.prod(up[1:]), math.prod(down[1:]))
+        if min(len(down), len(up)) < 2 or not down[0] or found != ((rows,), down[0], columns):
+            raise self._refusal(
+                f"has {module} in the shapes {up} and {down}, "
+                f"and this model's layer is {rows}×{columns}"
+            )
+        factor, updates, first = self._factor(module, keys.get("alpha"), down[0]), [], 0
+        for target in targets:
+            updates.append(Update(target, keys["down"], keys["up"], first, factor))
+            first += target.shape[0]
+        return updates
+
+    def _factor(self, module: str, alpha_key: str | None, rank: int) -> float:
+        part, _, layer = module.partition(".")
+        declared = self._declared
+        try:
+            alpha = declared.get(f"{part}.lora_alpha")
+            for ending, value in (declared.get(f"{part}.alpha_pattern") or {}).items():
+                if f".{layer}".endswith(f".{ending}"):
+                    alpha = value
+                    break
+            if alpha_key:
+                alpha = np.asarray(self._tensors.stored[alpha_key].read(0, 1)).item()
+            divisor = math.sqrt(rank) if declared.get(f"{part}.use_rslora") else rank
+            factor = 1.0 if alpha is None else float(alpha) / divisor
+        except (AttributeError, TypeError, ValueError):
+            factor = math.nan
+        if not math.isfinite(factor):
+            raise CheckpointError(f"{self._path} is damaged: the alpha of {module} is no number")
+        return factor
+
+    def _read_metadata(self) -> dict[str, Any]:
+        """diffusers keeps PEFT's configuration there."""
+        with opened(self._path) as file:
+            text = (file.metadata() or {}).get("lora_adapter_metadata", "{}")
+        try:
+            return dict(json.loads(text))
+        except (TypeError, ValueError, RecursionError):
+            raise CheckpointError(f"{self._path} has damaged metadata") from None
+
+    def _refusal(self, problem: str) -> InvalidRequestError:
+        return InvalidRequestError(f"the LoRA {self.name} {problem}", param="loras")
+
+    @staticmethod
+    def _locate(name: str, path: Path) -> Path:
+        files = sorted(path.glob("[!.]*.safetensors")) if path.is_dir() else [path]
+        if len(files) != 1 or not files[0].is_file():
+            raise InvalidRequestError(
+                f"the LoRA {name} is no safetensors file, nor a folder with just one: {path}",
+                param="loras",
+            )
+        if path.suffix in (".bin", ".ckpt", ".pt", ".pth"):
+            raise UnsupportedModelError(
+                f"the LoRA {name} is a pickle, which is never loaded; convert it to safetensors",
+                param="loras",
+            )
+        return files[0]

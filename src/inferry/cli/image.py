@@ -1,0 +1,143 @@
+"""`inferry image`: text to image."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from inferry.cli import options, terminal
+from inferry.core.checks import format_size
+from inferry.core.drawing import StageUpdate
+from inferry.core.errors import InvalidRequestError
+from inferry.core.events import Progress
+from inferry.core.files import printable
+from inferry.core.limits import Limits
+
+TASKS = {"encode": "Reading the prompt", "denoise": "Denoising", "decode": "Decoding"}
+
+
+def image(
+    prompt: Annotated[str, Argument(metavar="PROMPT")],
+    model: options.Model,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE.png", help="Several get -1, -2 and so on.")
+    ],
+    size: Annotated[str | None, Option(metavar="WxH", help="Such as 768x512.")] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Denoising steps.")] = None,
+    guidance: Annotated[float | None, Option(metavar="X", help="The guidance scale.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The first picture's seed.")] = None,
+    n: Annotated[int, Option("-n", "--n", metavar="N", help="How many pictures.")] = 1,
+    negative_prompt: Annotated[
+        str | None, Option(metavar="TEXT", help="What to steer away from.")
+    ] = None,
+    lora: Annotated[
+        list[str] | None, Option(metavar="FILE[:SCALE]", help="A LoRA; repeatable.")
+    ] = None,
+    text_encoder: Annotated[
+        Path | None, Option(metavar="DIR", help="Another text encoder.")
+    ] = None,
+    text_encoder_2: Annotated[
+        Path | None, Option(metavar="DIR", help="Another second text encoder.")
+    ] = None,
+    transformer: Annotated[
+        Path | None, Option(metavar="DIR", help="Another transformer or UNet.")
+    ] = None,
+    vae: Annotated[Path | None, Option(metavar="DIR", help="Another VAE.")] = None,
+    vae_tile: Annotated[
+        int | None, Option(metavar="N", help="Decode in tiles of this side, past it (1024).")
+    ] = None,
+    truncate: Annotated[
+        bool, Option("--truncate", help="Cut a prompt that is too long, and not refuse it.")
+    ] = False,
+    quant: Annotated[
+        str | None, Option(metavar="q8|q4|f16|f32", help="Pack or convert float weights.")
+    ] = None,
+    staged: options.Staged = True,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    memory: options.Memory = None,
+    limit: options.Limit = None,
+    as_json: options.Json = False,
+) -> None:
+    """Draw a picture with a diffusion model.
+
+    What is left out is the model's default. The PNG records the prompt, seed and settings.
+    """
+    limits = Limits().with_flags(limit or [])
+    limits.enforce("n", n, "n")
+    numbered = (output.parent / f"{output.stem}-{at + 1}{output.suffix}" for at in range(n))
+    paths = [output] if n == 1 else list(numbered)
+    for path in paths:
+        _check_output(path)
+    display, start, most = terminal.ProgressDisplay(), time.monotonic(), 0
+    with terminal.open_session(display, memory=memory, limits=limits) as session:
+        painter = session.images(
+            model,
+            quant=quant,
+            backend=backend,
+            device=device,
+            threads=threads,
+            staged=staged,
+            text_encoder=text_encoder,
+            text_encoder_2=text_encoder_2,
+            transformer=transformer,
+            vae=vae,
+            vae_tile=vae_tile,
+            truncate=truncate,
+        )
+        job = painter.submit(
+            prompt,
+            negative_prompt=negative_prompt,
+            size=size,
+            steps=steps,
+            guidance=guidance,
+            seed=seed,
+            n=n,
+            loras=[_scaled(each) for each in lora or []],
+        )
+        for event in job:
+            if isinstance(event, StageUpdate):
+                display(Progress(TASKS[event.stage], event.step, event.total, "steps"))
+                most = max(most, event.memory_bytes)
+        pictures, info = job.result(), painter.load()
+    for path, picture in zip(paths, pictures, strict=True):
+        picture.save(path)
+        if picture.flagged:
+            terminal.note(f"inferry: the model's safety checker has made {printable(path)} black")
+        if not as_json:
+            print(f"{printable(path)} (seed {picture.seed})")
+    terminal.note(f"{time.monotonic() - start:.1f} s, {format_size(most)}; {info.summary()}")
+    if as_json:
+        terminal.print_json(
+            [
+                {
+                    "path": str(path),
+                    "seed": each.seed,
+                    "flagged": each.flagged,
+                    "settings": each.settings,
+                }
+                for path, each in zip(paths, pictures, strict=True)
+            ]
+        )
+
+
+def _check_output(path: Path) -> None:
+    """Before minutes are spent on the picture."""
+    if path.suffix.lower() != ".png" or path.is_dir():
+        raise InvalidRequestError(f"{printable(path)} is no .png file", param="output")
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise InvalidRequestError(
+            f"{printable(path.parent)} is no folder that can be written", param="output"
+        )
+
+
+def _scaled(text: str) -> tuple[str, float]:
+    path, _, scale = text.rpartition(":")
+    with contextlib.suppress(ValueError):
+        if path and not os.path.exists(text):  # noqa: PTH110 (pathlib's raises for a long name)
+            return path, float(scale)
+    return text, 1.0

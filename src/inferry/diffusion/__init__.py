@@ -1,0 +1,1 @@
+"""The engine of text-to-image jobs. It touches no tensor."""

@@ -1,0 +1,58 @@
+"""Text to image, and the pictures that URLs name."""
+
+import asyncio
+import base64
+
+from starlette.responses import Response
+
+from inferry.openai_api.bodies import ImageBody
+from inferry.openai_api.images import body_request, image_reply
+from inferry.openai_api.messages import Json
+from inferry.server.call import Call
+from inferry.server.endpoint import Endpoint
+from inferry.server.responses import HttpError, json_response
+
+FILES = "/v1/images/files"
+REPLY_BYTES_PER_BYTE = 4  # Base64, as bytes, as text and within the JSON.
+
+
+async def generate(call: Call) -> Response:
+    """OpenAI's, with `seed`, `steps`, `guidance`, `negative_prompt` and `loras` too."""
+    body = await call.read(ImageBody)
+    request = body_request(body)
+    if body.response_format == "url":
+        await asyncio.to_thread(call.gallery.prepare)
+    ticket = await call.submit(body.model, request, "img")
+    await call.wait(ticket)
+    pictures = ticket.output.pictures
+    pngs, names = [each.png for each in pictures], []
+    if body.response_format == "url":
+        names = await call.gallery.keep(pngs)
+    else:
+        call.reservation.grow(REPLY_BYTES_PER_BYTE * sum(map(len, pngs)), "the reply")
+    secure = call.request.headers.get("x-forwarded-proto", "").lower() == "https"
+    address = f"http{'s' * secure}://{call.request.url.netloc}{FILES}"
+
+    def reply() -> Response:
+        fields: list[Json] = [{"url": f"{address}/{name}"} for name in names]
+        fields = fields or [{"b64_json": base64.b64encode(png).decode()} for png in pngs]
+        data = list(zip(pictures, fields, strict=True))
+        return json_response(image_reply(ticket.id, ticket.model, ticket.created, data))
+
+    return await asyncio.to_thread(reply)
+
+
+async def fetch(call: Call) -> Response:
+    """A generated picture. Its name cannot be guessed, so it needs no key."""
+    png = await asyncio.to_thread(call.gallery.read, call.request.path_params["name"])
+    call.request.scope["path"] = FILES  # The log must not give the name away.
+    if png is None:
+        raise HttpError(404, "image_not_found", "there is no such picture, or it has expired")
+    call.reservation.grow(len(png), "the picture")
+    return Response(png, media_type="image/png", headers={"Cache-Control": "private"})
+
+
+ENDPOINTS = [
+    Endpoint("POST", "/v1/images/generations", generate, ImageBody),
+    Endpoint("GET", f"{FILES}/{{name}}", fetch, public=True, produces=("image/png",)),
+]
