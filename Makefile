@@ -7,7 +7,8 @@ NATIVE := $(shell find native -type f)
 PROMPT ?= Why is the sky blue?
 export PROMPT
 
-.PHONY: run chat serve test test-quick test-clients test-peer test-sanitized test-arm test-vision lint format docs clean
+.PHONY: run chat serve test test-quick test-clients test-peer test-sanitized test-arm test-vision
+.PHONY: test-shapes lint format docs clean
 
 run: .venv/.package  ## Stream an answer: make run PROMPT="Name three rivers"
 	@$(BIN)/inferry run -- "$$PROMPT"
@@ -40,6 +41,9 @@ test-vision: compiler  ## The vision extra, whose PyTorch must match its torchvi
 	$(PYTHON) -m venv build/vision
 	build/vision/bin/pip --quiet install ".[vision]" httpx onnx pytest scikit-learn
 	build/vision/bin/pytest tests/vision_extra/*.py
+
+test-shapes: .venv/.package .venv/.group-test  ## Train a tiny diffusion model, and check its pictures
+	$(BIN)/python examples/shapes.py build/shapes
 
 lint: .venv/.package .venv/.group-lint
 	$(BIN)/ruff check .

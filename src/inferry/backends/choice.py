@@ -43,7 +43,7 @@ def open_model(
 
 def weight_files(checkpoint: Checkpoint, options: ModelOptions) -> Iterator[str]:
     """It refuses a model before it is asked for the first name."""
-    if kinds.kind_of(checkpoint) == "image":
+    if kinds.draws(checkpoint):
         choose(checkpoint, options)
         return diffusion_files(checkpoint, options)
     if parts := gguf_files(checkpoint):

@@ -50,6 +50,9 @@ class DiffusionBackend(Backend, Protocol):
     def start(self, threads: int, may_stay_loaded: bool) -> bool:
         """Reads no weights. Returns whether all of them may stay on the device."""
 
+    def pack(self, threads: int, on_progress: Callable[[Progress], None]) -> None:
+        """Fills the disk cache, as the first picture otherwise does."""
+
     def check(self, settings: ImageSettings) -> None:
         """Refuses what this model would cut short, ignore or fail on."""
 

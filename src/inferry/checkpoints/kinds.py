@@ -41,8 +41,12 @@ def head_of(checkpoint: Checkpoint) -> Head | None:
     return next((head for suffix, head in HEADS.items() if suffix in _class_name(checkpoint)), None)
 
 
+def draws(checkpoint: Checkpoint) -> bool:
+    return not checkpoint.listing.isdisjoint((MODEL_INDEX, f"{PACKED_TRANSFORMER}/{CONFIG}"))
+
+
 def kind_of(checkpoint: Checkpoint) -> ModelKind:
-    if not checkpoint.listing.isdisjoint((MODEL_INDEX, f"{PACKED_TRANSFORMER}/{CONFIG}")):
+    if draws(checkpoint):
         return "image"
     generates = _class_name(checkpoint).endswith(GENERATORS)
     generates |= checkpoint.config.get("model_type") in DECODER_TYPES

@@ -35,7 +35,7 @@ SMALL_FILES = (
 
 def needed_files(checkpoint: Checkpoint) -> Iterator[str]:
     """All but the weights. The caller must fetch each before it asks for the next."""
-    if kinds.kind_of(checkpoint) == "image" or gguf_files(checkpoint):
+    if kinds.draws(checkpoint) or gguf_files(checkpoint):
         return
     listing = checkpoint.listing
     yield from (name for name in SMALL_FILES if name in listing)
@@ -54,7 +54,7 @@ def needed_files(checkpoint: Checkpoint) -> Iterator[str]:
 
 def may_lack_files(cached: Checkpoint) -> bool:
     """Another program may have fetched only the files that it needed."""
-    if kinds.kind_of(cached) == "image" or gguf_files(cached):
+    if kinds.draws(cached) or gguf_files(cached):
         return False
     if kinds.kind_of(cached) == "text":
         wanted = ["tokenizer_config.json", "generation_config.json"]

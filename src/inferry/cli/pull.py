@@ -1,6 +1,6 @@
 """`inferry pull`: fetch a model, and pack it."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 from typer import Argument, Option
 
@@ -20,6 +20,7 @@ def pull(
     from concurrent.futures import ThreadPoolExecutor
 
     from inferry.backends.choice import open_model
+    from inferry.backends.diffusion import DiffusionBackend
     from inferry.core import host
     from inferry.core.checks import format_size
     from inferry.core.limits import Limits
@@ -35,6 +36,8 @@ def pull(
             if choice.backend == "native":  # Loading packs it.
                 idle = Services(lambda _: None, display, lambda: None, ThreadPoolExecutor(1))
                 runtime.load(Grant(2, 1, host.usable_cores(), 0), idle)
+            elif choice.kind == "image":
+                cast(DiffusionBackend, runtime.backend).pack(host.usable_cores(), display)
         finally:
             display.close()
         size, precision = runtime.backend.weight_bytes, runtime.backend.precision

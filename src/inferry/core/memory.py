@@ -6,6 +6,8 @@ import mmap
 import sys
 from pathlib import Path
 
+M_MMAP_THRESHOLD = -3
+
 
 def _advise(memory: mmap.mmap, advice: str) -> None:
     if hasattr(mmap, advice):
@@ -34,7 +36,16 @@ def map_file(path: Path) -> mmap.mmap:
     return memory
 
 
+def _tell_glibc(function: str, *arguments: int) -> None:
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), function):
+        getattr(libc, function)(*arguments)
+
+
 def trim_heap() -> None:
     """Has glibc give back freed memory, which it otherwise keeps for later."""
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)
+    _tell_glibc("malloc_trim", 0)
+
+
+def free_large_blocks_at_once() -> None:
+    """From now on, those past 1 MiB leave no holes in the heap, at the price of page faults."""
+    _tell_glibc("mallopt", M_MMAP_THRESHOLD, 2**20)

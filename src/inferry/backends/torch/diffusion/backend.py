@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import gc
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +25,7 @@ from inferry.checkpoints.tensors import Tensors
 from inferry.core import checks, memory
 from inferry.core.drawing import ImageSettings, Size, Stage
 from inferry.core.errors import ContextLengthError, InferryError, InvalidRequestError
+from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 
@@ -110,9 +112,21 @@ class TorchDiffusion:
 
     def start(self, threads: int, may_stay_loaded: bool) -> bool:
         self._pool, self._threads = _native.Pool(threads), threads
+        # Packed layers work on few rows at a time, and count on reusing their memory.
+        if not (may_stay_loaded or self.instruction_set):
+            memory.free_large_blocks_at_once()
+        gc.freeze()  # The collection after each stage need not walk the libraries' objects.
         if self._device.type == "cuda" and self._options.staged is None:
             return bool(self.weight_bytes < 0.75 * torch.cuda.mem_get_info(self._device)[0])
         return may_stay_loaded
+
+    def pack(self, threads: int, on_progress: Callable[[Progress], None]) -> None:
+        loading = packing.Loading(
+            _native.Pool(threads), self._disk_quota, lambda: None, on_progress
+        )
+        for part in self._parts.values() if self.instruction_set else ():
+            part.packed.load(loading)
+            part.packed.release()
 
     def use_threads(self, threads: int) -> None:
         self._threads = threads  # PyTorch's setting belongs to the thread that works.
