@@ -233,6 +233,13 @@ def test_quant_packs_a_float_checkpoint(twin, family, quant, mean, monkeypatch):
     assert differences(Model(twin(family), quant=quant).draw(), ours).mean() <= max(1, error / 2)
 
 
+def test_files_that_an_editor_saved(twin, tmp_path):
+    folder = shutil.copytree(twin("klein"), tmp_path / "edited")
+    for path in [*folder.rglob("*.json"), *folder.rglob("*.jinja")]:
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    assert not differences(Model(folder).draw(), Model(twin("klein")).draw()).any()
+
+
 def test_bad_requests_are_refused_before_any_weight_is_read(twin, tmp_path):
     def lora(name, shape, **more):
         path = save_lora(tmp_path / f"{name}.safetensors", {name: shape})
@@ -270,11 +277,12 @@ def test_damaged_checkpoints_are_refused_by_name(twin, tmp_path):
         (weights, lambda path: path.write_bytes(path.read_bytes()[:-1]), f"{weights} is truncated"),
         (weights, lambda path: path.rename(path.with_suffix(".bin")), "pickles are never loaded"),
         (weights, lambda path: rewrite(path, lambda x: dict([x.popitem()])), "vae of .* lacks"),
-        ("text_encoder/model.safetensors", lambda path: path.unlink(), "model.safetensors is missing"),
+        ("text_encoder/model.safetensors", lambda path: path.unlink(), "safetensors is missing"),
+        ("tokenizer/tokenizer.json", lambda path: path.unlink(), "tokenizer.json is missing"),
         ("unet/config.json", lambda path: edit(path, cross_attention_dim=8), "implies"),
         ("vae/config.json", lambda path: edit(path, _class_name="Other"), "holds a Other"),
         ("model_index.json", lambda path: edit(path, _class_name="Wan"), "is a Wan; supported"),
-        ("model_index.json", lambda path: edit(path, scheduler=["os", "system"]), "diffusers lacks"),
+        ("model_index.json", lambda path: edit(path, scheduler=["os", "exit"]), "diffusers lacks"),
     ]):  # fmt: skip
         folder = shutil.copytree(twin("sd"), tmp_path / str(at))
         damage(folder / name)

@@ -1,5 +1,6 @@
 """The diffusion backend: a pipeline's three stages, each of which can run alone."""
 
+import atexit
 import collections
 import contextlib
 import copy
@@ -116,6 +117,7 @@ class TorchDiffusion:
         if not (may_stay_loaded or self.instruction_set):
             memory.free_large_blocks_at_once()
         gc.freeze()  # The collection after each stage need not walk the libraries' objects.
+        atexit.register(gc.unfreeze)  # The native module reports what outlives the interpreter.
         if self._device.type == "cuda" and self._options.staged is None:
             return bool(self.weight_bytes < 0.75 * torch.cuda.mem_get_info(self._device)[0])
         return may_stay_loaded

@@ -1,8 +1,10 @@
 """From a checkpoint's small files to a diffusers pipeline that has no weights yet."""
 
 import contextlib
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import accelerate
@@ -12,8 +14,11 @@ import transformers
 
 from inferry.backends.torch.diffusion.families import Base
 from inferry.backends.torch.loading import SAFE, load_image_processor
-from inferry.checkpoints.diffusion import SCHEDULER, DiffusionCheckpoint, PartFolder
+from inferry.checkpoints.diffusion import SCHEDULER, SMALL_ENDINGS, DiffusionCheckpoint, PartFolder
+from inferry.checkpoints.folder import TOKENIZER, Checkpoint
 from inferry.core.errors import CheckpointError, InferryError, UnsupportedModelError
+
+VOCABULARIES = [(TOKENIZER,), ("vocab.json", "merges.txt"), ("spiece.model",)]
 
 diffusers.logging.set_verbosity_error()
 warnings.filterwarnings("ignore", module="diffusers")
@@ -55,13 +60,22 @@ def empty_module(family: Base, part: str, folder: PartFolder) -> Any:
 
 
 def read_tokenizers(checkpoint: DiffusionCheckpoint) -> dict[str, Any]:
-    tokenizers = {}
-    for name in checkpoint.tokenizers:
-        folder = checkpoint.root.within(name)
-        folder.read_text("tokenizer_config.json")
-        with _reading(folder.folder):
-            tokenizers[name] = transformers.AutoTokenizer.from_pretrained(folder.folder, **SAFE)
-    return tokenizers
+    return {name: _read_tokenizer(checkpoint.root.within(name)) for name in checkpoint.tokenizers}
+
+
+def _read_tokenizer(folder: Checkpoint) -> Any:
+    """transformers does without a missing vocabulary, and takes a byte order mark for text."""
+    if not any(all(map(folder.has, names)) for names in VOCABULARIES):
+        raise CheckpointError(f"{folder.folder / TOKENIZER} is missing")
+    with tempfile.TemporaryDirectory() as clean, _reading(folder.folder):
+        for name in {"tokenizer_config.json", *folder.listing}:
+            if name.endswith(SMALL_ENDINGS) and "/" not in name and not name.startswith("."):
+                binary = name.endswith(".model")
+                data = (
+                    folder.path_of(name).read_bytes() if binary else folder.read_text(name).encode()
+                )
+                Path(clean, name).write_bytes(data)
+        return transformers.AutoTokenizer.from_pretrained(clean, **SAFE)
 
 
 def read_scheduler(checkpoint: DiffusionCheckpoint) -> Any:
