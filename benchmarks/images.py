@@ -15,7 +15,7 @@ from benchmarks import common
 from inferry.core import host
 from tests.support import diffusion as twins
 
-MIB = 2**20
+MIB, IDLE_SECONDS = 2**20, 3
 # klein 4B's widths, with a fifth of its 5 double and 20 single blocks.
 WIDE = {"attention_head_dim": 128, "num_attention_heads": 24, "num_single_layers": 4}
 # About 500 MB each.
@@ -85,7 +85,7 @@ def memory(folder: Path, arguments: argparse.Namespace) -> None:
     }
     print("Weights:", ", ".join(f"{part} {size:.0f} MiB" for part, size in sizes.items()))
     for staged in (True, False):
-        with inferry.Session() as session:
+        with inferry.Session(idle_trim=IDLE_SECONDS) as session:
             model = session.images(twin, staged=staged, threads=arguments.threads)
             model.load()
             pid = session.status().workers[0].pid
@@ -96,11 +96,19 @@ def memory(folder: Path, arguments: argparse.Namespace) -> None:
                 after.append((host.process_memory(pid)[0] - baseline) / MIB)
                 own_after.append((_own_memory(pid) - own) / MIB)
             peak = (host.process_memory(pid)[1] - baseline) / MIB
+            job = model.submit("cancelled", size=(arguments.side, arguments.side), steps=100)
+            next(each for each in job if each.stage == "denoise" and each.step)
+            job.cancel()
+            later = []
+            for seconds in (IDLE_SECONDS - 1, 3):
+                time.sleep(seconds)
+                later.append((host.process_memory(pid)[0] - baseline) / MIB)
         print(
             f"{'Staged' if staged else 'Warm'}: peak {peak:.0f} MiB above the baseline of "
             f"{baseline / MIB:.0f}, {peak / max(sizes.values()):.2f} times the largest stage; "
             f"afterwards {common.spread(after, 0)} MiB above it, of which "
-            f"{statistics.median(own_after):.0f} are not mapped files"
+            f"{statistics.median(own_after):.0f} are not mapped files; "
+            f"{later[0]:.0f} after a cancel, and {later[1]:.0f} after the idle trim"
         )
 
 

@@ -116,6 +116,8 @@ class TorchDiffusion:
         # Packed layers work on few rows at a time, and count on reusing their memory.
         if not (may_stay_loaded or self.instruction_set):
             memory.free_large_blocks_at_once()
+        if not may_stay_loaded and self._device.type == "cpu":  # A GPU's steps are too quick.
+            self._parts[self.stages["denoise"][0]].read_outer_layers_on_use()
         gc.freeze()  # The collection after each stage need not walk the libraries' objects.
         atexit.register(gc.unfreeze)  # The native module reports what outlives the interpreter.
         if self._device.type == "cuda" and self._options.staged is None:

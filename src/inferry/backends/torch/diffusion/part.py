@@ -2,12 +2,13 @@
 
 import math
 import re
+from functools import partial
 from typing import Any
 
 import torch
 
 from inferry.backends.torch.diffusion.layers import StoredEmbedding, from_numpy
-from inferry.backends.torch.diffusion.packing import Loading, PackedLayers
+from inferry.backends.torch.diffusion.packing import IN_A_BLOCK, Loading, PackedLayers
 from inferry.checkpoints.coding import Coded
 from inferry.checkpoints.tensors import Tensors
 from inferry.core.errors import CheckpointError
@@ -73,6 +74,7 @@ class Part:
             key: torch.empty_like(value, dtype=self._type_of(key), device="meta")
             for key, value in module.named_parameters()
         }
+        self._brief: list[str] = []  # The weights that are there only while their layer runs.
         self.size = self.packed.size + sum(each.nbytes for each in self._empty.values())
         for key, buffer in list(module.named_buffers()):
             value = self._read(key, dtype) if key in self._stored else buffer.to(device)
@@ -85,16 +87,33 @@ class Part:
         if self.loaded:
             return
         self.packed.load(loading)
-        for key, empty in self._empty.items():
+        for key in self._empty:
             loading.pulse()
-            self._set(key, torch.nn.Parameter(self._read(key, empty.dtype), requires_grad=False))
+            if key not in self._brief:
+                self._fill(key)
         self.loaded = True
 
     def release(self) -> None:
         self.loaded = False
         self.packed.release()
-        for key, empty in self._empty.items():
-            self._set(key, torch.nn.Parameter(empty, requires_grad=False))
+        for key in self._empty:
+            self._drop(key)
+
+    def read_outer_layers_on_use(self) -> None:
+        """Those outside the blocks run briefly, and are a quarter of a ternary klein's bytes."""
+        for name, shape in self.shapes.items():
+            key, layer = f"{name}.weight", self.module.get_submodule(name)
+            if len(shape) == 2 and key in self._empty and not IN_A_BLOCK.search(name):
+                self._brief.append(key)
+                layer.register_forward_pre_hook(partial(self._fill, key))
+                layer.register_forward_hook(partial(self._drop, key))
+
+    def _fill(self, key: str, *_: object) -> None:
+        value = self._read(key, self._empty[key].dtype)
+        self._set(key, torch.nn.Parameter(value, requires_grad=False))
+
+    def _drop(self, key: str, *_: object) -> None:
+        self._set(key, torch.nn.Parameter(self._empty[key], requires_grad=False))
 
     def _find(self, key: str, value: torch.Tensor) -> str:
         if (stored := self._spelled.get(_spelling(key))) is None:
