@@ -132,6 +132,13 @@ def test_choosing_a_file_and_external_data(session, bert, tmp_path):
         session.pipeline("feature-extraction", whole)
 
 
+def test_an_onnx_option_is_never_dropped(session, bert):
+    assert (
+        session.pipeline("feature-extraction", bert["embedder"], onnx_buckets=True).backend
+        == "onnx"
+    )
+
+
 def test_buckets_and_fixed_shapes_change_no_result(bert, tmp_path):
     def loaded(folder, **values):
         backend = OnnxBackend(

@@ -70,14 +70,17 @@ def choose(checkpoint: Checkpoint, options: ModelOptions) -> Choice:
             raise extras.missing("image", f"{source} is a diffusion model")
         return Choice(kind, "torch", "diffusion runs on diffusers")
     named = checkpoint.is_onnx or options.onnx_file or options.onnx_data
+    named = named or options.onnx_providers or options.onnx_buckets
     if named or asked == "onnx":
         if asked not in ("auto", "onnx"):
             raise InvalidRequestError(
-                f"the backend {asked} does not run ONNX files", param="backend"
+                f"the backend {asked} takes no ONNX file or option", param="backend"
             )
         if kind == "text":
             raise UnsupportedModelError(f"{source} generates text, and the onnx backend does not")
-        return Choice(kind, "onnx", "an ONNX file was named" if named else "onnx was asked for")
+        return Choice(
+            kind, "onnx", "an ONNX file or option was given" if named else "onnx was asked for"
+        )
     may_use_onnx = asked == "auto" and kind == "pipeline" and onnx_files(checkpoint)
     if may_use_onnx and not checkpoint.has_safetensors:
         return Choice(kind, "onnx", "the model has only ONNX weights")

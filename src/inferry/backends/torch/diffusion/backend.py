@@ -29,6 +29,7 @@ from inferry.core.errors import ContextLengthError, InferryError, InvalidRequest
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
+from inferry.core.results import Cost
 
 VAE_VALUES_A_CHANNEL = 8  # That the last blocks hold for each pixel.
 PICTURE_BYTES_A_PIXEL = 48  # The tiles, the floats, the bytes and the PNG.
@@ -135,7 +136,7 @@ class TorchDiffusion:
     def use_threads(self, threads: int) -> None:
         self._threads = threads  # PyTorch's setting belongs to the thread that works.
 
-    def take_profile(self) -> dict[str, float]:
+    def take_profile(self) -> dict[str, Cost]:
         return {}
 
     def trim(self) -> None:
