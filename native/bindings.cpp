@@ -183,8 +183,8 @@ void quantize_words(const std::string& instruction_set, Array<const float, 2> we
               scales.size() == weights.shape(0),
           "the arrays' sizes do not agree");
   for (size_t row = 0; row < scales.size(); ++row) {
-    scales(row) =
-        kernels.quantize_words(weights.data() + row * size, size, words.data() + row * size);
+    scales(row) = kernels.quantize_words(weights.data() + row * size, size,
+                                         words.data() + row * size, kLanes);
   }
 }
 

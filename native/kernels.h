@@ -60,12 +60,16 @@ struct Matrix {
 // the runs' values, for the weights' offsets.
 //
 // For words they are int16, with one scale a row.
+//
+// Rows lie in tiles, so that a kernel reads one stream at fixed offsets: codes[tile][piece][place]
+// has 32 bytes, and scales and starts are [tile][run][place]. A tile has room for as many rows as
+// the kernels take at once, of which `height` are used. `sums` are [row][run].
 struct QuantizedRows {
   int8_t* codes;
   float* scales;
   int32_t* starts;
   float* sums;
-  Index code_stride, run_stride;
+  Index height;
 };
 
 // The bits of the float 1.5 * 2^23. Adding an integer below 2^22 gives the bits of that float plus
@@ -127,13 +131,15 @@ constexpr Index kScratchPerColumn = kPanel + kPanel * 2 * sizeof(float) / 16;
 
 struct Kernels {
   const char* name;
+  Index code_tile_rows, word_tile_rows;
 
   // `size` values are real; the rest, up to the next multiple of 32, are zeros.
   void (*rms_norm)(const float* x, const float* weight, float epsilon, Index size, float* out);
   void (*layer_norm)(const float* x, const float* weight, const float* bias, float epsilon,
                      Index size, float* out);
   void (*quantize_row)(const float* x, const Matrix& matrix, const QuantizedRows& out, Index row);
-  // `scratch` holds kScratchPerColumn bytes for each of the matrix's columns.
+  // `first_row` begins a tile. `scratch` holds kScratchPerColumn bytes for each of the matrix's
+  // columns.
   void (*multiply_panel)(const Product& product, Index panel, Index first_row, Index rows,
                          uint8_t* scratch);
   void (*read_row)(const Matrix& matrix, Index row, float* out);
@@ -145,7 +151,8 @@ struct Kernels {
 
   void (*quantize_weights)(const float* weights, const float* importance, Index size, Index bits,
                            uint8_t* codes, Half* scales);
-  float (*quantize_words)(const float* x, Index size, int16_t* words);  // Returns the scale.
+  // Returns the scale. Each 16 words lie `stride` words after the last.
+  float (*quantize_words)(const float* x, Index size, int16_t* words, Index stride);
 
   float (*read_memory)(const float* data, Index size);
   Index (*spin_bytes)(Index rounds, float* sink);

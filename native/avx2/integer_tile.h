@@ -18,7 +18,7 @@ constexpr int kIntegerTileRows = 4;
 constexpr int kWordTileRows = 6;
 
 // Unpacking adds a sixth to a full tile. From this many rows on, a panel is widened once instead.
-constexpr Index kWidenFromRows = 24;
+constexpr bool widens(Index rows) { return rows >= 24; }
 
 // Codes that wide share a tile once they are widened.
 constexpr int arithmetic_of(int bits) { return bits <= 2 ? 2 : bits <= 4 ? 4 : bits; }
@@ -50,7 +50,7 @@ INFERRY_INLINE __m256i unpack(const uint8_t* group, int step) {
 
 // Steps [first, first + Steps) of 16 weight rows, as int16 sums; or for 8 bits as int32 sums.
 template <int Bits, int CodeBits, int Steps, bool Fresh, int Rows>
-INFERRY_INLINE void add_steps(const uint8_t* group, int first, const int8_t* input, Index stride,
+INFERRY_INLINE void add_steps(const uint8_t* group, int first, const int8_t* input,
                               __m256i (&sums)[Rows][2]) {
   constexpr bool kSigned = CodeBits == 8;
   INFERRY_UNROLL for (int step = first; step < first + Steps; ++step) {
@@ -61,7 +61,7 @@ INFERRY_INLINE void add_steps(const uint8_t* group, int first, const int8_t* inp
       magnitudes[v] = kSigned ? _mm256_abs_epi8(weights[v]) : w;
     }
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-      const __m256i x = _mm256_set1_epi32(four_bytes(input + r * stride + step * 4));
+      const __m256i x = _mm256_set1_epi32(four_bytes(input + r * kGroup + step * 4));
       INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
         __m256i sum;
         if constexpr (kSigned) {
@@ -81,59 +81,56 @@ INFERRY_INLINE void add_steps(const uint8_t* group, int first, const int8_t* inp
 // Adds one run of 16 weight rows to `out`. It begins at step `first` of the tile's first group.
 template <int Bits, int CodeBits, int Steps, int Rows>
 INFERRY_INLINE void add_half_run(const IntegerTile& tile, int half, int first, float* out) {
-  constexpr int kFitting = CodeBits == 6 ? 2 : CodeBits == 5 ? 4 : Steps;
+  constexpr int kInGroup = smaller(Steps, kSteps);
+  constexpr int kFitting = CodeBits == 6 ? 2 : CodeBits == 5 ? 4 : kInGroup;
   const QuantizedRows& input = tile.input;
   const uint8_t* group = tile.codes + half * 64;
 
   __m256i sums[Rows][2], wide[Rows][2];
-  INFERRY_UNROLL for (int part = 0; part < Steps; part += kFitting) {
-    add_steps<Bits, CodeBits, kFitting, true>(group, first + part, input.codes, input.code_stride,
-                                              sums);
-    if constexpr (CodeBits <= 2 && Steps == kSteps) {
-      for (Index g = 1; g < tile.groups_a_run; ++g) {
-        add_steps<Bits, CodeBits, kSteps, false>(group + g * Bits * kStepBytes, 0,
-                                                 input.codes + g * kGroup, input.code_stride, sums);
-      }
+  INFERRY_UNROLL for (int part = 0; part < kInGroup; part += kFitting) {
+    add_steps<Bits, CodeBits, kFitting, true>(group, first + part, input.codes, sums);
+    for (Index g = 1; g < Steps / kSteps; ++g) {
+      add_steps<Bits, CodeBits, kSteps, false>(group + g * Bits * kStepBytes, 0,
+                                               input.codes + g * kGroup * kIntegerTileRows, sums);
     }
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
       INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
-        const __m256i before =
-            part ? wide[r][v] : _mm256_set1_epi32(input.starts[r * input.run_stride]);
+        const __m256i before = part ? wide[r][v] : _mm256_set1_epi32(input.starts[r]);
         wide[r][v] = _mm256_add_epi32(_mm256_madd_epi16(sums[r][v], _mm256_set1_epi16(1)), before);
       }
     }
   }
   INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
-    const __m256 scale = _mm256_loadu_ps(tile.scales + half * kLanes + v * 8);
+    const int lane = half * kLanes + v * 8;
+    const __m256 scale =
+        tile.scales ? _mm256_loadu_ps(tile.scales + lane) : load_halves(tile.halves + lane);
     const __m256 unbias = _mm256_mul_ps(scale, _mm256_set1_ps(-kFloatBias));
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
       const __m256 scaled = CodeBits == 8
                                 ? _mm256_mul_ps(_mm256_cvtepi32_ps(sums[r][v]), scale)
                                 : _mm256_fmadd_ps(_mm256_castsi256_ps(wide[r][v]), scale, unbias);
-      float* total = out + r * kPanel + half * kLanes + v * 8;
-      const __m256 input_scale = _mm256_set1_ps(input.scales[r * input.run_stride]);
+      float* total = out + r * kPanel + lane;
+      const __m256 input_scale = _mm256_set1_ps(input.scales[r]);
       _mm256_storeu_ps(total, _mm256_fmadd_ps(scaled, input_scale, _mm256_loadu_ps(total)));
     }
   }
 }
 
 // Bits is the width in memory; the codes were CodeBits wide before any widening. A run has Steps
-// steps in each of its groups.
+// steps.
 template <int Bits, int CodeBits, int Steps, int Rows>
 INFERRY_NOINLINE void integer_tile(IntegerTile tile, float* out) {
   for (Index i = 0; i < Rows * kPanel; i += kLanes) store(out + i, splat(0));
-  const Index groups = CodeBits <= 2 && Steps == kSteps ? tile.groups_a_run : 1;
+  constexpr Index groups = divide_up(Steps, kSteps);
   for (Index done = 0; done < tile.groups; done += groups) {
     tile.ahead.advance();
     INFERRY_UNROLL for (int first = 0; first < kSteps; first += Steps) {
       add_half_run<Bits, CodeBits, Steps, Rows>(tile, 0, first, out);
       add_half_run<Bits, CodeBits, Steps, Rows>(tile, 1, first, out);
-      tile.scales += kPanel;
-      ++tile.input.scales;
-      ++tile.input.starts;
+      tile.next_run(kIntegerTileRows);
     }
     tile.codes += groups * Bits * kStepBytes;
-    tile.input.codes += groups * kGroup;
+    tile.input.codes += groups * kGroup * kIntegerTileRows;
   }
 }
 
@@ -144,13 +141,13 @@ INFERRY_NOINLINE void word_tile(const WordTile tile, float* out) {
     __m256i sums[Rows][2];
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) sums[r][0] = sums[r][1] = _mm256_setzero_si256();
     const int16_t* weights = tile.weights + half * kPanel;
-    for (Index k = 0; k < tile.pairs; k += 2) {
-      if (tile.ahead) Lookahead{tile.ahead + (half * tile.pairs + k) * kLine, 2}.advance();
+    for (size_t k = 0, pairs = tile.pieces * kSteps; k < pairs; k += 2) {
+      if (tile.ahead) Lookahead{tile.ahead + (half * pairs + k) * kLine, 2}.advance();
+      const int8_t* input = tile.input + place_of(k, 0, kWordTileRows);
       INFERRY_UNROLL for (int pair = 0; pair < 2; ++pair, weights += 2 * kPanel) {
         const __m256i low = load_bytes(weights), high = load_bytes(weights + 16);
         INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-          const __m256i x =
-              _mm256_set1_epi32(four_bytes(tile.input + r * tile.input_stride + (k + pair) * 4));
+          const __m256i x = _mm256_set1_epi32(four_bytes(input + r * kGroup + pair * 4));
           sums[r][0] = in_order(_mm256_add_epi32(sums[r][0], _mm256_madd_epi16(low, x)));
           sums[r][1] = in_order(_mm256_add_epi32(sums[r][1], _mm256_madd_epi16(high, x)));
         }

@@ -5,15 +5,22 @@
 
 namespace inferry::avx512 {
 
-// 12 rows by 2 vectors of sums leave 8 registers for weights, their mask and the input. A group
-// costs 8 dot products and 2 FMAs for each sum.
+// 6 rows by 2 vectors hold 12 integer and 12 float sums. Twelve chains hide vpdpbusd's latency on
+// two ports, and a group costs 8 dot products and 2 FMAs for each sum. Twice the rows, with the
+// float sums in memory, are a sixth slower.
 constexpr int kDotSums = 24;
-constexpr int kIntegerTileRows = 12;
+constexpr int kIntegerTileRows = 6;
 constexpr int kWordTileRows = 12;
 constexpr bool kSignedWeights = false;
 
-// From this many rows on, a panel is widened once, and not unpacked by each tile.
-constexpr Index kWidenFromRows = 48;
+// Unpacking takes a fifth of a full tile from the ports of Intel's dot products, so for many rows a
+// panel is widened once instead. AMD has other ports for it, and is faster without.
+inline bool widens(Index rows) {
+#if defined(__GNUC__) && defined(__linux__)
+  if (__builtin_cpu_is("amd")) return false;
+#endif
+  return rows >= 24;
+}
 
 struct Ints {
   __m512i v;
@@ -27,11 +34,20 @@ INFERRY_INLINE Ints operator^(Ints a, Ints b) { return {_mm512_xor_si512(a.v, b.
 INFERRY_INLINE Ints shift_bytes(Ints a, int by) {
   return {by > 0 ? _mm512_srli_epi16(a.v, by) : by < 0 ? _mm512_slli_epi16(a.v, -by) : a.v};
 }
+// Given the intrinsics, GCC copies and spills the sums at every step.
+#ifdef __GNUC__
+#define INFERRY_DOT(name, sum, a, b) \
+  asm volatile("vp" #name " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define INFERRY_DOT(name, sum, a, b) sum = _mm512_##name##_epi32(sum, a, b)
+#endif
 INFERRY_INLINE Ints dot_bytes(Ints sum, Ints weights, Ints x) {
-  return {_mm512_dpbusd_epi32(sum.v, weights.v, x.v)};
+  INFERRY_DOT(dpbusd, sum.v, weights.v, x.v);
+  return sum;
 }
 INFERRY_INLINE Ints dot_words(Ints sum, Ints weights, Ints x) {
-  return {_mm512_dpwssd_epi32(sum.v, weights.v, x.v)};
+  INFERRY_DOT(dpwssd, sum.v, weights.v, x.v);
+  return sum;
 }
 INFERRY_INLINE Floats as_floats(Ints a) { return {_mm512_castsi512_ps(a.v)}; }
 INFERRY_INLINE Floats to_floats(Ints a) { return {_mm512_cvtepi32_ps(a.v)}; }

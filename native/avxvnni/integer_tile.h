@@ -13,7 +13,7 @@ constexpr int kWordTileRows = 6;
 constexpr bool kSignedWeights = false;
 
 // Unpacking adds a quarter to a full tile. From this many rows on, a panel is widened once instead.
-constexpr Index kWidenFromRows = 24;
+constexpr bool widens(Index rows) { return rows >= 24; }
 
 struct Ints {
   __m256i low, high;
@@ -35,19 +35,26 @@ INFERRY_INLINE Ints shift_bytes(Ints a, int by) {
   return by < 0 ? Ints{_mm256_slli_epi16(a.low, -by), _mm256_slli_epi16(a.high, -by)} : a;
 }
 
-// A processor with only AVX-512's encoding of these instructions can test this file too.
-#ifdef __AVX512VNNI__
-#define INFERRY_DOT(name) _mm256_##name##_epi32
+// Given the intrinsics, GCC copies and spills the sums at every step. A processor with only
+// AVX-512's encoding of these instructions can test this file too.
+#if !defined(__GNUC__)
+#define INFERRY_DOT(name, sum, a, b) sum = _mm256_##name##_avx_epi32(sum, a, b)
+#elif defined(__AVX512VNNI__)
+#define INFERRY_DOT(name, sum, a, b) \
+  asm volatile("vp" #name " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
 #else
-#define INFERRY_DOT(name) _mm256_##name##_avx_epi32
+#define INFERRY_DOT(name, sum, a, b) \
+  asm volatile("%{vex%} vp" #name " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
 #endif
 INFERRY_INLINE Ints dot_bytes(Ints sum, Ints weights, Ints x) {
-  return {INFERRY_DOT(dpbusd)(sum.low, weights.low, x.low),
-          INFERRY_DOT(dpbusd)(sum.high, weights.high, x.high)};
+  INFERRY_DOT(dpbusd, sum.low, weights.low, x.low);
+  INFERRY_DOT(dpbusd, sum.high, weights.high, x.high);
+  return sum;
 }
 INFERRY_INLINE Ints dot_words(Ints sum, Ints weights, Ints x) {
-  return {INFERRY_DOT(dpwssd)(sum.low, weights.low, x.low),
-          INFERRY_DOT(dpwssd)(sum.high, weights.high, x.high)};
+  INFERRY_DOT(dpwssd, sum.low, weights.low, x.low);
+  INFERRY_DOT(dpwssd, sum.high, weights.high, x.high);
+  return sum;
 }
 INFERRY_INLINE Floats as_floats(Ints a) {
   return {_mm256_castsi256_ps(a.low), _mm256_castsi256_ps(a.high)};

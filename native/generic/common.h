@@ -26,6 +26,8 @@ constexpr Index round_up(Index a, Index b) { return divide_up(a, b) * b; }
 
 constexpr Index kSteps = kGroup / 4;
 constexpr Index kStepBytes = kPanel * 4;
+// A lone tile is bound by memory, and fetches this far ahead of itself.
+constexpr Index kStreamAhead = 4096;
 
 template <class To, class From>
 INFERRY_INLINE To bits_as(From value) {
@@ -47,6 +49,13 @@ INFERRY_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 #elif defined(_M_X64)
   _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1);
+#endif
+}
+
+// Stops a compiler from holding an array in registers, which it would then spill.
+INFERRY_INLINE void keep_in_memory() {
+#ifdef __GNUC__
+  asm volatile("" ::: "memory");
 #endif
 }
 
@@ -107,20 +116,38 @@ INFERRY_INLINE uint8_t code_at(const uint8_t* group, int bits, int step, Index a
   return uint8_t(bits == low_bits(bits) ? low : low | part(high_plane(bits, step)));
 }
 
-// One panel of codes against some rows of activations.
+// Where a step's four bytes of one row lie, in a tile of activations with room for so many rows.
+constexpr Index place_of(size_t step, Index row, Index room) {
+  return (step / kSteps * room + row) * kGroup + step % kSteps * 4;
+}
+
+// One panel of codes against one tile of activations.
 struct IntegerTile {
   const uint8_t* codes;
-  const float* scales;  // [run][32]
-  Index groups, groups_a_run;
-  QuantizedRows input;  // From the tile's first row on.
+  const float* scales;  // [run][32]; or null, for
+  const Half* halves;   // the stored ones, which need no expanding.
+  Index groups;
+  QuantizedRows input;  // From the tile on.
   Lookahead ahead;
+
+  // Moves on to the next run, given the rows that a tile has room for.
+  INFERRY_INLINE void next_run(Index room) {
+    if (scales) {
+      scales += kPanel;
+    } else {
+      halves += kPanel;
+      prefetch(reinterpret_cast<uintptr_t>(halves) + kStreamAhead / 2);
+    }
+    input.scales += room;
+    input.starts += room;
+  }
 };
 
-// One panel of words against some rows of them.
+// One panel of words against one tile of them.
 struct WordTile {
   const int16_t* weights;
   const int8_t* input;
-  Index input_stride, pairs;
+  Index pieces;     // Of eight pairs of words.
   uintptr_t ahead;  // Memory to fetch meanwhile, as large as the panel; or 0.
 };
 

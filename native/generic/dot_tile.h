@@ -28,56 +28,56 @@ INFERRY_INLINE void add_run(const IntegerTile& tile, Index lane, int first, floa
   Ints sums[Rows][Vectors];
   INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
     const bool centred = kSignedWeights && CodeBits == 8;
-    const Ints start = splat_int(centred ? kFloatBiasBits : input.starts[r * input.run_stride]);
+    const Ints start = splat_int(centred ? kFloatBiasBits : input.starts[r]);
     INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = start;
   }
-  const Index groups = (Bits <= 2 || Bits == 8) && Steps == kSteps ? tile.groups_a_run : 1;
-  Index g = 0;
-  do {
-    const uint8_t* group = tile.codes + g * Bits * kStepBytes + lane * 4;
-    INFERRY_UNROLL for (int step = first; step < first + Steps; ++step) {
-      Ints weights[Vectors];
+  // A loop here would have GCC spill the sums.
+  INFERRY_UNROLL for (int step = first; step < first + Steps; ++step) {
+    const uint8_t* group = tile.codes + step / kSteps * Bits * kStepBytes + lane * 4;
+    Ints weights[Vectors];
+    INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+      weights[v] = unpack<Bits, CodeBits>(group + v * kLanes * 4, step % kSteps);
+    }
+    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+      const Ints x = splat_int(four_bytes(input.codes + place_of(step, r, kIntegerTileRows)));
       INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
-        weights[v] = unpack<Bits, CodeBits>(group + v * kLanes * 4, step);
-      }
-      INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-        const Ints x =
-            splat_int(four_bytes(input.codes + r * input.code_stride + g * kGroup + step * 4));
-        INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
-          sums[r][v] = dot_bytes(sums[r][v], weights[v], x);
-        }
+        sums[r][v] = dot_bytes(sums[r][v], weights[v], x);
       }
     }
-  } while (++g < groups);
+  }
   INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
-    const Floats scale = load(tile.scales + lane + v * kLanes);
+    const Floats scale =
+        tile.scales ? load(tile.scales + lane + v * kLanes) : load(tile.halves + lane + v * kLanes);
     const Floats unbias = scale * splat(-kFloatBias);
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
       float* total = totals + r * kPanel + lane + v * kLanes;
       const Floats scaled = multiply_add(as_floats(sums[r][v]), scale, unbias);
-      store(total, multiply_add(scaled, splat(input.scales[r * input.run_stride]), load(total)));
+      store(total, multiply_add(scaled, splat(input.scales[r]), load(total)));
     }
   }
 }
 
-// Bits is the width in memory. A run has Steps steps in each of its groups.
+// Bits is the width in memory, and a run has Steps steps.
 template <int Bits, int CodeBits, int Steps, int Rows>
 INFERRY_NOINLINE void integer_tile(IntegerTile tile, float* out) {
-  constexpr int kVectors = 2 * Rows <= kDotSums ? 2 : 1;
-  for (Index i = 0; i < Rows * kPanel; i += kLanes) store(out + i, splat(0));
-  for (Index done = 0; done < tile.groups; done += tile.groups_a_run) {
+  constexpr int kVectors = 2 * Rows <= kDotSums ? 2 : 1, kGroups = divide_up(Steps, kSteps);
+  constexpr bool kRoomForTotals = 4 * Rows <= kDotSums;
+  float held[Rows * kPanel], *totals = kRoomForTotals ? held : out;
+  INFERRY_UNROLL for (int i = 0; i < Rows * kPanel; i += kLanes) store(totals + i, splat(0));
+  for (Index done = 0; done < tile.groups; done += kGroups) {
     tile.ahead.advance();
     INFERRY_UNROLL for (int first = 0; first < kSteps; first += Steps) {
       for (Index lane = 0; lane < kPanel; lane += kVectors * kLanes) {
-        add_run<Bits, CodeBits, Steps, Rows, kVectors>(tile, lane, first, out);
+        add_run<Bits, CodeBits, Steps, Rows, kVectors>(tile, lane, first, totals);
       }
-      tile.scales += kPanel;
-      ++tile.input.scales;
-      ++tile.input.starts;
+      tile.next_run(kIntegerTileRows);
+      if (!kRoomForTotals) keep_in_memory();
     }
-    tile.codes += tile.groups_a_run * Bits * kStepBytes;
-    tile.input.codes += tile.groups_a_run * kGroup;
+    tile.codes += kGroups * Bits * kStepBytes;
+    tile.input.codes += kGroups * kGroup * kIntegerTileRows;
   }
+  INFERRY_UNROLL for (int i = 0; i < kRoomForTotals * Rows * kPanel; i += kLanes)
+      store(out + i, load(held + i));
 }
 
 template <int Rows>
@@ -88,16 +88,19 @@ INFERRY_NOINLINE void word_tile(const WordTile tile, float* out) {
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
       INFERRY_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = splat_int(0);
     }
-    for (Index k = 0; k < tile.pairs; ++k) {
-      if (tile.ahead && !lane) Lookahead{tile.ahead + k * 2 * kLine, 2}.advance();
-      Ints weights[kVectors];
-      INFERRY_UNROLL for (int v = 0; v < kVectors; ++v) {
-        weights[v] = load_ints(tile.weights + 2 * (k * kPanel + lane + v * kLanes));
-      }
-      INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-        const Ints x = splat_int(four_bytes(tile.input + r * tile.input_stride + k * 4));
+    for (Index piece = 0; piece < tile.pieces; ++piece) {
+      const int8_t* input = tile.input + piece * kWordTileRows * kGroup;
+      for (Index k = piece * kSteps; k < (piece + 1) * kSteps; ++k, input += 4) {
+        if (tile.ahead && !lane) Lookahead{tile.ahead + k * 2 * kLine, 2}.advance();
+        Ints weights[kVectors];
         INFERRY_UNROLL for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = dot_words(sums[r][v], weights[v], x);
+          weights[v] = load_ints(tile.weights + 2 * (k * kPanel + lane + v * kLanes));
+        }
+        INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+          const Ints x = splat_int(four_bytes(input + r * kGroup));
+          INFERRY_UNROLL for (int v = 0; v < kVectors; ++v) {
+            sums[r][v] = dot_words(sums[r][v], weights[v], x);
+          }
         }
       }
     }

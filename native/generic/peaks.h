@@ -5,18 +5,18 @@
 
 namespace inferry::INFERRY_ISA {
 
-// Reads memory as fast as this core can, for measuring bandwidth. Four streams keep more lines in
-// flight than one. `size` is a multiple of 64.
+// Reads memory as fast as this core can, for measuring bandwidth. Two streams are a little faster
+// than one, and more are slower. `size` is a multiple of 64.
 float read_memory(const float* data, Index size) {
-  Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
-  for (Index i = 0; i < size / 4; i += kLanes) {
-    INFERRY_UNROLL for (int stream = 0; stream < 4; ++stream) {
-      const float* at = data + stream * (size / 4) + i;
+  Floats sums[2] = {splat(0), splat(0)};
+  for (Index i = 0; i < size / 2; i += kLanes) {
+    INFERRY_UNROLL for (int stream = 0; stream < 2; ++stream) {
+      const float* at = data + stream * (size / 2) + i;
       prefetch(reinterpret_cast<uintptr_t>(at) + 2048);
       sums[stream] = sums[stream] + load(at);
     }
   }
-  return sum_of(sums[0] + sums[1] + sums[2] + sums[3]);
+  return sum_of(sums[0] + sums[1]);
 }
 
 // Returns the number of products.

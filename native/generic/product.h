@@ -7,9 +7,6 @@
 
 namespace inferry::INFERRY_ISA {
 
-// A lone tile is bound by memory, and fetches this far ahead of itself.
-constexpr Index kStreamAhead = 4096;
-
 INFERRY_INLINE Floats activate(Activation activation, Floats x) {
   switch (activation) {
     case Activation::kGelu:
@@ -74,13 +71,13 @@ void multiply_words(const Product& product, Index panel, Index first_row, Index 
   const auto* weights =
       reinterpret_cast<const int16_t*>(matrix.data) + panel * matrix.columns * kPanel;
   const auto* scales = reinterpret_cast<const float*>(matrix.scales) + panel * kPanel;
-  const Index tiles = divide_up(rows, kWordTileRows);
+  const auto next = reinterpret_cast<uintptr_t>(weights + matrix.columns * kPanel);
   alignas(kLine) float sums[kWordTileRows * kPanel];
-  for (Index t = 0, row = first_row; t < tiles; ++t) {
-    const Index count = divide_up(first_row + rows - row, tiles - t);
-    const auto next = reinterpret_cast<uintptr_t>(weights + matrix.columns * kPanel);
-    const WordTile tile{weights, input.codes + row * input.code_stride, input.code_stride,
-                        matrix.columns / 2, t + 1 == tiles ? next : 0};
+  const int8_t* words = input.codes + first_row / input.height * kWordTileRows * matrix.columns * 2;
+  for (Index row = first_row, end = first_row + rows; row < end;
+       words += kWordTileRows * matrix.columns * 2) {
+    const Index count = smaller(input.height, end - row);
+    const WordTile tile{weights, words, matrix.columns / kLanes, row + count == end ? next : 0};
     with_constant<kWordTileRows>(
         count, [&](auto constant) { word_tile<decltype(constant)::value>(tile, sums); });
     for (Index i = 0; i < count * kPanel; i += kLanes) {
@@ -109,42 +106,46 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   const Matrix& matrix = product.matrix;
   const QuantizedRows& input = product.quantized;
   const Index groups = matrix.columns / kGroup, runs = matrix.columns / matrix.run;
-  const Index groups_a_run = divide_up(matrix.run, kGroup), rounds = groups / groups_a_run;
+  const Index groups_a_run = divide_up(Steps, kSteps), rounds = groups / groups_a_run;
   const Index round_lines = groups_a_run * Bits * kStepBytes / kLine;
   const Index panel_bytes = rounds * round_lines * kLine;
   const uint8_t* codes = matrix.data + panel * panel_bytes;
 
   float *scales = reinterpret_cast<float*>(scratch), *offsets = scales + runs * kPanel;
-  expand<true>(matrix, panel, 0, matrix.columns / matrix.format.block, scales, offsets);
+  // Expanding would halt a lone tile's stream, so it takes plain scales as they are.
+  const Format& format = matrix.format;
+  const Index tiles = divide_up(rows, input.height);
+  const bool as_stored = tiles == 1 && format.number == Number::kFloat16 && format.zero_point &&
+                         format.block == matrix.run && !format.offsets && !format.sub_block;
+  if (!as_stored) expand<true>(matrix, panel, 0, matrix.columns / format.block, scales, offsets);
   auto* bytes = reinterpret_cast<uint8_t*>(offsets + runs * kPanel);
-  const bool widened = Bits < 8 && rows >= kWidenFromRows;
+  const bool widened = Bits < 8 && widens(rows);
   if (widened) widen<Bits>(codes, groups, bytes);
 
   // Several tiles share the fetching of the next panel, which then costs none of them a wait.
-  const Index tiles = divide_up(rows, kIntegerTileRows);
   const uintptr_t next =
       reinterpret_cast<uintptr_t>(codes) + (tiles > 1 ? panel_bytes : kStreamAhead);
-  const Index share = divide_up(round_lines, tiles);
+  const Index share = divide_up(round_lines, tiles), first_tile = first_row / input.height;
 
   alignas(kLine) float sums[kIntegerTileRows * kPanel];
   for (Index t = 0, row = first_row; t < tiles; ++t) {
-    const Index count = divide_up(first_row + rows - row, tiles - t);  // 8 rows are 4 + 4.
-    const Index fetched = smaller(t * share, round_lines), at = row * runs;
+    const Index count = smaller(input.height, first_row + rows - row);
+    const Index fetched = smaller(t * share, round_lines), at = (first_tile + t) * kIntegerTileRows;
     const IntegerTile tile{
         widened ? bytes : codes,
-        scales,
+        as_stored ? nullptr : scales,
+        reinterpret_cast<const Half*>(matrix.scales) + panel * runs * kPanel,
         groups,
-        groups_a_run,
-        {input.codes + row * input.code_stride, input.scales + at, input.starts + at, nullptr,
-         input.code_stride, runs},
+        {input.codes + at * matrix.columns, input.scales + at * runs, input.starts + at * runs},
         {next + fetched * rounds * kLine, smaller(share, round_lines - fetched)}};
     with_constant<kIntegerTileRows>(count, [&](auto constant) {
       constexpr int kRows = decltype(constant)::value, kArithmetic = arithmetic_of(Bits);
       widened ? integer_tile<8, kArithmetic, Steps, kRows>(tile, sums)
               : integer_tile<Bits, kArithmetic, Steps, kRows>(tile, sums);
     });
-    if (matrix.format.offsets) {
-      float_rows<float>({input.sums + at, runs, offsets, runs, sums, kPanel, true, 0}, count);
+    if (format.offsets) {
+      float_rows<float>({input.sums + row * runs, runs, offsets, runs, sums, kPanel, true, 0},
+                        count);
     }
     finish_tile(product, panel, row, count, sums);
     row += count;
@@ -161,23 +162,21 @@ void multiply_panel(const Product& product, Index panel, Index first_row, Index 
                                                               : multiply_floats<float>;
     return multiply(product, panel, first_row, rows);
   }
-  // By bits, for runs of whole groups and of half groups. The bindings allow no others.
-  constexpr int kHalf = kSteps / 2;
-  using Multiply = void (*)(const Product&, Index, Index, Index, uint8_t*);
-  static constexpr Multiply kWhole[] = {nullptr,
-                                        multiply_codes<1, kSteps>,
-                                        multiply_codes<2, kSteps>,
-                                        nullptr,
-                                        multiply_codes<4, kSteps>,
-                                        multiply_codes<5, kSteps>,
-                                        nullptr,
-                                        nullptr,
-                                        multiply_codes<8, kSteps>};
-  static constexpr Multiply kHalves[] = {
-      nullptr, nullptr, multiply_codes<2, kHalf>, multiply_codes<3, kHalf>,
-      nullptr, nullptr, multiply_codes<6, kHalf>};
-  (product.matrix.run < kGroup ? kHalves : kWhole)[format.bits](product, panel, first_row, rows,
-                                                                scratch);
+  // The bindings allow no other pairs.
+  const auto with = [&](auto bits, auto... steps) {
+    ((format.bits == bits.value && product.matrix.run == 4 * steps.value
+          ? multiply_codes<decltype(bits)::value, decltype(steps)::value>(product, panel, first_row,
+                                                                          rows, scratch)
+          : void()),
+     ...);
+  };
+  with(Constant<1>{}, Constant<8>{}, Constant<16>{}, Constant<32>{});
+  with(Constant<2>{}, Constant<4>{}, Constant<8>{}, Constant<16>{}, Constant<32>{});
+  with(Constant<3>{}, Constant<4>{});
+  with(Constant<4>{}, Constant<8>{});
+  with(Constant<5>{}, Constant<8>{});
+  with(Constant<6>{}, Constant<4>{});
+  with(Constant<8>{}, Constant<8>{});
 }
 
 }  // namespace inferry::INFERRY_ISA

@@ -41,7 +41,7 @@ INFERRY_INLINE float largest_of(const float* x, Index size) {
 
 // Scales a row so that its length is just below sqrt(2^31). No dot product of two such rows, nor
 // any part of one, can then overflow an int32; and an outlier costs the other values few bits.
-float quantize_words(const float* x, Index size, int16_t* words) {
+float quantize_words(const float* x, Index size, int16_t* words, Index stride) {
   const float largest = largest_of(x, size);
   const Floats shrink = splat(largest > 1e-30f ? 1 / largest : 0.0f);  // Or squares may overflow.
   Floats even = splat(0), odd = splat(0);
@@ -54,16 +54,17 @@ float quantize_words(const float* x, Index size, int16_t* words) {
   const float gain = fminf(32766, room / sqrtf(fmaxf(1, sum_of(even + odd))));
   const Floats factor = shrink * splat(gain);
   for (Index i = 0; i < size; i += kLanes)
-    store(words + i, rounded(clamp(load(x + i) * factor, -32767, 32767)));
+    store(words + i / kLanes * stride, rounded(clamp(load(x + i) * factor, -32767, 32767)));
   return largest / gain;
 }
 
 template <Index Run>
 void quantize_runs(const float* x, const Matrix& matrix, const QuantizedRows& out, Index row) {
   const Index runs = matrix.columns / Run;
-  int8_t* codes = out.codes + row * out.code_stride;
-  float *scales = out.scales + row * runs, *sums = out.sums + row * runs;
-  int32_t* starts = out.starts + row * runs;
+  const Index first = row / out.height * kIntegerTileRows, place = row % out.height;
+  int8_t* codes = out.codes + first * matrix.columns + place * kGroup;
+  float *scales = out.scales + first * runs + place, *sums = out.sums + row * runs;
+  int32_t* starts = out.starts + first * runs + place;
   // Tiles take codes of 8 bits as signed, and the offsets make up for that.
   const float zero_point =
       matrix.format.bits == 8 ? 128 : static_cast<float>(matrix.format.zero_point);
@@ -72,27 +73,30 @@ void quantize_runs(const float* x, const Matrix& matrix, const QuantizedRows& ou
 
   // Two passes, so that no run waits for the one before it to be reduced and divided.
   for (Index r = 0; r < runs; ++r) {
-    scales[r] =
+    sums[r] =
         (as_one ? (whole < 1e-5f ? 1e-5f : whole) : largest_of(x + r * Run, Run)) * (1.0f / 127);
   }
   for (Index r = 0; r < runs; ++r) {
-    const Floats inverse = splat(scales[r] > 1e-30f ? 1 / scales[r] : 0.0f);
+    const float scale = scales[r * kIntegerTileRows] = sums[r];
+    const Floats inverse = splat(scale > 1e-30f ? 1 / scale : 0.0f);
     Floats sum = splat(0);
     INFERRY_UNROLL for (Index i = 0; i < Run; i += kLanes) {
-      const Floats levels = rounded(load(x + r * Run + i) * inverse);
-      store(codes + r * Run + i, levels);
+      const size_t column = r * Run + i;
+      const Floats levels = rounded(load(x + column) * inverse);
+      store(codes + column / kGroup * kGroup * kIntegerTileRows + column % kGroup, levels);
       sum = i ? sum + levels : levels;
     }
     const float total = sum_of(sum);
-    starts[r] = bits_as<int32_t>(kFloatBias - zero_point * total);
-    sums[r] = total * scales[r];
+    starts[r * kIntegerTileRows] = bits_as<int32_t>(kFloatBias - zero_point * total);
+    sums[r] = total * scale;
   }
 }
 
 void quantize_row(const float* x, const Matrix& matrix, const QuantizedRows& out, Index row) {
   if (matrix.format.coding == Coding::kWords) {
-    auto* words = reinterpret_cast<int16_t*>(out.codes + row * out.code_stride);
-    out.scales[row] = quantize_words(x, matrix.columns, words);
+    auto* words = reinterpret_cast<int16_t*>(out.codes) +
+                  row / out.height * kWordTileRows * matrix.columns + row % out.height * kLanes;
+    out.scales[row] = quantize_words(x, matrix.columns, words, kWordTileRows * kLanes);
     return;
   }
   const auto quantize = matrix.run == 16   ? quantize_runs<16>

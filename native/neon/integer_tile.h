@@ -13,7 +13,7 @@ constexpr int kWordTileRows = 5;
 constexpr bool kSignedWeights = true;
 
 // Unpacking adds a quarter to a full tile. From this many rows on, a panel is widened once instead.
-constexpr Index kWidenFromRows = 20;
+constexpr bool widens(Index rows) { return rows >= 20; }
 
 struct Ints {
   int32x4_t v[4];

@@ -17,12 +17,15 @@ Index input_bytes(const Matrix& matrix) {
 // Normalizes and quantizes each row once, for all the panels.
 QuantizedRows quantize(const Linear& op, const Matrix& matrix, const Step& step, const Tensor& in) {
   const Index rows = in.rows(), runs = matrix.columns / matrix.run;
-  // An odd number of lines between rows spreads a tile's rows over the cache's sets.
-  const Index code_stride = (divide_up(input_bytes(matrix), kLine) | 1) * kLine;
-  auto* codes = step.shared.reserve<int8_t>(rows * (code_stride + runs * 12));
-  auto* scales = reinterpret_cast<float*>(codes + rows * code_stride);
-  auto* starts = reinterpret_cast<int32_t*>(scales + rows * runs);
-  const QuantizedRows quantized{codes, scales, starts, scales + 2 * rows * runs, code_stride, runs};
+  const bool words = matrix.format.coding == Coding::kWords;
+  const Index room = words ? step.kernels.word_tile_rows : step.kernels.code_tile_rows;
+  const Index tiles = divide_up(rows, room), places = tiles * room;
+  auto* codes = step.shared.reserve<int8_t>(places * (input_bytes(matrix) + runs * 12));
+  auto* scales = reinterpret_cast<float*>(codes + places * input_bytes(matrix));
+  auto* starts = reinterpret_cast<int32_t*>(scales + places * runs);
+  // Tiles are of one height: with room for 6, 8 rows are 4 and 4.
+  const QuantizedRows quantized{codes, scales, starts, scales + 2 * places * runs,
+                                divide_up(rows, tiles)};
   const auto scratch = step.thread_scratch<float>(in.width());
   step.for_rows(rows, [&](Index row, int thread) {
     const float* x = in.row(row);
@@ -61,10 +64,13 @@ void multiply(const Linear& op, Product product, const Step& step, const Tensor&
       coding == Coding::kWords ? 2 * products : products;
   const Index blocks =
       divide_up(rows, std::max(kFewestBlockRows, kBlockBytes / input_bytes(matrix)));
+  const Index height = std::max<Index>(1, product.quantized.height),
+              tiles = divide_up(rows, height);
   const auto scratch = step.thread_scratch<uint8_t>(matrix.columns * kScratchPerColumn);
   step.pool.run(blocks * matrix.panels, [&](Index task, int thread) {
     const Index block = task / matrix.panels;
-    const Index first = rows * block / blocks, end = rows * (block + 1) / blocks;
+    const Index first = tiles * block / blocks * height;
+    const Index end = std::min(rows, tiles * (block + 1) / blocks * height);
     step.kernels.multiply_panel(product, task % matrix.panels, first, end - first,
                                 scratch.first + thread * scratch.second);
   });

@@ -7,20 +7,20 @@ namespace inferry::portable {
 
 constexpr int kIntegerTileRows = 8;
 constexpr int kWordTileRows = 2;
-constexpr Index kWidenFromRows = 1;  // So that one loop serves every width.
+constexpr bool widens(Index rows) { return rows >= 1; }  // So that one loop serves every width.
 
 constexpr int arithmetic_of(int) { return 8; }
 
 // Each group is first turned into rows of int16, since compilers know a dot product of those.
 template <int Steps>
-INFERRY_NOINLINE void byte_tile(IntegerTile tile, Index rows, float* out) {
+INFERRY_NOINLINE void byte_tile(IntegerTile tile, Index parts_a_run, Index rows, float* out) {
   constexpr int kColumns = 4 * Steps;
   const QuantizedRows input = tile.input;
   for (Index i = 0; i < rows * kPanel; ++i) out[i] = 0;
 
   int32_t sums[kIntegerTileRows][kPanel];
   for (Index part = 0; part < tile.groups * kSteps / Steps; ++part) {
-    const Index run = part / tile.groups_a_run, place = part % tile.groups_a_run;
+    const Index run = part / parts_a_run, place = part % parts_a_run;
     if (place == 0 && part % (kSteps / Steps) == 0) tile.ahead.advance();
     uint32_t quads[kPanel][Steps];
     for (int step = 0; step < Steps; ++step) {
@@ -30,9 +30,14 @@ INFERRY_NOINLINE void byte_tile(IntegerTile tile, Index rows, float* out) {
     int16_t weights[kPanel * kColumns];
     for (int i = 0; i < kPanel * kColumns; ++i) weights[i] = reinterpret_cast<uint8_t*>(quads)[i];
 
+    float scales[kPanel];
+    for (Index i = run * kPanel; i < (run + 1) * kPanel; ++i) {
+      scales[i % kPanel] = tile.scales ? tile.scales[i] : from_half(tile.halves[i]);
+    }
+
     for (Index r = 0; r < rows; ++r) {
-      const int8_t* codes = input.codes + r * input.code_stride + part * kColumns;
-      const Index at = r * input.run_stride + run;
+      const int8_t* codes = input.codes + place_of(part * Steps, r, kIntegerTileRows);
+      const Index at = run * kIntegerTileRows + r;
       int16_t x[kColumns];
       for (int k = 0; k < kColumns; ++k) x[k] = codes[k];
       for (int i = 0; i < kPanel; ++i) {
@@ -40,10 +45,9 @@ INFERRY_NOINLINE void byte_tile(IntegerTile tile, Index rows, float* out) {
         for (int k = 0; k < kColumns; ++k) sum += weights[i * kColumns + k] * x[k];
         sums[r][i] = sum + (place ? sums[r][i] : input.starts[at] - kFloatBiasBits);
       }
-      if (place + 1 < tile.groups_a_run) continue;
+      if (place + 1 < parts_a_run) continue;
       for (int i = 0; i < kPanel; ++i) {
-        out[r * kPanel + i] +=
-            static_cast<float>(sums[r][i]) * tile.scales[run * kPanel + i] * input.scales[at];
+        out[r * kPanel + i] += static_cast<float>(sums[r][i]) * scales[i] * input.scales[at];
       }
     }
   }
@@ -51,17 +55,17 @@ INFERRY_NOINLINE void byte_tile(IntegerTile tile, Index rows, float* out) {
 
 template <int Bits, int CodeBits, int Steps, int Rows>
 INFERRY_INLINE void integer_tile(const IntegerTile& tile, float* out) {
-  byte_tile<Steps>(tile, Rows, out);
+  byte_tile<smaller(Steps, kSteps)>(tile, divide_up(Steps, kSteps), Rows, out);
 }
 
 template <int Rows>
 INFERRY_NOINLINE void word_tile(const WordTile tile, float* out) {
   int32_t sums[Rows][kPanel] = {};
-  for (Index k = 0; k < tile.pairs; ++k) {
+  for (Index k = 0; k < tile.pieces * kSteps; ++k) {
     const int16_t* weights = tile.weights + k * 2 * kPanel;
     for (int r = 0; r < Rows; ++r) {
       int16_t x[2];
-      memcpy(x, tile.input + r * tile.input_stride + k * 4, 4);
+      memcpy(x, tile.input + place_of(k, r, kWordTileRows), 4);
       for (int i = 0; i < kPanel; ++i)
         sums[r][i] += weights[2 * i] * x[0] + weights[2 * i + 1] * x[1];
     }

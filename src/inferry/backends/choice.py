@@ -69,8 +69,8 @@ def choose(checkpoint: Checkpoint, options: ModelOptions) -> Choice:
         if not extras.installed("image"):
             raise extras.missing("image", f"{source} is a diffusion model")
         return Choice(kind, "torch", "diffusion runs on diffusers")
-    named = checkpoint.is_onnx or options.onnx_file or options.onnx_data
-    named = named or options.onnx_providers or options.onnx_buckets
+    given = (options.onnx_file, options.onnx_data, options.onnx_providers, options.onnx_buckets)
+    named = checkpoint.is_onnx or any(given)
     if named or asked == "onnx":
         if asked not in ("auto", "onnx"):
             raise InvalidRequestError(

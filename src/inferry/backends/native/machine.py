@@ -1,6 +1,7 @@
 """What the kernels can do on this machine."""
 
 import os
+import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -20,22 +21,22 @@ def instruction_set() -> str:
 
 
 def read_bandwidth(threads: int, size: int = 2**30) -> float:
-    """Bytes a second that this many threads read from `size` bytes: the best of five passes."""
+    """Bytes a second that this many threads read from `size` bytes: the median of nine passes."""
     row_bytes = 2**20
     data = np.frombuffer(memory.allocate(-(-size // row_bytes) * row_bytes), np.float32)
     data.fill(1)
     pool, fastest = _native.Pool(threads), _native.instruction_sets()[0]
     rows = data.reshape(-1, row_bytes // data.itemsize)
-    return data.nbytes / _best_seconds(lambda: _native.read_memory(fastest, pool, rows))
+    return data.nbytes / _seconds(lambda: _native.read_memory(fastest, pool, rows))
 
 
-def _best_seconds(work: Callable[[], object]) -> float:
+def _seconds(work: Callable[[], object]) -> float:
     times = []
-    for _ in range(5):
+    for _ in range(9):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
-    return min(times)
+    return statistics.median(times)
 
 
 class Peaks(NamedTuple):
@@ -51,7 +52,7 @@ class Peaks(NamedTuple):
 
         def rate(of_bytes: bool) -> float:
             spin = partial(_native.spin, kernels, pool, of_bytes, 16 * threads, 100_000)
-            return spin() / _best_seconds(spin)
+            return spin() / _seconds(spin)
 
         return cls(read_bandwidth(threads, size), rate(True), rate(False))
 
