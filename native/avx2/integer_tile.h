@@ -50,13 +50,14 @@ INFERRY_INLINE __m256i unpack(const uint8_t* group, int step) {
 
 // Steps [first, first + Steps) of 16 weight rows, as int16 sums; or for 8 bits as int32 sums.
 template <int Bits, int CodeBits, int Steps, bool Fresh, int Rows>
-INFERRY_INLINE void add_steps(const uint8_t* group, int first, const int8_t* input,
+INFERRY_INLINE void add_steps(const uint8_t* group, int half, int first, const int8_t* input,
                               __m256i (&sums)[Rows][2]) {
   constexpr bool kSigned = CodeBits == 8;
   INFERRY_UNROLL for (int step = first; step < first + Steps; ++step) {
+    if (!half) stream_codes<Bits>(group, step);
     __m256i weights[2], magnitudes[2];
     INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
-      const __m256i w = unpack<Bits>(group + v * 32, step);
+      const __m256i w = unpack<Bits>(group + half * 64 + v * 32, step);
       weights[v] = kSigned ? _mm256_xor_si256(w, _mm256_set1_epi8(-128)) : w;
       magnitudes[v] = kSigned ? _mm256_abs_epi8(weights[v]) : w;
     }
@@ -84,13 +85,13 @@ INFERRY_INLINE void add_half_run(const IntegerTile& tile, int half, int first, f
   constexpr int kInGroup = smaller(Steps, kSteps);
   constexpr int kFitting = CodeBits == 6 ? 2 : CodeBits == 5 ? 4 : kInGroup;
   const QuantizedRows& input = tile.input;
-  const uint8_t* group = tile.codes + half * 64;
+  const uint8_t* group = tile.codes;
 
   __m256i sums[Rows][2], wide[Rows][2];
   INFERRY_UNROLL for (int part = 0; part < kInGroup; part += kFitting) {
-    add_steps<Bits, CodeBits, kFitting, true>(group, first + part, input.codes, sums);
+    add_steps<Bits, CodeBits, kFitting, true>(group, half, first + part, input.codes, sums);
     for (Index g = 1; g < Steps / kSteps; ++g) {
-      add_steps<Bits, CodeBits, kSteps, false>(group + g * Bits * kStepBytes, 0,
+      add_steps<Bits, CodeBits, kSteps, false>(group + g * Bits * kStepBytes, half, 0,
                                                input.codes + g * kGroup * kIntegerTileRows, sums);
     }
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {

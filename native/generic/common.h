@@ -26,8 +26,9 @@ constexpr Index round_up(Index a, Index b) { return divide_up(a, b) * b; }
 
 constexpr Index kSteps = kGroup / 4;
 constexpr Index kStepBytes = kPanel * 4;
-// A lone tile is bound by memory, and fetches this far ahead of itself.
-constexpr Index kStreamAhead = 4096;
+// A lone tile is bound by memory, and fetches this far ahead of itself: into the second-level
+// cache, or into the first.
+constexpr Index kStreamAhead = 4096, kNearAhead = 2560;
 
 template <class To, class From>
 INFERRY_INLINE To bits_as(From value) {
@@ -43,13 +44,26 @@ INFERRY_INLINE int32_t four_bytes(const int8_t* bytes) {
   return result;
 }
 
-// Asks for a line in the second-level cache. The address need not be valid.
+// Asks for a line in the second-level cache, or the first. The address need not be valid.
+template <int Level = 2>
 INFERRY_INLINE void prefetch(uintptr_t address) {
 #if defined(__GNUC__) || defined(__clang__)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 #elif defined(_M_X64)
-  _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1);
+  _mm_prefetch(reinterpret_cast<const char*>(address), Level == 1 ? _MM_HINT_T0 : _MM_HINT_T1);
 #endif
+}
+
+// A step's share of fetching the codes ahead; in bursts it is a tenth slower. Narrow codes have so
+// much work a line that every line must be near. For bytes, a hint at every other line is faster.
+template <int Bits>
+INFERRY_INLINE void stream_codes(const uint8_t* run, int step) {
+  constexpr Index kBytes = Bits * kStepBytes / kSteps, kStride = Bits == 8 ? 2 * kLine : kLine;
+  const uintptr_t ahead =
+      reinterpret_cast<uintptr_t>(run) + (Bits == 8 ? kStreamAhead : kNearAhead);
+  for (Index at = round_up(step * kBytes, kStride); at < (step + 1) * kBytes; at += kStride) {
+    prefetch<Bits == 8 ? 2 : 1>(ahead + at);
+  }
 }
 
 // Stops a compiler from holding an array in registers, which it would then spill.
@@ -136,7 +150,7 @@ struct IntegerTile {
       scales += kPanel;
     } else {
       halves += kPanel;
-      prefetch(reinterpret_cast<uintptr_t>(halves) + kStreamAhead / 2);
+      prefetch<1>(reinterpret_cast<uintptr_t>(halves) + kNearAhead / 4);
     }
     input.scales += room;
     input.starts += room;

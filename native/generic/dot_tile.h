@@ -34,6 +34,7 @@ INFERRY_INLINE void add_run(const IntegerTile& tile, Index lane, int first, floa
   // A loop here would have GCC spill the sums.
   INFERRY_UNROLL for (int step = first; step < first + Steps; ++step) {
     const uint8_t* group = tile.codes + step / kSteps * Bits * kStepBytes + lane * 4;
+    if (!lane) stream_codes<Bits>(tile.codes, step);
     Ints weights[Vectors];
     INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
       weights[v] = unpack<Bits, CodeBits>(group + v * kLanes * 4, step % kSteps);

@@ -26,8 +26,20 @@ INFERRY_INLINE Floats activate(Activation activation, Floats x) {
   }
 }
 
+// A tile's outputs lie a row apart, which no hardware prefetcher follows.
+INFERRY_INLINE void prefetch_outputs(const Product& product, Index panel, Index first_row,
+                                     Index rows) {
+  for (Index row = first_row; row < first_row + rows; ++row) {
+    const Index at = row * product.out_stride + panel * (product.gated ? kLanes : kPanel);
+    for (Index lane = 0; lane < (product.gated ? kLanes : kPanel); lane += kLanes) {
+      prefetch(reinterpret_cast<uintptr_t>(product.out + at + lane));
+      if (product.residual) prefetch(reinterpret_cast<uintptr_t>(product.residual + at + lane));
+    }
+  }
+}
+
 // Bias, activation and residual for sums[rows][32].
-inline void finish_tile(const Product& product, Index panel, Index first_row, Index rows,
+inline void finish_tile(const Product product, Index panel, Index first_row, Index rows,
                         const float* sums) {
   const bool gated = product.gated;
   for (Index r = 0; r < rows; ++r) {
@@ -78,11 +90,14 @@ void multiply_words(const Product& product, Index panel, Index first_row, Index 
        words += kWordTileRows * matrix.columns * 2) {
     const Index count = smaller(input.height, end - row);
     const WordTile tile{weights, words, matrix.columns / kLanes, row + count == end ? next : 0};
+    prefetch_outputs(product, panel, row, count);
     with_constant<kWordTileRows>(
         count, [&](auto constant) { word_tile<decltype(constant)::value>(tile, sums); });
-    for (Index i = 0; i < count * kPanel; i += kLanes) {
-      store(sums + i,
-            load(sums + i) * load(scales + i % kPanel) * splat(input.scales[row + i / kPanel]));
+    for (Index r = 0; r < count; ++r) {
+      INFERRY_UNROLL for (Index lane = 0; lane < kPanel; lane += kLanes) {
+        float* sum = sums + r * kPanel + lane;
+        store(sum, load(sum) * load(scales + lane) * splat(input.scales[row + r]));
+      }
     }
     finish_tile(product, panel, row, count, sums);
     row += count;
@@ -123,9 +138,9 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   if (widened) widen<Bits>(codes, groups, bytes);
 
   // Several tiles share the fetching of the next panel, which then costs none of them a wait.
-  const uintptr_t next =
-      reinterpret_cast<uintptr_t>(codes) + (tiles > 1 ? panel_bytes : kStreamAhead);
-  const Index share = divide_up(round_lines, tiles), first_tile = first_row / input.height;
+  const uintptr_t next = reinterpret_cast<uintptr_t>(codes) + panel_bytes;
+  const Index share = tiles > 1 ? divide_up(round_lines, tiles) : 0;
+  const Index first_tile = first_row / input.height;
 
   alignas(kLine) float sums[kIntegerTileRows * kPanel];
   for (Index t = 0, row = first_row; t < tiles; ++t) {
@@ -138,6 +153,7 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
         groups,
         {input.codes + at * matrix.columns, input.scales + at * runs, input.starts + at * runs},
         {next + fetched * rounds * kLine, smaller(share, round_lines - fetched)}};
+    prefetch_outputs(product, panel, row, count);
     with_constant<kIntegerTileRows>(count, [&](auto constant) {
       constexpr int kRows = decltype(constant)::value, kArithmetic = arithmetic_of(Bits);
       widened ? integer_tile<8, kArithmetic, Steps, kRows>(tile, sums)

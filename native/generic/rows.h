@@ -29,14 +29,16 @@ void layer_norm(const float* x, const float* weight, const float* bias, float ep
   for (Index i = 0; i < padded; i += kLanes) store(out + i, load(out + i) + load(bias + i));
 }
 
-// x * 0 carries a NaN or an infinity into the result, so that the scale shows it.
+// The sum with x * 0 carries a NaN or an infinity into the result, so that the scale shows it.
 INFERRY_INLINE float largest_of(const float* x, Index size) {
-  Floats top = magnitude(load(x)), poison = top * splat(0);
-  for (Index i = kLanes; i < size; i += kLanes) {
-    top = maximum(top, magnitude(load(x + i)));
-    poison = multiply_add(load(x + i), splat(0), poison);
+  Floats tops[2] = {splat(0), splat(0)}, poisons[2] = {splat(0), splat(0)};
+  for (Index i = 0; i < size; i += kGroup) {
+    INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
+      tops[v] = maximum(tops[v], magnitude(load(x + i + v * kLanes)));
+      poisons[v] = multiply_add(load(x + i + v * kLanes), splat(0), poisons[v]);
+    }
   }
-  return maximum_of(top) + sum_of(poison);
+  return maximum_of(maximum(tops[0], tops[1])) + sum_of(poisons[0] + poisons[1]);
 }
 
 // Scales a row so that its length is just below sqrt(2^31). No dot product of two such rows, nor
@@ -69,15 +71,18 @@ void quantize_runs(const float* x, const Matrix& matrix, const QuantizedRows& ou
   const float zero_point =
       matrix.format.bits == 8 ? 128 : static_cast<float>(matrix.format.zero_point);
   const bool as_one = matrix.format.row_scaled_input;
-  const float whole = as_one ? largest_of(x, matrix.columns) : 0;
+  const float whole = largest_of(x, matrix.columns);
 
   // Two passes, so that no run waits for the one before it to be reduced and divided.
   for (Index r = 0; r < runs; ++r) {
-    sums[r] =
-        (as_one ? (whole < 1e-5f ? 1e-5f : whole) : largest_of(x + r * Run, Run)) * (1.0f / 127);
+    Floats top = magnitude(load(x + r * Run));
+    INFERRY_UNROLL for (Index i = kLanes; i < Run; i += kLanes) {
+      top = maximum(top, magnitude(load(x + r * Run + i)));
+    }
+    sums[r] = as_one ? (whole < 1e-5f ? 1e-5f : whole) : maximum_of(top) + whole * 0;
   }
   for (Index r = 0; r < runs; ++r) {
-    const float scale = scales[r * kIntegerTileRows] = sums[r];
+    const float scale = scales[r * kIntegerTileRows] = sums[r] * (1.0f / 127);
     const Floats inverse = splat(scale > 1e-30f ? 1 / scale : 0.0f);
     Floats sum = splat(0);
     INFERRY_UNROLL for (Index i = 0; i < Run; i += kLanes) {

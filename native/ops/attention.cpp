@@ -7,7 +7,7 @@ namespace {
 
 // Rows that share one visit to each page. Their queries, scores and sums fit the first-level cache.
 constexpr Index kTileRows = 24;
-// With fewer tiles than this for each thread, as in a decode, spans become tasks of their own.
+// With fewer tiles than this for each thread, as in a decode, many spans become tasks of their own.
 constexpr Index kTilesPerThread = 8;
 
 // Consecutive tokens of one sequence, for one key-value head.
@@ -48,8 +48,15 @@ class AttentionRun {
     scratch_ = step_.thread_scratch<float>(2 * stride_ + tile_rows_ * (stride_ + kSpan) +
                                            2 * partial_size());
     const std::vector<Tile> pages = cut(kPage);
-    step_.pool.run(pages.size(), [&](Index task, int thread) { store(pages[task], thread); });
-    if (step_.pool.active() > 1 && Index(tiles.size()) < kTilesPerThread * step_.pool.active()) {
+    if (rows == 1) {  // Less work than waking the others.
+      for (const Tile& page : pages) store(page, 0);
+    } else {
+      step_.pool.run(pages.size(), [&](Index task, int thread) { store(pages[task], thread); });
+    }
+    const auto is_long = [&](const Tile& tile) { return end_span(tile) - first_span(tile) > 2; };
+    const Index threads = step_.pool.active();
+    if (threads > 1 && Index(tiles.size()) < kTilesPerThread * threads &&
+        std::any_of(tiles.begin(), tiles.end(), is_long)) {
       attend_by_span(tiles);
     } else {
       step_.pool.run(tiles.size(), [&](Index task, int thread) { attend(tiles[task], thread); });
@@ -115,8 +122,8 @@ class AttentionRun {
   // Tiles end at multiples of `tokens`, so that no two threads write into one page.
   std::vector<Tile> cut(Index tokens) const {
     std::vector<Tile> tiles;
-    for (Index kv_head = 0; kv_head < op_.kv_heads; ++kv_head) {
-      for (const Segment& segment : segments_) {
+    for (const Segment& segment : segments_) {
+      for (Index kv_head = 0; kv_head < op_.kv_heads; ++kv_head) {
         for (Index offset = 0; offset < segment.rows; offset += tiles.back().tokens) {
           const Index room = tokens - (segment.first_position + offset) % tokens;
           tiles.push_back({&segment, kv_head, offset, std::min(room, segment.rows - offset)});

@@ -62,8 +62,10 @@ void multiply(const Linear& op, Product product, const Step& step, const Tensor&
   // An instruction takes half as many words as bytes.
   (coding == Coding::kFloats ? step.cost->float_products : step.cost->byte_products) +=
       coding == Coding::kWords ? 2 * products : products;
-  const Index blocks =
-      divide_up(rows, std::max(kFewestBlockRows, kBlockBytes / input_bytes(matrix)));
+  Index blocks = divide_up(rows, std::max(kFewestBlockRows, kBlockBytes / input_bytes(matrix)));
+  // Then each thread keeps the same rows from op to op, and none cross between cores.
+  const Index threads = step.pool.active();
+  if (rows >= threads * kFewestBlockRows) blocks = round_up(blocks, threads);
   const Index height = std::max<Index>(1, product.quantized.height),
               tiles = divide_up(rows, height);
   const auto scratch = step.thread_scratch<uint8_t>(matrix.columns * kScratchPerColumn);

@@ -33,7 +33,7 @@ class NativeEncoder:
     device = "cpu"
     working_bytes = 0
     pads = False
-    batch_size = 512  # The activations of more would not stay in the processor's caches.
+    batch_size = 256  # The activations of more would not stay in the processor's caches.
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
         self._model = model = architectures.read(checkpoint, architectures.ENCODERS)
