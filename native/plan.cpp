@@ -12,7 +12,14 @@ void Plan::add(std::string label, std::initializer_list<Index> used, std::unique
     require(*input == -1 || exists(*input), "no such input tensor");
     require(*input != output, "an op cannot write one of its inputs");
   }
-  entries_.push_back({std::move(op), &costs_[std::move(label)]});
+  // The last ops look forward to the next run.
+  const Upcoming weights = op->weights();
+  for (Index before = size(); weights[0].bytes && before-- > 0;) {
+    entries_[before].upcoming = weights;
+    if (entries_[before].op->weights()[0].bytes) break;
+  }
+  const Upcoming first = entries_.empty() ? weights : entries_[0].upcoming;
+  entries_.push_back({std::move(op), &costs_[std::move(label)], first});
 }
 
 void Plan::run(Pool& pool, const Batch& batch, const std::vector<Binding>& bindings, Index first,
@@ -23,11 +30,11 @@ void Plan::run(Pool& pool, const Batch& batch, const std::vector<Binding>& bindi
     require(exists(binding.tensor), "no such tensor to bind");
     tensors_[binding.tensor].bind(binding.data, binding.rows, binding.width);
   }
-  Step step{kernels_, pool, batch, tensors_, shared_, per_thread_, pages_, nullptr};
+  Step step{kernels_, pool, batch, tensors_, shared_, per_thread_, pages_, nullptr, nullptr};
   auto start = std::chrono::steady_clock::now();
   for (Index index = first; index < end; ++index) {
     Entry& entry = entries_[index];
-    step.cost = entry.cost;
+    step.cost = entry.cost, step.upcoming = &entry.upcoming;
     entry.op->run(step);
     const auto now = std::chrono::steady_clock::now();
     entry.cost->seconds += std::chrono::duration<double>(now - std::exchange(start, now)).count();

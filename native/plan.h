@@ -39,7 +39,8 @@ struct Step {
   const Batch& batch;
   std::vector<Tensor>& tensors;
   Scratch &shared, &per_thread, &pages;
-  Cost* cost;  // The running op adds its counts.
+  Cost* cost;                // The running op adds its counts.
+  const Upcoming* upcoming;  // The next weights after its own.
 
   // Gives each thread `count` values of its own: those of thread t start at t * stride.
   template <class T>
@@ -64,6 +65,8 @@ class Op {
  public:
   virtual ~Op() = default;
   virtual void run(const Step& step) const = 0;
+  // The first weights that it streams, if any.
+  virtual Upcoming weights() const { return {}; }
 };
 
 struct Binding {
@@ -92,6 +95,7 @@ class Plan {
   struct Entry {
     std::unique_ptr<Op> op;
     Cost* cost;
+    Upcoming upcoming;
   };
   bool exists(Index tensor) const { return tensor >= 0 && tensor < Index(tensors_.size()); }
 

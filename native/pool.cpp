@@ -8,6 +8,9 @@
 #include <immintrin.h>
 #endif
 
+#include "memory.h"
+#include "prefetch.h"
+
 namespace inferry {
 namespace {
 
@@ -16,33 +19,24 @@ using Clock = std::chrono::steady_clock;
 // Longer than the serial gaps within a step, and than most gaps between two steps of a decode.
 constexpr auto kSpinTime = std::chrono::microseconds(500);
 
-// Waits a few microseconds for `ready`, and then offers the core to any thread that wants it.
-template <class Ready>
-bool spin(const Ready& ready) {
-  for (int i = 0; i < 128; ++i) {
-    if (ready()) return true;
-#ifdef INFERRY_X86
-    _mm_pause();
-#elif defined(__aarch64__)
-    asm volatile("isb");
-#endif
-  }
-  std::this_thread::yield();
-  return false;
+// A round and a share are each a tag of 24 bits, and two fields of 20.
+constexpr uint64_t kField = 1 << 20;
+constexpr uint64_t tag_of(uint64_t word) { return word / kField / kField; }
+constexpr uint64_t word_of(uint64_t tag, uint64_t high, uint64_t low) {
+  return (tag * kField + high) * kField + low;
 }
 
-// Returns a task, or -1 when the range is empty.
-Index claim(std::atomic<uint64_t>& range, bool from_front) {
-  uint64_t seen = range.load(std::memory_order_relaxed);
-  for (;;) {
-    const uint64_t begin = seen & 0xFFFFFFFF, end = seen >> 32;
-    if (begin >= end) return -1;
-    const uint64_t rest = from_front ? seen + 1 : seen - (uint64_t{1} << 32);
-    if (range.compare_exchange_weak(seen, rest, std::memory_order_acquire,
-                                    std::memory_order_relaxed)) {
-      return static_cast<Index>(from_front ? begin : end - 1);
-    }
-  }
+// A waiting thread looks up after each piece, and stops before its second-level cache is full.
+constexpr Index kPiece = 1024, kMostFetched = 384 * 1024;
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+void relax() {
+#ifdef INFERRY_X86
+  _mm_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
 }
 
 }  // namespace
@@ -77,43 +71,106 @@ void Pool::set_active(int count) {
   resume_.notify_all();
 }
 
+void Pool::expect(const Upcoming& weights) {
+  for (int i = 0; i < 2; ++i) {
+    upcoming_[i][0].store(weights[i].address, kRelaxed);
+    upcoming_[i][1].store(weights[i].bytes, kRelaxed);
+  }
+}
+
+// Returns false when there is nothing more to fetch.
+bool Pool::fetch_piece(int thread) {
+  Share& own = shares_[thread];
+  const uintptr_t first = upcoming_[0][0].load(kRelaxed);
+  if (own.fetching != first) own.fetching = first, own.fetched = 0;
+  const Index parts = active(), pieces = Index(upcoming_[0][1].load(kRelaxed)) / parts / kPiece;
+  if (own.fetched >= std::min(pieces, kMostFetched / kPiece)) return false;
+  for (const auto& [address, bytes] : upcoming_) {
+    const Index share = Index(bytes.load(kRelaxed)) / parts, size = share / pieces;
+    const uintptr_t start = address.load(kRelaxed) + share * thread + size * own.fetched;
+    for (Index at = 0; at < size; at += kLine) prefetch(start + at);
+  }
+  ++own.fetched;
+  return true;
+}
+
+// Waits a few microseconds for `ready`, and then offers the core to any thread that wants it.
+template <class Ready>
+bool Pool::spin(int thread, const Ready& ready) {
+  for (int i = 0; i < 128;) {
+    if (ready()) return true;
+    if (!fetch_piece(thread)) relax(), ++i;
+  }
+  std::this_thread::yield();
+  return false;
+}
+
 void Pool::share_out(Index count, const void* context, Call call) {
-  if (count > INT32_MAX) throw std::length_error("too many tasks for one round");
+  if (count >= Index(kField)) throw std::length_error("too many tasks for one round");
+  uint64_t tag = tag_of(round_.load(kRelaxed)) + 1;
+  if (!word_of(tag, 0, 0)) {  // The tags begin again, so no share may keep an old one.
+    round_.store(0);
+    for (Share& share : shares_) share.taken.store(0);
+    tag = 1;
+  }
   context_ = context;
   call_ = call;
-  unfinished_.store(count, std::memory_order_relaxed);
-  const uint64_t parts = active(), total = count;
-  for (uint64_t part = 0; part < parts; ++part) {
-    const uint64_t begin = total * part / parts, end = total * (part + 1) / parts;
-    shares_[part].range.store(end << 32 | begin, std::memory_order_release);
-  }
+  unfinished_.store(count, kRelaxed);
   // Both are sequentially consistent: a helper sees the new round, or is seen to be asleep.
-  round_.fetch_add(1);
+  const uint64_t round = word_of(tag, active(), count);
+  round_.store(round);
   if (sleepers_.load() > 0) {
     {
       std::lock_guard lock(mutex_);
     }
     wake_.notify_all();
   }
-  work(0);
-  while (!spin([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+  work(0, round);
+  while (!spin(0, [&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
   }
 }
 
-void Pool::work(int thread) {
-  Index finished = 0;
-  for (int i = 0; i < threads(); ++i) {
-    std::atomic<uint64_t>& range = shares_[(thread + i) % threads()].range;
-    for (Index task; (task = claim(range, i == 0)) >= 0; ++finished) call_(context_, task, thread);
+// Returns a range of tasks, which is empty when the share is. A thief takes several, since each new
+// place begins with a wait for memory.
+std::pair<Index, Index> Pool::claim(uint64_t round, int share, bool own) {
+  const Index parts = round / kField % kField, count = round % kField;
+  std::atomic<uint64_t>& taken = shares_[share].taken;
+  for (uint64_t seen = taken.load();;) {
+    const bool begun = tag_of(seen) == tag_of(round);
+    if (!begun && round_.load() != round) return {};
+    const uint64_t before = begun ? seen : word_of(tag_of(round), 0, 0);
+    const Index begin = count * share / parts + before % kField;
+    const Index end = count * (share + 1) / parts - before / kField % kField;
+    if (begin >= end) return {};
+    const Index stolen = divide_up(end - begin, parts + 1);
+    if (taken.compare_exchange_weak(seen, before + (own ? 1 : stolen * kField))) {
+      return own ? std::pair(begin, begin + 1) : std::pair(end - stolen, end);
+    }
   }
-  if (finished) unfinished_.fetch_sub(finished, std::memory_order_release);
+}
+
+// Looking through the others' shares ends with the round, so it delays nobody.
+void Pool::work(int thread, uint64_t round) {
+  const int parts = round / kField % kField;
+  for (int i = 0; i < parts && thread < parts; ++i) {
+    Index finished = 0;
+    for (;;) {
+      const auto [begin, end] = claim(round, (thread + i) % parts, i == 0);
+      if (begin == end) break;
+      for (Index task = begin; task < end; ++task, ++finished) call_(context_, task, thread);
+    }
+    const Index left = finished
+                           ? unfinished_.fetch_sub(finished, std::memory_order_release) - finished
+                           : unfinished_.load(kRelaxed);
+    if (!left) return;
+  }
 }
 
 // Returns false when the pool stops.
 bool Pool::await_round(int thread, uint64_t seen) {
   const auto begun = [&] { return round_.load() != seen; };
   for (const auto until = Clock::now() + kSpinTime; thread < active() && Clock::now() < until;) {
-    if (spin(begun)) return true;
+    if (spin(thread, begun)) return true;
   }
   std::unique_lock lock(mutex_);
   resume_.wait(lock, [&] { return stopping_ || thread < active(); });
@@ -126,7 +183,7 @@ bool Pool::await_round(int thread, uint64_t seen) {
 void Pool::serve(int thread) {
   for (uint64_t seen = 0; await_round(thread, seen);) {
     seen = round_.load();
-    if (thread < active()) work(thread);
+    work(thread, seen);
   }
 }
 

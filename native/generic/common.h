@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "kernels.h"
+#include "prefetch.h"
 
 #if defined(_MSC_VER) && !defined(__clang__)
-#include <intrin.h>
 #define INFERRY_INLINE __forceinline
 #define INFERRY_NOINLINE __declspec(noinline)
 #define INFERRY_UNROLL
@@ -42,16 +42,6 @@ INFERRY_INLINE int32_t four_bytes(const int8_t* bytes) {
   int32_t result;
   memcpy(&result, bytes, sizeof(result));
   return result;
-}
-
-// Asks for a line in the second-level cache, or the first. The address need not be valid.
-template <int Level = 2>
-INFERRY_INLINE void prefetch(uintptr_t address) {
-#if defined(__GNUC__) || defined(__clang__)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
-#elif defined(_M_X64)
-  _mm_prefetch(reinterpret_cast<const char*>(address), Level == 1 ? _MM_HINT_T0 : _MM_HINT_T1);
-#endif
 }
 
 // A step's share of fetching the codes ahead; in bursts it is a tenth slower. Narrow codes have so

@@ -69,6 +69,7 @@ void multiply(const Linear& op, Product product, const Step& step, const Tensor&
   const Index height = std::max<Index>(1, product.quantized.height),
               tiles = divide_up(rows, height);
   const auto scratch = step.thread_scratch<uint8_t>(matrix.columns * kScratchPerColumn);
+  step.pool.expect(blocks == 1 ? *step.upcoming : Upcoming{});
   step.pool.run(blocks * matrix.panels, [&](Index task, int thread) {
     const Index block = task / matrix.panels;
     const Index first = tiles * block / blocks * height;
@@ -79,6 +80,12 @@ void multiply(const Linear& op, Product product, const Step& step, const Tensor&
 }
 
 }  // namespace
+
+Upcoming Linear::weights() const {
+  const MatrixSizes sizes = sizes_of(parts[0]);
+  return {{{reinterpret_cast<uintptr_t>(parts[0].data), sizes.data},
+           {reinterpret_cast<uintptr_t>(parts[0].scales), sizes.scales}}};
+}
 
 void Linear::run(const Step& step) const {
   const Tensor& in = step.tensors.at(input);

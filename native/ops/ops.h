@@ -65,6 +65,7 @@ struct Linear final : Op {
   Activation activation;
   bool gated;
   void run(const Step& step) const override;
+  Upcoming weights() const override;
 };
 
 // One layer's part of every block of the cache: its key-value heads, one after another.
