@@ -45,7 +45,14 @@ def _tokens(rng: random.Random, count: int) -> list[int]:
 
 def prefill(client: httpx.Client, rng: random.Random) -> float:
     start = time.perf_counter()
-    _post(client, "completions", prompt=_tokens(rng, 512), max_tokens=1, temperature=0)
+    _post(
+        client,
+        "completions",
+        prompt=_tokens(rng, 512),
+        max_tokens=1,
+        temperature=0,
+        cache_prompt=False,
+    )
     return 512 / (time.perf_counter() - start)
 
 

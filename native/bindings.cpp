@@ -8,6 +8,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "draw.h"
 #include "instruction_sets.h"
 #include "matrix.h"
 #include "ops/ops.h"
@@ -232,6 +233,10 @@ NB_MODULE(_native, module) {
   module.def("quantize_words", &quantize_words, "instruction_set"_a, "weights"_a,
              "words"_a.noconvert(), "scales"_a.noconvert());
   module.def("read_memory", &read_memory, "instruction_set"_a, "pool"_a, "rows"_a.noconvert());
+  module.def(
+      "draw",
+      [](FloatVector weights, double share) { return draw(weights.data(), weights.size(), share); },
+      "weights"_a, "share"_a);
   module.def("spin", &spin, "instruction_set"_a, "pool"_a, "bytes"_a, "tasks"_a, "rounds"_a);
 
   nb::enum_<Activation>(module, "Activation")

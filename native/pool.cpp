@@ -130,8 +130,8 @@ void Pool::share_out(Index count, const void* context, Call call) {
   }
 }
 
-// Returns a range of tasks, which is empty when the share is. A thief takes several, since each new
-// place begins with a wait for memory.
+// Returns a range of tasks, which is empty when the share is. It takes a quarter of what is left,
+// since each claim stalls the stream of weights, and each new place begins with a wait for memory.
 std::pair<Index, Index> Pool::claim(uint64_t round, int share, bool own) {
   const Index parts = round / kField % kField, count = round % kField;
   std::atomic<uint64_t>& taken = shares_[share].taken;
@@ -142,9 +142,9 @@ std::pair<Index, Index> Pool::claim(uint64_t round, int share, bool own) {
     const Index begin = count * share / parts + before % kField;
     const Index end = count * (share + 1) / parts - before / kField % kField;
     if (begin >= end) return {};
-    const Index stolen = divide_up(end - begin, parts + 1);
-    if (taken.compare_exchange_weak(seen, before + (own ? 1 : stolen * kField))) {
-      return own ? std::pair(begin, begin + 1) : std::pair(end - stolen, end);
+    const Index size = divide_up(end - begin, 4);
+    if (taken.compare_exchange_weak(seen, before + size * (own ? 1 : kField))) {
+      return own ? std::pair(begin, begin + size) : std::pair(end - size, end);
     }
   }
 }

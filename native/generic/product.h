@@ -120,7 +120,7 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
                     uint8_t* scratch) {
   const Matrix& matrix = product.matrix;
   const QuantizedRows& input = product.quantized;
-  const Index groups = matrix.columns / kGroup, runs = matrix.columns / matrix.run;
+  const Index groups = matrix.columns / kGroup, runs = matrix.columns / (4 * Steps);
   const Index groups_a_run = divide_up(Steps, kSteps), rounds = groups / groups_a_run;
   const Index round_lines = groups_a_run * Bits * kStepBytes / kLine;
   const Index panel_bytes = rounds * round_lines * kLine;
@@ -129,7 +129,7 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   float *scales = reinterpret_cast<float*>(scratch), *offsets = scales + runs * kPanel;
   // Expanding would halt a lone tile's stream, so it takes plain scales as they are.
   const Format& format = matrix.format;
-  const Index tiles = divide_up(rows, input.height);
+  const Index tiles = rows <= input.height ? 1 : divide_up(rows, input.height);
   const bool as_stored = tiles == 1 && format.number == Number::kFloat16 && format.zero_point &&
                          format.block == matrix.run && !format.offsets && !format.sub_block;
   if (!as_stored) expand<true>(matrix, panel, 0, matrix.columns / format.block, scales, offsets);
@@ -140,7 +140,7 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   // Several tiles share the fetching of the next panel, which then costs none of them a wait.
   const uintptr_t next = reinterpret_cast<uintptr_t>(codes) + panel_bytes;
   const Index share = tiles > 1 ? divide_up(round_lines, tiles) : 0;
-  const Index first_tile = first_row / input.height;
+  const Index first_tile = first_row ? first_row / input.height : 0;
 
   alignas(kLine) float sums[kIntegerTileRows * kPanel];
   for (Index t = 0, row = first_row; t < tiles; ++t) {
@@ -153,7 +153,7 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
         groups,
         {input.codes + at * matrix.columns, input.scales + at * runs, input.starts + at * runs},
         {next + fetched * rounds * kLine, smaller(share, round_lines - fetched)}};
-    prefetch_outputs(product, panel, row, count);
+    if (tiles > 1) prefetch_outputs(product, panel, row, count);
     with_constant<kIntegerTileRows>(count, [&](auto constant) {
       constexpr int kRows = decltype(constant)::value, kArithmetic = arithmetic_of(Bits);
       widened ? integer_tile<8, kArithmetic, Steps, kRows>(tile, sums)

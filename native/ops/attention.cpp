@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "ops/ops.h"
+#include "prefetch.h"
 
 namespace inferry {
 namespace {
@@ -146,6 +147,14 @@ class AttentionRun {
     return divide_up(std::max(length_of(tile), tile.first_position() + tile.tokens), kSpan);
   }
 
+  // A tile's heads lie a whole row apart, where no hardware prefetcher looks.
+  void prefetch_heads(const Tile& tile, Index index, Index count) const {
+    for (Index row = tile.first_row(); row < tile.first_row() + tile.tokens; ++row) {
+      const auto start = reinterpret_cast<uintptr_t>(in_.row(row) + index * op_.head_size);
+      for (Index at = 0; at < count * op_.head_size * 4; at += kLine) prefetch<1>(start + at);
+    }
+  }
+
   // Copies the input's `index`th head, padded with zeros.
   void read_head(Index row, Index index, float* out) const {
     std::copy_n(in_.row(row) + index * op_.head_size, op_.head_size, out);
@@ -162,6 +171,8 @@ class AttentionRun {
 
   void store(const Tile& tile, int thread) const {
     const Work work = work_of(thread);
+    prefetch_heads(tile, op_.heads + tile.kv_head, 1);
+    prefetch_heads(tile, op_.heads + op_.kv_heads + tile.kv_head, 1);
     for (Index token = 0; token < tile.tokens; ++token) {
       const Index row = tile.first_row() + token;
       read_rotated(row, op_.heads + tile.kv_head, op_.key_norm, work.key);
@@ -171,6 +182,7 @@ class AttentionRun {
   }
 
   QueryTile read_queries(const Tile& tile, const Work& work) const {
+    prefetch_heads(tile, tile.kv_head * group_, group_);
     for (Index r = 0; r < tile.tokens * group_; ++r) {
       float* query = work.queries + r * op_.head_size;  // Its padding is the next row's room.
       read_rotated(tile.first_row() + r / group_, tile.kv_head * group_ + r % group_,

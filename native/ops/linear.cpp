@@ -71,11 +71,12 @@ void multiply(const Linear& op, Product product, const Step& step, const Tensor&
   const auto scratch = step.thread_scratch<uint8_t>(matrix.columns * kScratchPerColumn);
   step.pool.expect(blocks == 1 ? *step.upcoming : Upcoming{});
   step.pool.run(blocks * matrix.panels, [&](Index task, int thread) {
+    uint8_t* own = scratch.first + thread * scratch.second;
+    if (blocks == 1) return step.kernels.multiply_panel(product, task, 0, rows, own);
     const Index block = task / matrix.panels;
     const Index first = tiles * block / blocks * height;
     const Index end = std::min(rows, tiles * (block + 1) / blocks * height);
-    step.kernels.multiply_panel(product, task % matrix.panels, first, end - first,
-                                scratch.first + thread * scratch.second);
+    step.kernels.multiply_panel(product, task % matrix.panels, first, end - first, own);
   });
 }
 

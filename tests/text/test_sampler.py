@@ -8,6 +8,7 @@ import torch
 import transformers
 
 import inferry
+from inferry import _native
 from inferry.core.sampling import Sampling
 from inferry.text.sampler import Sampler
 
@@ -93,3 +94,15 @@ def test_a_bad_value_is_refused_by_name(shared_session, tiny, name, value):
     with pytest.raises(inferry.InvalidRequestError, match=name) as caught:
         shared_session.text(tiny).generate("Hi", **{name: value})
     assert caught.value.param == name
+
+
+@pytest.mark.parametrize("size", [1, 17, 256, 1003])
+def test_a_draw_inverts_the_running_sum_and_never_takes_a_weight_of_zero(size):
+    rng = np.random.default_rng(size)
+    weights = (rng.integers(0, 4, size) * (np.arange(size) // 256 != 1)).astype(np.float32)
+    weights[size // 9] = 1
+    sums = np.cumsum(weights)
+    for share in [0, 1 - 2**-53, *rng.random(200)]:
+        assert _native.draw(weights, share) == np.searchsorted(
+            sums, share * float(sums[-1]), "right"
+        )

@@ -64,7 +64,13 @@ class Meter:
             self._take_profile()
             start = time.perf_counter()
             self._model.generate(
-                prompt, max_tokens=max_tokens, n=n, temperature=1, ignore_eos=True, drafts=False
+                prompt,
+                max_tokens=max_tokens,
+                n=n,
+                temperature=1,
+                ignore_eos=True,
+                drafts=False,
+                cache_prompt=False,
             )
             times.append(time.perf_counter() - start)
             by_op = {

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
+from inferry import _native
 from inferry.backends.base import Logits
 from inferry.core.errors import InferryError
 from inferry.core.sampling import Sampling
@@ -15,7 +16,6 @@ Tokens = NDArray[np.intp]
 Mask = NDArray[np.bool_]  # True where a token is allowed.
 
 GREEDY_BELOW = 1e-5
-DRAW_BLOCK = 512
 
 
 def uniform(seed: int, choice: int, position: int) -> float:
@@ -65,7 +65,7 @@ class Sampler:
             token = int(row.argmax())
         else:
             candidates, weights = self.distribution(row)
-            index = _draw(weights, uniform(self._seed, self._choice, len(tokens)))
+            index = _native.draw(weights, uniform(self._seed, self._choice, len(tokens)))
             token = index if candidates is None else int(candidates[index])
         self.count(token)
         return token
@@ -116,18 +116,3 @@ def _nucleus(weights: Logits, top_p: float) -> Tokens:
     ranked = heavy[np.argsort(-weights[heavy], kind="stable")]
     sums = np.cumsum(weights[ranked], dtype=np.float64)
     return ranked[: np.searchsorted(sums, top_p * total) + 1]
-
-
-def _draw(weights: Logits, share: float) -> int:
-    """The index at `share` of the total weight. Finding its block first spares a long sum."""
-
-    def locate(parts: Logits, share: float) -> tuple[int, float]:
-        sums = np.cumsum(parts, dtype=np.float64)
-        target = share * sums[-1]
-        index = int(np.searchsorted(sums, target, side="right"))
-        before = sums[index - 1] if index else 0
-        return index, min((target - before) / parts[index], 1 - 2**-40)
-
-    block, share = locate(np.add.reduceat(weights, np.arange(0, len(weights), DRAW_BLOCK)), share)
-    first = block * DRAW_BLOCK
-    return first + locate(weights[first : first + DRAW_BLOCK], share)[0]
