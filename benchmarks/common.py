@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -46,3 +47,16 @@ def interleave(runs: int, ours: Callable[[], float], theirs: Callable[[], float]
         pairs.append((results[ours], results[theirs]))
     first, second = (statistics.median(each) for each in zip(*pairs, strict=True))
     return Comparison(first, second, [a / b for a, b in pairs])
+
+
+def best_of(settings: Sequence[str], rate: Callable[[str], float]) -> str:
+    """By the median of up to three interleaved rounds; of fewer where they take long."""
+    rates: dict[str, list[float]] = {setting: [] for setting in settings}
+    deadline = time.monotonic() + 20
+    for _ in range(3):
+        for setting in settings:
+            rates[setting].append(rate(setting))
+            print(f"  {setting}: {rates[setting][-1]:.1f}", flush=True)
+        if time.monotonic() > deadline:
+            break
+    return max(settings, key=lambda setting: statistics.median(rates[setting]))

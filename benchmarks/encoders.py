@@ -88,7 +88,10 @@ def against_onnx_runtime(ours: Embed, runs: int) -> common.Comparison:
     peers = [onnx_runtime(batch) for batch in (8, 16, 32)]
     peer = max(peers, key=lambda peer: max(throughput(peer, texts[:256]) for _ in range(2)))
     assert (ours(texts[:64]) * peer(texts[:64])).sum(1).min() >= 0.999
-    return common.interleave(runs, lambda: throughput(ours, texts), lambda: throughput(peer, texts))
+    first, second = ((sentences(512, seed) for seed in range(2, 2 + runs)) for _ in range(2))
+    return common.interleave(
+        runs, lambda: throughput(ours, next(first)), lambda: throughput(peer, next(second))
+    )
 
 
 def speed(runs: int) -> None:

@@ -42,7 +42,8 @@ def in_process(peer: Peer, kind: str, phase: str, runs: int) -> common.Compariso
             shares.append(measured.bytes_per_second / machine.read_bandwidth(threads))
         return measured.tokens_per_second
 
-    best = max(FLASH_ATTENTION, key=theirs)
+    settings = [*FLASH_ATTENTION, *["-fa on -ctk q8_0 -ctv q8_0"] * bool(depth)]
+    best = common.best_of(settings, theirs)
     with inferry.Session() as session:
         meter = Meter(session, session.text(path))
         comparison = common.interleave(runs, ours, lambda: theirs(best))
@@ -73,20 +74,24 @@ def over_http(
 
     def trial(setting: str) -> float:
         with theirs(setting) as client:
-            print(f"  {setting}: {(rate := workload(client, random.Random(-1))):.1f}", flush=True)
-            return rate
+            _warm(client)
+            return workload(client, random.Random(0))
 
-    best = max(settings, key=trial) if len(settings) > 1 else settings[0]
+    best = common.best_of(settings, trial)
     our_seeds, their_seeds = itertools.count(2), itertools.count(2)
     with theirs(best) as client, serve("-m", path, "--preload") as server:
-        for each in (client, server.http):
-            each.post("/v1/completions", json={"prompt": "Warm", "max_tokens": 4})
+        _warm(client)
+        _warm(server.http)
         comparison = common.interleave(
             runs,
             lambda: workload(server.http, random.Random(next(our_seeds))),
             lambda: workload(client, random.Random(next(their_seeds))),
         )
     return comparison._replace(setting=best)
+
+
+def _warm(client: httpx.Client) -> None:
+    client.post("/v1/completions", json={"prompt": "Warm", "max_tokens": 4})
 
 
 def main() -> None:

@@ -2,11 +2,13 @@
 
 import argparse
 import itertools
+import re
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
+import httpx
 import psutil
 
 from benchmarks import common
@@ -21,6 +23,7 @@ from tests.support.server import INFERRY, serve
 
 PROMPT = "Convert this page to docling."
 KINDS = [pages.prose, pages.columns, pages.table, pages.small_print, pages.typewritten]
+TILE_TOKENS = 64
 SEEDS = itertools.count(100)  # No page is shown twice.
 
 
@@ -72,32 +75,49 @@ def accuracy() -> None:
 
 
 def speed(peer: Peer, runs: int) -> common.Comparison:
-    """Pages a minute. A slight tint makes each page's blank tiles new to our cache too."""
+    """Pages a minute, without drafts. A tint makes each page's blank tiles new to our cache."""
+    prompt_tokens = []
 
     def rate(url: str, seed: int) -> float:
         image, blocks = pages.picture(pages.full, seed)
-        image = image.point(lambda level: level * (255 - seed) // 255)
+        tinted = image_part(saved(image.point(lambda level: level * (255 - seed) // 255)))
+        messages = [{"role": "user", "content": [tinted, {"type": "text", "text": PROMPT}]}]
+        body = {"messages": messages, "temperature": 0, "max_tokens": 2000, "drafts": False}
+        body["skip_special_tokens"] = False
         start = time.perf_counter()
-        (result,) = Client(url, profile="doctags", retries=0).run([Item(image)])
-        seconds = time.perf_counter() - start
-        errors = distance(" ".join(block.text for block in blocks), words(result.text))
+        reply = (
+            httpx.post(f"{url}/v1/chat/completions", json=body, timeout=900)
+            .raise_for_status()
+            .json()
+        )
+        seconds, usage = time.perf_counter() - start, reply["usage"]
+        text = " ".join(re.sub("<[^>]*>", " ", reply["choices"][0]["message"]["content"]).split())
+        errors = distance(truth := " ".join(block.text for block in blocks), text)
         print(
-            f"  {seconds:.1f} s, {result.token_count} tokens, {errors} errors",
+            f"  {seconds:.1f} s, {usage['total_tokens']} tokens in all, {errors} errors",
             flush=True,
         )
+        prompt_tokens.append(usage["prompt_tokens"])
+        assert errors < len(truth) / 10, "the page was misread"
+        assert max(prompt_tokens) - min(prompt_tokens) < TILE_TOKENS, "the tiles differ"
         return 60 / seconds
 
-    def serving(tower: str):
+    def serving(setting: str):
+        tower, *flags = setting.split()
         files = ("-m", peer.file("Q8_0"), "--mmproj", peer.tower(tower))
-        return peer.serve(*files, "--special", "-c", 8192, "-t", host.usable_cores())
+        return peer.serve(*files, *flags, "--special", "-c", 8192, "-t", host.usable_cores())
 
+    def trial(setting: str) -> float:
+        with serving(setting) as url:
+            return rate(url, 0)
+
+    best = common.best_of(["f16 -fa on", "f16 -fa off", "q8_0 -fa on"], trial)
     ours, theirs = itertools.count(1), itertools.count(1)
-    with serving("f16") as f16, serving("q8_0") as q8, serve("-m", DOCLING, "--preload") as server:
-        best = max((f16, q8), key=lambda url: rate(url, 0))
+    with serving(best) as url, serve("-m", DOCLING, "--preload") as server:
         comparison = common.interleave(
-            runs, lambda: rate(server.url, next(ours)), lambda: rate(best, next(theirs))
+            runs, lambda: rate(server.url, next(ours)), lambda: rate(url, next(theirs))
         )
-    return comparison._replace(setting="f16 tower" if best == f16 else "Q8_0 tower")
+    return comparison._replace(setting=f"tower {best}")
 
 
 def second_question() -> None:

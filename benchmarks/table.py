@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 import statistics
+import subprocess
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from benchmarks import chart, common, encoders, ocr, twin, workloads
 from benchmarks.common import Comparison
 from benchmarks.llama_cpp import FLASH_ATTENTION, in_process, over_http
 from benchmarks.peer import Peer
+from inferry import _native
 from inferry.backends.native import machine
 from inferry.core.options import DEFAULT_MODEL
 from tests.support import DOCLING
@@ -21,17 +23,15 @@ from tests.support import DOCLING
 SHORT_NGRAMS = "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m"
 STREAMS = [f"-np 8 {cache} {flash}" for cache in ("-kvu", "-no-kvu") for flash in FLASH_ATTENTION]
 EXTRACTION = [
-    "-np 4 -no-kvu -fa on",
     "-np 4 -no-kvu -fa off",
-    "-np 8 -no-kvu -fa off",
-    f"-np 1 -fa off {SHORT_NGRAMS} 8",
+    "-np 8 -kvu -fa on",
+    f"-np 4 -no-kvu -fa off {SHORT_NGRAMS} 8",
 ]
 REWRITING = [
-    "-np 1",
-    "-np 1 --spec-type ngram-simple",
-    *(f"-np 1 {SHORT_NGRAMS} {count} {flash}" for count in (8, 16) for flash in FLASH_ATTENTION),
+    *(f"-np 1 {flash} {SHORT_NGRAMS} 16" for flash in FLASH_ATTENTION),
+    *(f"-np 1 -fa off --spec-type ngram-{kind}" for kind in ("simple", "mod", "map-k", "cache")),
 ]
-# Each has prefill's and decode's goal with AVX-512 VNNI, and then with AVX2 only.
+# Each has prefill's and decode's goal with AVX-512 VNNI, and then without.
 GOALS = {
     "Q4_0": [(2.5, 1.6), (1.5, 1.4)],
     "Q8_0": [(3, 1.15), (1.4, 1.1)],
@@ -106,13 +106,17 @@ def main() -> None:
     parser.add_argument("--rows", default="", help="a regular expression for those to measure")
     parser.add_argument("--runs", type=int, default=5)
     options, isa = parser.parse_args(), machine.instruction_set()
+    if isa != _native.instruction_sets()[0] and options.build == "build":
+        parser.error(f"with {isa} forced, give a build of the peer for it with --build")
     common.describe_machine()
+    commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True).strip()
     (store := Path(f"build/benchmarks/table-{isa}.json")).parent.mkdir(parents=True, exist_ok=True)
     kept = json.loads(store.read_text()) if store.exists() else {}
     for row in all_rows():
         if re.search(options.rows, row.name):
-            kept[row.name] = row.measure(Peer(options.peer, options.build, row.model), options.runs)
-            print(f"{row.name}: {kept[row.name]}", flush=True)
+            result = row.measure(Peer(options.peer, options.build, row.model), options.runs)
+            print(f"{row.name}: {result}", flush=True)
+            kept[row.name] = [f"{commit}, {options.build}, {options.runs} runs", *result]
             store.write_text(json.dumps(kept))
 
     bars = []
@@ -122,7 +126,7 @@ def main() -> None:
         + "|"
     )
     for row in (row for row in all_rows() if row.name in kept):
-        result, goal = Comparison(*kept[row.name]), row.goals[isa != "avx512"]
+        result, goal = Comparison(*kept[row.name][1:]), row.goals[isa != "avx512"]
         ratio, share = (
             statistics.median(result.ratios),
             statistics.median(result.bandwidth_shares or [0]),
@@ -139,6 +143,7 @@ def main() -> None:
             f"{share:.0%}" * bool(share),
         ]
         print("|", " | ".join([*cells, result.setting.replace("--spec-", "")]), "|")
+    print("\nFrom:", "; ".join(sorted({each[0] for each in kept.values()})))
     store.with_suffix(".svg").write_text(chart.draw(bars), encoding="utf-8")
 
 

@@ -9,14 +9,18 @@ import json
 import queue
 import shutil
 
+import peft
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import inferry
+from inferry import _native
 from inferry.backends.choice import open_model
 from inferry.backends.torch.diffusion import packing
+from inferry.checkpoints.safetensors_files import list_tensors
+from inferry.checkpoints.tensors import Tensors
 from inferry.core.drawing import Drawn, Lora
 from inferry.core.options import ModelOptions
 from inferry.core.reports import Finished
@@ -222,15 +226,27 @@ def test_bonsai_agrees_with_its_expanded_copy(tmp_path, bits, dtype, monkeypatch
 
 
 @pytest.mark.parametrize(("family", "quant", "mean"), [("flux", "q8", 1), ("sdxl", "q4", 8)])
-def test_quant_packs_a_float_checkpoint(twin, family, quant, mean, monkeypatch):
+def test_quant_packs_a_float_checkpoint(twin, family, quant, mean):
     model, floats = Model(twin(family), quant=quant), Model(twin(family))
     assert model.info.weight_bytes < floats.info.weight_bytes
-    ours = model.draw()
-    error = differences(ours, floats.draw()).mean()
-    assert 0 < error <= mean
-    # A GPU's layers have the same codes, and differ only in that they round no input.
-    monkeypatch.setattr(packing, "runs_natively", lambda _: False)
-    assert differences(Model(twin(family), quant=quant).draw(), ours).mean() <= max(1, error / 2)
+    assert 0 < differences(model.draw(), floats.draw()).mean() <= mean
+
+
+@pytest.mark.parametrize("quant", ["q8", "q4"])
+def test_a_gpus_layer_has_the_native_layers_weights(tmp_path, quant, monkeypatch):
+    """Rounding to 8 bits leaves a row of the identity as it is."""
+    linear, found = torch.nn.Linear(70, 50, bias=False), []
+    save_file({"a.0.b.weight": linear.weight.data}, path := tmp_path / "layer.safetensors")
+    tensors = Tensors(str(path), list_tensors([path]))
+    for natively in (True, False):
+        monkeypatch.setattr(packing, "runs_natively", lambda _, answer=natively: answer)
+        packed = packing.PackedLayers(
+            "part", tensors, {"a.0.b": "a.0.b.weight"}, quant, torch.device("cpu")
+        )
+        layer = packed.stand_in("a.0.b", linear)
+        packed.load(packing.Loading(_native.Pool(1), 2**30, lambda: None, id))
+        found.append(layer(torch.eye(70)))
+    torch.testing.assert_close(*found, rtol=1e-6, atol=0)
 
 
 def test_files_that_an_editor_saved(twin, tmp_path):
@@ -290,3 +306,43 @@ def test_damaged_checkpoints_are_refused_by_name(twin, tmp_path):
             Model(folder)
     with pytest.raises(inferry.UnsupportedModelError, match="holds a qwen3"):
         Model(twin("sd"), text_encoder=twin("klein"))
+
+
+@pytest.mark.parametrize("saver", ["peft", "the transformer", "the pipeline"])
+def test_loras_as_the_libraries_save_them(twin, tmp_path, saver):
+    pipeline = load(twin("flux"))
+    config = peft.LoraConfig(
+        r=4,
+        lora_alpha=32,
+        alpha_pattern={r"single_transformer_blocks\..*\.to_v": 1},
+        target_modules=["to_q", "to_v"],
+        init_lora_weights=False,
+    )
+    if saver == "peft":
+        peft.get_peft_model(pipeline.transformer, config).save_pretrained(tmp_path)
+    else:
+        pipeline.transformer.add_adapter(config)
+    if saver == "the transformer":
+        pipeline.transformer.save_lora_adapter(tmp_path)
+    elif saver == "the pipeline":
+        weights = peft.get_peft_model_state_dict(pipeline.transformer)
+        pipeline.save_lora_weights(
+            tmp_path, weights, transformer_lora_adapter_metadata=config.to_dict()
+        )
+    ours = Model(twin("flux")).draw(loras=[(tmp_path, 1)])
+    assert differences(ours, draw(pipeline, **USUAL)).max() <= 2
+
+
+def test_xlabs_names(twin, tmp_path):
+    torch.manual_seed(0)
+    tensors = {
+        f"double_blocks.0.processor.{name}_lora{stream}.{role}.weight": torch.randn(shape) / 4
+        for name, rows in {"qkv": 96, "proj": 32}.items()
+        for stream in (1, 2)
+        for role, shape in {"down": (4, 32), "up": (rows, 4)}.items()
+    }
+    save_file(tensors, path := tmp_path / "x.safetensors")
+    (pipeline := load(twin("flux"))).load_lora_weights(tensors)
+    assert (
+        differences(Model(twin("flux")).draw(loras=[(path, 1)]), draw(pipeline, **USUAL)).max() <= 2
+    )

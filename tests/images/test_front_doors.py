@@ -5,8 +5,10 @@ import base64
 import io
 import json
 import os
+import re
 import shutil
 import signal
+import subprocess
 
 import httpx
 import openai
@@ -18,6 +20,7 @@ from inferry.server.gallery import Gallery
 from tests.support import ENDLESS, HELLO, diffusion, eventually
 from tests.support import server as servers
 from tests.support.diffusion import PROMPT, differences
+from tests.support.server import INFERRY
 from tests.support.specification import validate
 
 ROUTE = "/v1/images/generations"
@@ -214,3 +217,15 @@ def test_the_command(twin, lora, tmp_path):
     assert (found["seed"], found["loras"]) == (9, [[lora.name, 0.5]])
     refused = servers.inferry(*arguments, tmp_path / "absent" / "a.png")
     assert (refused.returncode, "absent is no folder" in refused.stderr) == (2, True)
+
+
+def test_an_interruption_keeps_the_finished_pictures(twin, tmp_path):
+    command = [*INFERRY, "image", "a barn", "-m", twin("sd"), "-o", tmp_path / "a.png", "-n", "64"]
+    with subprocess.Popen(
+        [*command, "--size", "256x256", "--steps", "1"], stderr=subprocess.PIPE
+    ) as run:
+        next(line for line in run.stderr if re.search(rb"Decoding: [2-9]", line))
+        run.send_signal(signal.SIGINT)
+        run.communicate()
+    assert run.returncode == 130
+    assert Image.open(tmp_path / "a-1.png").size == (256, 256)

@@ -81,3 +81,13 @@ def test_repeating_a_passage(session, smol):
     replies = [each.generate(f"Repeat exactly:\n{passage}", max_tokens=60) for each in models]
     assert replies[0].choices == replies[1].choices
     assert models[1].statistics().steps < models[0].statistics().steps / 2
+
+
+@pytest.mark.parametrize("max_tokens", [1, 16])
+def test_sharing_a_prefill_costs_the_choices_one_step_at_most(session, tiny, max_tokens):
+    model = session.text(tiny)
+    model.generate(
+        [*range(40, 80)], n=8, max_tokens=max_tokens, temperature=1, ignore_eos=True, drafts=False
+    )
+    assert model.statistics().steps == max_tokens + 1
+    assert max_tokens == 1 or model.statistics().prefill_tokens == 40 + 7

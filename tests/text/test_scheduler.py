@@ -74,8 +74,10 @@ def test_choices_copy_the_last_block_of_their_prompt_once_it_is_filled():
     scheduler = Scheduler(BlockCache(20, 8), PAGED)
     first, second, other = (add(scheduler, [*range(13), last]) for last in (13, 13, 99))
     assert step(scheduler) == [(0, 14)]
+    grow(first)
     batch = scheduler.schedule(Room(100, 100))
     assert [(chunk.start, chunk.tokens) for chunk in batch.chunks.values()] == [
+        (14, [0]),
         (13, [13]),
         (13, [99]),
     ]

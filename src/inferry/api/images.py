@@ -129,6 +129,8 @@ class ImageModel(Handle):
 
 
 def _listed(loras: Any) -> list[Any]:
-    if isinstance(loras, str | os.PathLike):
+    is_pair = isinstance(loras, tuple) and len(loras) == 2 and isinstance(loras[1], int | float)
+    is_record = isinstance(loras, Mapping) and isinstance(loras.get("name"), str | os.PathLike)
+    if is_pair or is_record or isinstance(loras, str | os.PathLike):
         return [loras]
     return list(loras.items()) if isinstance(loras, Mapping) else checks.items("loras", loras or ())

@@ -92,6 +92,10 @@ class DiffusionCheckpoint:
                 self.parts[name], self.elsewhere[name] = _own_folder(name, option, folder), folder
             elif checks_safety or name != "safety_checker":
                 self.parts[name] = _inside(checkpoint, name)
+        if "transformer" in self.elsewhere:  # Being distilled is the transformer's own quality.
+            home = self.parts["transformer"].folder.parent
+            if own := Checkpoint(str(home), home).read_optional(MODEL_INDEX):
+                self.index = self.index | {"is_distilled": own.get("is_distilled", False)}
         if options.text_encoder_2 and "text_encoder_2" not in names:
             raise InvalidRequestError(
                 f"{checkpoint.source} has only one text encoder", param="text_encoder_2"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.safetensors_files import list_tensors, opened
 from inferry.checkpoints.tensors import Tensors
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
@@ -19,6 +20,7 @@ from inferry.core.errors import CheckpointError, InvalidRequestError, Unsupporte
 ROLE = re.compile(
     r"(.+?)(?:\.(alpha)|[._]lora(?:_linear_layer)?[._](A|B|down|up)(?:\.default(?:_0)?)?\.weight)"
 )
+XLABS = re.compile(r"processor\.(qkv|proj)_lora([12])\.")
 ROLES = {"A": "down", "B": "up"}
 # Words that one tool has in a layer's name and another lacks.
 OPTIONAL = re.compile(r"base_model_model_|text_model_|processor_|(?<=to_out)_0")
@@ -58,13 +60,14 @@ class LoraFile:
         modules: dict[str, dict[str, str]] = defaultdict(dict)
         others = []
         for key in self._tensors.stored:
-            if match := ROLE.fullmatch(key):
+            usual = XLABS.sub(lambda m: f"{'img' if m[2] == '1' else 'txt'}_attn.{m[1]}.lora_", key)
+            if match := ROLE.fullmatch(usual):
                 role = match[2] or match[3]
                 modules[match[1]][ROLES.get(role, role)] = key
             else:
                 others.append(key)
         unknown = [module for module in modules if spelling(module) not in layers]
-        if len(unknown) == len(modules):
+        if len(unknown) == len(modules) and (modules or not others):
             first = next(iter(self._tensors.stored), "nothing")
             raise self._refusal(f"matches no layer of this model (it has {first})")
         if unknown:
@@ -87,6 +90,8 @@ class LoraFile:
 
     def read(self, update: Update) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The down weights in the layer's own shape, and the up weights as a matrix."""
+        if str(self._tensors.fingerprint()) != self.fingerprint:
+            raise CheckpointError(f"the LoRA {self.name} changed while its job waited; ask again")
         rows, *inputs = update.target.shape
         rank = self._tensors.stored[update.down].shape[0]
         down = self._tensors.read(update.down, 0, rank).reshape(rank, *inputs)
@@ -114,25 +119,35 @@ class LoraFile:
 
     def _factor(self, module: str, alpha_key: str | None, rank: int) -> float:
         part, _, layer = module.partition(".")
-        declared = self._declared
+        declared = {
+            key.removeprefix(f"{part}."): value
+            for key, value in self._declared.items()
+            if key.startswith(f"{part}.")
+        }
+        if not declared:  # One part's own, as PEFT saves it.
+            declared, layer = self._declared, module.removeprefix("base_model.model.")
         try:
-            alpha = declared.get(f"{part}.lora_alpha")
-            for ending, value in (declared.get(f"{part}.alpha_pattern") or {}).items():
-                if f".{layer}".endswith(f".{ending}"):
+            alpha = declared.get("lora_alpha")
+            for ending, value in (declared.get("alpha_pattern") or {}).items():
+                if re.fullmatch(rf"(.*\.)?({ending})", layer):
                     alpha = value
                     break
             if alpha_key:
                 alpha = np.asarray(self._tensors.stored[alpha_key].read(0, 1)).item()
-            divisor = math.sqrt(rank) if declared.get(f"{part}.use_rslora") else rank
+            divisor = math.sqrt(rank) if declared.get("use_rslora") else rank
             factor = 1.0 if alpha is None else float(alpha) / divisor
-        except (AttributeError, TypeError, ValueError):
+        except (AttributeError, TypeError, ValueError, re.error):
             factor = math.nan
         if not math.isfinite(factor):
             raise CheckpointError(f"{self._path} is damaged: the alpha of {module} is no number")
         return factor
 
     def _read_metadata(self) -> dict[str, Any]:
-        """diffusers keeps PEFT's configuration there."""
+        """diffusers keeps PEFT's configuration there, and PEFT keeps it in a file beside."""
+        if self._path.name == "adapter_model.safetensors":
+            folder = Checkpoint(self.name, self._path.parent)
+            if declared := folder.read_optional("adapter_config.json"):
+                return declared
         with opened(self._path) as file:
             text = (file.metadata() or {}).get("lora_adapter_metadata", "{}")
         try:

@@ -99,17 +99,24 @@ def image(
             n=n,
             loras=[_scaled(each) for each in lora or []],
         )
-        for event in job:
-            if isinstance(event, StageUpdate):
-                display(Progress(TASKS[event.stage], event.step, event.total, "steps"))
-                most = max(most, event.memory_bytes)
+        try:
+            for event in job:
+                if isinstance(event, StageUpdate):
+                    display(Progress(TASKS[event.stage], event.step, event.total, "steps"))
+                    most = max(most, event.memory_bytes)
+        finally:  # An interruption or a failure keeps the pictures that were finished.
+            job.cancel()
+            *_, ending = job
+            assert not isinstance(ending, StageUpdate)
+            for path, picture in zip(paths, ending.result, strict=False):
+                picture.save(path)
+                if picture.flagged:
+                    terminal.note(
+                        f"inferry: the model's safety checker has made {printable(path)} black"
+                    )
+                if not as_json:
+                    print(f"{printable(path)} (seed {picture.seed})")
         pictures, info = job.result(), painter.load()
-    for path, picture in zip(paths, pictures, strict=True):
-        picture.save(path)
-        if picture.flagged:
-            terminal.note(f"inferry: the model's safety checker has made {printable(path)} black")
-        if not as_json:
-            print(f"{printable(path)} (seed {picture.seed})")
     terminal.note(f"{time.monotonic() - start:.1f} s, {format_size(most)}; {info.summary()}")
     if as_json:
         terminal.print_json(

@@ -80,6 +80,9 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
             elif name == "loras":
                 paths = checks.record(name, value, dict[str, Any])
                 given[name] = {each: absolute(name, path, base) for each, path in paths.items()}
+                for path in given[name].values():
+                    if not os.path.exists(path):  # noqa: PTH110 (pathlib's raises for a long name)
+                        checks.refuse(name, "files or folders that exist", path)
             else:
                 given[name] = _CHECKS.get(name, partial(checks.record, kind=bool))(name, value)
         if source is None and "onnx_data" in given:

@@ -39,7 +39,7 @@ class Gallery:
     async def keep(self, pictures: Sequence[bytes]) -> list[str]:
         """Returns their names. Where the quota is full, the oldest pictures go early."""
         size = sum(map(len, pictures))
-        self._limits.enforce("image_url_bytes", size, "the reply", "bytes of pictures")
+        self._limits.enforce("image_url_bytes", size, "response_format", "bytes of pictures")
         try:
             return await asyncio.to_thread(self._write, pictures, size)
         except OSError as error:

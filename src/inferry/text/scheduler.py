@@ -27,6 +27,7 @@ class Sequence:
     reused: int | None = None  # Those found there before its first chunk.
     blocks: list[int] = field(default_factory=list)
     hashes: list[bytes] = field(default_factory=list)
+    waited: bool = False  # Whether it has let a step pass, to copy a block.
     published: int = 0  # Tokens that other sequences can find.
     verifying: int = 0  # Tokens of its draft that lie in the blocks, after the cached ones.
 
@@ -71,7 +72,7 @@ class Scheduler:
         self.cache, self._abilities = cache, abilities
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
-        self._filling: set[int] = set()  # The blocks that this step writes.
+        self._filling: dict[int, int] = {}  # The blocks that this step writes, and from where.
         self._copies: list[tuple[int, int]] = []
 
     def add(self, sequence: Sequence) -> None:
@@ -85,7 +86,7 @@ class Scheduler:
     def schedule(self, room: Room) -> Batch:
         """Counts the chunks as computed, so the caller must run them before it asks again."""
         chunks: dict[Sequence, Chunk] = {}
-        preemptions, self._filling, self._copies = 0, set(), []
+        preemptions, self._filling, self._copies = 0, {}, []
         for sequence in self.running:  # Preemption shortens the list, from its end.
             while (missing := self._missing(sequence)) > self.cache.available:
                 preemptions += 1
@@ -174,8 +175,9 @@ class Scheduler:
         block, count = self.cache.closest(self._parent(sequence, index), sequence.tokens[start:end])
         if count < WORTH_COPYING:
             return True
-        if block in self._filling:
-            return False
+        if count > self._filling.get(block, size):
+            waited, sequence.waited = sequence.waited, True  # Only once: its owner may leave.
+            return waited
         self._copies.append((block, sequence.blocks[index]))
         sequence.cached += count
         return True
@@ -199,9 +201,9 @@ class Scheduler:
         outputs = wanted[: bisect.bisect_left(wanted, end)]
         del wanted[: len(outputs)]
         sequence.cached, sequence.verifying = end, 0
-        self._filling.update(
-            sequence.blocks[start // self.cache.block_size : self.cache.needed(end)]
-        )
+        size = self.cache.block_size
+        for index in range(start // size, self.cache.needed(end)):
+            self._filling[sequence.blocks[index]] = max(0, start - index * size)
         self._publish(sequence)  # Now, so that it serves sequences in this same step.
         embeddings = [
             (max(0, first - start), tile.embedding[max(0, start - first) : end - first])

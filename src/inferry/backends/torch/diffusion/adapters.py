@@ -17,8 +17,14 @@ DENOISER_PREFIXES = ("transformer.", "unet.", "lora_unet_", "lora_transformer_",
 PREFIXES = {
     "transformer": (*DENOISER_PREFIXES, ""),
     "unet": (*DENOISER_PREFIXES, ""),
-    "text_encoder": ("text_encoder.", "lora_te_", "lora_te1_"),
-    "text_encoder_2": ("text_encoder_2.", "lora_te2_", "lora_te3_"),
+    "text_encoder": ("text_encoder.", "lora_te_", "lora_te1_", "text_encoders.clip_l.transformer."),
+    "text_encoder_2": (
+        "text_encoder_2.",
+        "lora_te2_",
+        "lora_te3_",
+        "text_encoders.clip_g.transformer.",
+        "text_encoders.t5xxl.transformer.",
+    ),
 }
 
 

@@ -50,6 +50,9 @@ def empty_module(family: Base, part: str, folder: PartFolder) -> Any:
         raise UnsupportedModelError(
             f"{folder.folder} holds a {found}, and the {part} of {family.title} is a {wanted}"
         )
+    if found != wanted:  # A whole CLIP, of which the text half is used.
+        projection = {key: config[key] for key in ("projection_dim",) if key in config}
+        config = (config.get("text_config") or {}) | projection
     with _reading(folder.folder), accelerate.init_empty_weights(include_buffers=False):
         if is_transformers:
             module = kind(kind.config_class.from_dict(config))
