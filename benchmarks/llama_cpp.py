@@ -12,7 +12,7 @@ from pydoc_data.topics import topics
 import httpx
 
 import inferry
-from benchmarks import common
+from benchmarks import common, twin
 from benchmarks.peer import Peer
 from benchmarks.workloads import Workload
 from inferry.api.speed import Meter
@@ -33,6 +33,8 @@ def in_process(peer: Peer, kind: str, phase: str, runs: int) -> common.Compariso
 
     def theirs(setting: str) -> float:
         sizes = ("-p", prefill, "-n", decode, "-d", depth, "-t", threads, "-r", 1)
+        if prefill and twin.NAME in path.name:  # Warming up would repeat a prefill of many seconds.
+            setting += " --no-warmup"
         output, _ = peer.run("llama-bench", "-m", path, *sizes, *setting.split(), "-o", "json")
         return float(json.loads(output)[0]["avg_ts"])
 
