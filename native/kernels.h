@@ -55,11 +55,14 @@ struct Matrix {
   Index run;          // Columns that are summed as integers: 16, 32, or for 1 and 2 bits up to 128.
 };
 
+// The largest words, of a weight and of an activation. Their sum is a word too.
+constexpr int kLargestWeightWord = 12287, kLargestInputWord = 20479;
+
 // Activations as int8 in [-127, 127], with a scale for each run. `starts` is the first value of a
 // run's integer sum: it cancels the weights' zero point, and holds kFloatBias. `sums` are those of
 // the runs' values, for the weights' offsets.
 //
-// For words they are int16, with one scale a row.
+// For words they are int16, with one scale a row; avx512/paired_words.h has its own `starts`.
 //
 // Rows lie in tiles, so that a kernel reads one stream at fixed offsets: codes[tile][piece][place]
 // has 32 bytes, and scales and starts are [tile][run][place]. A tile has room for as many rows as

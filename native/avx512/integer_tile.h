@@ -13,14 +13,17 @@ constexpr int kIntegerTileRows = 6;
 constexpr int kWordTileRows = 12;
 constexpr bool kSignedWeights = false;
 
+inline bool is_amd() {
+#if defined(__GNUC__) && defined(__linux__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 // Unpacking takes a fifth of a full tile from the ports of Intel's dot products, so for many rows a
 // panel is widened once instead. AMD has other ports for it, and is faster without.
-inline bool widens(Index rows) {
-#if defined(__GNUC__) && defined(__linux__)
-  if (__builtin_cpu_is("amd")) return false;
-#endif
-  return rows >= 24;
-}
+inline bool widens(Index rows) { return !is_amd() && rows >= 24; }
 
 struct Ints {
   __m512i v;

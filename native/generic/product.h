@@ -86,13 +86,21 @@ void multiply_words(const Product& product, Index panel, Index first_row, Index 
   const auto next = reinterpret_cast<uintptr_t>(weights + matrix.columns * kPanel);
   alignas(kLine) float sums[kWordTileRows * kPanel];
   const int8_t* words = input.codes + first_row / input.height * kWordTileRows * matrix.columns * 2;
+#ifdef INFERRY_PAIRED_WORDS
+  const PairedPanel paired(weights, matrix.columns, rows);
+#endif
   for (Index row = first_row, end = first_row + rows; row < end;
        words += kWordTileRows * matrix.columns * 2) {
     const Index count = smaller(input.height, end - row);
     const WordTile tile{weights, words, matrix.columns / kLanes, row + count == end ? next : 0};
     prefetch_outputs(product, panel, row, count);
-    with_constant<kWordTileRows>(
-        count, [&](auto constant) { word_tile<decltype(constant)::value>(tile, sums); });
+    with_constant<kWordTileRows>(count, [&](auto constant) {
+      constexpr int kRows = decltype(constant)::value;
+#ifdef INFERRY_PAIRED_WORDS
+      if (paired.pays) return paired.multiply<kRows>(tile, input.starts + row, sums);
+#endif
+      word_tile<kRows>(tile, sums);
+    });
     for (Index r = 0; r < count; ++r) {
       INFERRY_UNROLL for (Index lane = 0; lane < kPanel; lane += kLanes) {
         float* sum = sums + r * kPanel + lane;

@@ -43,6 +43,7 @@ INFERRY_INLINE float largest_of(const float* x, Index size) {
 
 // Scales a row so that its length is just below sqrt(2^31). No dot product of two such rows, nor
 // any part of one, can then overflow an int32; and an outlier costs the other values few bits.
+template <int Most>
 float quantize_words(const float* x, Index size, int16_t* words, Index stride) {
   const float largest = largest_of(x, size);
   const Floats shrink = splat(largest > 1e-30f ? 1 / largest : 0.0f);  // Or squares may overflow.
@@ -53,10 +54,10 @@ float quantize_words(const float* x, Index size, int16_t* words, Index stride) {
     odd = multiply_add(b, b, odd);
   }
   const float room = 46300 - sqrtf(static_cast<float>(size)) / 2;  // Rounding may lengthen it.
-  const float gain = fminf(32766, room / sqrtf(fmaxf(1, sum_of(even + odd))));
+  const float gain = fminf(Most, room / sqrtf(fmaxf(1, sum_of(even + odd))));
   const Floats factor = shrink * splat(gain);
   for (Index i = 0; i < size; i += kLanes)
-    store(words + i / kLanes * stride, rounded(clamp(load(x + i) * factor, -32767, 32767)));
+    store(words + i / kLanes * stride, rounded(clamp(load(x + i) * factor, -Most, Most)));
   return largest / gain;
 }
 
@@ -101,7 +102,11 @@ void quantize_row(const float* x, const Matrix& matrix, const QuantizedRows& out
   if (matrix.format.coding == Coding::kWords) {
     auto* words = reinterpret_cast<int16_t*>(out.codes) +
                   row / out.height * kWordTileRows * matrix.columns + row % out.height * kLanes;
-    out.scales[row] = quantize_words(x, matrix.columns, words, kWordTileRows * kLanes);
+    out.scales[row] =
+        quantize_words<kLargestInputWord>(x, matrix.columns, words, kWordTileRows * kLanes);
+#ifdef INFERRY_PAIRED_WORDS
+    out.starts[row] = own_products(words, matrix.columns / kLanes);
+#endif
     return;
   }
   const auto quantize = matrix.run == 16   ? quantize_runs<16>

@@ -18,7 +18,7 @@ import numpy as np
 from inferry.backends.native.panels import Bytes
 from inferry.core import checks, host, memory
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 SUFFIX = ".packed"
 WRITE_BYTES = 2**22  # Large aligned writes let the page cache keep the file on huge pages.
 
