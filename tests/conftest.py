@@ -17,6 +17,7 @@ for name in ("INFERRY_API_KEY", "INFERRY_URL", "INFERRY_ISA"):
 def packed_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("packed")
     os.environ["INFERRY_CACHE"] = str(folder)
+    os.environ["INFERRY_STATE"] = str(tmp_path_factory.mktemp("state"))
     return folder
 
 

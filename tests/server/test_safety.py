@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from inferry import Limits
-from inferry.server.body import JsonGauge
+from inferry.core.gauge import JsonGauge
 from tests.support import HELLO, eventually, image_part, tool
 from tests.support.server import inferry, serve
 
@@ -67,6 +67,9 @@ TESTED_ALONE = {
     "render_seconds",
     "render_bytes",
     "packed_cache_bytes",
+    "file_bytes",
+    "stored_bytes",
+    "stored_files",
 }
 
 

@@ -72,6 +72,7 @@ class Server:
 def serve(*arguments, key=None, command=INFERRY, **options):
     flags = ["--port", "0", *map(str, arguments), *(["--api-key", key] if key else [])]
     with tempfile.TemporaryDirectory() as folder, (path := Path(folder, "log")).open("w") as log:
+        flags = ["--state-dir", Path(folder, "state"), *flags]  # The caller's own comes later.
         process = subprocess.Popen([*command, "serve", *flags], stderr=log, **options)
         try:
             server = Server(process, path, key)

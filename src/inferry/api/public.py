@@ -29,6 +29,7 @@ from inferry.core.events import Cancelled, Completed, Event, Failed, Progress, T
 from inferry.core.limits import Limits
 from inferry.core.results import (
     Alternative,
+    BatchSummary,
     Choice,
     Generation,
     ModelInfo,
@@ -44,6 +45,7 @@ from inferry.core.status import JobStatus, Statistics, Status, Timer
 
 __all__ = [
     "Alternative",
+    "BatchSummary",
     "BusyError",
     "Cancelled",
     "CheckpointError",

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from inferry.api.images import ImageModel
@@ -10,6 +12,7 @@ from inferry.core import checks
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import DEFAULT_MODEL, ModelOptions
+from inferry.core.results import BatchSummary
 from inferry.core.status import JobStatus, Status
 from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS, Settings
 from inferry.service.supervisor import Supervisor
@@ -195,6 +198,30 @@ class Session:
         source = model or Profile.load(profile or "doctags").model or Profile.load("doctags").model
         profile = profile or (None if model else "doctags")  # Then nothing needs to load yet.
         return ocr_of(self.text(source or "", **options), profile, settings, pages_at_once)
+
+    def batch(
+        self,
+        input: str | os.PathLike[str],
+        output: str | os.PathLike[str],
+        *,
+        on_progress: Callable[[BatchSummary], object] | None = None,
+    ) -> BatchSummary:
+        """Runs a file in OpenAI's batch format, or resumes it. Other jobs go ahead of its rows.
+
+        A row's model is the `name` of one of this session's, a hub name or a path. For a row that
+        names none, the session's first model that can do the task answers.
+        """
+        from inferry.batch.rows.local import LocalTarget, identity
+        from inferry.batch.rows.run import Run
+        from inferry.core.concurrency import run_blocking
+        from inferry.service.catalog import Catalog, Offer
+
+        named = {slot.name: slot.options for slot in self._supervisor.slots()}
+        usual = ModelOptions(source=DEFAULT_MODEL)
+        offer = Offer(named or {DEFAULT_MODEL: usual}, usual, trusted=True)
+        target, limits = LocalTarget(Catalog(self._supervisor, offer)), self._supervisor.limits
+        run = Run(target, limits, partial(identity, offer), on_progress or id)
+        return run_blocking(run.convert(Path(input).expanduser(), Path(output).expanduser()))
 
     def jobs(self) -> list[JobStatus]:
         """The unfinished jobs, oldest first."""

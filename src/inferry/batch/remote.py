@@ -24,7 +24,7 @@ CONNECT_SECONDS = 30
 PASSING_STATUSES = (408, 409, 425, 429)  # The only 4xx that another try can mend.
 
 
-def _base_url(url: str) -> str:
+def base_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -36,22 +36,28 @@ def _base_url(url: str) -> str:
     return base if parts.path.strip("/") else f"{base}/v1"
 
 
+def open_client(url: str, api_key: str | None) -> openai.AsyncOpenAI:
+    """The caller keeps the clock, and tries again."""
+    return openai.AsyncOpenAI(
+        base_url=url,
+        api_key=api_key or "none",  # Or the SDK would send OPENAI_API_KEY to this server.
+        max_retries=0,
+        timeout=openai.Timeout(None, connect=CONNECT_SECONDS),
+    )
+
+
 class RemoteTransport:
     def __init__(
         self, url: str, model: str | None, api_key: str | None, settings: Settings
     ) -> None:
-        self._url, self._model, self._settings = _base_url(url), model, settings
-        self._api_key = api_key or "none"  # Or the SDK would send OPENAI_API_KEY to this server.
+        self._url, self._model, self._settings = base_url(url), model, settings
+        self._api_key = api_key
         self._maker: str | None = None
         self.identity = f"served: {model or ''}"
 
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[None]:
-        timeout = openai.Timeout(None, connect=CONNECT_SECONDS)  # The client keeps the clock.
-        self._client = openai.AsyncOpenAI(
-            base_url=self._url, api_key=self._api_key, max_retries=0, timeout=timeout
-        )
-        async with self._client:
+        async with open_client(self._url, self._api_key) as self._client:
             yield
 
     def prepare(self, picture: Image.Image) -> str:
@@ -154,11 +160,11 @@ def _refusal(error: openai.APIStatusError) -> AttemptError:
     failure = ItemError(str(error.code or "http_error"), message, status, error)
     retry = status >= 500 or status in PASSING_STATUSES
     return AttemptError(
-        failure, retry=retry, after=_seconds(error.response.headers.get("retry-after"))
+        failure, retry=retry, after=seconds_to_wait(error.response.headers.get("retry-after"))
     )
 
 
-def _seconds(retry_after: str | None) -> float | None:
+def seconds_to_wait(retry_after: str | None) -> float | None:
     """The header is a number of seconds, or a date."""
     with contextlib.suppress(TypeError, ValueError):
         return max(0.0, seconds) if math.isfinite(seconds := float(retry_after or "")) else None

@@ -8,7 +8,21 @@ from typing import Annotated
 import typer
 
 from inferry import __version__
-from inferry.cli import bench, doctor, image, ls, ocr, perplexity, pipe, ps, pull, rm, run, serve
+from inferry.cli import (
+    batch,
+    bench,
+    doctor,
+    image,
+    ls,
+    ocr,
+    perplexity,
+    pipe,
+    ps,
+    pull,
+    rm,
+    run,
+    serve,
+)
 from inferry.core.errors import ContextLengthError, InferryError, InvalidRequestError
 
 app = typer.Typer(
@@ -24,6 +38,7 @@ for command in (
     serve.serve,
     ocr.ocr,
     pipe.pipe,
+    batch.batch,
     image.image,
     pull.pull,
     ls.ls,

@@ -8,7 +8,6 @@ from typer import Argument, Exit, Option
 
 from inferry.cli import options, terminal
 from inferry.core import checks
-from inferry.core.errors import InvalidRequestError
 from inferry.core.limits import Limits
 
 if TYPE_CHECKING:
@@ -22,9 +21,7 @@ def ocr(
         str | None,
         Option("--model", "-m", metavar="MODEL", help="A vision model (granite-docling)."),
     ] = None,
-    url: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Use an OpenAI-compatible server's model.")
-    ] = None,
+    url: options.Url = None,
     api_key: options.ApiKey = None,
     profile: Annotated[
         str | None, Option(metavar="NAME|FILE", help="doctags, plain, two-pass or a TOML file.")
@@ -80,11 +77,8 @@ def ocr(
                 pages_at_once=concurrency,
                 **local,
             )
-        elif given := [name for name, value in (local | {"memory": memory}).items() if value]:
-            raise InvalidRequestError(
-                f"--{given[0]} is for a local model, not for --url", param="url"
-            )
         else:
+            options.refuse_given(local | {"memory": memory}, "a local model, not for --url")
             client = Client(url, model, profile=profile or "doctags", api_key=api_key, **settings)
             reader = Ocr(client, pages_at_once=concurrency, limits=limits)
         outcomes = reader.convert(paths, output, pages=pages, boxes=boxes, on_progress=display)

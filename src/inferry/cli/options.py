@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from inferry.core.errors import InvalidRequestError
 from inferry.core.options import BACKENDS, DEVICES, QUANTS
 
 Model = Annotated[
@@ -50,3 +53,14 @@ OnnxFile = Annotated[
 OnnxProvider = Annotated[
     list[str] | None, Option(metavar="NAME", help="An ONNX Runtime execution provider; repeatable.")
 ]
+Url = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Use an OpenAI-compatible server's model.")
+]
+Config = Annotated[Path | None, Option(metavar="FILE", help="An inferry.toml. Flags override it.")]
+
+
+def refuse_given(flags: Mapping[str, object], use: str) -> None:
+    """Refuses flags that would have no effect. `use` says what they are for."""
+    for name, value in flags.items():
+        if value is not None:
+            raise InvalidRequestError(f"--{name.replace('_', '-')} is for {use}", param=name)

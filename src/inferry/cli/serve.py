@@ -1,7 +1,6 @@
 """`inferry serve`: the OpenAI-compatible server."""
 
 import logging
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -23,9 +22,7 @@ def serve(
             help="A hub name, a folder or a file; repeatable.",
         ),
     ] = None,
-    config: Annotated[
-        Path | None, Option(metavar="FILE", help="An inferry.toml. Flags override it.")
-    ] = None,
+    config: options.Config = None,
     host: Annotated[
         str | None, Option(metavar="ADDRESS", help="Where to listen (127.0.0.1).")
     ] = None,
@@ -60,6 +57,9 @@ def serve(
     ] = None,
     drain: Annotated[
         Seconds, Option(metavar="S", help="Seconds that jobs get to finish after SIGTERM (30).")
+    ] = None,
+    state_dir: Annotated[
+        str | None, Option(metavar="DIR", help="Where uploaded files and batches are kept.")
     ] = None,
     limit: options.Limit = None,
     no_upscale: options.NoUpscale = False,
@@ -101,6 +101,7 @@ def serve(
         "allow_unauthenticated": allow_unauthenticated or None,
         "preload": preload or None,
         "drain": drain,
+        "state_dir": None if state_dir is None else absolute("state_dir", state_dir),
         "memory": memory,
         "max_active_jobs": max_active_jobs,
         "idle_trim": idle_trim,

@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
     from inferry.api.session import Session
     from inferry.core.events import Progress
+
+ROW_LINE_SECONDS = 5
 
 
 def note(text: str) -> None:
@@ -34,12 +37,13 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
 
 
 class ProgressDisplay:
-    """A bar on a terminal. In a log, a line for each page, or each quarter of the bytes."""
+    """A bar on a terminal. A log gets a line for a page, some rows, or a quarter of the bytes."""
 
     def __init__(self, *, bars: bool = True) -> None:
         self._bars = bars and sys.stderr.isatty()
         self._bar: rich.progress.Progress | None = None
         self._shown: tuple[str, int] = ("", 0)
+        self._next_line = 0.0
         self._lock = threading.Lock()
 
     def __call__(self, progress: "Progress") -> None:
@@ -50,7 +54,14 @@ class ProgressDisplay:
             if self._bars:
                 self._draw(progress, is_new, finished)
             elif progress.unit != "bytes":
-                if progress.total:
+                due = (
+                    progress.unit != "rows"
+                    or is_new
+                    or finished
+                    or time.monotonic() > self._next_line
+                )
+                if progress.total and due:
+                    self._next_line = time.monotonic() + ROW_LINE_SECONDS
                     note(f"{progress.task}: {progress.done} of {progress.total}")
             elif not finished and (is_new or quarter != self._shown[1]):
                 note(f"{progress.task}: {25 * quarter}%")

@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -51,6 +51,24 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], m
                 group.create_task(drain())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+
+
+async def work_through(steps: Generator[Any, None, None]) -> None:
+    """Takes the steps in a thread. A cancellation waits for the one that is under way."""
+    cancelled = threading.Event()
+
+    def take() -> None:
+        with contextlib.closing(steps):
+            for _ in steps:
+                if cancelled.is_set():
+                    return
+
+    work = asyncio.get_running_loop().run_in_executor(None, take)
+    try:
+        await asyncio.shield(work)
+    finally:
+        cancelled.set()
+        await asyncio.wait([work])
 
 
 def bursts(items: Iterator[T], pause: float = 0.02, ahead: int = 64) -> Iterator[Iterator[T]]:

@@ -9,10 +9,10 @@ import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from inferry.core import checks
-from inferry.core.errors import InferryError, InvalidRequestError
+from inferry.core.errors import BusyError, InferryError, InvalidRequestError
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -86,16 +86,42 @@ def file_digest(path: Path) -> str:
         raise InvalidRequestError(f"cannot read {printable(path)}: {error.strerror}") from None
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """A reader, or a run after a crash, finds the old file or the new one, and never a part."""
     partial = path.with_name(f".{path.name[:50]}{zlib.crc32(os.fsencode(path.name)):08x}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(data)
+            with contextlib.suppress(OSError):
+                partial.chmod(stat.S_IMODE(path.stat().st_mode))
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
+    finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    try:
+        with replacing(path) as file:
+            file.write(data)
+    except OSError as error:
         raise InferryError(f"cannot write {printable(path)}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def locked(lock: Path, name: str) -> Iterator[None]:
+    """Keeps other processes from what has this name. It makes the lock's folder."""
+    import filelock  # Slow to import.
+
+    try:
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        held = filelock.FileLock(lock, thread_local=False).acquire(blocking=False)
+    except filelock.Timeout:
+        raise BusyError(f"another run is writing to {name}") from None
+    except OSError as error:
+        raise InvalidRequestError(f"cannot write to {name}: {error.strerror}") from None
+    with held:
+        yield

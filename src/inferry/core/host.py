@@ -16,6 +16,14 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("inferry")
 
 
+def state_folder() -> Path:
+    """For what cannot be made again, unlike the cache."""
+    chosen = os.environ.get("INFERRY_STATE")
+    return (
+        Path(chosen).expanduser() if chosen else platformdirs.user_state_path("inferry") / "server"
+    )
+
+
 def _read(path: Path) -> str:
     try:
         return path.read_text().strip()

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from inferry.core.errors import InvalidRequestError, LimitError
 from inferry.core.files import encoding_of
+from inferry.core.gauge import JsonGauge
 from inferry.core.limits import Limits
 
 BLOCK = 2**16
@@ -20,6 +21,7 @@ class Line(NamedTuple):
     position: int  # About how many bytes have been read.
     value: Any
     error: InvalidRequestError | None
+    text: str
 
 
 def read_lines(stream: BinaryIO, limits: Limits) -> Iterator[Line]:
@@ -29,9 +31,9 @@ def read_lines(stream: BinaryIO, limits: Limits) -> Iterator[Line]:
         if text is not None and not (text := text.strip("\ufeff\x1a \t\xa0")):
             continue
         try:
-            yield Line(number, position, _parse(text, f"line {number}", limits), None)
+            yield Line(number, position, _parse(text, f"line {number}", limits), None, text or "")
         except InvalidRequestError as error:
-            yield Line(number, position, None, error)
+            yield Line(number, position, None, error, text or "")
 
 
 def _split(stream: BinaryIO, longest: int) -> Iterator[tuple[str | None, int]]:
@@ -61,6 +63,8 @@ def _parse(text: str | None, name: str, limits: Limits) -> Any:
         raise LimitError(f"{name} is too long: {limits.describe('body_bytes')}")
     if UNDECODED in text:
         raise InvalidRequestError(f"{name} is not UTF-8 text; save the file as UTF-8")
+    (gauge := JsonGauge()).add(text.encode(errors="replace"))
+    gauge.enforce(limits, name)
     try:
         value = json.loads(text, parse_constant=lambda _: None)  # Python and pandas write NaN.
         if "\\u" in text:

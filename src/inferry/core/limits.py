@@ -36,6 +36,9 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     document_pages: int = 10_000
     render_seconds: int = 60
     render_bytes: int = 2**31
+    file_bytes: int = 512 * 2**20
+    stored_bytes: int = 16 * 2**30
+    stored_files: int = 10_000
     queued_jobs: int = 1024
     connections: int = 4096
     client_seconds: int = 60

@@ -10,6 +10,13 @@ from inferry.core.errors import Failure
 from inferry.core.events import Update
 from inferry.core.results import Answer
 
+# A job's key is its rank: the lowest goes first. Those of background jobs begin here.
+BACKGROUND_KEYS = 2**48
+
+
+def is_background(key: int) -> bool:
+    return key >= BACKGROUND_KEYS
+
 
 class Accepted(msgspec.Struct, frozen=True, tag=True):
     """The request is valid for this model, and waits for its turn."""

@@ -224,3 +224,14 @@ class PipelineResult(msgspec.Struct, tag=True, kw_only=True):
 
 
 Answer = Tokenization | Detokenization | Profile | ModelInfo | PipelineInfo | PipelineResult
+
+
+class BatchSummary(msgspec.Struct, frozen=True):
+    """How a batch file stands."""
+
+    rows: int = 0
+    completed: int = 0
+    failed: int = 0
+    resumed: int = 0  # Of the completed rows, those that an earlier run had finished.
+    outdated: int = 0  # Earlier results of rows that have changed since. They are in OUTPUT.old.
+    first_error: str | None = None

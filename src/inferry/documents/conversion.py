@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import filelock
 import msgspec
 
 from inferry.batch.client import Client, model_identity
 from inferry.core.concurrency import for_each
-from inferry.core.errors import BusyError, InvalidRequestError
+from inferry.core.errors import InvalidRequestError
 from inferry.core.events import Progress
-from inferry.core.files import file_digest, printable, write_atomically
-from inferry.documents.journal import Entry, Header
+from inferry.core.files import file_digest, locked, printable, write_atomically
+from inferry.documents.journal import Entry, Header, latest_pages
 from inferry.documents.pages import PageMaker, draw_boxes
 from inferry.documents.places import STATE_FOLDER, Place, Places, find_inputs, real
 from inferry.documents.ranges import PageRanges
@@ -86,16 +85,7 @@ class Conversion:
 
     async def convert(self, paths: list[Path], ranges: PageRanges, at_once: int) -> list[Outcome]:
         inputs = find_inputs(paths, self._folder)
-        try:
-            (self._folder / STATE_FOLDER).mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self._folder / STATE_FOLDER / "lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise BusyError(f"another run is writing to {printable(self._folder)}") from None
-        except OSError as error:
-            raise InvalidRequestError(
-                f"cannot write to {printable(self._folder)}: {error.strerror}"
-            ) from None
-        with lock:
+        with locked(self._folder / STATE_FOLDER / "lock", printable(self._folder)):
             outcomes, tasks = [Outcome(source=printable(path)) for path in inputs], []
             for path, outcome in zip(inputs, outcomes, strict=True):
                 try:
@@ -153,7 +143,8 @@ class Conversion:
     def _write(self, task: _Task) -> None:
         """The outputs keep the pages of earlier runs, where this one has nothing better."""
         header, place, outcome = task.header, task.place, task.outcome
-        current = place.journal.pages(header, self._method) | task.failed
+        entries = place.journal.entries(header)
+        current = latest_pages(entries, self._method) | task.failed
         asked = [current[number] for number in task.numbers]
         outcome.flagged = [
             FlaggedPage(page.number, page.flags, page.error) for page in asked if page.flags
@@ -162,7 +153,7 @@ class Conversion:
             outcome.error = f"{outcome.source}: {asked[0].error}"
             return
         good = {page.number: page for page in asked if page.number not in task.failed}
-        pages = task.failed | place.journal.pages(header) | good
+        pages = task.failed | latest_pages(entries) | good
         document = Document(
             source=header.source,
             sha256=header.sha256,
@@ -170,7 +161,7 @@ class Conversion:
             pages=[pages[number] for number in sorted(pages)],
         )
         as_json = msgspec.json.format(msgspec.json.encode(document)) + b"\n"
-        before = place.journal.written(header)
+        before = next((each.written for each in reversed(entries) if each.written), {})
         written = {
             path.suffix: _replace(path, data, before.get(path.suffix))
             for path, data in ((place.json, as_json), (place.markdown, document.markdown.encode()))

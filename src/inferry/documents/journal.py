@@ -32,6 +32,12 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     written: dict[str, str] = {}  # Each output's hash, by its suffix.
 
 
+def latest_pages(entries: list[Entry], method: str | None = None) -> dict[int, Page]:
+    """The latest of each: by this method, or by any."""
+    chosen = (each for each in entries if method in (None, each.method))
+    return {each.page.number: each.page for each in chosen if each.page}
+
+
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -59,13 +65,8 @@ class Journal:
                         entries.append(msgspec.json.decode(line, type=Entry))
         return entries
 
-    def pages(self, header: Header, method: str | None = None) -> dict[int, Page]:
-        """The latest of each: by this method, or by any."""
-        entries = (each for each in self.entries(header) if method in (None, each.method))
-        return {each.page.number: each.page for each in entries if each.page}
-
-    def written(self, header: Header) -> dict[str, str]:
-        return next((each.written for each in reversed(self.entries(header)) if each.written), {})
+    def pages(self, header: Header, method: str) -> dict[int, Page]:
+        return latest_pages(self.entries(header), method)
 
     def append(self, header: Header, entry: Entry) -> None:
         if not self._continues(header):

@@ -1,6 +1,8 @@
 """The fields of each request body, and those that we know and cannot honour."""
 
 import functools
+import logging
+import re
 from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
@@ -273,7 +275,32 @@ NEUTRAL: dict[str, object] = {
     "xtc_probability": 0,
 }
 
-Body = TypeVar("Body", bound=ModelBody)
+Body = TypeVar("Body", bound=msgspec.Struct)
+
+BACKGROUND_HEADER = "X-Inferry-Background"
+MOST_NAMED_FIELDS = 16
+MOST_REMEMBERED_FIELDS = 1024
+
+log = logging.getLogger("inferry")
+
+
+class UnknownFields:
+    """Logs each field that we have never heard of, once."""
+
+    def __init__(self) -> None:
+        self._logged: set[str] = set()
+
+    def note(self, unknown: list[str]) -> list[str]:
+        """Returns the names in a form that is safe in a header."""
+        names = [
+            re.sub(r"[^\w.-]", "?", name[:64], flags=re.ASCII) or "?"
+            for name in unknown[:MOST_NAMED_FIELDS]
+        ]
+        for name in names:
+            if name not in self._logged and len(self._logged) < MOST_REMEMBERED_FIELDS:
+                self._logged.add(name)
+                log.warning("ignoring the unknown field %s", name)
+        return names
 
 
 def read_body(data: Any, kind: type[Body]) -> tuple[Body, list[str]]:

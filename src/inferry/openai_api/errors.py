@@ -1,5 +1,7 @@
 """Our errors as OpenAI's error bodies."""
 
+from collections.abc import Mapping
+
 from inferry.core import errors
 from inferry.openai_api.messages import Json
 
@@ -17,6 +19,16 @@ STATUSES: dict[type[errors.InferryError], int] = {
 }
 
 
+class HttpError(errors.InferryError):
+    """A refusal that only HTTP has."""
+
+    def __init__(
+        self, status: int, reason: str, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.reason, self.headers = status, reason, dict(headers or {})
+
+
 def status_of(error: errors.InferryError) -> int:
     return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 500)
 
@@ -26,3 +38,11 @@ def error_body(status: int, code: str, message: str, param: str | None = None) -
         status, "invalid_request_error" if status < 500 else "server_error"
     )
     return {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def describe_error(error: errors.InferryError) -> tuple[int, Json]:
+    status, code = status_of(error), error.code
+    if isinstance(error, HttpError):
+        status, code = error.status, error.reason
+    message = str(error).encode(errors="backslashreplace").decode()
+    return status, error_body(status, code, message, error.param)

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from inferry.core.reports import is_background
+
 SLACK = 8  # Tokens of padding that are cheaper than another batch,
 GROWTH = 1.25  # and how much longer than its first a padded batch's items may be.
 MOST_ITEMS = 1024
@@ -20,7 +22,10 @@ class Pending(NamedTuple):
 
 
 class Batcher:
-    """Jobs take turns to lead a batch, so a short query never waits for the end of a long job."""
+    """Jobs take turns to lead a batch, so a short query never waits for the end of a long job.
+
+    Background jobs have turns only while there are no others.
+    """
 
     def __init__(self, batch_size: int, pads: bool) -> None:
         self._batch_size, self._pads = batch_size, pads
@@ -37,10 +42,11 @@ class Batcher:
     def take(self) -> list[Pending]:
         if not self._jobs:
             return []
-        leader = next(iter(self._jobs))
+        turn = deque([key for key in self._jobs if not is_background(key)] or self._jobs)
+        leader = turn[0]
         first = self._jobs[leader][0]
         batch: list[Pending] = []
-        total, longest, turn = 0, 0, deque(self._jobs)
+        total = longest = 0
         while turn and len(batch) < MOST_ITEMS:
             item = self._jobs[key := turn.popleft()][0]
             cost = max(longest, item.size) * (len(batch) + 1) if self._pads else total + item.size

@@ -9,48 +9,52 @@ from starlette.responses import Response
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from inferry.api.session import Session, supervisor_of
 from inferry.core.errors import InferryError
+from inferry.openai_api.errors import HttpError
 from inferry.server.call import UNKNOWN_FIELDS_HEADER, Backing, Call
-from inferry.server.catalog import Catalog
 from inferry.server.config import Config
 from inferry.server.endpoint import Endpoint
-from inferry.server.gallery import Gallery
 from inferry.server.guard import Guard
 from inferry.server.metrics import Metrics
 from inferry.server.reference import reference_endpoints
-from inferry.server.responses import HttpError, error_response
-from inferry.server.routes import generation, images, models, ocr, pipelines, system, tokens
+from inferry.server.responses import error_response
+from inferry.server.routes import (
+    batches,
+    generation,
+    images,
+    models,
+    ocr,
+    pipelines,
+    system,
+    tokens,
+)
 
 log = logging.getLogger("inferry")
 
 
-def make_app(session: Session, config: Config, gallery: Gallery) -> ASGIApp:
-    app = App(session, config, gallery)
+def make_app(config: Config, backing: Backing) -> ASGIApp:
+    app = App(config, backing)
     if not app.guard.origins:
         return app
     return CORSMiddleware(
         app,
         allow_origins=app.guard.origins,
-        allow_methods=["GET", "POST"],
+        allow_methods=["GET", "POST", "DELETE"],
         allow_headers=["*"],
         expose_headers=["X-Request-Id", "Retry-After", UNKNOWN_FIELDS_HEADER],
     )
 
 
 class App:
-    def __init__(self, session: Session, config: Config, gallery: Gallery) -> None:
-        supervisor = supervisor_of(session)
-        self.guard = Guard(config.server)
-        self._backing = Backing(
-            supervisor, Catalog(supervisor, config), config.server.allow_image_hosts, gallery
-        )
-        self._metrics = Metrics(supervisor)
+    def __init__(self, config: Config, backing: Backing) -> None:
+        self.guard, self._backing = Guard(config.server), backing
+        self._metrics = Metrics(backing.supervisor)
         endpoints = [
             *generation.ENDPOINTS,
             *pipelines.ENDPOINTS,
             *images.ENDPOINTS,
             *ocr.ENDPOINTS,
+            *batches.ENDPOINTS,
             *tokens.ENDPOINTS,
             *models.ENDPOINTS,
             *system.ENDPOINTS,

@@ -1,54 +1,30 @@
-"""Reads a JSON body, and refuses one that is past a limit before any of it is parsed."""
+"""Reads a body, and refuses one that is past a limit before any of it is parsed."""
 
 import asyncio
 import codecs
-from itertools import accumulate
+from collections.abc import AsyncIterator
 
 import msgspec
 from starlette.requests import Request
 
 from inferry.core.errors import InvalidRequestError, LimitError
+from inferry.core.gauge import JsonGauge
 from inferry.core.limits import Limits
-from inferry.server.responses import HttpError
+from inferry.openai_api.errors import HttpError
 from inferry.service.budget import Reservation
 
 # A body lives as bytes, then as Python values, then as the request to the worker.
 BYTES_PER_BYTE = 3
 BYTES_PER_VALUE = 100
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
-_DEPTH_CHANGE = [(byte in b"[{") - (byte in b"]}") for byte in range(256)]
 
 
-class JsonGauge:
-    """Measures JSON in pieces: how deep it nests, and about how many values it has."""
-
-    def __init__(self) -> None:
-        self.values = self.deepest = self._depth = 0
-        self._quoted = False
-        self._escape = b""  # A backslash whose partner is in the next piece.
-
-    def add(self, piece: bytes) -> None:
-        plain = (self._escape + piece).replace(b"\\\\", b"").replace(b'\\"', b"")
-        self._escape = b"\\" if plain.endswith(b"\\") else b""
-        parts = plain.split(b'"')
-        structure = b"".join(parts[self._quoted :: 2]).translate(None, _NOT_STRUCTURE)
-        self._quoted ^= len(parts) % 2 == 0
-        self.values += len(structure) - structure.count(b"]") - structure.count(b"}")
-        changes = map(_DEPTH_CHANGE.__getitem__, structure.replace(b",", b""))
-        depths = list(accumulate(changes, initial=self._depth))
-        self._depth, self.deepest = depths[-1], max(self.deepest, *depths)
-
-
-async def read_bytes(request: Request, limits: Limits, reservation: Reservation) -> bytearray:
-    def check_size(size: int) -> None:
-        try:
-            limits.enforce("body_bytes", size, "the body", "bytes")
-        except LimitError as error:
-            raise HttpError(413, error.code, str(error)) from None
-
+async def pieces_of(
+    request: Request, limits: Limits, limit: str, slack: int = 0
+) -> AsyncIterator[bytes]:
+    """The body as it arrives, which may be `slack` bytes longer than the limit of this name."""
     declared = request.headers.get("content-length", "")
-    check_size(int(declared) if declared.isdecimal() else 0)
-    data, gauge, pieces = bytearray(), JsonGauge(), request.stream()
+    check_size(limits, limit, int(declared) - slack if declared.isdecimal() else 0)
+    size, pieces = 0, request.stream()
     while True:
         try:
             async with asyncio.timeout(limits.client_seconds):
@@ -57,15 +33,28 @@ async def read_bytes(request: Request, limits: Limits, reservation: Reservation)
             stalled = f"the body stopped coming, and {limits.describe('client_seconds')}"
             raise HttpError(408, "request_timeout", stalled, {"Connection": "close"}) from None
         if piece is None:
-            return data
-        check_size(len(data) + len(piece))
+            return
+        check_size(limits, limit, (size := size + len(piece)) - slack)
+        yield piece
+
+
+def check_size(limits: Limits, limit: str, size: int) -> None:
+    try:
+        limits.enforce(limit, size, "the body", "bytes")
+    except LimitError as error:
+        raise HttpError(413, error.code, str(error)) from None
+
+
+async def read_bytes(request: Request, limits: Limits, reservation: Reservation) -> bytearray:
+    data, gauge = bytearray(), JsonGauge()
+    async for piece in pieces_of(request, limits, "body_bytes"):
         before = gauge.values
         gauge.add(piece)
-        limits.enforce("json_depth", gauge.deepest, "the body", "levels of nesting")
-        limits.enforce("body_values", gauge.values, "the body", "values")
+        gauge.enforce(limits, "the body")
         size = BYTES_PER_BYTE * len(piece) + BYTES_PER_VALUE * (gauge.values - before)
         reservation.grow(size, "the body")
         data += piece
+    return data
 
 
 def parse_json(data: bytearray) -> object:

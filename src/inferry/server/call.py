@@ -2,25 +2,27 @@
 
 import asyncio
 import logging
-import re
 import secrets
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from inferry.core import requests
+from inferry.core import host, requests
 from inferry.core.errors import BusyError, JobCancelledError
 from inferry.core.status import JobStatus
-from inferry.openai_api.bodies import Body, read_body
+from inferry.openai_api.bodies import BACKGROUND_HEADER, Body, UnknownFields, read_body
+from inferry.server.batches.queue import Batches
 from inferry.server.body import parse_json, read_bytes
-from inferry.server.catalog import Catalog
-from inferry.server.fetch import Fetcher
+from inferry.server.config import Config
+from inferry.server.fetch import fill_linked_images
 from inferry.server.gallery import Gallery
 from inferry.service.budget import Reservation
+from inferry.service.catalog import Catalog
 from inferry.service.supervisor import Supervisor, check_job_id
 from inferry.service.ticket import Ticket
 
@@ -28,8 +30,6 @@ T = TypeVar("T")
 
 THREAD_FROM_BYTES = 2**16  # A larger body is worked on in a thread, so that others are served.
 UNKNOWN_FIELDS_HEADER = "X-Inferry-Ignored-Fields"
-MOST_NAMED_FIELDS = 16
-MOST_REMEMBERED_FIELDS = 1024
 
 log = logging.getLogger("inferry")
 
@@ -50,22 +50,29 @@ class Backing:
     catalog: Catalog
     image_hosts: list[str]
     gallery: Gallery
+    batches: Batches
     errands: dict[str, "Errand"] = field(default_factory=dict)
-    logged_fields: set[str] = field(default_factory=set)
+    unknown_fields: UnknownFields = field(default_factory=UnknownFields)
+
+    @classmethod
+    def of(cls, supervisor: Supervisor, config: Config) -> "Backing":
+        catalog, hosts = Catalog(supervisor, config.offer), config.server.allow_image_hosts
+        batches = Batches(Path(config.server.state_dir or host.state_folder()), catalog, hosts)
+        return cls(supervisor, catalog, hosts, Gallery(config.limits), batches)
 
 
 class Call:
     def __init__(self, request: Request, backing: Backing) -> None:
         self.request = request
         self.supervisor, self.catalog = backing.supervisor, backing.catalog
-        self.gallery = backing.gallery
+        self.gallery, self.batches = backing.gallery, backing.batches
         self.reservation = Reservation(self.supervisor.budget)
         self.headers: dict[str, str] = {}  # For the response, whatever it turns out to be.
         self.ticket: Ticket | None = None
         self.status: int | None = None
         self.client_left = False
         self.errands, self._image_hosts = backing.errands, backing.image_hosts
-        self._logged_fields = backing.logged_fields
+        self._unknown_fields = backing.unknown_fields
         self._large = False
         self._model: str | None = None
         self._watcher: asyncio.Task[None] | None = None
@@ -79,22 +86,11 @@ class Call:
         data = await read_bytes(self.request, self.supervisor.limits, self.reservation)
         self._large = len(data) >= THREAD_FROM_BYTES
         body, unknown = await self.compute(lambda: read_body(parse_json(data), kind))
-        names = [
-            re.sub(r"[^\w.-]", "?", name[:64], flags=re.ASCII)
-            for name in unknown[:MOST_NAMED_FIELDS]
-        ]
-        if names:
-            self.headers[UNKNOWN_FIELDS_HEADER] = ", ".join(name or "?" for name in names)
-        for name in names:
-            if (
-                name not in self._logged_fields
-                and len(self._logged_fields) < MOST_REMEMBERED_FIELDS
-            ):
-                self._logged_fields.add(name)
-                log.warning("ignoring the unknown field %s", name)
-        if self._image_hosts and (messages := getattr(body, "messages", None)):
-            fetcher = Fetcher(self._image_hosts, self.supervisor.limits, self.reservation)
-            await asyncio.to_thread(fetcher.fill, messages)
+        if names := self._unknown_fields.note(unknown):
+            self.headers[UNKNOWN_FIELDS_HEADER] = ", ".join(names)
+        if self._image_hosts and getattr(body, "messages", None):
+            hosts, limits = self._image_hosts, self.supervisor.limits
+            await asyncio.to_thread(fill_linked_images, hosts, limits, body, self.reservation)
             self._large = True
         return body
 
@@ -103,24 +99,17 @@ class Call:
 
     async def choose(self, model: str | None, purpose: str | None) -> str:
         """With no name, the first model that is for this purpose."""
-        if model or not purpose:
-            self._model = self.catalog.admit(model)
-        else:
-            self._model = await self.catalog.first_for(purpose, self._describe)
+        self._model = await self.catalog.choose(model, purpose)
         return self._model
-
-    async def _describe(self, model: str) -> None:
-        ticket = self.supervisor.submit(model, requests.DescribeRequest())
-        try:
-            await ticket.wait_async()
-        finally:
-            self.supervisor.cancel(ticket)
 
     async def submit(self, model: str | None, request: requests.Request, prefix: str) -> Ticket:
         """From now on, a client that leaves cancels the job."""
         name, job_id = await self.choose(model, requests.purpose_of(request)), self._job_id(prefix)
+        background = self.request.headers.get(BACKGROUND_HEADER, "").lower() == "true"
         self.ticket = ticket = await self.compute(
-            lambda: self.supervisor.submit(name, request, job_id, self.reservation)
+            lambda: self.supervisor.submit(
+                name, request, job_id, self.reservation, background=background
+            )
         )
         self._watch(lambda: self.supervisor.cancel(ticket))
         return ticket

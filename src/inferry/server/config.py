@@ -11,7 +11,8 @@ from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
 from inferry.core.files import read_toml
 from inferry.core.limits import Limits
-from inferry.core.options import DEFAULT_MODEL, DEFAULT_PORT, ModelOptions, locate
+from inferry.core.options import DEFAULT_MODEL, DEFAULT_PORT, ModelOptions, absolute, locate
+from inferry.service.catalog import Offer
 from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS
 
 FORMAT_VERSION = 1
@@ -28,6 +29,7 @@ class ServerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     allow_unauthenticated: bool = False
     preload: bool = False
     drain: float = 30
+    state_dir: str | None = None
     memory: int | str | None = None
     max_active_jobs: int | None = None
     idle_trim: float = IDLE_TRIM_SECONDS
@@ -53,6 +55,10 @@ class Config(msgspec.Struct, frozen=True):
     limits: Limits
     models: dict[str, ModelOptions]  # By served name. The first is the default.
     other_models: ModelOptions  # But for its source, those of a model that a request names.
+
+    @property
+    def offer(self) -> Offer:
+        return Offer(self.models, self.other_models if self.server.allow_download else None)
 
 
 def read_config(
@@ -95,6 +101,9 @@ def _split_alias(text: str) -> tuple[str, str]:
 def _read_file(path: Path, model_flags: Mapping[str, Any]) -> tuple[_File, dict[str, ModelOptions]]:
     with read_toml(path, FORMAT_VERSION, "config") as fields:
         file, served = checks.record("", fields, _File), {}
+        if file.server.state_dir is not None:
+            state_dir = absolute("state_dir", file.server.state_dir, path.parent)
+            file.server = msgspec.structs.replace(file.server, state_dir=state_dir)
         for name, table in file.models.items():
             source = locate(table.pop("source", name), path.parent)
             served[name] = ModelOptions.of(source, table | _given(model_flags), path.parent)

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+import msgspec
 from starlette.responses import Response
 
-from inferry.openai_api.bodies import ModelBody
 from inferry.server.call import Call
 
 
@@ -15,6 +15,6 @@ class Endpoint(NamedTuple):
     method: str
     path: str
     handler: Callable[[Call], Awaitable[Response]]
-    body: type[ModelBody] | None = None
+    body: type[msgspec.Struct] | None = None
     public: bool = False  # It needs no API key.
     produces: tuple[str, ...] = ("application/json",)

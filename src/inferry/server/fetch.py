@@ -18,6 +18,12 @@ _CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
 }
 
 
+def fill_linked_images(
+    hosts: list[str], limits: Limits, body: object, reservation: Reservation
+) -> None:
+    Fetcher(hosts, limits, reservation).fill(getattr(body, "messages", None) or [])
+
+
 class Fetcher:
     """For one request: its images together may be as large as a body, and take `client_seconds`."""
 

@@ -7,8 +7,8 @@ import re
 
 from starlette.datastructures import Headers
 
+from inferry.openai_api.errors import HttpError
 from inferry.server.config import ServerOptions
-from inferry.server.responses import HttpError
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\s:/@\[\]]+?)\.?)(?::\d*)?")
 

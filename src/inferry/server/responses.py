@@ -8,33 +8,14 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from inferry.core.errors import InferryError
-from inferry.openai_api.errors import error_body, status_of
-from inferry.openai_api.messages import Json
+from inferry.openai_api.errors import HttpError, describe_error
 from inferry.openai_api.replies import encode_line
-
-
-class HttpError(InferryError):
-    """A refusal that only HTTP has."""
-
-    def __init__(
-        self, status: int, reason: str, message: str, headers: Mapping[str, str] | None = None
-    ) -> None:
-        super().__init__(message)
-        self.status, self.reason, self.headers = status, reason, dict(headers or {})
 
 
 def json_response(
     value: object, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
     return Response(encode_line(value), status, headers, "application/json")
-
-
-def describe_error(error: InferryError) -> tuple[int, Json]:
-    status, code = status_of(error), error.code
-    if isinstance(error, HttpError):
-        status, code = error.status, error.reason
-    message = str(error).encode(errors="backslashreplace").decode()
-    return status, error_body(status, code, message, error.param)
 
 
 def error_response(error: InferryError) -> Response:

@@ -15,9 +15,9 @@ from inferry.api.text import TextModel
 from inferry.core import host
 from inferry.core.errors import InferryError, InvalidRequestError
 from inferry.server.app import make_app
+from inferry.server.call import Backing
 from inferry.server.config import Config, ServerOptions
 from inferry.server.connection import Connection
-from inferry.server.gallery import Gallery
 
 # Longer than clients keep an idle connection, so that they never use one as we close it.
 KEEP_ALIVE_SECONDS = 120
@@ -29,8 +29,8 @@ log = logging.getLogger("inferry")
 def serve(config: Config, session: Session) -> None:
     """Returns after SIGTERM or Ctrl-C, once the jobs have drained."""
     host.raise_open_file_limit()
-    gallery = Gallery(config.limits)
-    app = make_app(session, config, gallery)
+    backing = Backing.of(supervisor_of(session), config)
+    app = make_app(config, backing)
     with _bind(config.server) as listener:
         for name in config.models if config.server.preload else ():
             TextModel(supervisor_of(session), name).load()
@@ -49,7 +49,7 @@ def serve(config: Config, session: Session) -> None:
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=FLUSH_SECONDS,
         )
-        asyncio.run(_Server(settings, session, config, gallery).serve([listener]))
+        asyncio.run(_Server(settings, config, backing).serve([listener]))
 
 
 def _bind(options: ServerOptions) -> socket.socket:
@@ -78,12 +78,9 @@ def _bind(options: ServerOptions) -> socket.socket:
 class _Server(uvicorn.Server):
     """Sleeps until a signal, where uvicorn would wake ten times a second."""
 
-    def __init__(
-        self, settings: uvicorn.Config, session: Session, config: Config, gallery: Gallery
-    ) -> None:
+    def __init__(self, settings: uvicorn.Config, config: Config, backing: Backing) -> None:
         super().__init__(settings)
-        self._gallery = gallery
-        self._supervisor, self._served = supervisor_of(session), config
+        self._backing, self._supervisor, self._served = backing, backing.supervisor, config
         self._signals: asyncio.Queue[int] = asyncio.Queue()
 
     @contextlib.contextmanager
@@ -102,8 +99,10 @@ class _Server(uvicorn.Server):
         address, port = self.servers[0].sockets[0].getsockname()[:2]
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         log.info("serving %s at %s/v1", ", ".join(self._served.models), url)
-        self._gallery.watch()  # An earlier server may have left pictures.
+        self._backing.gallery.watch()  # An earlier server may have left pictures.
+        self._backing.batches.resume()
         await self._signals.get()
+        await self._backing.batches.suspend()
         seconds = self._served.server.drain
         log.info("taking no more jobs, and waiting up to %g s for the others", seconds)
         drained = asyncio.create_task(asyncio.to_thread(self._supervisor.drain, seconds))

@@ -105,17 +105,17 @@ class Reservation:
     """One request's part of the budget: its body, its job and its reply. Any thread may use it."""
 
     def __init__(self, budget: Budget) -> None:
-        self._budget, self._size, self._released = budget, 0, False
+        self._budget, self.size, self._released = budget, 0, False
         self._lock = threading.Lock()
 
     def grow(self, size: int, what: str) -> None:
-        self._budget.change_requests(size, self._size, what)
+        self._budget.change_requests(size, self.size, what)
         with self._lock:
-            self._size += size
+            self.size += size
         if self._released:  # A thread has outlived its request.
             self.release()
 
     def release(self) -> None:
         with self._lock:
-            size, self._size, self._released = self._size, 0, True
+            size, self.size, self._released = self.size, 0, True
         self._budget.change_requests(-size, 0, "")

@@ -135,7 +135,7 @@ class Fleet:
         link.send(wire.Open(slot.options, self._settings.limits))
 
     def _grant_memory(self) -> float:
-        """Lets workers load, oldest job first. Returns the key of the job that waits for room."""
+        """Lets workers load, by their jobs' rank. Returns the key of a job that waits for room."""
         asking = [
             (next(iter(slot.queued)), slot, link, link.needs)
             for link, slot in self.links.items()
@@ -171,7 +171,7 @@ class Fleet:
         return math.inf
 
     def _evict(self, size: int, key: int, name: str) -> None:
-        """Stops the least recently used workers that have no job older than `key`."""
+        """Stops the least recently used workers that have no job ahead of `key`."""
         held = [(slot, link, link.grant.size) for link, slot in self.links.items() if link.grant]
         leaving = sum(share for slot, link, share in held if slot.link is not link)
         short = size - self.budget.room_for_workers - leaving
@@ -182,7 +182,7 @@ class Fleet:
                 short -= share
 
     def _dispatch(self, blocked: float) -> None:
-        """Oldest first, over all models. None passes a job that waits for memory."""
+        """By rank, over all models. None passes a job that waits for memory."""
         slots = self.slots.values()
         active = sum(len(slot.running) for slot in slots)
         for _ in range(self._settings.max_active_jobs - active):
@@ -195,11 +195,16 @@ class Fleet:
             slot.dispatch(ticket)
 
     def _share_cores(self) -> None:
-        """Workers that compute at once split the cores, so that none spins against another."""
+        """Workers that compute at once split the cores, so that none spins against another.
+
+        One that has only background jobs keeps a single core beside any other.
+        """
+        slots = [slot for slot in self.slots.values() if slot.running or slot.state == "loading"]
+        pressed = not all(slot.in_background for slot in slots)
         working = [
-            (slot.link, slot.link.grant.threads)
-            for slot in self.slots.values()
-            if slot.link and slot.link.grant and (slot.running or slot.state == "loading")
+            (slot.link, 1 if pressed and slot.in_background else slot.link.grant.threads)
+            for slot in slots
+            if slot.link and slot.link.grant
         ]
         left = self.cores
         for index, (link, most) in enumerate(sorted(working, key=lambda each: each[1])):

@@ -8,7 +8,7 @@ from inferry.core import host
 from inferry.core.errors import Failure, InferryError
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.options import ModelOptions
-from inferry.core.reports import Bulletin, Finished
+from inferry.core.reports import Bulletin, Finished, is_background
 from inferry.core.results import ModelInfo, PipelineResult
 from inferry.core.status import (
     JobState,
@@ -36,7 +36,7 @@ class Slot:
 
     def __init__(self, name: str, options: ModelOptions) -> None:
         self.name, self.options = name, options
-        self.queued: dict[int, Ticket] = {}  # By key, oldest first.
+        self.queued: dict[int, Ticket] = {}  # In the order of their keys.
         self.running: dict[int, Ticket] = {}  # Those that the worker has.
         self.link: Link | None = None
         self.info: ModelInfo | None = None  # From the latest load.
@@ -62,12 +62,31 @@ class Slot:
             return "loading"
         return "busy" if self.busy else "idle"
 
+    @property
+    def in_background(self) -> bool:
+        return all(map(is_background, self.running or self.queued))
+
+    def queued_like(self, ticket: Ticket) -> int:
+        """Background jobs take no other's place, in the queue or in the worker."""
+        return sum(is_background(key) == is_background(ticket.key) for key in self.queued)
+
+    def enqueue(self, ticket: Ticket) -> None:
+        overtakes = ticket.key < next(reversed(self.queued), 0)
+        self.queued[ticket.key] = ticket
+        if overtakes:
+            self.queued = dict(sorted(self.queued.items()))
+
     def next_ticket(self) -> Ticket | None:
-        """The oldest job that the worker has room for."""
-        if self.state != "busy" or len(self.running) >= MOST_DISPATCHED:
+        """The first job that the worker has room for."""
+        if self.state != "busy" or not self.queued:
             return None
-        full = sum(ticket.computes for ticket in self.running.values()) >= MOST_SEQUENCES
-        return next((each for each in self.queued.values() if not (full and each.computes)), None)
+        background = is_background(next(iter(self.queued)))
+        running = [each for key, each in self.running.items() if is_background(key) == background]
+        if len(running) >= MOST_DISPATCHED:
+            return None
+        full = sum(ticket.computes for ticket in running) >= MOST_SEQUENCES
+        alike = (each for key, each in self.queued.items() if is_background(key) == background)
+        return next((each for each in alike if not (full and each.computes)), None)
 
     def dispatch(self, ticket: Ticket) -> None:
         assert self.link

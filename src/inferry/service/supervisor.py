@@ -23,6 +23,7 @@ from inferry.core.errors import (
 )
 from inferry.core.events import Progress
 from inferry.core.options import ModelOptions
+from inferry.core.reports import BACKGROUND_KEYS
 from inferry.core.requests import Request, check_request, images_of
 from inferry.core.status import JobStatus, Status
 from inferry.service import wire
@@ -105,8 +106,13 @@ class Supervisor:
         request: Request,
         job_id: str | None = None,
         reservation: Reservation | None = None,
+        *,
+        background: bool = False,
     ) -> Ticket:
-        """A caller that keeps the output for a while gives its own reservation, and releases it."""
+        """A caller that keeps the output for a while gives its own reservation, and releases it.
+
+        A `background` job gives way to all others.
+        """
         if os.getpid() != self._pid:
             raise InferryError("a Session does not survive a fork; make one in each process")
         job_id = f"job-{secrets.token_hex(12)}" if job_id is None else check_job_id(job_id)
@@ -115,13 +121,13 @@ class Supervisor:
         ticket = Ticket(job_id, model, request, own, self._decoding_bytes(request))
         ticket.owns_reservation = reservation is None
         with self._changed:
+            ticket.key = next(self._keys) + BACKGROUND_KEYS * background
             try:
                 slot = self._admit(ticket)
             except InferryError:
                 ticket.end("cancelled")
                 raise
-            ticket.key = next(self._keys)
-            slot.queued[ticket.key] = ticket
+            slot.enqueue(ticket)
             self._reconcile()
         return ticket
 
@@ -140,7 +146,7 @@ class Supervisor:
         if not self.accepting:
             raise ShutdownError("the session is shutting down, and takes no more jobs")
         slot = self.slot(ticket.model)
-        if len(slot.queued) >= self.limits.queued_jobs:
+        if slot.queued_like(ticket) >= self.limits.queued_jobs:
             full = f"the queue of {slot.name} is full: {self.limits.describe('queued_jobs')}"
             raise OverloadedError(full, retry_after=1)
         if self._find(ticket.id):

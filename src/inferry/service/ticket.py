@@ -38,7 +38,7 @@ class Ticket:
         working_bytes: int,
     ) -> None:
         self.id, self.model = job_id, model
-        self.key = 0  # Its place among all submissions, and its name on the wire.
+        self.key = 0  # Its rank among all submissions, and its name on the wire.
         self.created = int(time.time())
         self.computes = not isinstance(request, Question)
         self.choices = (

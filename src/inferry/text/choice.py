@@ -115,7 +115,7 @@ class ChoiceRun(Run):
                 reply.end(token, scored)
                 return
             data = b"" if token in brief.hidden else brief.tokenizer.token_bytes(token)
-            if brief.strip_first_space and len(tokens) == self.prompt_length:
+            if brief.strip_first_space and len(tokens) == self.sequence.prompt_length:
                 data = data.removeprefix(b" ")
             self.sequence.append(token, drafted=index < chosen.drafted)
             reply.add(token, data, scored)
@@ -125,7 +125,7 @@ class ChoiceRun(Run):
             raise chosen.failure
         if self._guide and self._guide.complete:
             reply.finish("stop")
-        elif len(tokens) - self.prompt_length < brief.max_tokens:
+        elif len(tokens) - self.sequence.prompt_length < brief.max_tokens:
             self.sequence.wanted.append(len(tokens) - 1)
             self.sequence.draft = chosen.draft
         else:

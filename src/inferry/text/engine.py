@@ -12,7 +12,7 @@ from inferry.backends.base import Chunk, TextBackend
 from inferry.core.errors import Failure, InferryError
 from inferry.core.events import Update
 from inferry.core.limits import MOST_SEQUENCES
-from inferry.core.reports import Bulletin, Finished, Report, Scheduled, Step
+from inferry.core.reports import Bulletin, Finished, Report, Scheduled, Step, is_background
 from inferry.text.blocks import BlockCache
 from inferry.text.run import Run
 from inferry.text.scheduler import Batch, Room, Scheduler, Sequence
@@ -52,7 +52,11 @@ class Engine:
         self._scheduler = Scheduler(BlockCache(blocks, backend.block_size), backend.abilities)
         self._tiles = TileEncoder(backend.tower) if backend.tower else None
         self._unfinished: dict[int, int] = {}  # How many runs each job has left.
-        self._unstarted: deque[tuple[int, Iterator[Run]]] = deque()
+        # Interactive jobs, and background ones. Each kind has its own places in the batch.
+        self._unstarted: dict[bool, deque[tuple[int, Iterator[Run]]]] = {
+            False: deque(),
+            True: deque(),
+        }
         self._entries: dict[Sequence, _Entry] = {}
         self._reports: list[tuple[int, Report]] = []
         self._steps: list[Step] = []
@@ -63,12 +67,14 @@ class Engine:
     def add(self, key: int, count: int, runs: Iterator[Run]) -> None:
         """A run is made only when its turn comes, and jobs take turns."""
         self._unfinished[key] = count
-        self._unstarted.append((key, runs))
+        self._unstarted[is_background(key)].append((key, runs))
 
     def cancel(self, key: int) -> None:
         if self._unfinished.pop(key, None) is None:
             return
-        self._unstarted = deque(entry for entry in self._unstarted if entry[0] != key)
+        unstarted = self._unstarted[is_background(key)]
+        for entry in [entry for entry in unstarted if entry[0] == key]:
+            unstarted.remove(entry)
         for sequence in [sequence for sequence, entry in self._entries.items() if entry.key == key]:
             self._remove(sequence)
 
@@ -104,7 +110,9 @@ class Engine:
 
     def _encode_tiles(self) -> bool:
         """The tower takes turns with the decoder. Returns whether it had anything to do."""
-        waiting = {each: needed for each in self._scheduler.running if (needed := each.unencoded())}
+        running = self._scheduler.running
+        foremost = (each for each in running if each.background == running[0].background)
+        waiting = {each: needed for each in foremost if (needed := each.unencoded())}
         if not (waiting and self._tiles):
             return False
         tiles = (placed.tile for needed in waiting.values() for placed in needed)
@@ -143,13 +151,18 @@ class Engine:
         return Room(tokens, max(1, LOGITS_BYTES // (4 * self._backend.vocab_size)))
 
     def _start_runs(self) -> None:
-        while self._unstarted and len(self._entries) < MOST_SEQUENCES:
-            key, runs = self._unstarted.popleft()
-            if run := next(runs, None):
-                self._unstarted.append((key, runs))
-                self._entries[run.sequence] = _Entry(key, run)
-                self._scheduler.add(run.sequence)
-                self._drive(run.sequence, run.start)
+        for background, unstarted in self._unstarted.items():
+            while unstarted and self._count(background) < MOST_SEQUENCES:
+                key, runs = unstarted.popleft()
+                if run := next(runs, None):
+                    unstarted.append((key, runs))
+                    run.sequence.background = background
+                    self._entries[run.sequence] = _Entry(key, run)
+                    self._scheduler.add(run.sequence)
+                    self._drive(run.sequence, run.start)
+
+    def _count(self, background: bool) -> int:
+        return sum(sequence.background == background for sequence in self._entries)
 
     def _resume_runs(self) -> None:
         pending = {run.pending: run for _, run in self._entries.values() if run.pending}

@@ -19,13 +19,12 @@ class Run(ABC):
     pending: Future[Any] | None = None  # Work in another thread, after which comes `resume`.
 
     def __init__(self, prompt: Encoded, wanted: Iterable[int]) -> None:
-        self.prompt_length = len(prompt.tokens)
         self.sequence = Sequence(
             prompt.tokens.tolist(),
             list(wanted),
             prompt.tiles,
             State(prompt.media),
-            self.prompt_length,
+            len(prompt.tokens),
         )
 
     def start(self) -> Iterator[Report]:

@@ -11,6 +11,7 @@ from inferry.text.drafts import Draft
 from inferry.text.tiles import Placed
 
 WORTH_COPYING = 4  # Tokens. Copying a block costs less than computing one, but may mean a wait.
+BACKGROUND_TOKENS = 4  # In a step that serves others too. A decode carries so many almost free.
 
 
 @dataclass(eq=False)
@@ -22,6 +23,7 @@ class Sequence:
     tiles: list[Placed] = field(default_factory=list)  # It stops at one that is not encoded.
     state: State = field(default_factory=State)
     prompt_length: int = 0
+    background: bool = False
     draft: Draft = field(default_factory=Draft)  # What may follow its last wanted position.
     cached: int = 0  # Tokens whose keys and values are in the blocks.
     reused: int | None = None  # Those found there before its first chunk.
@@ -50,6 +52,10 @@ class Sequence:
         return [placed for placed in ahead if placed.tile.embedding is None]
 
 
+def _rank(sequence: Sequence) -> bool:
+    return sequence.background
+
+
 class Batch(NamedTuple):
     chunks: dict[Sequence, Chunk]
     started: list[Sequence]  # Those that run for the first time.
@@ -66,7 +72,10 @@ class Room:
 
 
 class Scheduler:
-    """First come, first served. When blocks run out, the newest sequence gives up its own."""
+    """First come, first served. When blocks run out, the last sequence gives up its own.
+
+    Background sequences stand behind all others, both running and waiting.
+    """
 
     def __init__(self, cache: BlockCache, abilities: Abilities) -> None:
         self.cache, self._abilities = cache, abilities
@@ -74,9 +83,10 @@ class Scheduler:
         self.waiting: deque[Sequence] = deque()
         self._filling: dict[int, int] = {}  # The blocks that this step writes, and from where.
         self._copies: list[tuple[int, int]] = []
+        self._preemptions = 0
 
     def add(self, sequence: Sequence) -> None:
-        self.waiting.append(sequence)
+        bisect.insort_right(self.waiting, sequence, key=_rank)
 
     def remove(self, sequence: Sequence, keep: bool = True) -> None:
         """`keep` leaves its blocks in the cache."""
@@ -85,29 +95,50 @@ class Scheduler:
 
     def schedule(self, room: Room) -> Batch:
         """Counts the chunks as computed, so the caller must run them before it asks again."""
+        self._preemptions, self._filling, self._copies = 0, {}, []
+        chunks = self._fill(room, background=False)
+        beside = bool(chunks)
+        if beside and not (self.waiting and not self.waiting[0].background):
+            self._add_drafts(chunks, room)
+        if beside:
+            room.tokens = min(room.tokens, BACKGROUND_TOKENS)
+        chunks |= self._fill(room, background=True, sparing=beside)
+        if not (beside or self.waiting):
+            self._add_drafts(chunks, room)
+        started = []
+        for sequence, chunk in chunks.items():
+            if sequence.reused is None:
+                sequence.reused = chunk.start
+                started.append(sequence)
+        return Batch(chunks, started, self._preemptions, self._copies)
+
+    def _fill(
+        self, room: Room, *, background: bool, sparing: bool = False
+    ) -> dict[Sequence, Chunk]:
+        """Schedules the sequences of one kind. With `sparing`, even a decode needs room."""
         chunks: dict[Sequence, Chunk] = {}
-        preemptions, self._filling, self._copies = 0, {}, []
         for sequence in self.running:  # Preemption shortens the list, from its end.
+            if sequence.background != background or (sparing and room.tokens <= 0):
+                continue
             while (missing := self._missing(sequence)) > self.cache.available:
-                preemptions += 1
                 if self._preempt() is sequence:
                     break
             else:
                 sequence.blocks += (self.cache.take() for _ in range(missing))
                 if chunk := self._advance(sequence, room):
                     chunks[sequence] = chunk
-        started = []
-        while self.waiting and room.tokens > 0 and self._admit(sequence := self.waiting[0]):
-            self.running.append(self.waiting.popleft())
-            if chunk := self._advance(sequence, room):
-                chunks[sequence] = chunk
-        for sequence, chunk in chunks.items():
-            if sequence.reused is None:
-                sequence.reused = chunk.start
-                started.append(sequence)
-        if not self.waiting:
-            self._add_drafts(chunks, room)
-        return Batch(chunks, started, preemptions, self._copies)
+                    room.tokens -= sparing and len(chunk.tokens) == 1
+        while self.waiting and room.tokens > 0 and self.waiting[0].background == background:
+            sequence = self.waiting[0]
+            if self._admit(sequence):
+                bisect.insort_right(self.running, self.waiting.popleft(), key=_rank)
+                if chunk := self._advance(sequence, room):
+                    chunks[sequence] = chunk
+            elif sequence.wanted and self.running and self.running[-1].background > background:
+                self._preempt()
+            else:
+                break
+        return chunks
 
     def _add_drafts(self, chunks: dict[Sequence, Chunk], room: Room) -> None:
         """They take only what is left over, and none is published before it is accepted."""
@@ -244,7 +275,8 @@ class Scheduler:
     def _preempt(self) -> Sequence:
         sequence = self.running.pop()
         self._release(sequence)
-        self.waiting.appendleft(sequence)
+        bisect.insort_left(self.waiting, sequence, key=_rank)
+        self._preemptions += 1
         return sequence
 
     def _release(self, sequence: Sequence, keep: bool = True) -> None:

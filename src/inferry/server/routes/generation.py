@@ -8,11 +8,12 @@ from starlette.responses import Response
 from inferry.core.errors import InferryError
 from inferry.core.requests import GenerateRequest
 from inferry.openai_api.bodies import ChatBody, CompletionBody, GenerationBody
+from inferry.openai_api.errors import describe_error
 from inferry.openai_api.replies import ChatWriter, CompletionWriter, Writer, encode_line
 from inferry.openai_api.translation import chat_request, completion_request
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
-from inferry.server.responses import Stream, describe_error
+from inferry.server.responses import Stream
 from inferry.service.ticket import Ticket
 
 KEEP_ALIVE_SECONDS = 15  # Proxies close a stream that stays silent through a long prefill.

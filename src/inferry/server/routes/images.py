@@ -6,11 +6,12 @@ import base64
 from starlette.responses import Response
 
 from inferry.openai_api.bodies import ImageBody
+from inferry.openai_api.errors import HttpError
 from inferry.openai_api.images import body_request, image_reply
 from inferry.openai_api.messages import Json
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
-from inferry.server.responses import HttpError, json_response
+from inferry.server.responses import json_response
 
 FILES = "/v1/images/files"
 REPLY_BYTES_PER_BYTE = 4  # Base64, as bytes, as text and within the JSON.

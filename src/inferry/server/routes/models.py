@@ -7,6 +7,7 @@ from starlette.responses import Response
 from inferry.core.requests import DescribeRequest
 from inferry.core.results import ModelInfo
 from inferry.openai_api.bodies import ModelBody, UnloadBody
+from inferry.openai_api.models import describe_model
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import json_response
@@ -15,7 +16,7 @@ from inferry.server.responses import json_response
 async def list_models(call: Call) -> Response:
     """The served models, with their revision, quantization and sampling defaults."""
     slots = call.supervisor.slots()
-    data = await asyncio.to_thread(lambda: [call.catalog.describe(slot) for slot in slots])
+    data = await asyncio.to_thread(lambda: [describe_model(slot) for slot in slots])
     return json_response({"object": "list", "data": data})
 
 
@@ -40,7 +41,7 @@ async def unload(call: Call) -> Response:
 
 
 async def _describe(call: Call, name: str) -> Response:
-    return json_response(await asyncio.to_thread(call.catalog.describe, call.supervisor.slot(name)))
+    return json_response(await asyncio.to_thread(describe_model, call.supervisor.slot(name)))
 
 
 ENDPOINTS = [

@@ -1,0 +1,130 @@
+"""Rows for this process's own workers."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+from collections.abc import AsyncIterator, Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from inferry.batch.rows.records import Reply, Row
+from inferry.core import errors
+from inferry.core.limits import MOST_SEQUENCES
+from inferry.core.requests import purpose_of
+from inferry.openai_api.bodies import ModelBody, UnknownFields, read_body
+from inferry.openai_api.operations import Operation, route_at
+from inferry.openai_api.replies import encode_line
+from inferry.service.budget import Reservation
+from inferry.service.catalog import Catalog, Offer
+
+T = TypeVar("T")
+
+THREAD_FROM_BYTES = 2**16
+# A model that failed to load for one of these would fail for every row.
+LASTING = (
+    errors.ModelNotFoundError,
+    errors.DownloadError,
+    errors.CheckpointError,
+    errors.UnsupportedModelError,
+    errors.InvalidRequestError,
+    errors.MemoryBudgetError,
+)
+
+
+def identity(offer: Offer, name: str | None) -> str:
+    """What shapes a model's results. Only set options count, so that a new one changes nothing."""
+    described = []
+    for options in [offer.options_for(name)] if name else offer.named.values():
+        if options:
+            given = msgspec.structs.asdict(options.defaults) | {
+                each: getattr(options, each) or None
+                for each in ("source", "quant", "truncate", "onnx_file")
+            }
+            described.append({key: value for key, value in given.items() if value is not None})
+    return json.dumps(described, sort_keys=True)
+
+
+class LocalTarget:
+    """Its jobs give way to interactive ones. `fetch` may fill in a body's linked images."""
+
+    window = 2 * MOST_SEQUENCES  # A batch, and the rows that take its places at once.
+
+    def __init__(
+        self, catalog: Catalog, fetch: Callable[[Any, Reservation], None] | None = None
+    ) -> None:
+        self._catalog, self._supervisor, self._fetch = catalog, catalog.supervisor, fetch
+        self._unknown = UnknownFields()
+        self._unloadable: dict[str, errors.Failure] = {}
+
+    @contextlib.asynccontextmanager
+    async def connect(self) -> AsyncIterator[None]:
+        yield
+
+    async def answer(self, row: Row) -> Reply:
+        while True:
+            reservation = Reservation(self._supervisor.budget)
+            try:
+                return await self._run(row, reservation)
+            except errors.OverloadedError as error:
+                wait = error.retry_after or 1
+            except errors.InferryError as error:
+                if not self._supervisor.accepting:
+                    raise errors.ShutdownError("the session has shut down") from None
+                return Reply.of(error)
+            finally:
+                reservation.release()
+            await asyncio.sleep(wait)
+
+    async def _run(self, row: Row, reservation: Reservation) -> Reply:
+        large = len(row.body) >= THREAD_FROM_BYTES or self._fetch is not None
+
+        async def compute(work: Callable[[], T], large: bool) -> T:
+            return await asyncio.to_thread(work) if large else work()
+
+        body, operation = await compute(lambda: self._translate(row, reservation), large)
+        name = await self._catalog.choose(body.model, purpose_of(operation.request))
+        job_id = f"{operation.id_prefix}-{secrets.token_hex(12)}"
+        try:
+            await self._load(name)
+            job = self._supervisor.submit(
+                name, operation.request, job_id, reservation, background=True
+            )
+            try:
+                await job.wait_async()
+            finally:
+                self._supervisor.cancel(job)
+        finally:
+            self._catalog.release(name)
+        if job.ending == "cancelled":  # A part of a reply is no result.
+            raise errors.JobCancelledError(f"the job {job_id} was cancelled")
+        job.raise_failure()
+        large = reservation.size >= THREAD_FROM_BYTES
+        return Reply(200, await compute(lambda: encode_line(operation.reply(job)), large), job_id)
+
+    def _translate(self, row: Row, reservation: Reservation) -> tuple[ModelBody, Operation]:
+        route = route_at(row.url)
+        try:
+            fields = msgspec.json.decode(row.body)
+        except msgspec.DecodeError as error:
+            raise errors.InvalidRequestError(
+                f"the body has a number out of range: {error}"
+            ) from None
+        body, unknown = read_body(fields, route.body)
+        self._unknown.note(unknown)
+        if self._fetch:
+            self._fetch(body, reservation)
+        return body, route.translate(body)
+
+    async def _load(self, name: str) -> None:
+        if name in self._unloadable:
+            raise self._unloadable[name].exception()
+        if self._supervisor.slot(name).info is None:
+            try:
+                await self._catalog.load(name, background=True)
+            except LASTING as error:
+                if isinstance(error, errors.ModelNotFoundError) and self._catalog.offer.trusted:
+                    error.args = (f"{error}. To run another in its place, add `-m {name}=SOURCE`",)
+                self._unloadable[name] = errors.Failure.of(error)
+                raise

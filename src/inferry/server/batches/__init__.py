@@ -1,0 +1,1 @@
+"""Uploaded files and the batches that run them, kept on disk across restarts."""

@@ -1,0 +1,154 @@
+"""One batch, from its validation to its output files."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable, Generator
+from pathlib import Path
+
+import msgspec
+
+from inferry.batch.rows.local import LocalTarget
+from inferry.batch.rows.records import read_records
+from inferry.batch.rows.run import Run
+from inferry.core.concurrency import work_through
+from inferry.core.errors import InferryError, ShutdownError
+from inferry.core.files import replacing
+from inferry.core.results import BatchSummary
+from inferry.openai_api.replies import encode_line
+from inferry.server.batches.records import Batch, Counts, File, Order, Problem, Problems
+from inferry.server.batches.store import Store
+from inferry.service.catalog import Catalog
+
+SAVE_SECONDS = 2
+DISK_RETRY_SECONDS = 10
+
+log = logging.getLogger("inferry")
+
+
+class _NotServedError(Exception):
+    """The server was started again, without a model that the rows name."""
+
+
+class BatchProgress:
+    """Its records are the truth about its rows, and every step may be taken twice."""
+
+    def __init__(self, batch: Batch, order: Order, store: Store, catalog: Catalog) -> None:
+        self.batch, self._order, self._store, self._catalog = batch, order, store, catalog
+        self._records = store.path(batch.id)
+        self._rows: asyncio.Task[None] | None = None
+        self._saved_at = 0.0
+
+    def cancel(self) -> None:
+        if self.batch.status in ("validating", "in_progress"):
+            self.batch.move_to("cancelling")
+            if self._rows:
+                self._rows.cancel()
+            self._store.save(self.batch)
+
+    async def carry_on(self, places: asyncio.Semaphore, target: Callable[[], LocalTarget]) -> None:
+        """Waits out a disk that is full."""
+        while True:
+            try:
+                if self.batch.status in ("validating", "in_progress"):
+                    await self._run_rows(places, target())
+                return await self._finalize()
+            except ShutdownError:
+                return None
+            except (OSError, sqlite3.Error) as error:
+                log.warning("%s waits for the disk: %s", self.batch.id, error)
+                await asyncio.sleep(DISK_RETRY_SECONDS)
+
+    async def _run_rows(self, places: asyncio.Semaphore, target: LocalTarget) -> None:
+        self._rows = rows = asyncio.create_task(self._convert(places, target))
+        try:
+            await asyncio.wait([rows])
+        finally:
+            rows.cancel()
+            await asyncio.wait([rows])
+        error = None if rows.cancelled() else rows.exception()
+        if isinstance(error, OSError | sqlite3.Error | ShutdownError):
+            raise error
+        if error:
+            self.batch.errors = Problems([_problem(error)])
+        if self.batch.status != "cancelling":
+            self.batch.move_to("finalizing")
+        self._store.save(self.batch)
+
+    async def _convert(self, places: asyncio.Semaphore, target: LocalTarget) -> None:
+        limits, source = self._catalog.supervisor.limits, self._store.path(self.batch.input_file_id)
+        try:
+            async with places:
+                run = Run(target, limits, self._check_served, self._count, self.batch.endpoint)
+                await run.convert(source, self._records, "the input file")
+        except _NotServedError as missing:
+            log.warning("%s waits for a server that has the model %s", self.batch.id, missing)
+            await asyncio.Future()
+
+    def _check_served(self, model: str | None) -> str:
+        """Gives every model one identity, so that a restart with other flags repeats no row."""
+        if model in self._order.served and not self._catalog.offer.options_for(model):
+            raise _NotServedError(model)
+        return ""
+
+    def _count(self, summary: BatchSummary) -> None:
+        batch = self.batch
+        batch.request_counts = Counts(summary.rows, summary.completed, summary.failed)
+        if batch.status == "validating":
+            batch.move_to("in_progress")
+        if time.monotonic() > self._saved_at + SAVE_SECONDS:
+            self._store.save(batch)
+            self._saved_at = time.monotonic()
+        with contextlib.suppress(FileNotFoundError):
+            self._store.claim(batch.id, self._records.stat().st_size)
+
+    async def _finalize(self) -> None:
+        paths = [self._store.path(f"file-{secrets.token_hex(12)}") for _ in range(2)]
+        counts, batch, files = [0, 0], msgspec.structs.replace(self.batch), []
+        try:
+            if self._records.exists():
+                try:
+                    await work_through(_split(self._records, paths, counts))
+                except InferryError as error:
+                    batch.errors, counts = Problems([_problem(error)]), [0, 0]
+            for kind, path, count in zip(("output", "error"), paths, counts, strict=True):
+                if count:
+                    name, size = f"{batch.id}_{kind}.jsonl", path.stat().st_size
+                    lifetime = self._order.output_lifetime
+                    files.append(File.new(path.name, size, name, "batch_output", lifetime))
+                    setattr(batch, f"{kind}_file_id", path.name)
+                else:
+                    path.unlink(missing_ok=True)
+            batch.request_counts = Counts(batch.request_counts.total, *counts)
+            cancelled = batch.status == "cancelling"
+            batch.move_to("cancelled" if cancelled else "failed" if batch.errors else "completed")
+            self._store.save(batch, files)
+        except BaseException:
+            for path in paths:
+                path.unlink(missing_ok=True)
+            raise
+        self.batch = batch
+        self._store.release(batch.id)
+        with contextlib.suppress(OSError):
+            self._records.unlink()
+        log.info("%s is %s: %d rows completed, and %d failed", batch.id, batch.status, *counts)
+
+
+def _split(records: Path, paths: list[Path], counts: list[int]) -> Generator[None, None, None]:
+    """Into results and errors."""
+    with records.open("rb") as source, replacing(paths[0]) as good, replacing(paths[1]) as bad:
+        for record in filter(None, read_records(source, "its record of rows")):
+            failed = bool(record.get("error"))
+            (bad if failed else good).write(encode_line(record) + b"\n")
+            counts[failed] += 1
+            yield
+
+
+def _problem(error: BaseException) -> Problem:
+    if isinstance(error, InferryError):
+        return Problem(error.code, str(error), error.param, getattr(error, "line", None))
+    log.error("a batch failed", exc_info=error)
+    return Problem(InferryError.code, "the server failed; its log has the details")

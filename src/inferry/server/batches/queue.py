@@ -1,0 +1,111 @@
+"""A server's batches: made, cancelled, and taken up again after a restart."""
+
+import asyncio
+import logging
+import secrets
+from functools import partial
+from pathlib import Path
+
+from inferry.batch.rows.local import LocalTarget
+from inferry.batch.rows.records import route_of
+from inferry.core import checks
+from inferry.core.errors import BusyError, InferryError, OverloadedError, ShutdownError
+from inferry.openai_api.operations import route_at
+from inferry.server.batches.progress import BatchProgress
+from inferry.server.batches.records import Batch, BatchBody, Counts, File, Order, now
+from inferry.server.batches.store import Store
+from inferry.server.fetch import fill_linked_images
+from inferry.service.catalog import Catalog
+
+AT_ONCE = 4  # So that a small batch need not wait for the end of a large one.
+
+log = logging.getLogger("inferry")
+
+
+class Batches:
+    """It takes the state folder only once it is needed, so other servers may run beside it."""
+
+    def __init__(self, folder: Path, catalog: Catalog, image_hosts: list[str]) -> None:
+        self._folder, self._catalog, self._limits = folder, catalog, catalog.supervisor.limits
+        self._fetch = (
+            partial(fill_linked_images, image_hosts, self._limits) if image_hosts else None
+        )
+        self._store: Store | None = None
+        self._unfinished: dict[str, BatchProgress] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._places = asyncio.Semaphore(AT_ONCE)
+
+    @property
+    def store(self) -> Store:
+        if self._store is None:
+            self._store = Store(self._folder, self._limits)
+            for batch, order in self._store.unfinished():
+                log.info("carrying on with %s", batch.id)
+                self._start(batch, order, self._store)
+        self._store.delete_expired()
+        return self._store
+
+    def resume(self) -> None:
+        try:
+            if Store.exists_in(self._folder) and (store := self.store) and not self._unfinished:
+                store.close()
+                self._store = None
+        except BusyError:
+            pass
+        except InferryError as error:
+            log.warning("%s", error)
+
+    async def suspend(self) -> None:
+        """Leaves every batch for the next start."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def create(self, body: BatchBody) -> Batch:
+        store, endpoint = self.store, route_of(body.endpoint)
+        route_at(endpoint, "endpoint")
+        if store.get(File, body.input_file_id).purpose != "batch":
+            checks.refuse("input_file_id", "a file with the purpose batch", body.input_file_id)
+        if not self._catalog.supervisor.accepting:
+            raise ShutdownError("the server is shutting down")
+        if len(self._unfinished) >= self._limits.queued_jobs:
+            full = f"too many batches are unfinished: {self._limits.describe('queued_jobs')}"
+            raise OverloadedError(full, retry_after=60)
+        batch = Batch(
+            id=f"batch_{secrets.token_hex(12)}",
+            endpoint=endpoint,
+            input_file_id=body.input_file_id,
+            completion_window=body.completion_window,
+            status="validating",
+            created_at=now(),
+            request_counts=Counts(),
+            metadata=body.metadata,
+        )
+        expiry = body.output_expires_after
+        order = Order(list(self._catalog.offer.named), expiry.seconds if expiry else None)
+        store.add_batch(batch, order)
+        self._start(batch, order, store)
+        return batch
+
+    def latest(self, stored: Batch) -> Batch:
+        """Counts are stored only now and then."""
+        return each.batch if (each := self._unfinished.get(stored.id)) else stored
+
+    def cancel(self, batch_id: str) -> Batch:
+        stored = self.store.get(Batch, batch_id)
+        if progress := self._unfinished.get(batch_id):
+            progress.cancel()
+        batch = self.latest(stored)
+        if batch.status not in ("cancelling", "cancelled"):
+            raise BusyError(f"the batch is {batch.status}, and can no longer be cancelled")
+        return batch
+
+    def _start(self, batch: Batch, order: Order, store: Store) -> None:
+        progress = self._unfinished[batch.id] = BatchProgress(batch, order, store, self._catalog)
+
+        async def work() -> None:
+            await progress.carry_on(self._places, partial(LocalTarget, self._catalog, self._fetch))
+            del self._unfinished[batch.id]
+
+        self._tasks.add(task := asyncio.create_task(work()))
+        task.add_done_callback(self._tasks.discard)

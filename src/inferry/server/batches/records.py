@@ -1,0 +1,109 @@
+"""Files and batches. As JSON, these records are both OpenAI's replies and the stored format."""
+
+import time
+from typing import Annotated, Literal
+
+import msgspec
+
+Status = Literal[
+    "validating", "in_progress", "finalizing", "completed", "failed", "cancelling", "cancelled"
+]
+ENDED: tuple[Status, ...] = ("completed", "failed", "cancelled")
+Metadata = Annotated[
+    dict[Annotated[str, msgspec.Meta(max_length=64)], Annotated[str, msgspec.Meta(max_length=512)]],
+    msgspec.Meta(max_length=16),
+]
+
+
+def now() -> int:
+    return int(time.time())
+
+
+class Expiry(msgspec.Struct):
+    seconds: Annotated[int, msgspec.Meta(ge=1, le=2**31)]
+    anchor: Literal["created_at"] = "created_at"
+
+
+class BatchBody(msgspec.Struct, kw_only=True):
+    input_file_id: str
+    endpoint: str
+    completion_window: Literal["24h"] = "24h"
+    metadata: Metadata | None = None
+    output_expires_after: Expiry | None = None
+
+
+class File(msgspec.Struct, kw_only=True, omit_defaults=True, tag="file", tag_field="object"):
+    id: str
+    bytes: int
+    created_at: int
+    filename: str
+    purpose: Literal["batch", "batch_output"]
+    status: Literal["processed"]
+    expires_at: int | None = None
+
+    @classmethod
+    def new(
+        cls,
+        file_id: str,
+        size: int,
+        name: str,
+        purpose: Literal["batch", "batch_output"],
+        lifetime: int | None,
+    ) -> "File":
+        return cls(
+            id=file_id,
+            bytes=size,
+            created_at=(created := now()),
+            filename=name,
+            purpose=purpose,
+            status="processed",
+            expires_at=lifetime and created + lifetime,
+        )
+
+
+class Counts(msgspec.Struct, frozen=True):
+    total: int = 0
+    completed: int = 0
+    failed: int = 0
+
+
+class Problem(msgspec.Struct, frozen=True):
+    code: str
+    message: str
+    param: str | None = None
+    line: int | None = None
+
+
+class Problems(msgspec.Struct, frozen=True, tag="list", tag_field="object"):
+    data: list[Problem]
+
+
+class Batch(msgspec.Struct, kw_only=True, omit_defaults=True, tag="batch", tag_field="object"):
+    id: str
+    endpoint: str
+    input_file_id: str
+    completion_window: str
+    status: Status
+    created_at: int
+    request_counts: Counts
+    metadata: Metadata | None
+    errors: Problems | None = None
+    output_file_id: str | None = None
+    error_file_id: str | None = None
+    in_progress_at: int | None = None
+    finalizing_at: int | None = None
+    completed_at: int | None = None
+    failed_at: int | None = None
+    cancelling_at: int | None = None
+    cancelled_at: int | None = None
+
+    def move_to(self, status: Status) -> None:
+        self.status = status
+        setattr(self, f"{status}_at", now())
+
+
+class Order(msgspec.Struct, frozen=True):
+    """What a batch needs and does not show."""
+
+    served: list[str]  # The models that there were when it was made.
+    output_lifetime: int | None = None

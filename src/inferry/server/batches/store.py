@@ -1,0 +1,204 @@
+"""The state folder: `state.sqlite`, whose `user_version` is the format's, and `files/`.
+
+A file is whole on disk before the database names it, and is forgotten before it is deleted. So a
+kill leaves at most a stray file, which the next opening removes.
+"""
+
+import contextlib
+import re
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from inferry.core.errors import BusyError, InferryError, InvalidRequestError
+from inferry.core.files import locked, printable
+from inferry.core.limits import Limits
+from inferry.openai_api.errors import HttpError
+from inferry.server.batches.records import ENDED, Batch, File, Order, now
+
+R = TypeVar("R", File, Batch)
+
+SCHEMA_VERSION = 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE files (
+  number INTEGER PRIMARY KEY, id TEXT UNIQUE, record TEXT,
+  purpose TEXT, bytes INTEGER, expires_at INTEGER);
+CREATE TABLE batches (
+  number INTEGER PRIMARY KEY, id TEXT UNIQUE, record TEXT,
+  ended INTEGER, input_file_id TEXT, terms TEXT);
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
+"""
+_TABLES = {File: ("files", "file"), Batch: ("batches", "batch")}
+_OWN_NAME = re.compile(r"\.?(file-|batch_)[0-9a-f]{24}.*")
+_IN_USE = "id IN (SELECT input_file_id FROM batches WHERE NOT ended)"
+
+
+class Page(NamedTuple):
+    limit: int
+    after: str | None = None
+    newest_first: bool = True
+    purpose: str | None = None
+
+
+class Store:
+    """One server at a time has it open, and uses it from one thread."""
+
+    def __init__(self, folder: Path, limits: Limits) -> None:
+        self._files, self._limits = folder / "files", limits
+        self._working: dict[str, int] = {}  # The sizes of uploads and outputs that are under way.
+        name = printable(folder)
+        with contextlib.ExitStack() as stack:
+            try:
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+                self._files.mkdir(0o700, exist_ok=True)
+                stack.enter_context(locked(folder / "lock", name))
+                self._database = sqlite3.connect(folder / "state.sqlite")
+                stack.callback(self._database.close)
+                self._prepare(name)
+            except BusyError:
+                raise BusyError(
+                    f"another server keeps its batches in {name}; give each its own --state-dir"
+                ) from None
+            except (OSError, sqlite3.Error, InvalidRequestError) as error:
+                raise InferryError(f"cannot keep batches in {name}: {error}") from None
+            self.close = stack.pop_all().close
+
+    @staticmethod
+    def exists_in(folder: Path) -> bool:
+        with contextlib.suppress(OSError):
+            return (folder / "state.sqlite").exists()
+        return False
+
+    def _prepare(self, name: str) -> None:
+        version = self._value("PRAGMA user_version")
+        if version > SCHEMA_VERSION:
+            raise InferryError(
+                f"the batches in {name} have the version {version}, and this release reads "
+                f"{SCHEMA_VERSION}; use the newer release, or another --state-dir"
+            )
+        if not version:
+            if any(self._files.iterdir()):  # They would be taken for strays.
+                raise InferryError(
+                    f"{name} has files and no database; restore it, or empty the folder"
+                )
+            self._database.executescript(_SCHEMA)
+        query = "SELECT id FROM files UNION SELECT id FROM batches WHERE NOT ended"
+        known = {own_id for (own_id,) in self._database.execute(query)}
+        for path in self._files.iterdir():
+            if _OWN_NAME.fullmatch(path.name) and path.name not in known:
+                path.unlink()
+        self._measure()
+
+    def path(self, own_id: str) -> Path:
+        """A file's content, or an unfinished batch's records. Only we choose ids."""
+        return self._files / own_id
+
+    def get(self, kind: type[R], own_id: str) -> R:
+        return msgspec.json.decode(self._field(kind, "record", own_id), type=kind)
+
+    def page(self, kind: type[R], page: Page) -> list[R]:
+        """With one more than the limit, if there are more."""
+        sign, order = ("<", "DESC") if page.newest_first else (">", "ASC")
+        start = self._field(kind, "number", page.after) if page.after else None
+        narrow = "AND purpose = :purpose" if page.purpose else ""
+        found = self._database.execute(
+            f"SELECT record FROM {_TABLES[kind][0]} WHERE (:start IS NULL OR number {sign} :start) "
+            f"{narrow} ORDER BY number {order} LIMIT :limit + 1",
+            page._asdict() | {"start": start},
+        )
+        return [msgspec.json.decode(record, type=kind) for (record,) in found]
+
+    def unfinished(self) -> list[tuple[Batch, Order]]:
+        query = "SELECT record, terms FROM batches WHERE NOT ended ORDER BY number"
+        return [
+            (msgspec.json.decode(record, type=Batch), msgspec.json.decode(terms, type=Order))
+            for record, terms in self._database.execute(query)
+        ]
+
+    def add_file(self, file: File) -> None:
+        with self._database:
+            self._insert([file])
+        self._measure()
+
+    def delete_file(self, file_id: str) -> None:
+        if self._field(File, _IN_USE, file_id):
+            raise BusyError(f"an unfinished batch reads {file_id}; wait for it, or cancel it")
+        self._delete([file_id])
+
+    def delete_expired(self) -> None:
+        query = f"SELECT id FROM files WHERE expires_at <= ? AND NOT {_IN_USE}"
+        if expired := [file_id for (file_id,) in self._database.execute(query, (now(),))]:
+            self._delete(expired)
+
+    def add_batch(self, batch: Batch, order: Order) -> None:
+        """Forgets the oldest ended batches, past the limit. Their files stay."""
+        self.check_count()
+        with self._database:
+            self._database.execute(
+                "INSERT INTO batches VALUES (NULL, ?, ?, 0, ?, ?)",
+                (batch.id, _text(batch), batch.input_file_id, _text(order)),
+            )
+            self._database.execute(
+                "DELETE FROM batches WHERE ended AND number <= last_insert_rowid() - ?",
+                (self._limits.stored_files,),
+            )
+
+    def save(self, batch: Batch, outputs: Iterable[File] = ()) -> None:
+        ended = batch.status in ENDED
+        with self._database:
+            self._insert(outputs)
+            self._database.execute(
+                "UPDATE batches SET record = ?, ended = ? WHERE id = ?",
+                (_text(batch), ended, batch.id),
+            )
+        if ended:
+            self._measure()
+
+    def check_count(self) -> None:
+        count = self._value("SELECT count(*) FROM files") + 1
+        self._limits.enforce("stored_files", count, "the store", "files with one more")
+
+    def claim(self, own_id: str, size: int) -> None:
+        """Counts a growing file toward the quota, until it is released."""
+        self._working[own_id] = size
+        total = self._stored + sum(self._working.values())
+        self._limits.enforce("stored_bytes", total, "the store", "bytes with this file")
+
+    def release(self, own_id: str) -> None:
+        self._working.pop(own_id, None)
+
+    def _measure(self) -> None:
+        self._stored: int = self._value("SELECT coalesce(sum(bytes), 0) FROM files")
+
+    def _insert(self, files: Iterable[File]) -> None:
+        self._database.executemany(
+            "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?)",
+            [(each.id, _text(each), each.purpose, each.bytes, each.expires_at) for each in files],
+        )
+
+    def _delete(self, file_ids: list[str]) -> None:
+        with self._database:
+            self._database.executemany("DELETE FROM files WHERE id = ?", zip(file_ids))
+        for file_id in file_ids:
+            with contextlib.suppress(OSError):  # Windows keeps a file that is being read.
+                self.path(file_id).unlink()
+        self._measure()
+
+    def _field(self, kind: type[R], field: str, own_id: str) -> Any:
+        table, name = _TABLES[kind]
+        found = self._value(f"SELECT {field} FROM {table} WHERE id = ?", own_id)
+        if found is None:
+            raise HttpError(404, f"{name}_not_found", f"there is no {name} {own_id[:200]!r}")
+        return found
+
+    def _value(self, query: str, *values: object) -> Any:
+        return (self._database.execute(query, values).fetchone() or [None])[0]
+
+
+def _text(record: object) -> str:
+    return msgspec.json.encode(record).decode()
