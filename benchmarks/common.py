@@ -2,9 +2,13 @@
 
 import argparse
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+import psutil
 
 from inferry.backends.native import machine
 from inferry.core import host
@@ -60,3 +64,22 @@ def best_of(settings: Sequence[str], rate: Callable[[str], float]) -> str:
         if time.monotonic() > deadline:
             break
     return max(settings, key=lambda setting: statistics.median(rates[setting]))
+
+
+def peak_megabytes(pid: int, is_over: Callable[[], object]) -> list[int]:
+    """Watches a process and its children until then. Its own peak comes first."""
+    peaks: dict[int, int] = {}
+    while not is_over():
+        for each in (parent := psutil.Process(pid), *parent.children()):
+            peaks[each.pid] = max(peaks.get(each.pid, 0), host.process_memory(each.pid)[1])
+        time.sleep(0.1)
+    return [round(peak / 1e6) for peak in peaks.values()]
+
+
+def measure_command(*arguments: object) -> str:
+    """Runs `inferry` to its end, and says what that took."""
+    began, quiet = time.monotonic(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-m", "inferry", *map(str, arguments)], **quiet) as run:
+        peaks = peak_megabytes(run.pid, lambda: run.poll() is not None)
+    assert run.returncode == 0
+    return f"{time.monotonic() - began:.1f} s, peak MB by process {peaks}"

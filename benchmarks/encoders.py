@@ -4,8 +4,6 @@ import json
 import random
 import re
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,7 +12,6 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
-import psutil
 from huggingface_hub import hf_hub_download
 
 import inferry
@@ -164,7 +161,6 @@ def scaling() -> None:
                 "".join(json.dumps({"input": text}) + "\n" for text in sentences(rows, 2))
             )
             arguments = [
-                "pipe",
                 "feature-extraction",
                 "-m",
                 MINILM,
@@ -172,23 +168,8 @@ def scaling() -> None:
                 source,
                 "-o",
                 Path(folder, "out"),
-                "--json",
             ]
-            command = psutil.Popen(
-                [sys.executable, "-m", "inferry", *arguments], stderr=subprocess.PIPE
-            )
-            peaks: dict[int, int] = {}
-            while command.poll() is None:
-                for process in (command, *command.children()):
-                    peaks[process.pid] = max(
-                        peaks.get(process.pid, 0), host.process_memory(process.pid)[1]
-                    )
-                time.sleep(0.5)
-            seconds = json.loads(command.stderr.read().splitlines()[-1])["seconds"]
-        print(
-            f"{rows} rows: {seconds:.1f} s; peaks of the command and the worker:",
-            *(f"{size / 1e6:.0f} MB" for size in peaks.values()),
-        )
+            print(f"{rows} rows:", common.measure_command("pipe", *arguments))
 
 
 if __name__ == "__main__":

@@ -3,13 +3,11 @@
 import argparse
 import itertools
 import re
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 import httpx
-import psutil
 
 from benchmarks import common
 from benchmarks.peer import Peer
@@ -19,7 +17,7 @@ from inferry.core import host
 from inferry.documents import doctags
 from inferry.documents.confidence import Confidence
 from tests.support import DOCLING, download, image_part, pages, saved
-from tests.support.server import INFERRY, serve
+from tests.support.server import serve
 
 PROMPT = "Convert this page to docling."
 KINDS = [pages.prose, pages.columns, pages.table, pages.small_print, pages.typewritten]
@@ -140,17 +138,7 @@ def memory() -> None:
     for count in (5, 50):
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "in.pdf")).write_bytes(pages.make_pdf(*[slip] * count)[0])
-            peaks: dict[int, int] = {}
-            with subprocess.Popen(
-                [*INFERRY, "ocr", path, "-o", folder], stderr=subprocess.DEVNULL
-            ) as run:
-                while run.poll() is None:
-                    for each in (parent := psutil.Process(run.pid), *parent.children()):
-                        peaks[each.pid] = max(
-                            peaks.get(each.pid, 0), host.process_memory(each.pid)[1]
-                        )
-                    time.sleep(0.2)
-        print(f"{count} pages: peak MB by process {[round(peak / 1e6) for peak in peaks.values()]}")
+            print(f"{count} pages:", common.measure_command("ocr", path, "-o", folder))
 
 
 def main() -> None:

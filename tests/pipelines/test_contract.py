@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import inferry
+from inferry.core.reports import BACKGROUND_KEYS
 from inferry.pipelines.batching import GROWTH, SLACK, Batcher, Pending
 from tests.support import eventually, has_exited
 from tests.support.encoders import NLI, SENTENCES, TEXTS
@@ -167,3 +168,11 @@ def test_batches_are_bounded_alike_and_fair(pads):
         assert len({item.group for item in batch}) == 1
         assert (max(sizes) * len(sizes) if pads else sum(sizes)) <= 256
         assert not pads or max(sizes) <= (min(sizes) * GROWTH + SLACK) * GROWTH + SLACK
+
+
+def test_background_items_wait_for_all_others():
+    batcher = Batcher(256, pads=False)
+    for key in (BACKGROUND_KEYS + 1, 2):
+        batcher.add(key, [Pending((), 100, key, place, 0) for place in range(3)])
+    taken = [[each.key for each in batcher.take()] for _ in range(3)]
+    assert taken == [[2, 2], [2], [BACKGROUND_KEYS + 1] * 2]

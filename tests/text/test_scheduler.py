@@ -9,9 +9,10 @@ from inferry.text.scheduler import Room, Scheduler, Sequence
 PAGED = Abilities(pages=True, splits_prompts=True)
 
 
-def add(scheduler, tokens, wanted=None):
+def add(scheduler, tokens, wanted=None, background=False):
     sequence = Sequence(list(tokens), [len(tokens) - 1] if wanted is None else list(wanted))
     sequence.prompt_length = len(sequence.tokens)
+    sequence.background = background
     scheduler.add(sequence)
     return sequence
 
@@ -96,3 +97,28 @@ def test_a_draft_takes_spare_blocks_and_is_published_only_once_accepted():
     assert step(scheduler) == [(5, 1)]
     scheduler.remove(sequence)
     assert scheduler.cache.use() == CacheUse(used=0, cached=1, free=2)
+
+
+def test_background_sequences_get_a_few_tokens_beside_others():
+    scheduler = Scheduler(BlockCache(40, 4), PAGED)
+    rows = [add(scheduler, [n, n], background=True) for n in range(6)]
+    assert step(scheduler) == [(0, 2)] * 6
+    grow(*rows)
+    add(scheduler, range(200, 220), background=True)
+    urgent = add(scheduler, range(100, 112))
+    assert step(scheduler, 10) == [(0, 10)]
+    assert step(scheduler, 10) == [(10, 2), *[(2, 1)] * 4]
+    scheduler.remove(urgent)
+    assert step(scheduler) == [(2, 1), (2, 1), (0, 20)]
+
+
+def test_background_sequences_give_up_their_blocks_to_others():
+    scheduler = Scheduler(BlockCache(4, 4), PAGED)
+    rows = [add(scheduler, [n] * 7, background=True) for n in range(2)]
+    step(scheduler)
+    grow(*rows)
+    urgent = add(scheduler, range(100, 108))
+    assert step(scheduler) == [(0, 8), (7, 1)]
+    grow(urgent, rows[0])
+    assert step(scheduler) == [(8, 1)]
+    assert list(scheduler.waiting) == rows

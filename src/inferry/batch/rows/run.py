@@ -63,6 +63,8 @@ class Run:
                 with locked(output.lock_path, output.name):
                     await work_through(output.resume(ledger))
                     await self._finish(ledger, output)
+                    with contextlib.suppress(OSError):  # Windows deletes it on its release.
+                        output.lock_path.unlink()
         except sqlite3.OperationalError as error:
             raise OSError(f"cannot keep a temporary copy of {name}: {error}") from None
         return self._summary
@@ -138,8 +140,8 @@ class _Turns:
 
 
 def _describe(entry: Entry, reply: Reply) -> str:
-    message = (reply.message or "").removeprefix(f"line {entry.line}: ")
-    return printable(f"on line {entry.line}: {message}")
+    place, message = f"line {entry.line}", printable(reply.message or "")
+    return message if message.startswith(place) else f"{place}: {message}"
 
 
 def _open_input(source: Path, output: Output) -> BinaryIO:

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from inferry.batch.rows.local import LocalTarget
+from inferry.batch.rows.output import Output
 from inferry.batch.rows.records import read_records
 from inferry.batch.rows.run import Run
 from inferry.core.concurrency import work_through
@@ -132,8 +133,9 @@ class BatchProgress:
             raise
         self.batch = batch
         self._store.release(batch.id)
-        with contextlib.suppress(OSError):
-            self._records.unlink()
+        for path in (self._records, Output(self._records).lock_path):
+            with contextlib.suppress(OSError):
+                path.unlink()
         log.info("%s is %s: %d rows completed, and %d failed", batch.id, batch.status, *counts)
 
 

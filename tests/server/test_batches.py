@@ -1,0 +1,198 @@
+"""/v1/files and /v1/batches, through OpenAI's SDK."""
+
+import contextlib
+import random
+import sqlite3
+
+import openai
+import pytest
+
+from tests.support import ENDLESS, eventually
+from tests.support.rows import as_jsonl, endless_row, records, row, texts
+from tests.support.server import serve
+from tests.support.specification import validate
+
+COMPLETIONS = "/v1/completions"
+
+
+def upload(server, data, **more):
+    return server.openai.files.create(file=("in.jsonl", data), purpose="batch", **more)
+
+
+def begin(server, data, **more):
+    return server.openai.batches.create(
+        input_file_id=upload(server, data).id, endpoint=COMPLETIONS, completion_window="24h", **more
+    )
+
+
+def wait(server, batch, condition=lambda batch: batch.status == "completed"):
+    return eventually(
+        lambda: condition(now := server.openai.batches.retrieve(batch.id)) and now, 120
+    )
+
+
+def content(server, file_id):
+    return server.openai.files.content(file_id).content
+
+
+def test_files_are_stored_listed_and_deleted(server):
+    files, data = server.openai.files, bytes(range(256)) * 2000 + b"\r\n--"
+    first = files.create(file=('../../é "x".jsonl', data), purpose="batch")
+    second, third = upload(server, b""), upload(server, b"3")
+    assert (first.bytes, content(server, first.id)) == (len(data), data)
+    assert first.filename.startswith("../../é ")
+    assert files.retrieve(first.id) == first
+    assert list(files.list(limit=1, purpose="batch"))[:3] == [third, second, first]
+    assert files.list(order="asc", after=first.id).data == [second, third]
+    assert files.delete(first.id).deleted
+    with pytest.raises(openai.NotFoundError):
+        files.content(first.id)
+    with pytest.raises(openai.BadRequestError, match="purpose"):
+        files.create(file=b"", purpose="fine-tune")
+    brief = upload(server, b"", expires_after={"anchor": "created_at", "seconds": 1})
+    assert brief.expires_at == brief.created_at + 1
+    eventually(lambda: brief not in files.list().data)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"",
+        b"rubbish",
+        b"--b\r\n\r\nno end",
+        b"--b\r\n\r\n" + b"x" * 70_000,
+        b"--b\r\n\r\n\r\n--b--",
+    ],
+    ids=range(5),
+)
+def test_a_broken_form_is_a_400(server, body):
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    assert server.http.post("/v1/files", content=body, headers=headers).status_code == 400
+
+
+def test_a_batch_gives_results_and_errors_in_two_files(server):
+    rows = [
+        row("a"),
+        row("b", model="nowhere"),
+        row("c", url="/v1/embeddings"),
+        row("d", model="other/one"),
+    ]
+    made = begin(server, as_jsonl(rows).decode().encode("utf-16"), metadata={"run": "1"})
+    batch = wait(server, made)
+    assert batch.request_counts.to_dict() == {"total": 4, "completed": 2, "failed": 2}
+    assert (batch.metadata, server.openai.batches.list(limit=1).data) == ({"run": "1"}, [batch])
+    assert texts(content(server, batch.output_file_id)) == {
+        each: server.complete(**row(each)["body"]).json()["choices"][0]["text"] for each in "ad"
+    }
+    errors = records(content(server, batch.error_file_id))
+    assert {key: each["response"]["status_code"] for key, each in errors.items()} == {
+        "b": 404,
+        "c": 400,
+    }
+    with pytest.raises(openai.ConflictError):
+        server.openai.batches.cancel(batch.id)
+
+
+def test_duplicate_ids_fail_a_batch_before_any_row_runs(server):
+    batch = wait(
+        server, begin(server, as_jsonl([row("a")] * 2)), lambda now: now.status == "failed"
+    )
+    assert [(each.code, each.line) for each in batch.errors.data] == [("duplicate_custom_id", 2)]
+    assert batch.output_file_id is None
+
+
+def test_replies_follow_the_specification(server):
+    good, bad = (begin(server, data) for data in (as_jsonl([row("a")]), b"no"))
+    validate(good.to_dict(), "Batch")
+    wait(server, bad, lambda now: now.status == "failed")
+    output = wait(server, good).output_file_id
+    validate(records(content(server, output))["a"]["response"]["body"], "CreateCompletionResponse")
+    validate(server.get("/v1/batches"), "ListBatchesResponse")
+    for query in ("", "?purpose=vision"):
+        validate(server.get(f"/v1/files{query}"), "ListFilesResponse")
+    validate(server.get(f"/v1/files/{output}"), "OpenAIFile")
+    validate(server.http.delete(f"/v1/files/{output}").json(), "DeleteFileResponse")
+
+
+def test_interactive_requests_pass_rows_that_fill_the_batch_and_the_cache(tiny):
+    with serve("-m", tiny, "--context", 60_100, "--limit", "queued_jobs=100") as server:
+        asked = {"prompt": [5] * 300, "temperature": 0}
+        expected = server.complete(**asked).json()["choices"]
+        batch = begin(server, as_jsonl([row("a"), *map(endless_row, range(200))]))
+        eventually(
+            lambda: sum(job["state"] == "decode" for job in server.get("/v1/jobs")["data"]) >= 64
+        )
+        assert server.complete(**asked).json()["choices"] == expected
+        with pytest.raises(openai.ConflictError):
+            server.openai.files.delete(batch.input_file_id)
+        assert server.openai.batches.cancel(batch.id).status == "cancelling"
+        batch = wait(server, batch, lambda now: now.status == "cancelled")
+        assert (list(texts(content(server, batch.output_file_id))), batch.error_file_id) == (
+            ["a"],
+            None,
+        )
+        assert server.get("/v1/jobs")["data"] == []
+
+
+def test_ten_thousand_rows_outlive_three_kills(tiny, tmp_path):
+    flags, batch = ("-m", tiny, "--state-dir", tmp_path), None
+    for point in sorted(random.Random(1).sample(range(1, 8000), 3)):
+        with serve(*flags) as server:
+            batch = batch or begin(server, as_jsonl(map(row, range(10_000))))
+            seen = wait(
+                server, batch, lambda now, point=point: now.request_counts.completed >= point
+            )
+    assert seen.status == "in_progress"
+    with serve(*flags) as server:
+        batch = wait(server, batch)
+        assert server.worker()["statistics"]["queries"] <= 10_000 - seen.request_counts.completed
+        assert set(texts(content(server, batch.output_file_id))) == set(map(str, range(10_000)))
+    assert batch.request_counts.to_dict() == {"total": 10_000, "completed": 10_000, "failed": 0}
+    assert {path.name for path in (tmp_path / "files").iterdir()} == {
+        batch.input_file_id,
+        batch.output_file_id,
+    }
+
+
+def test_a_batch_waits_for_its_model_and_its_folder_is_one_servers(tiny, tmp_path):
+    with serve("-m", f"a={tiny}", "--state-dir", tmp_path) as server:
+        batch = begin(server, as_jsonl([row("1", model="a"), row("2", model="a", **ENDLESS)]))
+        wait(server, batch, lambda now: now.request_counts.completed)
+        with serve("-m", tiny, "--state-dir", tmp_path) as second:
+            assert "--state-dir" in second.http.get("/v1/files").json()["error"]["message"]
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+    with serve("-m", f"b={tiny}", "--state-dir", tmp_path) as server:
+        eventually(lambda: "waits for a server that has the model a" in server.log)
+        assert server.openai.batches.retrieve(batch.id).status == "in_progress"
+        server.openai.batches.cancel(batch.id)
+        batch = wait(server, batch, lambda now: now.status == "cancelled")
+        assert list(texts(content(server, batch.output_file_id))) == ["1"]
+
+
+def test_the_store_has_limits_and_a_version(tiny, tmp_path):
+    limits = ("file_bytes=6000", "stored_bytes=10000", "stored_files=3")
+    with serve(
+        "-m", tiny, "--state-dir", tmp_path, *(f"--limit={each}" for each in limits)
+    ) as server:
+        with pytest.raises(openai.APIStatusError, match=r"413.*file_bytes"):
+            upload(server, bytes(6001))
+        kept = upload(server, bytes(6000))
+        with pytest.raises(openai.BadRequestError, match="stored_bytes"):
+            upload(server, bytes(4001))
+        batch = wait(
+            server, begin(server, as_jsonl(map(row, range(25)))), lambda now: now.failed_at
+        )
+        assert "stored_bytes" in batch.errors.data[0].message
+        assert 0 < len(texts(content(server, batch.output_file_id))) < 25
+        server.openai.files.delete(kept.id)
+        upload(server, b"")
+        with pytest.raises(openai.BadRequestError, match="stored_files"):
+            upload(server, b"")
+    assert len(list((tmp_path / "files").iterdir())) == 3
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.sqlite")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        database.execute("PRAGMA user_version = 2")
+    with serve("-m", tiny, "--state-dir", tmp_path) as server:
+        assert "version 2" in server.http.get("/v1/batches").json()["error"]["message"]
+        assert server.complete().status_code == 200
