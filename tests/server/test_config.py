@@ -70,3 +70,9 @@ def test_flags_override_the_file(tmp_path):
 def test_a_mistake_is_named_with_its_file(tmp_path, old, new, words):
     with pytest.raises(InvalidRequestError, match=f"inferry.toml.*{words}"):
         read(tmp_path, VERSION_1.replace(old, new))
+
+
+def test_our_own_words_may_be_typed_in_any_case(tmp_path):
+    (path := tmp_path / "inferry.toml").write_text('[models.a]\nquant = "Q4"\ndevice = "CUDA:1"')
+    options = read_config(path, [], {}, {"backend": " Torch"}, []).models["a"]
+    assert (options.quant, options.device, options.backend) == ("q4", "cuda:1", "torch")

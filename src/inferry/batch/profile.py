@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta
@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 BUILT_IN = ("doctags", "plain", "two-pass")
 _FOLDER = Path(__file__).with_name("profiles")
 
+Parser = Literal["doctags", "text", "layout"]
 Count = Annotated[int, Meta(ge=1, le=2**31)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Temperature = Annotated[float, Meta(ge=0, le=2)]
@@ -58,7 +59,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     settings: Settings = Settings()
     # For OCR:
     model: str | None = None
-    parser: Literal["doctags", "text", "layout"] = "text"
+    parser: Parser = "text"
     dpi: Annotated[float, Meta(ge=10, le=2400)] = 144.0
     box_scale: Count = 1000  # What a page's width and height are in the model's boxes.
     min_confidence: Share = 0.7
@@ -76,7 +77,9 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
                 fields["model"] = locate(fields["model"], path.parent)
             if source == "plain":
                 return checks.record("", fields, cls)
-            base = checks.one_of("extends", fields.pop("extends", "plain"), BUILT_IN)
+            base = checks.word("extends", fields.pop("extends", "plain"), BUILT_IN)
+            if "parser" in fields:
+                fields["parser"] = checks.word("parser", fields["parser"], get_args(Parser))
             merged = msgspec.to_builtins(cls.load(base))
             for table in ("prompts", "settings"):
                 fields[table] = merged[table] | checks.record(

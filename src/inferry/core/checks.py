@@ -47,6 +47,12 @@ def one_of(name: str, value: T, choices: Collection[object]) -> T:
     return value
 
 
+def word(name: str, value: object, choices: Collection[str]) -> str:
+    """One of our own lower-case words, however a person typed it."""
+    typed = value.strip().lower() if isinstance(value, str) else None
+    return typed if typed and typed in choices else str(one_of(name, value, list(choices)))
+
+
 def items(name: str, value: object) -> list[Any]:
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         refuse(name, "a list", value)

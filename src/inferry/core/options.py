@@ -92,8 +92,8 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def _device(name: str, value: object) -> object:
-    numbered = isinstance(value, str) and re.fullmatch(r"cuda:[0-9]{1,2}", value)
-    return value if numbered else checks.one_of(name, value, DEVICES)
+    numbered = isinstance(value, str) and re.fullmatch(r"cuda:[0-9]{1,2}", value.lower())
+    return numbered[0] if numbered else checks.word(name, value, DEVICES)
 
 
 def _providers(name: str, value: object) -> dict[str, dict[str, str]]:
@@ -116,10 +116,10 @@ def _data(name: str, value: object) -> bytes:
 
 
 _CHECKS: dict[str, Callable[[str, Any], object]] = {
-    "quant": partial(checks.one_of, choices=QUANTS),
-    "backend": partial(checks.one_of, choices=BACKENDS),
+    "quant": partial(checks.word, choices=QUANTS),
+    "backend": partial(checks.word, choices=BACKENDS),
     "device": _device,
-    "tool_format": partial(checks.one_of, choices=TOOL_FORMATS),
+    "tool_format": partial(checks.word, choices=TOOL_FORMATS),
     "context": partial(checks.integer, low=2, high=2**24),
     "cache_tokens": partial(checks.integer, low=2, high=2**30),
     "threads": partial(checks.integer, low=1, high=1024),

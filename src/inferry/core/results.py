@@ -180,10 +180,6 @@ class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     image_defaults: ImageDefaults | None = None
     staged: bool = False  # Whether an image model's parts take turns in memory.
 
-    @property
-    def sees_images(self) -> bool:
-        return "vision" in self.tasks
-
     def summary(self) -> str:
         place = self.instruction_set or self.device
         context = f", context {self.context}" if self.context else ""

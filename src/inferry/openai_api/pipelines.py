@@ -40,7 +40,7 @@ class _Ranking(msgspec.Struct, forbid_unknown_fields=True):
 
 def read_task(task: object) -> str:
     name = checks.record("task", task, str)
-    return checks.one_of("task", ALIASES.get(name, name), tasks.TASKS)
+    return checks.word("task", ALIASES.get(name.lower(), name), tasks.TASKS)
 
 
 def read_parameters(task: str, values: Mapping[str, Any]) -> tasks.TaskParameters:

@@ -54,6 +54,7 @@ class _Fields(msgspec.Struct):
 def custom_id_of(line: Line) -> str | int | None:
     """Spreadsheets and pandas write whole numbers."""
     found = line.value.get("custom_id") if isinstance(line.value, dict) else None
+    found = int(found) if isinstance(found, float) and found.is_integer() else found
     return found if type(found) in (str, int) and found != "" else None
 
 
@@ -70,7 +71,7 @@ def read_row(line: Line, endpoint: str | None) -> tuple[str, Json]:
         raise InvalidRequestError(f'line {line.number} is no object with a "custom_id"')
     try:
         fields = checks.record("", line.value, _Fields)
-        checks.one_of("method", (fields.method or "POST").upper(), ["POST"])
+        checks.one_of("method", (fields.method or "POST").strip().upper(), ["POST"])
         url = route_of(fields.url) if fields.url else endpoint or ""
         route_at(checks.one_of("url", url, [endpoint]) if endpoint else url)
         if fields.body.get("stream"):
