@@ -27,6 +27,7 @@ class Update(msgspec.Struct, frozen=True, tag=True, kw_only=True, omit_defaults=
     tokens: list[int] = []
     text: str = ""
     reasoning: str = ""
+    reasoning_tokens: int = 0  # How many more of the choice's first tokens proved to be thinking.
     tool_calls: list[ToolCallDelta] = []
     logprobs: list[TokenLogprob] = []
     prompt_text: str = ""

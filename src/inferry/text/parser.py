@@ -5,6 +5,7 @@ text was cut.
 """
 
 import json
+import math
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -40,12 +41,16 @@ class ReplyParser:
         self._exact = exact
         self.calls = 0
         self.finished = False  # True before the end where one call is all that may be made.
+        # The characters of the thinking block, with its tags. It has no end while it is open.
+        self.thought: float = 0
+        self._fed = 0
         self._names, self._parallel = names, parallel
         self._scanner = Scanner()
         self._parsed = Parsed()
         self._reading = self._read_reply(thinking, tools)
 
     def feed(self, text: str, *, last: bool = False) -> None:
+        self._fed += len(text)
         self._scanner.buffer += text
         self._scanner.ended = last
         next(self._reading, None)
@@ -76,10 +81,13 @@ class ReplyParser:
         if thinking != "never":
             yield from scanner.skip()
             if (yield from scanner.accept(THINK)) or thinking == "open":
+                self.thought = math.inf
                 yield from scanner.skip()
-                yield from scanner.copy_until(END_THINK, self._add_reasoning)
+                closed = yield from scanner.copy_until(END_THINK, self._add_reasoning)
                 if not self._exact:
                     yield from scanner.skip()
+                if closed:
+                    self.thought = self._fed - len(scanner.buffer)
                 scanner.mark()
         if tools:  # Where calls open the reply, the white space before them goes too.
             yield from scanner.skip()

@@ -50,6 +50,7 @@ class Reply:
         self._text = ""  # Held back.
         self._sent = 0
         self._held: deque[_Held] = deque()
+        self._reaches: deque[int] = deque()  # Of the tokens not counted as thinking.
 
     @property
     def length(self) -> int:
@@ -60,6 +61,7 @@ class Reply:
         text = self._characters.add(data)
         self._text += text
         self._held.append(_Held(token, logprob, self._characters.reach))
+        self._reaches.append(self._characters.reach)
         # The stop string that ends first wins, as it would if tokens were single characters.
         found = [(at + len(s), at, s) for s in self._stops if (at := self._text.find(s)) >= 0]
         if found:
@@ -100,11 +102,20 @@ class Reply:
             tokens=[held.token for held in ready],
             text=parsed.text,
             reasoning=parsed.reasoning,
+            reasoning_tokens=self._take_thinking(),
             tool_calls=parsed.calls,
             logprobs=[held.logprob for held in ready if held.logprob],
             finish_reason=self.finish_reason,
             stop_reason=self._stop_reason,
         )
+
+    def _take_thinking(self) -> int:
+        """Counts the tokens that have gone out and lie wholly in the thinking block."""
+        end = self._parser.thought if self.finish_reason else min(self._parser.thought, self._sent)
+        before = len(self._reaches)
+        while end and self._reaches and self._reaches[0] <= end:
+            self._reaches.popleft()
+        return before - len(self._reaches)
 
     def _release(self, count: int, *, last: bool = False) -> None:
         self._parser.feed(self._text[:count], last=last)
