@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Iterator
 from typing import Any, Literal
 from urllib.parse import unquote
 
@@ -29,6 +30,8 @@ class Part(msgspec.Struct):
 
     @property
     def link(self) -> ImageUrl | None:
+        if self.type != "image_url":
+            return None
         return ImageUrl(self.image_url) if isinstance(self.image_url, str) else self.image_url
 
 
@@ -79,6 +82,16 @@ def unsupported(param: str, what: str = "") -> InvalidRequestError:
     return InvalidRequestError(f"{what or param} is not supported", param=param)
 
 
+def unsupported_type(place: str, kind: str) -> InvalidRequestError:
+    return unsupported(place, f"{place} has the type {kind[:40]!r}, which")
+
+
+def placed_parts(bodies: list[MessageBody]) -> Iterator[tuple[str, Part]]:
+    for index, body in enumerate(bodies):
+        for n, part in enumerate(body.content if isinstance(body.content, list) else []):
+            yield f"messages[{index}].content[{n}]", part
+
+
 def read_messages(bodies: list[MessageBody]) -> list[Message]:
     return [_read_message(body, f"messages[{index}]") for index, body in enumerate(bodies)]
 
@@ -89,7 +102,7 @@ def _read_message(body: MessageBody, place: str) -> Message:
             raise unsupported(f"{place}.{name}")
     content: str | list[str | ImageInput] | None = None
     if isinstance(body.content, list):
-        content = [_read_part(part, f"{place}.content[{n}]") for n, part in enumerate(body.content)]
+        content = [read_part(part, f"{place}.content[{n}]") for n, part in enumerate(body.content)]
     else:
         content = body.content
     if content is None and body.role != "assistant":
@@ -103,7 +116,7 @@ def _read_message(body: MessageBody, place: str) -> Message:
     return Message(body.role, text, body.name, reasoning, calls, body.tool_call_id)
 
 
-def _read_part(part: Part, place: str) -> str | ImageInput:
+def read_part(part: Part, place: str) -> str | ImageInput:
     if isinstance(part.image, ImageInput):
         return part.image
     if part.type == "image_url":
@@ -112,7 +125,7 @@ def _read_part(part: Part, place: str) -> str | ImageInput:
             read_data_uri(f"{place}.image_url", link.url), None, link.detail or "auto", place
         )
     if part.type not in ("text", "refusal"):
-        raise unsupported(place, f"{place} has the type {part.type[:40]!r}, which")
+        raise unsupported_type(place, part.type)
     text = part.text if part.type == "text" else part.refusal
     if text is None:
         checks.refuse(f"{place}.{part.type}", "text", None)
@@ -125,7 +138,7 @@ def read_data_uri(param: str, uri: str) -> bytes:
     if not (comma and head.lower().startswith("data:") and head.lower().strip().endswith("base64")):
         raise InvalidRequestError(
             f"{param} must be a base64 data URI. No path is read, and a URL is fetched only for "
-            "a chat's image, by a server that has its host in --allow-image-host",
+            "a message's image, by a server that has its host in --allow-image-host",
             param=param,
         )
     letters = "".join((unquote(payload) if "%" in payload else payload).split()).rstrip("=")
@@ -163,9 +176,10 @@ def read_tool_choice(body: ToolChoiceBody | None, parallel: bool | None) -> Tool
 
 
 ConstraintKind = Literal["json_schema", "regex", "choice", "grammar"]
+ConstraintFields = dict[str, tuple[ConstraintKind, object]]
 
 
-def read_constraint(given: dict[str, tuple[ConstraintKind, object]]) -> Constraint | None:
+def read_constraint(given: ConstraintFields) -> Constraint | None:
     """The one constraint among the fields that can give one, each with its kind and value."""
     present = {param: entry for param, entry in given.items() if entry[1] is not None}
     if len(present) > 1:

@@ -10,6 +10,9 @@ from inferry.core.results import PipelineResult
 from inferry.openai_api import bodies, pipelines
 from inferry.openai_api.messages import Json
 from inferry.openai_api.replies import ChatWriter, CompletionWriter, Writer
+from inferry.openai_api.responses.body import ResponsesBody
+from inferry.openai_api.responses.request import responses_request
+from inferry.openai_api.responses.writer import ID_PREFIX, ResponseWriter
 from inferry.openai_api.translation import chat_request, completion_request
 from inferry.service.ticket import Ticket
 
@@ -41,6 +44,11 @@ def _generation(request: GenerateRequest, kind: type[Writer]) -> Operation:
         return kind(request, job.id, job.model, job.created).whole(job.generation)
 
     return Operation(request, reply, kind.id_prefix)
+
+
+def _response(body: ResponsesBody) -> Operation:
+    request = responses_request(body)
+    return Operation(request, lambda job: ResponseWriter(body, request, job).whole(), ID_PREFIX)
 
 
 def _embeddings(body: bodies.EmbeddingBody) -> Operation:
@@ -79,6 +87,7 @@ _ROUTES = {
     "/v1/completions": Route(
         bodies.CompletionBody, lambda body: _generation(completion_request(body), CompletionWriter)
     ),
+    "/v1/responses": Route(ResponsesBody, _response),
     "/v1/embeddings": Route(bodies.EmbeddingBody, _embeddings),
     "/v1/rerank": Route(bodies.RerankBody, _rerank),
 }

@@ -37,6 +37,13 @@ def _spell(data: bytes) -> str:
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)
 
 
+def describe_logprob(entry: TokenLogprob) -> msgspec.Raw:
+    def describe(each: TokenLogprob | Alternative) -> Json:
+        return {"token": _spell(each.bytes), "logprob": each.logprob, "bytes": list(each.bytes)}
+
+    return _encoded(describe(entry) | {"top_logprobs": list(map(describe, entry.top))})
+
+
 def _usage(usage: Usage) -> Json:
     return {
         "prompt_tokens": usage.prompt_tokens,
@@ -118,18 +125,7 @@ class ChatWriter(Writer):
             yield {"delta": {}} | _ending(update)
 
     def _logprobs(self, entries: list[TokenLogprob]) -> Json | None:
-        def describe(entry: TokenLogprob | Alternative) -> Json:
-            return {
-                "token": _spell(entry.bytes),
-                "logprob": entry.logprob,
-                "bytes": list(entry.bytes),
-            }
-
-        content = [
-            _encoded(describe(entry) | {"top_logprobs": list(map(describe, entry.top))})
-            for entry in entries
-            if entry.part == "text"
-        ]
+        content = [describe_logprob(entry) for entry in entries if entry.part == "text"]
         return {"content": content, "refusal": None} if self._scored else None
 
 

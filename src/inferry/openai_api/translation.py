@@ -9,7 +9,6 @@ from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
 from inferry.core.requests import (
     ChatPrompt,
-    Constraint,
     GenerateRequest,
     Prompt,
     TextPrompt,
@@ -18,6 +17,8 @@ from inferry.core.requests import (
 from inferry.core.sampling import Sampling
 from inferry.openai_api import bodies
 from inferry.openai_api.messages import (
+    ConstraintFields,
+    Json,
     read_constraint,
     read_messages,
     read_tool_choice,
@@ -30,6 +31,7 @@ ANY_OBJECT = {"type": "object"}
 # Other names for sampling options. In llama.cpp's, -1 means no limit.
 SYNONYMS = {
     "max_completion_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
     "n_predict": "max_tokens",
     "repeat_penalty": "repetition_penalty",
     "repeat_last_n": "repetition_context_size",
@@ -41,10 +43,9 @@ def chat_request(body: bodies.ChatBody) -> GenerateRequest:
     alternatives = checks.integer("top_logprobs", body.top_logprobs or 0, 0)
     if alternatives and not body.logprobs:
         raise InvalidRequestError("top_logprobs needs logprobs: true", param="top_logprobs")
-    thinking = {"enable_thinking": False} if body.reasoning_effort == "none" else {}
-    return _generate_request(
+    return generate_request(
         body,
-        prompts=[_chat_prompt(body, thinking)],
+        prompts=[_chat_prompt(body, template_variables(body.reasoning_effort))],
         logprobs=alternatives if body.logprobs else None,
         tool_choice=read_tool_choice(body.tool_choice, body.parallel_tool_calls),
     )
@@ -56,7 +57,7 @@ def completion_request(body: bodies.CompletionBody) -> GenerateRequest:
     given = body.prompt
     one = isinstance(given, str) or (given and isinstance(given[0], int))
     logprobs = None if body.logprobs is None else checks.integer("logprobs", body.logprobs, 0)
-    return _generate_request(
+    return generate_request(
         body,
         prompts=[
             _plain_prompt(each, body.add_special_tokens) for each in ([given] if one else given)
@@ -97,12 +98,19 @@ def _chat_prompt(
     )
 
 
-def _generate_request(body: bodies.GenerationBody, **fields: Any) -> GenerateRequest:
+def template_variables(reasoning_effort: str | None) -> Json:
+    return {"enable_thinking": False} if reasoning_effort == "none" else {}
+
+
+def generate_request(
+    body: bodies.GenerationBody, constraints: ConstraintFields | None = None, **fields: Any
+) -> GenerateRequest:
+    """`constraints` are the fields that can give one in this kind of body alone."""
     return GenerateRequest(
         sampling=_sampling(body),
         fallback_temperature=OPENAI_TEMPERATURE,
         n=checks.integer("n", body.n, 1),
-        constraint=_constraint(body),
+        constraint=read_constraint((constraints or {}) | _constraints(body)),
         loop_guard=body.loop_guard,
         skip_special_tokens=body.skip_special_tokens,
         cache_prompt=body.cache_prompt,
@@ -123,29 +131,32 @@ def _sampling(body: bodies.GenerationBody) -> Sampling:
     return sampling
 
 
-def _constraint(body: bodies.GenerationBody) -> Constraint | None:
+def format_schema(kind: str, schema: Json | None, param: str) -> Json | None:
+    """The schema that a format of this type enforces."""
+    if schema is None and kind == "json_schema":
+        checks.refuse(param, "a JSON schema", None)
+    return None if kind == "text" else ANY_OBJECT if schema is None else schema
+
+
+def _constraints(body: bodies.GenerationBody) -> ConstraintFields:
     form = body.response_format or bodies.ResponseFormat("text")
     schema = form.json_schema.schema if form.json_schema else form.schema
-    if schema is None and form.type == "json_schema":
-        checks.refuse("response_format.json_schema.schema", "a JSON schema", None)
+    schema = format_schema(form.type, schema, "response_format.json_schema.schema")
     outputs = body.structured_outputs or bodies.StructuredOutputs()
-    schema = ANY_OBJECT if schema is None else schema
-    return read_constraint(
-        {
-            "response_format": ("json_schema", None if form.type == "text" else schema),
-            "structured_outputs.json": ("json_schema", outputs.json),
-            "structured_outputs.json_object": (
-                "json_schema",
-                ANY_OBJECT if outputs.json_object else None,
-            ),
-            "structured_outputs.regex": ("regex", outputs.regex),
-            "structured_outputs.choice": ("choice", outputs.choice),
-            "structured_outputs.grammar": ("grammar", outputs.grammar),
-            "guided_json": ("json_schema", body.guided_json),
-            "guided_regex": ("regex", body.guided_regex),
-            "guided_choice": ("choice", body.guided_choice),
-            "guided_grammar": ("grammar", body.guided_grammar),
-            "json_schema": ("json_schema", body.json_schema),
-            "grammar": ("grammar", body.grammar or None),
-        }
-    )
+    return {
+        "response_format": ("json_schema", schema),
+        "structured_outputs.json": ("json_schema", outputs.json),
+        "structured_outputs.json_object": (
+            "json_schema",
+            ANY_OBJECT if outputs.json_object else None,
+        ),
+        "structured_outputs.regex": ("regex", outputs.regex),
+        "structured_outputs.choice": ("choice", outputs.choice),
+        "structured_outputs.grammar": ("grammar", outputs.grammar),
+        "guided_json": ("json_schema", body.guided_json),
+        "guided_regex": ("regex", body.guided_regex),
+        "guided_choice": ("choice", body.guided_choice),
+        "guided_grammar": ("grammar", body.guided_grammar),
+        "json_schema": ("json_schema", body.json_schema),
+        "grammar": ("grammar", body.grammar or None),
+    }

@@ -19,7 +19,7 @@ from inferry.openai_api.bodies import BACKGROUND_HEADER, Body, UnknownFields, re
 from inferry.server.batches.queue import Batches
 from inferry.server.body import parse_json, read_bytes
 from inferry.server.config import Config
-from inferry.server.fetch import fill_linked_images
+from inferry.server.fetch import fill_linked_images, has_parts
 from inferry.server.gallery import Gallery
 from inferry.service.budget import Reservation
 from inferry.service.catalog import Catalog
@@ -88,7 +88,7 @@ class Call:
         body, unknown = await self.compute(lambda: read_body(parse_json(data), kind))
         if names := self._unknown_fields.note(unknown):
             self.headers[UNKNOWN_FIELDS_HEADER] = ", ".join(names)
-        if self._image_hosts and getattr(body, "messages", None):
+        if self._image_hosts and has_parts(body):
             hosts, limits = self._image_hosts, self.supervisor.limits
             await asyncio.to_thread(fill_linked_images, hosts, limits, body, self.reservation)
             self._large = True

@@ -2,12 +2,15 @@
 
 import http.client
 import time
+from collections.abc import Iterable
 from urllib.parse import quote, urljoin, urlsplit
 
 from inferry.core.chat import ImageInput
 from inferry.core.errors import InvalidRequestError
 from inferry.core.limits import Limits
-from inferry.openai_api.messages import MessageBody
+from inferry.openai_api import messages
+from inferry.openai_api.responses import items
+from inferry.openai_api.responses.body import ResponsesBody
 from inferry.service.budget import Reservation
 
 MOST_REDIRECTS = 5
@@ -18,10 +21,19 @@ _CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
 }
 
 
+def has_parts(body: object) -> bool:
+    """Whether it is of a kind that can link to an image."""
+    return isinstance(body, ResponsesBody) or bool(getattr(body, "messages", None))
+
+
 def fill_linked_images(
     hosts: list[str], limits: Limits, body: object, reservation: Reservation
 ) -> None:
-    Fetcher(hosts, limits, reservation).fill(getattr(body, "messages", None) or [])
+    fetcher = Fetcher(hosts, limits, reservation)
+    if not isinstance(body, ResponsesBody):
+        fetcher.fill("messages", messages.placed_parts(getattr(body, "messages", None) or []))
+    elif isinstance(body.input, list):
+        fetcher.fill("input", items.placed_parts(body.input))
 
 
 class Fetcher:
@@ -36,14 +48,13 @@ class Fetcher:
         self._deadline = time.monotonic() + limits.client_seconds
         self._size = 0
 
-    def fill(self, messages: list[MessageBody]) -> None:
+    def fill(self, param: str, parts: Iterable[tuple[str, messages.Part]]) -> None:
         linked = [
-            (f"messages[{m}].content[{n}]", part, link)
-            for m, message in enumerate(messages)
-            for n, part in enumerate(message.content if isinstance(message.content, list) else [])
-            if part.type == "image_url" and (link := part.link) and link.url[:4].lower() == "http"
+            (place, part, link)
+            for place, part in parts
+            if (link := part.link) and link.url[:4].lower() == "http"
         ]
-        self._limits.enforce("images", len(linked), "messages", "images")
+        self._limits.enforce("images", len(linked), param, "images")
         for place, part, link in linked:
             try:
                 part.image = ImageInput(self._fetch(link.url), None, link.detail or "auto", place)

@@ -1,15 +1,20 @@
-"""Chat and completions, whole or streamed."""
+"""Chat, completions and responses, whole or streamed."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 
 from starlette.responses import Response
 
 from inferry.core.errors import InferryError
+from inferry.core.events import Update
 from inferry.core.requests import GenerateRequest
 from inferry.openai_api.bodies import ChatBody, CompletionBody, GenerationBody
 from inferry.openai_api.errors import describe_error
+from inferry.openai_api.messages import Json
 from inferry.openai_api.replies import ChatWriter, CompletionWriter, Writer, encode_line
+from inferry.openai_api.responses.body import ResponsesBody
+from inferry.openai_api.responses.request import responses_request, use_own_names
+from inferry.openai_api.responses.writer import ID_PREFIX, ResponseWriter
 from inferry.openai_api.translation import chat_request, completion_request
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
@@ -34,21 +39,40 @@ async def completions(call: Call) -> Response:
     return await _respond(call, body, request, CompletionWriter)
 
 
+async def responses(call: Call) -> Response:
+    """Answers a list of items. Nothing is stored, so each request holds the whole conversation."""
+    body = await call.read(ResponsesBody)
+    request = await call.compute(lambda: responses_request(body))
+    try:
+        ticket = await call.submit(body.model, request, ID_PREFIX)
+        writer = ResponseWriter(body, request, ticket)
+        if not body.stream:
+            return await _whole(call, ticket, writer.whole)
+        return await _stream(call, ticket, _response_events(ticket, writer))
+    except InferryError as error:
+        use_own_names(error)
+        raise
+
+
 async def _respond(
     call: Call, body: GenerationBody, request: GenerateRequest, kind: type[Writer]
 ) -> Response:
     ticket = await call.submit(body.model, request, kind.id_prefix)
     writer = kind(request, ticket.id, ticket.model, ticket.created)
     if not body.stream:
-        return await _whole(call, ticket, writer)
+        return await _whole(call, ticket, lambda: writer.whole(ticket.generation))
+    with_usage = bool(body.stream_options and body.stream_options.include_usage)
+    return await _stream(call, ticket, _events(ticket, writer, with_usage))
+
+
+async def _stream(call: Call, ticket: Ticket, events: AsyncIterable[bytes]) -> Response:
     # Only the worker can tell whether the request is valid, and a header cannot be taken back.
     await call.wait(ticket, lambda: ticket.output.accepted)
-    with_usage = bool(body.stream_options and body.stream_options.include_usage)
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return Stream(_events(ticket, writer, with_usage), EVENT_STREAM, headers)
+    return Stream(events, EVENT_STREAM, headers)
 
 
-async def _whole(call: Call, ticket: Ticket, writer: Writer) -> Response:
+async def _whole(call: Call, ticket: Ticket, write: Callable[[], Json]) -> Response:
     """The error of a job that failed midway has the reply so far."""
     status, failure = 200, None
     try:
@@ -59,7 +83,7 @@ async def _whole(call: Call, ticket: Ticket, writer: Writer) -> Response:
         status, failure = describe_error(error)
 
     def encode() -> bytes:
-        reply = writer.whole(ticket.generation)
+        reply = write()
         return encode_line({"error": failure["error"] | {"partial": reply}} if failure else reply)
 
     return Response(await asyncio.to_thread(encode), status, media_type="application/json")
@@ -70,7 +94,7 @@ def _event(value: object) -> bytes:
 
 
 async def _events(ticket: Ticket, writer: Writer, with_usage: bool) -> AsyncIterable[bytes]:
-    async for data in _chunks(ticket, writer):
+    async for data in _chunks(ticket, lambda update: b"".join(map(_event, writer.chunks(update)))):
         yield data
     if ticket.failure:
         yield _event(describe_error(ticket.failure.exception())[1])
@@ -80,7 +104,18 @@ async def _events(ticket: Ticket, writer: Writer, with_usage: bool) -> AsyncIter
     yield b"data: [DONE]\n\n"
 
 
-async def _chunks(ticket: Ticket, writer: Writer) -> AsyncIterator[bytes]:
+def _named(events: list[Json]) -> bytes:
+    return b"".join(f"event: {event['type']}\n".encode() + _event(event) for event in events)
+
+
+async def _response_events(ticket: Ticket, writer: ResponseWriter) -> AsyncIterable[bytes]:
+    yield _named(writer.opening())
+    async for data in _chunks(ticket, lambda update: _named(writer.events(update))):
+        yield data
+    yield await asyncio.to_thread(lambda: _named(writer.ending()))  # It repeats the whole reply.
+
+
+async def _chunks(ticket: Ticket, write: Callable[[Update], bytes]) -> AsyncIterator[bytes]:
     seen = 0
     while True:
         try:
@@ -92,11 +127,12 @@ async def _chunks(ticket: Ticket, writer: Writer) -> AsyncIterator[bytes]:
         if not updates:
             return
         seen += len(updates)
-        yield b"".join(_event(chunk) for update in updates for chunk in writer.chunks(update))
+        yield b"".join(map(write, updates))
 
 
 _PRODUCES = ("application/json", EVENT_STREAM)
 ENDPOINTS = [
     Endpoint("POST", "/v1/chat/completions", chat, ChatBody, produces=_PRODUCES),
     Endpoint("POST", "/v1/completions", completions, CompletionBody, produces=_PRODUCES),
+    Endpoint("POST", "/v1/responses", responses, ResponsesBody, produces=_PRODUCES),
 ]

@@ -1,0 +1,1 @@
+"""OpenAI's Responses API, with nothing stored: another spelling of a chat."""
