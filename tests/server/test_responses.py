@@ -309,6 +309,7 @@ def test_the_sdk_parses_text_and_calls(server):
         ),
         ({"tools": [*TOOLS, {"type": "web_search"}]}, "tools[2]"),
         ({"tools": CHAT_TOOLS}, "tools[0].name"),
+        ({"tools": [{"type": "namespace", "name": "a", "tools": TOOLS}]}, "tools[0]"),
         ({"tool_choice": {"type": "file_search"}}, "tool_choice"),
         ({"tools": TOOLS, "tool_choice": {"type": "function", "name": "x"}}, "tool_choice"),
         ({"input": [], "instructions": "Hi"}, "input"),

@@ -68,6 +68,7 @@ class FlatTool(msgspec.Struct):
     defer_loading: bool = False
     allowed_callers: list[Literal["direct"]] | None = None
     output_schema: Json | None = None
+    tools: Any = None  # A namespace has these, and is refused by its type.
 
 
 class FlatToolChoice(msgspec.Struct):
