@@ -106,6 +106,7 @@ SAVED = {
     "a mark and CRLF": lambda data: codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n"),
     "UTF-16": lambda data: data.decode().encode("utf-16"),
     "blank lines and no last break": lambda data: b"\n" + data.replace(b"\n", b"\n \n").rstrip(),
+    "3.0 for 3": lambda data: data.replace(b'"max_tokens": 2', b'"max_tokens": 2.0'),
     "sorted and escaped": lambda data: "".join(
         json.dumps(json.loads(line), sort_keys=True) + "\n" for line in data.splitlines()
     ).encode(),
@@ -139,8 +140,9 @@ def test_files_are_read_however_they_were_saved(local, files, how):
         (row("x", [1] * 70_000), 400, "context"),
         (row("x", model="./nowhere"), 404, "-m ./nowhere=SOURCE"),
         (row("x", model=["tiny"]), 400, "model"),
+        (row("x", url="/v1/responses", input=HELLO * 9000), 400, "input has 9,000"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_one_bad_row_among_ten_costs_no_other(local, files, bad, status, cause):
     source, output = files

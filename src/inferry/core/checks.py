@@ -25,10 +25,16 @@ def refuse(name: str, expected: str, value: object) -> NoReturn:
 
 
 def integer(name: str, value: object, low: int, high: int = LARGEST_INT32) -> int:
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not (whole and low <= (result := int(value)) <= high):  # type: ignore[call-overload]
+    integral = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (integral and low <= (result := int(value)) <= high):  # type: ignore[call-overload]
         refuse(name, f"a whole number from {low:,} to {high:,}", value)
     return int(result)
+
+
+def whole(value: Any) -> Any:
+    """3.0 as 3, since pandas and spreadsheets write one for the other. All else stays."""
+    exact = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
+    return int(value) if exact else value
 
 
 def number(name: str, value: object, low: float, high: float = 1e9) -> float:

@@ -5,13 +5,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from inferry.core import checks
+from inferry.core.errors import InferryError
 from inferry.core.requests import GenerateRequest, Request
 from inferry.core.results import PipelineResult
 from inferry.openai_api import bodies, pipelines
 from inferry.openai_api.messages import Json
 from inferry.openai_api.replies import ChatWriter, CompletionWriter, Writer
 from inferry.openai_api.responses.body import ResponsesBody
-from inferry.openai_api.responses.request import responses_request
+from inferry.openai_api.responses.request import responses_request, use_own_names
 from inferry.openai_api.responses.writer import ID_PREFIX, ResponseWriter
 from inferry.openai_api.translation import chat_request, completion_request
 from inferry.service.ticket import Ticket
@@ -28,6 +29,7 @@ class Operation(NamedTuple):
 class Route(NamedTuple):
     body: type[bodies.ModelBody]
     translate: Callable[[Any], Operation]
+    reword: Callable[[InferryError], object] = id  # Gives an error this route's names for fields.
 
 
 def route_at(path: str, param: str = "url") -> Route:
@@ -87,7 +89,7 @@ _ROUTES = {
     "/v1/completions": Route(
         bodies.CompletionBody, lambda body: _generation(completion_request(body), CompletionWriter)
     ),
-    "/v1/responses": Route(ResponsesBody, _response),
+    "/v1/responses": Route(ResponsesBody, _response, use_own_names),
     "/v1/embeddings": Route(bodies.EmbeddingBody, _embeddings),
     "/v1/rerank": Route(bodies.RerankBody, _rerank),
 }

@@ -15,7 +15,7 @@ from starlette.responses import Response
 from inferry.core import host, requests
 from inferry.core.errors import BusyError, JobCancelledError
 from inferry.core.status import JobStatus
-from inferry.openai_api.bodies import BACKGROUND_HEADER, Body, UnknownFields, read_body
+from inferry.openai_api.fields import BACKGROUND_HEADER, Body, UnknownFields, read_body
 from inferry.server.batches.queue import Batches
 from inferry.server.body import parse_json, read_bytes
 from inferry.server.config import Config

@@ -13,7 +13,8 @@ from inferry.batch.rows.records import Reply, Row
 from inferry.core import errors
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.requests import purpose_of
-from inferry.openai_api.bodies import ModelBody, UnknownFields, read_body
+from inferry.openai_api.bodies import ModelBody
+from inferry.openai_api.fields import UnknownFields, read_body
 from inferry.openai_api.operations import Operation, route_at
 from inferry.openai_api.replies import encode_line
 from inferry.service.budget import Reservation
@@ -72,6 +73,7 @@ class LocalTarget:
             except errors.InferryError as error:
                 if not self._supervisor.accepting:
                     raise errors.ShutdownError("the session has shut down") from None
+                route_at(row.url).reword(error)
                 return Reply.of(error)
             finally:
                 reservation.release()

@@ -54,7 +54,7 @@ class _Fields(msgspec.Struct):
 def custom_id_of(line: Line) -> str | int | None:
     """Spreadsheets and pandas write whole numbers."""
     found = line.value.get("custom_id") if isinstance(line.value, dict) else None
-    found = int(found) if isinstance(found, float) and found.is_integer() else found
+    found = checks.whole(found)
     return found if type(found) in (str, int) and found != "" else None
 
 
@@ -83,7 +83,8 @@ def read_row(line: Line, endpoint: str | None) -> tuple[str, Json]:
 
 def record_id(*parts: object) -> str:
     """The same for a row however its file was saved."""
-    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode())
+    plain = json.loads(json.dumps(parts), parse_float=lambda text: checks.whole(float(text)))
+    digest = hashlib.sha256(json.dumps(plain, sort_keys=True).encode())
     return f"{ID_PREFIX}{FORMAT_VERSION}_{digest.hexdigest()[:32]}"
 
 
