@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import io
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
 
 from PIL import Image, ImageSequence
@@ -55,6 +55,19 @@ class Ocr:
         on_page: Callable[[Page], object] = id,
     ) -> Document:
         """`on_page` gets each page as it is finished."""
+
+        async def finished(page: Page, picture: Image.Image | None) -> None:
+            on_page(page)
+
+        return await self._read(document, pages, finished)
+
+    async def _read(
+        self,
+        document: ImageSource,
+        pages: PagesInput,
+        finished: Callable[[Page, Image.Image | None], Awaitable[None]],
+    ) -> Document:
+        """`finished` also gets the picture that was read, unless the page did not render."""
         ranges = PageRanges(pages)
         source, path, digest = await asyncio.to_thread(_identify, document)
         done: dict[int, Page] = {}
@@ -64,8 +77,8 @@ class Ocr:
                 numbers = ranges.within(count, source.name)
 
                 async def read_page(number: int) -> None:
-                    done[number], _ = await maker.make(source, number)
-                    on_page(done[number])
+                    done[number], picture = await maker.make(source, number)
+                    await finished(done[number], picture)
 
                 await for_each(numbers, read_page, self._pages_at_once)
         return Document(

@@ -158,6 +158,7 @@ class OcrBody(ModelBody, kw_only=True):
     pages: str | list[int] | int | None = None
     profile: Literal["doctags", "plain", "two-pass"] | None = None
     max_tokens: int | None = None
+    page_images: bool = False
 
 
 class LoraBody(msgspec.Struct):
