@@ -25,6 +25,7 @@ from inferry.server.routes import (
     models,
     ocr,
     pipelines,
+    playground,
     system,
     tokens,
 )
@@ -60,7 +61,7 @@ class App:
             *system.ENDPOINTS,
         ]
         endpoints.append(self._metrics.endpoint)
-        endpoints += reference_endpoints(endpoints.copy())
+        endpoints += reference_endpoints(endpoints.copy()) + playground.ENDPOINTS
         self._routes = [(compile_path(endpoint.path)[0], endpoint) for endpoint in endpoints]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

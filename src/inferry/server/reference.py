@@ -12,6 +12,7 @@ from inferry.openai_api.messages import Json
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import json_response
+from inferry.server.routes.playground import PAGE_HEADERS
 
 _TEXT = {"type": "string"}
 _ERROR_FIELDS = {
@@ -25,11 +26,11 @@ _ERROR = {
     "properties": {"error": {"type": "object", "properties": _ERROR_FIELDS}},
 }
 _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Inferry API</title>
-<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">
-<style>body {{font: 16px/1.5 system-ui; max-width: 56rem; margin: 2rem auto; padding: 0 1rem}}
-td {{padding-right: 2rem; vertical-align: top}} summary {{cursor: pointer}}</style>
-<h1>Inferry API</h1><p>As OpenAPI: <a href="openapi.json">openapi.json</a></p>{routes}
-<h2>Types</h2>{types}</html>"""
+<meta name="viewport" content="width=device-width"><link rel="icon" href="playground/icon.svg">
+<link rel="stylesheet" href="playground/style.css"><article class="reference prose">
+<h1>Inferry API</h1><p>Try it in the <a href="./">playground</a>.
+As OpenAPI: <a href="openapi.json">openapi.json</a></p>
+<h2>Routes</h2>{routes}<h2>Types</h2>{types}</article></html>"""
 
 
 def _document(endpoints: list[Endpoint]) -> Json:
@@ -110,10 +111,9 @@ def reference_endpoints(endpoints: list[Endpoint]) -> list[Endpoint]:
         return json_response(_document(endpoints))
 
     async def docs(call: Call) -> Response:
-        return HTMLResponse(_page(_document(endpoints)))
+        return HTMLResponse(_page(_document(endpoints)), headers=PAGE_HEADERS)
 
     return [
         Endpoint("GET", "/openapi.json", openapi, public=True),
         Endpoint("GET", "/docs", docs, public=True),
-        Endpoint("GET", "/", docs, public=True),
     ]

@@ -1,0 +1,105 @@
+// Text to image, with the job's progress.
+
+import { get, post } from "./api.js";
+import { field, fill, form, h, numberInput, numberOf, promptInput, secondsSince } from "./dom.js";
+import { ModelPicker } from "./models.js";
+import { Work, poll } from "./work.js";
+
+const NEED = {
+  task: "text-to-image",
+  purpose: "image generation",
+  example: "black-forest-labs/FLUX.2-klein-4B",
+  extra: "image",
+};
+const STAGES = {
+  queued: "Waiting in the queue",
+  loading: "Loading the model",
+  encode: "Encoding the prompt",
+  denoise: "Denoising",
+  decode: "Decoding",
+};
+const POLL_MILLISECONDS = 300;
+
+function figure(prompt, { b64_json, seed, flagged }) {
+  const src = `data:image/png;base64,${b64_json}`;
+  const link = h("a", { href: src, download: `seed-${seed}.png` }, "Save");
+  const flag = flagged && h("span.flag", "Blanked by the safety checker");
+  return h(
+    "figure",
+    h("img", { src, alt: prompt }),
+    h("figcaption", h("p", prompt), h("p.facts", `seed ${seed} · `, link), flag),
+  );
+}
+
+export function images() {
+  const work = new Work("Generate");
+  const placeholder = "Default";
+  const prompt = promptInput({ rows: 4, required: true, placeholder: "A red barn at dusk" });
+  const negative = h("input");
+  const size = h("input", { placeholder, pattern: "\\d+x\\d+", title: "Such as 768x512" });
+  const numbers = {
+    steps: ["Steps", numberInput({ min: 1, placeholder })],
+    guidance: ["Guidance", numberInput({ min: 0, step: "any", placeholder })],
+    seed: ["Seed", numberInput({ min: 0, placeholder: "Random" })],
+    n: ["Pictures", numberInput({ min: 1, value: 1 })],
+  };
+  const progress = h("progress", { "aria-label": "Progress", hidden: true });
+  const state = h("p.facts", { role: "status" }, "Pictures will appear here.");
+  const gallery = h("div.gallery");
+  const main = h("div.stack");
+  const picker = new ModelPicker(NEED, main);
+  const inputs = form(
+    ".card.stack",
+    generate,
+    field("Prompt", prompt),
+    field("Negative prompt", negative),
+    h(
+      "div.fields",
+      field("Size", size),
+      Object.values(numbers).map((each) => field(...each)),
+    ),
+    h("div.row", work.buttons),
+    work.error,
+  );
+  const output = h("div.card.stack.output", state, progress, gallery);
+  fill(main, h("div.toolbar", picker.field), h("div.split", inputs, output));
+
+  function report({ state: stage, step, total }) {
+    const steps = total > 1 ? `, step ${step} of ${total}` : "…";
+    state.textContent = (STAGES[stage] ?? stage) + steps;
+    if (total > 1) Object.assign(progress, { max: total, value: step });
+    else progress.removeAttribute("value");
+  }
+
+  async function draw(job) {
+    const body = {
+      model: picker.value,
+      prompt: prompt.value,
+      negative_prompt: negative.value || undefined,
+      size: size.value || undefined,
+      response_format: "b64_json", // A URL would not know a proxy's prefix.
+    };
+    for (const [name, [, input]] of Object.entries(numbers)) body[name] = numberOf(input);
+    async function look() {
+      const jobs = await get("v1/jobs").catch(() => null); // The request itself reports a failure.
+      const ours = jobs?.data.find(({ id }) => id === job.id);
+      if (ours && !job.signal.aborted) report(ours);
+    }
+    const reply = post("v1/images/generations", body, job);
+    poll(main, POLL_MILLISECONDS, look, job.signal);
+    gallery.prepend(...(await reply).data.map((picture) => figure(body.prompt, picture)));
+  }
+
+  async function generate() {
+    if (work.busy) return;
+    const began = performance.now();
+    report({ state: "queued" });
+    progress.hidden = false;
+    const outcome = await work.run(draw);
+    const done = `Done in ${secondsSince(began).toFixed(1)} s`;
+    state.textContent = { done, stopped: "Stopped", failed: "Failed" }[outcome];
+    progress.hidden = true;
+  }
+
+  return { content: [picker.empty, main], work };
+}

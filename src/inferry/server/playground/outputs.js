@@ -1,0 +1,104 @@
+// How the pipelines' outputs are drawn.
+
+import { boxed } from "./boxes.js";
+import { h, palette, percent, scoreRow } from "./dom.js";
+
+const VALUES_SHOWN = 6;
+
+const nothing = (what) => h("p.muted", `The model found no ${what}.`);
+
+export const scores = (found) =>
+  h(
+    "ol.scores",
+    found.map(({ label, score }) => scoreRow(String(label), score)),
+  );
+
+/** Offsets count code points, and a JavaScript string's indices do not. */
+function marked(text, spans) {
+  const letters = Array.from(text);
+  const nodes = [];
+  let at = 0;
+  for (const { start, end, label, hue } of spans.toSorted((a, b) => a.start - b.start)) {
+    const from = Math.max(at, start); // Two tokens may share a character.
+    if (end <= from) continue;
+    const mark = h(
+      "mark",
+      { "--hue": hue, "data-label": label },
+      letters.slice(from, end).join(""),
+    );
+    nodes.push(letters.slice(at, from).join(""), mark);
+    at = end;
+  }
+  return h("p.marked", nodes, letters.slice(at).join(""));
+}
+
+const tagged = (label, hue, text) => [h("span.tag", { "--hue": hue }, label), text && ` ${text}`];
+
+export function entities(text, found) {
+  const hueOf = palette();
+  const spans = found.map((each) => {
+    const label = each.entity_group ?? each.entity;
+    return { ...each, label, hue: hueOf(label.replace(/^[BI]-/, "")) };
+  });
+  const rows = spans.map(({ label, hue, word, score }) =>
+    scoreRow(tagged(label, hue, word), score),
+  );
+  return [marked(text, spans), rows.length ? h("ol.scores", rows) : nothing("entities")];
+}
+
+export function answers(context, found) {
+  const best = found.slice(0, 1).map((each) => ({ ...each, label: "answer", hue: 155 }));
+  const labelled = found.map(({ answer, score }) => ({ label: answer || "(no answer)", score }));
+  return [marked(context, best), scores(labelled)];
+}
+
+export function detections(picture, found) {
+  const hueOf = palette();
+  const items = found.map(({ label, score, box }) => ({
+    box: [box.xmin, box.ymin, box.xmax, box.ymax],
+    label: `${label} ${percent(score)}`,
+    hue: hueOf(label),
+    row: scoreRow(tagged(label, hueOf(label)), score),
+  }));
+  return [
+    boxed(picture.url, picture.name, picture, items),
+    items.length
+      ? h(
+          "ol.scores",
+          items.map((item) => item.row),
+        )
+      : nothing("objects"),
+  ];
+}
+
+const dot = (a, b) => a.reduce((sum, value, at) => sum + value * b[at], 0);
+const cosine = (a, b) => dot(a, b) / (Math.sqrt(dot(a, a) * dot(b, b)) || 1);
+
+export function vectors(texts, found) {
+  const cell = (value) => h("td.heat", { "--share": Math.max(0, value) }, value.toFixed(2));
+  const rows = found.map((vector, at) => {
+    const values = vector.slice(0, VALUES_SHOWN).map((value) => value.toFixed(3));
+    const name = h(
+      "th",
+      { scope: "row" },
+      `${at + 1}. ${texts[at]}`,
+      h("p.facts", `${values.join(", ")}, …`),
+    );
+    return h(
+      "tr",
+      name,
+      found.map((other) => cell(cosine(vector, other))),
+    );
+  });
+  const head = h(
+    "tr",
+    h("th", "Text"),
+    found.map((_, at) => h("th.center", at + 1)),
+  );
+  const caption = h("caption", `Cosine similarity, in ${found[0].length} dimensions`);
+  return h("div.scroll", h("table.grid", caption, h("thead", head), h("tbody", rows)));
+}
+
+/** Each row of a table, above what was predicted for it. */
+export const predictions = (rows, found, draw) =>
+  rows.map((row, at) => h("div.prediction", h("p.facts", JSON.stringify(row)), draw(found[at])));

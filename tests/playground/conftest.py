@@ -1,0 +1,48 @@
+import json
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import playground
+from tests.support.server import serve
+
+KEY = "secret"
+expect.set_options(timeout=60_000)  # It only keeps a broken test from hanging.
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright keeps an event loop running, so it must be gone before other files' tests."""
+    if not playground.CHROMIUM:
+        pytest.skip("there is no chromium on PATH; install it, or name a browser in CHROMIUM")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=playground.CHROMIUM, args=playground.OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def server(browser, tmp_path_factory):
+    models = playground.save_models(tmp_path_factory.mktemp("playground"))
+    flags = [each for name, source in models.items() for each in ("-m", f"{name}={source}")]
+    with serve(*flags, key=KEY) as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser, server):
+    with playground.watched_page(browser, server.url) as page:
+        yield page
+
+
+@pytest.fixture
+def visit(page, server):
+    """Opens a tab with the key known, and gives its panel."""
+    page.add_init_script(f"sessionStorage.setItem('inferry-key', {json.dumps(KEY)})")
+
+    def open_tab(name):
+        with page.expect_response("**/v1/models"):
+            page.goto(f"{server.url}/#{name}")
+        panel = page.locator(f"#{name}-panel")
+        expect(panel.locator(".model, .empty, .meter").filter(visible=True)).to_be_visible()
+        return panel
+
+    return open_tab

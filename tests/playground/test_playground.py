@@ -1,0 +1,440 @@
+"""The playground in Chromium. One file, so that parallel runs still share one server."""
+
+import base64
+import io
+import json
+import math
+import re
+from importlib import resources
+
+import httpx
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from playwright.sync_api import expect
+
+from inferry.core.tasks import TASKS
+from inferry.server.routes.ocr import WORKING_BYTES
+from inferry.server.routes.playground import ASSETS
+from tests.support import ENDLESS, data_uri, eventually, image_part, noise, pages, saved
+from tests.support.playground import ANSWER, HTML, drawn_boxes, give_file, on_its_side
+
+PIXEL = 1 / 200  # Of a drawn picture, which is larger than this each way.
+SHARES = [(0.1, 0.05, 0.5, 0.2), (0.1, 0.3, 0.9, 0.4), (0.1, 0.5, 0.9, 0.8)]  # The reader's boxes.
+
+
+def press(panel, name):
+    panel.get_by_role("button", name=name, exact=True).click()
+
+
+def choose(panel, label, value):
+    panel.get_by_role("combobox", name=label).select_option(value)
+
+
+def say(panel, text):
+    panel.get_by_label("Message").fill(text)
+    panel.get_by_label("Message").press("Enter")
+
+
+def finished(panel, count=1):
+    expect(panel.locator(".reply:not([aria-busy])")).to_have_count(count)
+    return panel.locator(".reply").last
+
+
+def be_greedy(panel, max_tokens=""):
+    panel.get_by_text("Settings").click()
+    panel.get_by_label("Temperature").fill("0")
+    panel.get_by_label("Max tokens").fill(str(max_tokens))
+    panel.page.keyboard.press("Escape")
+
+
+def percents(scope):
+    return [float(text.strip("<%")) / 100 for text in scope.locator(".number").all_inner_texts()]
+
+
+def picture_at(uri):
+    return Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
+
+
+def test_only_the_listed_files_are_served_and_they_need_no_key(server):
+    folder = resources.files("inferry.server") / "playground"
+    assert {file.name for file in folder.iterdir()} == {"index.html", *ASSETS}
+    with httpx.Client(base_url=server.url, trust_env=False) as keyless:
+        for path in ("/", "/docs", *(f"/playground/{name}" for name in ASSETS)):
+            policy = keyless.get(path).raise_for_status().headers["content-security-policy"]
+            assert {"default-src 'none'", "frame-ancestors 'none'"} < set(policy.split("; "))
+            assert "unsafe" not in policy
+        for name in ("index.html", "..%2Fapp.py", "absent.js"):
+            assert keyless.get(f"/playground/{name}").status_code == 404
+
+
+def test_the_key_the_keyboard_and_the_reference(page, server):
+    page.refusals.add(401)
+    page.goto(server.url)
+    expect(page.get_by_label("API key")).to_be_focused()
+    page.keyboard.type("wröng東\n")
+    expect(page.get_by_role("alert")).to_have_text("The server refused that key.")
+    page.keyboard.type(f"{server.key}\n")
+    expect(page.get_by_label("Message")).to_be_visible()
+    page.reload()
+    expect(page.get_by_label("Message")).to_be_visible()
+    assert page.evaluate("[sessionStorage.length, localStorage.length]") == [1, 0]
+    page.keyboard.press("Tab")
+    for key, name in [("ArrowRight", "Documents"), ("End", "Status"), ("ArrowRight", "Chat")]:
+        page.keyboard.press(key)
+        expect(page.get_by_role("tab", name=name, selected=True)).to_be_focused()
+        expect(page.get_by_role("tabpanel")).to_have_accessible_name(name)
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="POST /v1/ocr")).to_be_visible()
+    expect(page.get_by_role("cell", name="page_images")).to_be_visible()
+
+
+def test_under_a_proxy_s_prefix(page, server):
+    def forward(route):
+        headers = route.request.headers | {"Authorization": f"Bearer {server.key}"}
+        route.fulfill(
+            response=route.fetch(url=route.request.url.replace("/llm", ""), headers=headers)
+        )
+
+    page.route("**/llm/**", forward)
+    page.goto(f"{server.url}/llm/")
+    say(page, "Hello")
+    expect(finished(page).locator(".tokens")).to_have_text(ANSWER)
+    assert all(url.startswith(f"{server.url}/llm/") for url in page.requests)
+
+
+def test_light_dark_and_a_phone(page, visit):
+    def luminance(name):
+        colour = page.evaluate(f"getComputedStyle(document.body).{name}")
+        levels = [(int(level) / 255) ** 2.2 for level in re.findall(r"\d+", colour)]
+        return np.dot(levels, [0.2126, 0.7152, 0.0722]) + 0.05
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    for name in ("chat", "documents", "pipelines", "images", "status"):
+        assert visit(name).evaluate("(panel) => panel.scrollWidth") == 360, name
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert luminance("backgroundColor") / luminance("color") > 7
+    page.emulate_media(color_scheme="dark")
+    assert luminance("color") / luminance("backgroundColor") > 7
+
+
+def test_chat_keeps_html_as_text_and_characters_whole(page, visit):
+    panel = visit("chat")
+    panel.get_by_label("Message").fill(HTML)
+    page.keyboard.press("Shift+Enter")
+    page.keyboard.type("more\n")
+    reply = finished(panel)
+    assert panel.locator(".question p").text_content() == f"{HTML}\nmore"
+    assert reply.locator(".tokens").text_content() == ANSWER
+    spans = reply.locator(".tokens span").count()
+    assert int(re.search(r"(\d+) tokens", reply.locator(".facts").inner_text())[1]) > spans > 10
+    panel.get_by_text("Markdown").click()
+    expect(reply.get_by_role("heading")).to_have_text("Hi 東京🙂")
+    expect(reply.locator(".prose p")).to_have_text(
+        [f"Bold {HTML}", "![a](/x.png) [b](javascript:alert(2))"]
+    )
+    assert panel.locator(".log :is(img, a)").count() == 0
+    with page.expect_request("**/chat/completions") as sent:
+        say(panel, "Again")
+    said = [message["content"] for message in sent.value.post_data_json["messages"]]
+    assert said == [f"{HTML}\nmore", ANSWER, "Again"]
+
+
+def test_markdown(page, visit):
+    cases = {
+        "a *b* __c__ `<d>` ~~e~~": (
+            "<p>a <em>b</em> <strong>c</strong> <code>&lt;d&gt;</code> <del>e</del></p>"
+        ),
+        r"2 * 3 * a_b_c \*d\*": "<p>2 * 3 * a_b_c *d*</p>",
+        "3. a\n   - b\n\n4. c": (
+            '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol>'
+        ),
+        "a\n```py\n# *b*\n\n<c>": "<p>a</p><pre><code># *b*\n\n&lt;c&gt;</code></pre>",
+        "> ## a\n---": "<blockquote><h3>a</h3></blockquote><hr>",
+        "a | b\n-|-:\n1 | \\|": (
+            '<div class="scroll"><table><thead><tr><th>a</th><th class="right">b</th></tr></thead>'
+            '<tbody><tr><td>1</td><td class="right">|</td></tr></tbody></table></div>'
+        ),
+        "[a](https://b.test)": (
+            '<p><a href="https://b.test" title="https://b.test" target="_blank" '
+            'rel="noreferrer">a</a></p>'
+        ),
+        "[a](JavaScript:b) ![c](https://d.test)": "<p>[a](JavaScript:b) ![c](https://d.test)</p>",
+        "<!-- a -->": "<p>&lt;!-- a --&gt;</p>",
+    }
+    visit("chat")
+    *drawn, deep = page.evaluate(
+        """async (texts) => {
+          const { markdown } = await import("./playground/markdown.js");
+          return texts.map((text) => markdown(text).map((node) => node.outerHTML).join(""));
+        }""",
+        [*cases, ">" * 50000 + "end"],
+    )
+    assert drawn == list(cases.values())
+    assert "end" in deep
+
+
+def test_an_image_s_answer_is_coloured_by_the_model_s_probabilities(page, visit, server):
+    panel, image = visit("chat"), saved(noise(80, 50))
+    be_greedy(panel, 12)
+    give_file(page, "drop", "other.png", "image/png", saved(noise(9, 9)))
+    press(panel, "Remove other.png")
+    give_file(page, "paste", "noise.png", "image/png", image)
+    expect(panel.get_by_alt_text("noise.png")).to_be_visible()
+    say(panel, "What?")
+    reply = finished(panel)
+    messages = [{"role": "user", "content": [image_part(image), {"type": "text", "text": "What?"}]}]
+    asked = {"temperature": 0, "max_tokens": 12, "logprobs": True, "top_logprobs": 5}
+    (choice,) = server.post("/v1/chat/completions", messages=messages, **asked).json()["choices"]
+    assert reply.locator(".tokens").text_content() == choice["message"]["content"]
+    expect(reply.locator(".facts")).to_contain_text(re.compile("^seeing .* the token limit"))
+    entries = iter(choice["logprobs"]["content"])
+    page.keyboard.press("Shift+Tab")
+    bands = set()
+    for _ in range(reply.locator(".tokens span").count()):
+        tokens = [(each, next(entries)) for each in reply.locator(".alternatives ol").all()]
+        for shown, entry in tokens:
+            likely = [math.exp(each["logprob"]) for each in entry["top_logprobs"]]
+            assert percents(shown) == pytest.approx(likely, abs=0.001)
+        joint = math.exp(sum(entry["logprob"] for _, entry in tokens))
+        bands.add(band := sum(joint < least for least in (0.9, 0.6, 0.3, 0.1)))
+        assert reply.locator(".current").get_attribute("data-band") == str(band)
+        page.keyboard.press("ArrowRight")
+    colour = "(all) => all.map((each) => getComputedStyle(each).backgroundColor)"
+    legend = panel.locator(".swatch").evaluate_all(colour)
+    assert len(set(legend)) == 5
+    assert set(reply.locator(".tokens span").evaluate_all(colour)) == {legend[at] for at in bands}
+    assert len(bands) > 1
+    page.keyboard.press("Escape")
+    expect(reply.locator(".alternatives")).to_be_hidden()
+
+
+def test_stop_keeps_the_text_and_ends_the_job(page, visit, server):
+    panel = visit("chat")
+    choose(panel, "Model", "endless")
+    be_greedy(panel)
+    stops = [lambda: press(panel, "Stop"), lambda: page.keyboard.press("Escape")]
+    for turn, stop in enumerate(stops, 1):
+        say(panel, "Go on")
+        expect(panel.locator("[aria-busy] .facts")).to_contain_text("tokens/s")
+        so_far = panel.locator("[aria-busy] .tokens").text_content()
+        stop()
+        reply = finished(panel, turn)
+        assert reply.locator(".tokens").text_content().startswith(so_far)
+        expect(reply.locator(".facts")).to_contain_text("stopped")
+        eventually(lambda: not server.get("/v1/jobs")["data"])
+    (model,) = (each for each in server.get("/v1/system")["models"] if each["model"] == "endless")
+    assert model["statistics"]["cancelled_jobs"] == 2
+
+
+def test_a_refused_message_comes_back_with_the_reason(page, visit):
+    page.refusals.add(400)
+    panel = visit("chat")
+    say(panel, long := "word " * 3000 + "end")
+    expect(panel.get_by_role("alert")).to_contain_text("context")
+    expect(panel.get_by_label("Message")).to_have_value(long)
+
+
+def test_a_pdf_is_read_page_by_page(page, visit):
+    panel, held = visit("documents"), []
+    is_second = lambda route: route.request.post_data_json["pages"] == 2 and not held  # noqa: E731
+    page.route("**/ocr", lambda route: held.append(route) if is_second(route) else route.fallback())
+    give_file(page, "drop", "a.pdf", "application/pdf", pages.make_pdf(pages.table, pages.blank)[0])
+    expect(panel.get_by_role("status")).to_have_text("Reading page 2 of 2…")
+    first = panel.locator(".page").first
+    np.testing.assert_allclose(drawn_boxes(first), SHARES, atol=PIXEL)
+    expect(first.locator(".prose > :is(h2, p)")).to_have_text(["Harbour notes", f"2 * 3 {HTML}"])
+    expect(first.locator("td")).to_have_text(["A|B", "7"])
+    assert first.locator("img").count() == 1
+    press(panel, "Stop")
+    held[0].abort()
+    press(panel, "Read the rest")
+    expect(panel.get_by_role("status")).to_contain_text("Read 2 of 2 pages")
+    expect(panel.locator(".page").last).to_contain_text("This page is blank.")
+    panel.get_by_text("Blocks", exact=True).click()
+    first.get_by_role("listitem").last.focus()
+    expect(first.locator(".box.lit")).to_have_text("3 table")
+    with page.expect_download() as download:
+        press(panel, "Save .json")
+    document = json.loads(download.value.path().read_text())
+    assert [len(each["blocks"]) for each in document["pages"]] == [3, 0]
+
+
+def test_a_turned_tiff_is_shown_upright_and_a_bad_file_is_named(page, visit):
+    page.refusals.add(400)
+    panel, upright = visit("documents"), Image.new("L", (1000, 2000), "white")
+    upright.paste("black", (100, 100, 500, 400))  # Where the reader finds its title.
+    file = {"name": "a.tif", "mimeType": "image/tiff", "buffer": on_its_side(upright, "TIFF")}
+    panel.locator("[type=file]").set_input_files(file)
+    shown = picture_at(panel.get_by_alt_text("Page 1").get_attribute("src"))
+    assert shown.size == (800, 1600)
+    ink = shown.convert("L").point(lambda level: level < 128).getbbox()
+    np.testing.assert_allclose(drawn_boxes(panel)[0], np.divide(ink, shown.size * 2), atol=PIXEL)
+    give_file(page, "drop", "b.pdf", "application/pdf", b"%PDF-1.4")
+    expect(panel.get_by_role("alert")).to_contain_text("a damaged PDF")
+
+
+def test_page_images_are_opt_in_and_counted(server):
+    body = {"model": "ocr", "document": data_uri(saved(Image.new("RGB", (60, 40), "white")))}
+    plain = server.post("/v1/ocr", **body).json()
+    reply = server.post("/v1/ocr", **body, page_images=True).json()
+    assert [picture_at(uri).size for uri in reply.pop("page_images")] == [(60, 40)]
+    assert reply == plain
+    book = data_uri(pages.make_pdf(*[pages.blank] * 400)[0])  # Blank pages make no model calls.
+    with server.send("/v1/ocr", "book", model="ocr", document=book, page_images=True):
+        without = WORKING_BYTES + 8 * len(book)
+        eventually(lambda: server.get("/v1/system")["budget"]["request_bytes"] > without)
+    eventually(lambda: server.get("/v1/system")["budget"]["request_bytes"] == 0)
+
+
+def run_task(panel):
+    """Gives the request's body, and its outputs."""
+    with panel.page.expect_response("**/pipelines/*") as answered:
+        press(panel, "Run")
+    expect(panel.get_by_text("JSON", exact=True)).to_be_visible()
+    return answered.value.request.post_data_json, answered.value.json()["outputs"]
+
+
+def test_entities_and_answers_are_marked_by_code_points(visit):
+    panel, text = visit("pipelines"), f"🙂🙂 Élan in 東京 𝒳 and {HTML} the object"
+    assert set(panel.get_by_label("Task").locator("option").all_inner_texts()) == set(TASKS)
+    panel.get_by_role("textbox").fill(text)
+    _, (found,) = run_task(panel)
+    assert len(found) > 3
+    assert panel.locator("mark").all_text_contents() == [each["word"] for each in found]
+    assert panel.locator(".marked").text_content() == text
+    assert panel.locator("img").count() == 0
+    choose(panel, "Task", "question-answering")
+    panel.get_by_label("Context").fill(text)
+    _, (found,) = run_task(panel)
+    assert panel.locator("mark").text_content() == found[0]["answer"]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "WEBP"])
+def test_detected_boxes_lie_on_a_turned_photo(page, visit, kind):
+    panel = visit("pipelines")
+    choose(panel, "Task", "object-detection")
+    give_file(page, "drop", "photo", f"image/{kind.lower()}", on_its_side(noise(90, 60), kind))
+    expect(panel.get_by_alt_text("photo")).to_be_visible()
+    panel.get_by_label("Threshold").fill("0")
+    body, (found,) = run_task(panel)
+    seen = ImageOps.exif_transpose(picture_at(body["inputs"][0])).size
+    drawn = panel.locator(".boxed img").bounding_box()
+    assert drawn["width"] / drawn["height"] == pytest.approx(seen[0] / seen[1], abs=0.01)
+    boxes = [[each["box"][side] for side in ("xmin", "ymin", "xmax", "ymax")] for each in found]
+    assert boxes
+    expected = np.divide(boxes, seen * 2).clip(0, 1)
+    np.testing.assert_allclose(drawn_boxes(panel.locator(".boxed")), expected, atol=PIXEL)
+
+
+def test_the_other_tasks(page, visit):
+    panel = visit("pipelines")
+    for task in ("text-classification", "text-ranking", "image-classification"):
+        choose(panel, "Task", task)
+        if task.startswith("image"):
+            give_file(page, "paste", "photo", "image/png", saved(noise(40, 40)))
+            expect(panel.get_by_alt_text("photo")).to_be_visible()
+        _, (found,) = run_task(panel)
+        assert len(found) >= 3
+        assert percents(panel) == pytest.approx([each["score"] for each in found], abs=0.001)
+    choose(panel, "Task", "zero-shot-classification")
+    _, (found,) = run_task(panel)
+    expect(panel.locator(".label")).to_have_text(found["labels"])
+    choose(panel, "Task", "feature-extraction")
+    choose(panel, "Model", "embedder")
+    vectors = np.array(run_task(panel)[1])
+    shown = np.array(panel.locator(".heat").all_inner_texts(), float).reshape(3, 3)
+    np.testing.assert_allclose(shown, vectors @ vectors.T, atol=0.0051)
+
+
+def test_an_empty_state_gives_the_command_and_loads_a_table_s_model(visit):
+    panel = visit("pipelines")
+    choose(panel, "Task", "tabular-regression")
+    expect(panel.locator(".empty")).to_contain_text("inferry serve -m ./model.onnx")
+    expect(panel.get_by_role("button", name="Run")).to_be_hidden()
+    press(panel, "Load line")
+    panel.get_by_label("Rows").fill("5, 3, 1, 0.2\n[6, 3, 5, 2]")
+    body, found = run_task(panel)
+    assert body["inputs"] == [[5, 3, 1, 0.2], [6, 3, 5, 2]]
+    shown = [float(text) for text in panel.locator(".value").all_inner_texts()]
+    assert shown == pytest.approx(found, rel=1e-5)
+    choose(panel, "Task", "tabular-classification")
+    press(panel, "Load species")
+    _, (found,) = run_task(panel)
+    expect(panel.locator(".label")).to_have_text([str(each["label"]) for each in found])
+
+
+def test_image_generation_shows_progress_stops_and_draws(visit, server):
+    panel = visit("images")
+    for label, value in {"Size": "256x256", "Steps": "1000", "Seed": "7", "Prompt": HTML}.items():
+        panel.get_by_label(label, exact=True).fill(value)
+    panel.page.keyboard.press("Enter")
+    expect(panel.get_by_role("status")).to_have_text(
+        re.compile(r"Denoising, step [1-9]\d* of 1000")
+    )
+    expect(panel.get_by_role("progressbar")).to_have_attribute("max", "1000")
+    press(panel, "Stop")
+    eventually(lambda: not server.get("/v1/jobs")["data"])
+    panel.get_by_label("Size").fill("32x16")
+    panel.get_by_label("Steps").fill("2")
+    press(panel, "Generate")
+    shown = picture_at(panel.get_by_alt_text(HTML).get_attribute("src"))
+    body = {"prompt": HTML, "size": "32x16", "steps": 2, "seed": 7, "response_format": "b64_json"}
+    (again,) = server.post("/v1/images/generations", **body).json()["data"]
+    assert shown.tobytes() == picture_at("," + again["b64_json"]).tobytes()
+    expect(panel.locator("figcaption p").first).to_have_text(HTML)
+
+
+def test_status_cancels_unloads_and_loads(page, visit, server):
+    page.refusals.add(409)
+    job = "a/<b>?#"
+    with server.send("/v1/completions", job, model="endless", prompt="Hi", **ENDLESS) as connection:
+        eventually(lambda: server.job_state(job) == "decode")
+        panel, system = visit("status"), server.get("/v1/system")
+        (pid,) = (each["pid"] for each in system["workers"] if each["model"] == "endless")
+        row = panel.get_by_role("table", name="Workers").get_by_role("row", name="endless")
+        expect(row).to_contain_text(re.compile(rf"busy.*{pid}\d+ MiB.*1 running"))
+        total = str(system["budget"]["total_bytes"])
+        expect(panel.get_by_role("meter")).to_have_attribute("aria-valuemax", total)
+        press(panel, "Unload endless")
+        expect(panel.get_by_role("alert")).to_contain_text("unfinished jobs")
+        press(panel, f"Cancel {job}")
+        assert b" 200 " in connection.recv(20)
+    expect(panel.get_by_text("Nothing is running.")).to_be_visible()
+    press(panel, "Unload endless")
+    expect(row).to_contain_text("unloaded")
+    page.keyboard.press("Enter")  # The button has kept the focus.
+    expect(row).to_contain_text("idle")
+
+
+def test_polling_rests_while_unseen(page, visit):
+    def polls_in_a_minute():
+        before = page.evaluate("polls")
+        page.clock.run_for(60_000)
+        return page.evaluate("polls") - before
+
+    def hide(hidden):
+        page.evaluate(
+            """(value) => {
+              Object.defineProperty(document, "hidden", { value, configurable: true });
+              document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            hidden,
+        )
+
+    page.clock.install()
+    page.add_init_script(
+        """window.polls = 0;
+        const real = fetch;
+        window.fetch = (path, options) => (polls += path === "v1/system", real(path, options));"""
+    )
+    visit("status")
+    assert polls_in_a_minute() > 0
+    hide(True)
+    assert polls_in_a_minute() == 0
+    with page.expect_response("**/v1/system"):
+        hide(False)
+        page.clock.run_for(60_000)
+    page.get_by_role("tab", name="Chat").click()
+    assert polls_in_a_minute() == 0

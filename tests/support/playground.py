@@ -1,0 +1,167 @@
+"""Chromium on a server's pages, and the models that the playground's tests serve."""
+
+import base64
+import contextlib
+import os
+import shutil
+
+import numpy as np
+import skl2onnx
+import torch
+import transformers
+from PIL import ExifTags, Image
+from sklearn import datasets, linear_model
+
+from tests.support import diffusion, encoders, saved, twins
+
+CHROMIUM = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
+HTML = "<img src=x onerror=alert(1)>"
+ANSWER = f"# Hi 東京🙂\n\n**Bold** {HTML}\n\n![a](/x.png) [b](javascript:alert(2))"
+# A page's side is 500 in DocTags.
+DOCTAGS = [
+    "<doctag>",
+    "<title><loc_50><loc_25><loc_250><loc_100>Harbour notes</title>",
+    f"<text><loc_50><loc_150><loc_450><loc_200>2 * 3 {HTML}</text>",
+    "<otsl><loc_50><loc_250><loc_450><loc_400><ched>Pier<ched>Boats<nl><fcel>A|B<fcel>7<nl></otsl>",
+    "</doctag>",
+]
+ROWS, SPECIES = datasets.load_iris(return_X_y=True)
+
+
+@torch.no_grad()
+def save_reader(folder):
+    """A vision twin that reads every page as DOCTAGS, in the way of `twins.save_scripted`."""
+    model = twins.vision_reference(twins.save_vision(folder))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(DOCTAGS)
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    for weight in model.parameters():
+        weight.zero_()
+    model.model.text_model.norm.weight += 1
+    embedding = model.get_input_embeddings().weight
+    embedding[:, 0] = 1
+    for state, token in enumerate([*tokenizer.convert_tokens_to_ids(DOCTAGS), twins.END]):
+        model.lm_head.weight[token, state] = 10
+        if token != twins.END:
+            embedding[token] = torch.eye(embedding.shape[1])[state + 1]
+    model.save_pretrained(folder)
+    tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+@torch.no_grad()
+def save_confident(folder):
+    """A vision twin that is sure of some tokens. A plain twin is sure of none."""
+    model = twins.vision_reference(twins.save_vision(folder))
+    model.lm_head.weight *= 3
+    model.save_pretrained(folder)
+    return folder
+
+
+def save_table_model(path, model):
+    rows = ROWS.astype(np.float32)
+    path.write_bytes(skl2onnx.to_onnx(model.fit(rows, SPECIES), rows[:1]).SerializeToString())
+    return path
+
+
+def save_models(root):
+    """Their sources, by name."""
+
+    def never_ends(model):
+        model.lm_head.weight[twins.END] = 0
+
+    detector = encoders.export(encoders.save_seeing(root / "detector", "detr"))
+    (detector / "model.safetensors").unlink()
+    viewer = encoders.export(encoders.save_seeing(root / "viewer", "resnet"))
+    (viewer / "model.safetensors").unlink()
+    heads = {
+        "tagger": ("ForTokenClassification", encoders.ENTITIES[1:]),  # So every token is one.
+        "classifier": ("ForSequenceClassification", encoders.NLI),
+        "ranker": ("ForSequenceClassification", ["LABEL_0"]),
+        "answerer": ("ForQuestionAnswering",),
+        "embedder": ("",),
+    }
+    long = {"max_position_embeddings": 65536, "num_hidden_layers": 8, "edit": never_ends}
+    return {
+        "scripted": twins.save_scripted(root / "scripted", [ANSWER]),
+        "endless": twins.save(root / "endless", "llama", **long),
+        "seeing": save_confident(root / "seeing"),
+        "ocr": save_reader(root / "ocr"),
+        **{name: encoders.save(root / name, "bert", *head) for name, head in heads.items()},
+        "detector": detector,
+        "viewer": viewer,
+        "species": save_table_model(root / "species.onnx", linear_model.LogisticRegression(C=0.1)),
+        "line": save_table_model(root / "line.onnx", linear_model.Ridge()),
+        "painter": diffusion.save(root / "painter", diffusion.klein),
+    }
+
+
+@contextlib.contextmanager
+def watched_page(browser, origin, **options):
+    """It fails on a request to another origin, a dialog, or an error in the console.
+
+    Chromium logs every refusal, so a test adds the statuses that it expects to `page.refusals`.
+    """
+    with browser.new_context(**options) as context:
+        page, troubles = context.new_page(), []
+        page.refusals, page.requests = set(), []
+
+        def on_console(message):
+            expected = any(f"status of {status}" in message.text for status in page.refusals)
+            if message.type == "error" and not expected:
+                troubles.append(message.text)
+
+        context.on("request", lambda request: page.requests.append(request.url))
+        page.on("console", on_console)
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        yield page
+        assert troubles == []
+        own = (f"{origin}/", f"blob:{origin}/", "data:")
+        assert [url for url in page.requests if not url.startswith(own)] == []
+
+
+def give_file(page, how, name, kind, data):
+    """`how` is drop or paste."""
+    page.evaluate(
+        """([how, name, type, encoded]) => {
+          const files = new DataTransfer();
+          const bytes = Uint8Array.from(atob(encoded), (letter) => letter.charCodeAt(0));
+          files.items.add(new File([bytes], name, { type }));
+          const options = { bubbles: true, cancelable: true };
+          document.activeElement.dispatchEvent(how === "drop"
+            ? new DragEvent(how, { dataTransfer: files, ...options })
+            : new ClipboardEvent(how, { clipboardData: files, ...options }));
+        }""",
+        [how, name, kind, base64.b64encode(data).decode()],
+    )
+
+
+def drawn_boxes(picture):
+    """Each box's left, top, right and bottom on the screen, as shares of the drawn picture."""
+    return picture.evaluate(
+        """async (element) => {
+          await element.querySelector("img").decode();
+          const { x, y, width, height } = element.querySelector("img").getBoundingClientRect();
+          return [...element.querySelectorAll(".box")].map((box) => {
+            const { left, top, right, bottom } = box.getBoundingClientRect();
+            return [left, top, right, bottom].map(
+              (side, at) => at % 2 ? (side - y) / height : (side - x) / width);
+          });
+        }"""
+    )
+
+
+def on_its_side(upright, kind):
+    """The file of a camera that was turned: its pixels lie sideways, and its EXIF says so."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    return saved(upright.transpose(Image.Transpose.ROTATE_90), kind, exif=exif)
