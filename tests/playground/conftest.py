@@ -23,7 +23,11 @@ def browser():
 def server(browser, tmp_path_factory):
     models = playground.save_models(tmp_path_factory.mktemp("playground"))
     flags = [each for name, source in models.items() for each in ("-m", f"{name}={source}")]
-    with serve(*flags, key=KEY) as running:
+    # The painter imports PyTorch for seconds, so it loads while the first tests run.
+    with (
+        serve(*flags, key=KEY) as running,
+        running.send("/v1/models/load", "warm", model="painter"),
+    ):
         yield running
 
 

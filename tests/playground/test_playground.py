@@ -72,6 +72,9 @@ def test_the_key_the_keyboard_and_the_reference(page, server):
     page.refusals.add(401)
     page.goto(server.url)
     expect(page.get_by_label("API key")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.get_by_label("API key")).to_be_focused()
+    expect(page.get_by_role("dialog")).to_be_visible()
     page.keyboard.type("wröng東\n")
     expect(page.get_by_role("alert")).to_have_text("The server refused that key.")
     page.keyboard.type(f"{server.key}\n")
@@ -238,8 +241,14 @@ def test_a_refused_message_comes_back_with_the_reason(page, visit):
 
 def test_a_pdf_is_read_page_by_page(page, visit):
     panel, held = visit("documents"), []
-    is_second = lambda route: route.request.post_data_json["pages"] == 2 and not held  # noqa: E731
-    page.route("**/ocr", lambda route: held.append(route) if is_second(route) else route.fallback())
+
+    def hold_the_second_page_once(route):
+        if route.request.post_data_json["pages"] == 2 and not held:
+            held.append(route)
+        else:
+            route.fallback()
+
+    page.route("**/ocr", hold_the_second_page_once)
     give_file(page, "drop", "a.pdf", "application/pdf", pages.make_pdf(pages.table, pages.blank)[0])
     expect(panel.get_by_role("status")).to_have_text("Reading page 2 of 2…")
     first = panel.locator(".page").first
@@ -342,7 +351,7 @@ def test_the_other_tasks(page, visit):
     _, (found,) = run_task(panel)
     expect(panel.locator(".label")).to_have_text(found["labels"])
     choose(panel, "Task", "feature-extraction")
-    choose(panel, "Model", "embedder")
+    expect(panel.get_by_role("combobox", name="Model")).to_have_value("embedder")
     vectors = np.array(run_task(panel)[1])
     shown = np.array(panel.locator(".heat").all_inner_texts(), float).reshape(3, 3)
     np.testing.assert_allclose(shown, vectors @ vectors.T, atol=0.0051)
@@ -394,7 +403,7 @@ def test_status_cancels_unloads_and_loads(page, visit, server):
         panel, system = visit("status"), server.get("/v1/system")
         (pid,) = (each["pid"] for each in system["workers"] if each["model"] == "endless")
         row = panel.get_by_role("table", name="Workers").get_by_role("row", name="endless")
-        expect(row).to_contain_text(re.compile(rf"busy.*{pid}\d+ MiB.*1 running"))
+        expect(row).to_contain_text(re.compile(rf"busy.*{pid}\d+\sMiB.*1 running"))
         total = str(system["budget"]["total_bytes"])
         expect(panel.get_by_role("meter")).to_have_attribute("aria-valuemax", total)
         press(panel, "Unload endless")

@@ -5,7 +5,7 @@ import { button, field, fill, form, h, numberInput, numberOf } from "./dom.js";
 import { plural, promptInput, segments } from "./dom.js";
 import { chooser, dataUri } from "./files.js";
 import { markdown } from "./markdown.js";
-import { ModelPicker, modelsFor } from "./models.js";
+import { ModelPicker, OCR_NAMES, modelsFor } from "./models.js";
 import { Tokens, legend } from "./tokens.js";
 import { Work } from "./work.js";
 
@@ -193,7 +193,7 @@ export function chat() {
       const seeing = modelsFor("vision");
       if (modelsFor("text").some(is) && !seeing.some(is)) {
         if (!seeing.length) throw new Error(NO_VISION);
-        picker.select.value = seeing[0].id;
+        picker.select.value = (seeing.find(({ id }) => !OCR_NAMES.test(id)) ?? seeing[0]).id;
       }
       const read = async (file) => ({ name: file.name, url: await dataUri(file) });
       const added = await Promise.all(files.map(read));

@@ -5,14 +5,14 @@ import { boxed } from "./boxes.js";
 import { button, fill, form, h, palette, percent, plural, secondsSince, segments } from "./dom.js";
 import { chooser, dataUri, save } from "./files.js";
 import { markdown } from "./markdown.js";
-import { ModelPicker } from "./models.js";
+import { ModelPicker, OCR_NAMES } from "./models.js";
 import { Work } from "./work.js";
 
 const NEED = {
   task: "vision",
   purpose: "reading documents",
   example: "ibm-granite/granite-docling-258M",
-  prefer: /docling|ocr/i,
+  prefer: OCR_NAMES,
 };
 const FLAGS = {
   loop: "The model repeated itself",
@@ -28,7 +28,8 @@ function pageView({ pages: [page], page_images: [image], markdown: source }) {
   const items = page.blocks.map(({ label, box, text, confidence }, at) => {
     const [name, hue] = [`${at + 1} ${label.replaceAll("_", " ")}`, hueOf(label)];
     const sureness = confidence !== null && h("span.facts", ` ${percent(confidence)}`);
-    const row = h("li", { "--hue": hue }, h("span.tag", name), sureness, h("p", text));
+    const content = h("p", text.replaceAll("\t", " | "));
+    const row = h("li", { "--hue": hue }, h("span.tag", name), sureness, content);
     return { box, label: name, hue, row };
   });
   const facts = [plural(items.length, "block"), plural(page.tokens, "token")];

@@ -9,7 +9,14 @@ let served = null;
 export const whenModelsChange = (listener, options) =>
   changes.addEventListener("change", listener, options);
 
-export const modelsFor = (task) => (served ?? []).filter((model) => model.tasks.includes(task));
+export const OCR_NAMES = /docling|ocr/i;
+
+/** In the order served. But a classifier can embed too, and is not for that: it comes last. */
+export function modelsFor(task) {
+  const able = (served ?? []).filter((model) => model.tasks.includes(task));
+  if (task === "feature-extraction") able.sort((a, b) => a.tasks.length - b.tasks.length);
+  return able;
+}
 
 export async function refreshModels() {
   const { data } = await get("v1/models");

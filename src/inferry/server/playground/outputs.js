@@ -56,7 +56,7 @@ export function detections(picture, found) {
   const hueOf = palette();
   const items = found.map(({ label, score, box }) => ({
     box: [box.xmin, box.ymin, box.xmax, box.ymax],
-    label: `${label} ${percent(score)}`,
+    label: `${label} · ${percent(score)}`,
     hue: hueOf(label),
     row: scoreRow(tagged(label, hueOf(label)), score),
   }));

@@ -8,14 +8,14 @@ import { poll } from "./work.js";
 const POLL_MILLISECONDS = 1000;
 
 function bytes(count) {
-  if (count >= 2 ** 30) return `${(count / 2 ** 30).toFixed(1)} GiB`;
-  return `${(count / 2 ** 20).toFixed(count && count < 10 * 2 ** 20 ? 1 : 0)} MiB`;
+  if (count >= 2 ** 30) return `${(count / 2 ** 30).toFixed(1)}\u00a0GiB`;
+  return `${(count / 2 ** 20).toFixed(count && count < 10 * 2 ** 20 ? 1 : 0)}\u00a0MiB`;
 }
 
 const badge = (state) => h("span.state", { "data-state": state }, state);
 
 /**
- * A table whose rows are updated in place, so that a button keeps the focus, and text its selection.
+ * A table whose rows are updated in place, so that a button keeps the focus and text its selection.
  * `columns` maps a heading to what an item shows there; `action` gives its `[label, function]`.
  */
 function liveTable(title, none, columns, action) {
@@ -96,7 +96,7 @@ function memoryView({ budget, workers, server, cores }) {
     h(
       "div.row.facts",
       parts.map(([name, size, hue]) => h("span.key", { "--hue": hue }, `${name} ${bytes(size)}`)),
-      h("span", `Resident now, in all processes: ${bytes(resident)}`),
+      h("span", `Resident in the server and its workers: ${bytes(resident)}`),
     ),
   ];
 }
