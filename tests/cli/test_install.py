@@ -55,6 +55,8 @@ def test_a_fresh_install_answers_and_serves(origin, programs, smol, tmp_path):
         "import inferry.batch.remote, inferry.ocr; inferry.batch.Profile.load('doctags')",
     )
     with serve("-m", SMOL, **outside) as server:
+        for path in ("/", "/playground/main.js", "/playground/style.css", "/v1/files"):
+            server.http.get(path).raise_for_status()
         messages = [{"role": "user", "content": QUESTION}]
         chunks = server.openai.chat.completions.create(
             model=SMOL, messages=messages, temperature=0, stream=True

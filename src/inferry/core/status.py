@@ -14,6 +14,7 @@ JobState = Literal[
     "encode",
     "denoise",
     "decode",
+    "reading",  # A whole document, whose pages are jobs too.
     "completed",
     "cancelled",
     "failed",

@@ -121,7 +121,7 @@ class Call:
             status = JobStatus(
                 id=job_id,
                 model=self._model or "",
-                state="decode",
+                state="reading",
                 created=int(time.time()),
                 seconds=0,
                 prompt_tokens=0,
