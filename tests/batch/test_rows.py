@@ -82,6 +82,28 @@ def test_a_run_resumes_by_id_and_request_past_a_torn_line(local, files):
     assert records(output.with_suffix(".jsonl.old").read_bytes()) == {"b": first["b"]}
 
 
+def test_only_a_change_that_shapes_a_reply_runs_a_row_again(local, tiny, files):
+    def ordered(*names):
+        fields = {name: {"const": 1} for name in names}
+        return row("a", guided_json={"properties": fields, "required": ["x", "y"]})
+
+    source, output = files
+    others = [row("b", model=str(tiny)), row("c", temperature=-1)]
+    local.batch(write_rows(source, [ordered("x", "y"), *others]), output)
+    assert local.batch(write_rows(source, [ordered("x", "y")]), output).resumed == 1
+    assert local.batch(write_rows(source, [ordered("y", "x")]), output).outdated == 1
+    assert set(records(output.read_bytes())) == set("abc")
+
+
+def test_replies_that_do_not_fit_the_budget_together_take_turns(tiny, files):
+    source, output = files
+    write_rows(source, [row(n, max_tokens=100, logprobs=20, ignore_eos=True) for n in range(100)])
+    with inferry.Session(memory="240MB") as session:
+        model = session.text(tiny, context=128)
+        assert session.batch(source, output).completed == 100
+        assert 0 < model.statistics().failed_jobs < 200
+
+
 def test_another_model_or_precision_does_not_resume(tiny, files):
     source, output = files
     write_rows(source, [row("a")])

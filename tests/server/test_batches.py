@@ -134,6 +134,21 @@ def test_interactive_requests_pass_rows_that_fill_the_batch_and_the_cache(tiny):
         assert server.get("/v1/jobs")["data"] == []
 
 
+@pytest.mark.parametrize("flags", [("--max-active-jobs", 2), ("--memory", "400MB")])
+def test_interactive_requests_pass_rows_that_hold_every_place_or_the_memory(tiny, flags):
+    with serve("-m", f"a={tiny}", "-m", f"b={tiny}", *flags) as server:
+        batch = begin(server, as_jsonl(map(endless_row, range(4))))
+
+        def rows_decode():
+            return any(job["state"] == "decode" for job in server.get("/v1/jobs")["data"])
+
+        eventually(rows_decode)
+        assert server.complete(model="b").status_code == 200
+        eventually(rows_decode)
+        counts = server.openai.batches.retrieve(batch.id).request_counts
+        assert (counts.completed, counts.failed) == (0, 0)
+
+
 def test_ten_thousand_rows_outlive_three_kills(tiny, tmp_path):
     flags, batch = ("-m", tiny, "--state-dir", tmp_path), None
     for point in sorted(random.Random(1).sample(range(1, 8000), 3)):
@@ -154,16 +169,16 @@ def test_ten_thousand_rows_outlive_three_kills(tiny, tmp_path):
     }
 
 
-def test_a_batch_waits_for_its_model_and_its_folder_is_one_servers(tiny, tmp_path):
+def test_a_batch_waits_for_its_model_and_its_folder_is_one_servers(tiny, seeing, tmp_path):
     with serve("-m", f"a={tiny}", "--state-dir", tmp_path) as server:
-        batch = begin(server, as_jsonl([row("1", model="a"), row("2", model="a", **ENDLESS)]))
+        batch = begin(server, as_jsonl([row("1"), row("2", model="a", **ENDLESS)]))
         wait(server, batch, lambda now: now.request_counts.completed)
         with serve("-m", tiny, "--state-dir", tmp_path) as second:
             assert "--state-dir" in second.http.get("/v1/files").json()["error"]["message"]
         server.process.terminate()
         assert server.process.wait(60) == 0
-    with serve("-m", f"b={tiny}", "--state-dir", tmp_path) as server:
-        eventually(lambda: "waits for a server that has the model a" in server.log)
+    with serve("-m", f"a={seeing}", "--state-dir", tmp_path) as server:
+        eventually(lambda: f"waits for a server that has {tiny}" in server.log)
         assert server.openai.batches.retrieve(batch.id).status == "in_progress"
         server.openai.batches.cancel(batch.id)
         batch = wait(server, batch, lambda now: now.status == "cancelled")
@@ -171,7 +186,7 @@ def test_a_batch_waits_for_its_model_and_its_folder_is_one_servers(tiny, tmp_pat
 
 
 def test_the_store_has_limits_and_a_version(tiny, tmp_path):
-    limits = ("file_bytes=6000", "stored_bytes=10000", "stored_files=3")
+    limits = ("file_bytes=6000", "stored_bytes=10000", "stored_files=4")
     with serve(
         "-m", tiny, "--state-dir", tmp_path, *(f"--limit={each}" for each in limits)
     ) as server:
@@ -185,10 +200,11 @@ def test_the_store_has_limits_and_a_version(tiny, tmp_path):
         )
         assert "stored_bytes" in batch.errors.data[0].message
         assert 0 < len(texts(content(server, batch.output_file_id))) < 25
-        server.openai.files.delete(kept.id)
-        upload(server, b"")
-        with pytest.raises(openai.BadRequestError, match="stored_files"):
+        with pytest.raises(openai.BadRequestError, match="stored_bytes"):
             upload(server, b"")
+        server.openai.files.delete(kept.id)
+        with pytest.raises(openai.BadRequestError, match="stored_files"):
+            begin(server, b"")
     assert len(list((tmp_path / "files").iterdir())) == 3
     with contextlib.closing(sqlite3.connect(tmp_path / "state.sqlite")) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (1,)

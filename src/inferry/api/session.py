@@ -209,19 +209,19 @@ class Session:
         """Runs a file in OpenAI's batch format, or resumes it. Other jobs go ahead of its rows.
 
         A row's model is the `name` of one of this session's, a hub name or a path. For a row that
-        names none, the session's first model that can do the task answers.
+        names none, the session's first model answers.
         """
         from inferry.batch.rows.local import LocalTarget, identity
         from inferry.batch.rows.run import Run
-        from inferry.core.concurrency import run_blocking
         from inferry.service.catalog import Catalog, Offer
 
         named = {slot.name: slot.options for slot in self._supervisor.slots()}
         usual = ModelOptions(source=DEFAULT_MODEL)
-        offer = Offer(named or {DEFAULT_MODEL: usual}, usual, trusted=True)
+        named = named or {DEFAULT_MODEL: usual}
+        offer = Offer(named, usual, trusted=True, defaults=list(named)[:1])
         target, limits = LocalTarget(Catalog(self._supervisor, offer)), self._supervisor.limits
         run = Run(target, limits, partial(identity, offer), on_progress or id)
-        return run_blocking(run.convert(Path(input).expanduser(), Path(output).expanduser()))
+        return run.convert_blocking(Path(input), Path(output))
 
     def jobs(self) -> list[JobStatus]:
         """The unfinished jobs, oldest first."""

@@ -30,45 +30,70 @@ class Flight:
             self._clock.reschedule(asyncio.get_running_loop().time() + self._pacer.timeout)
 
 
-class Pacer:
-    """A request that waits behind our own others has not stalled, for as long as they progress."""
+class Window:
+    """A number of places, which halves under strain and grows back."""
 
-    def __init__(self, most: int, timeout: float) -> None:
-        self.timeout, self._most = timeout, most
-        self._window = min(FIRST_WINDOW, most)
-        self._flying: set[Flight] = set()
+    def __init__(self, first: int, most: int) -> None:
+        self._size: float = min(first, most)
+        self._most, self._taken = most, 0
         self._numbers = itertools.count(1)
         self._sent_before_shrinking = 0
         self._changed = asyncio.Event()
 
     @contextlib.asynccontextmanager
-    async def flight(self) -> AsyncIterator[Flight]:
-        """Waits for room. Raises `TimeoutError` if the request stalls."""
-        while len(self._flying) >= self._window:
+    async def place(self) -> AsyncIterator[int]:
+        """Waits for room, and gives the request's number."""
+        while self._taken + 1 > self._size:
             self._changed.clear()
             await self._changed.wait()
-        async with asyncio.timeout(self.timeout) as clock:
-            self._flying.add(flight := Flight(self, next(self._numbers), clock))
+        self._taken += 1
+        try:
+            yield next(self._numbers)
+        finally:
+            self._taken -= 1
+            self._changed.set()
+
+    def shrink(self, number: int) -> None:
+        """Once for all the requests that were in flight together."""
+        if number > self._sent_before_shrinking:
+            self._sent_before_shrinking = next(self._numbers)
+            self._size = max(1, self._size // 2)
+
+    def grow(self, number: int, *, slowly: bool = False) -> None:
+        """By a place for each request, or for each window of them."""
+        if number > self._sent_before_shrinking:
+            self._size = min(self._most, self._size + (1 / self._size if slowly else 1))
+            self._changed.set()
+
+
+class Pacer:
+    """A request that waits behind our own others has not stalled, for as long as they progress."""
+
+    def __init__(self, most: int, timeout: float) -> None:
+        self.timeout, self._most = timeout, most
+        self._window = Window(FIRST_WINDOW, most)
+        self._flying: set[Flight] = set()
+
+    @contextlib.asynccontextmanager
+    async def flight(self) -> AsyncIterator[Flight]:
+        """Waits for room. Raises `TimeoutError` if the request stalls."""
+        async with self._window.place() as number, asyncio.timeout(self.timeout) as clock:
+            self._flying.add(flight := Flight(self, number, clock))
             try:
                 yield flight
             finally:
                 self._flying.remove(flight)
                 if clock.expired():
                     self.shrink(flight)
-                self._changed.set()
 
     def shrink(self, flight: Flight) -> None:
-        """Once for all the requests that were in flight together."""
-        if flight.number > self._sent_before_shrinking:
-            self._sent_before_shrinking = next(self._numbers)
-            self._window = max(1, self._window // 2)
+        self._window.shrink(flight.number)
 
     def reply_began(self, flight: Flight, waited: float) -> None:
         if waited > SLOW_SHARE * self.timeout:
             self.shrink(flight)
-        elif waited < PROMPT_SHARE * self.timeout and flight.number > self._sent_before_shrinking:
-            self._window = min(self._most, self._window + 1)
-            self._changed.set()
+        elif waited < PROMPT_SHARE * self.timeout:
+            self._window.grow(flight.number)
 
     def server_progressed(self, flight: Flight) -> None:
         # A request that a whole window of later ones has overtaken is lost, and not queued.

@@ -101,6 +101,12 @@ class ShutdownError(InferryError):
     code = "shutting_down"
 
 
+class StorageError(InferryError):
+    """A disk is full, or cannot be written."""
+
+    code = "storage_failed"
+
+
 class WorkerError(InferryError):
     """A worker process crashed or stalled."""
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from inferry.core import checks
-from inferry.core.errors import BusyError, InferryError, InvalidRequestError
+from inferry.core.errors import BusyError, InferryError, InvalidRequestError, StorageError
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -125,3 +125,15 @@ def locked(lock: Path, name: str) -> Iterator[None]:
         raise InvalidRequestError(f"cannot write to {name}: {error.strerror}") from None
     with held:
         yield
+
+
+@contextlib.contextmanager
+def storing(what: str) -> Iterator[None]:
+    """A failure of the disk within the block says what could not be kept."""
+    import sqlite3
+
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise StorageError(f"cannot keep {what}: {cause}") from None

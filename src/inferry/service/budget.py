@@ -39,8 +39,11 @@ class Budget:
         with self._lock:
             self._workers += size
 
-    def change_requests(self, size: int, held: int, what: str) -> None:
-        """`held` is what the same request has already."""
+    def change_requests(self, size: int, held: int, what: str, background: bool = False) -> None:
+        """`held` is what the same request has already.
+
+        One in the background leaves half of the headroom free, unless it is the only request.
+        """
         short = self._workers + self._requests + size - self.total
         if size > 0 and short > 0 and held + size < self.total:
             self._reclaim(short)
@@ -52,7 +55,8 @@ class Budget:
                     f"{format_size(self.total)} leaves {format_size(room)}; "
                     f"ask for less, or {ADVICE}"
                 )
-            if size > 0 and self._requests + size > room:
+            spared = self._headroom // 2 if background and self._requests > held else 0
+            if size > 0 and self._requests + size > room - spared:
                 raise OverloadedError(
                     f"other requests fill the memory budget of {format_size(self.total)}, "
                     f"and leave no room for {what}",
@@ -104,12 +108,13 @@ class Budget:
 class Reservation:
     """One request's part of the budget: its body, its job and its reply. Any thread may use it."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, *, background: bool = False) -> None:
+        self._background = background
         self._budget, self.size, self._released = budget, 0, False
         self._lock = threading.Lock()
 
     def grow(self, size: int, what: str) -> None:
-        self._budget.change_requests(size, self.size, what)
+        self._budget.change_requests(size, self.size, what, self._background)
         with self._lock:
             self.size += size
         if self._released:  # A thread has outlived its request.

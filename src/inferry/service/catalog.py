@@ -18,6 +18,11 @@ class Offer(msgspec.Struct, frozen=True):
     named: dict[str, ModelOptions]  # By served name. The first is the default.
     others: ModelOptions | None = None  # But for its source, those of a model that is not named.
     trusted: bool = False  # Whether requests come from this machine's user, and may name paths.
+    defaults: list[str] = []  # If any, the only ones that answer a request that names none.
+
+    @property
+    def sources(self) -> dict[str, str]:
+        return {name: options.source for name, options in self.named.items()}
 
     def options_for(self, name: str) -> ModelOptions | None:
         if name in self.named or self.others is None:
@@ -47,7 +52,9 @@ class Catalog:
         """A model whose files do not say what it is for is loaded, if no other will do."""
         slots = self.supervisor.slots()
         if self.offer.trusted:  # Or one batch row's model would depend on the rows before it.
-            slots = [slot for slot in slots if slot.name in self.offer.named]
+            slots = [
+                slot for slot in slots if slot.name in (self.offer.defaults or self.offer.named)
+            ]
         if len(slots) == 1:
             return slots[0].name  # It says why it cannot, or does so although it was not made to.
         for slot in slots:

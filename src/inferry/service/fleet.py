@@ -8,7 +8,7 @@ from collections.abc import Callable
 from inferry.core import host, process
 from inferry.core.checks import format_size
 from inferry.core.errors import Failure, InferryError, OverloadedError, WorkerError
-from inferry.core.reports import Bulletin
+from inferry.core.reports import Bulletin, is_background
 from inferry.core.results import ModelInfo
 from inferry.service import wire
 from inferry.service.budget import Budget
@@ -171,26 +171,34 @@ class Fleet:
         return math.inf
 
     def _evict(self, size: int, key: int, name: str) -> None:
-        """Stops the least recently used workers that have no job ahead of `key`."""
+        """Stops the least recently used workers that have no job ahead of `key`.
+
+        A running job is ahead, unless it is in the background and that one is not.
+        """
         held = [(slot, link, link.grant.size) for link, slot in self.links.items() if link.grant]
         leaving = sum(share for slot, link, share in held if slot.link is not link)
         short = size - self.budget.room_for_workers - leaving
         for slot, link, share in sorted(held, key=lambda each: (each[0].busy, each[0].idle_since)):
-            in_use = slot.running or next(iter(slot.queued), math.inf) < key
+            working = slot.running and (is_background(key) or not slot.in_background)
+            in_use = working or next(iter(slot.queued), math.inf) < key
             if short > 0 and slot.link is link and not in_use:
                 self.stop(slot, f"{name} needs its memory")
+                yielded = OverloadedError(
+                    f"{name} needed this background job's memory", retry_after=1
+                )
+                for ticket in list(slot.running.values()):
+                    slot.end(ticket, "failed", Failure.of(yielded))
                 short -= share
 
     def _dispatch(self, blocked: float) -> None:
         """By rank, over all models. None passes a job that waits for memory."""
         slots = self.slots.values()
-        active = sum(len(slot.running) for slot in slots)
-        for _ in range(self._settings.max_active_jobs - active):
-            heads = [(ticket, slot) for slot in slots if (ticket := slot.next_ticket())]
-            if not heads:
-                return
+        while heads := [(ticket, slot) for slot in slots if (ticket := slot.next_ticket())]:
             ticket, slot = min(heads, key=lambda head: head[0].key)
-            if ticket.key > blocked:
+            # Background jobs take no active place from others.
+            running = (key for each in slots for key in each.running)
+            active = sum(is_background(key) <= is_background(ticket.key) for key in running)
+            if ticket.key > blocked or active >= self._settings.max_active_jobs:
                 return
             slot.dispatch(ticket)
 

@@ -134,6 +134,7 @@ class Scheduler:
                 bisect.insort_right(self.running, self.waiting.popleft(), key=_rank)
                 if chunk := self._advance(sequence, room):
                     chunks[sequence] = chunk
+                    room.tokens -= sparing and len(chunk.tokens) == 1
             elif sequence.wanted and self.running and self.running[-1].background > background:
                 self._preempt()
             else:

@@ -87,11 +87,13 @@ class Ledger:
         error.line = line
         return error
 
-    def match(self, record: dict[str, Any]) -> Literal["done", "outdated", "other"]:
-        """What an earlier run's result is to this one. Each row takes only one as done."""
+    def match(self, record: dict[str, Any]) -> Literal["done", "outdated", "void", "other"]:
+        """What an earlier run's record is to this one. Each row takes only one as done."""
         found = self._one(
             "SELECT line, id, done FROM rows WHERE key = ?", _key(record.get("custom_id"))
         )
+        if record.get("error") and (found or record.get("custom_id") is None):
+            return "void"
         if found is None:
             return "other"
         line, own_id, done = found

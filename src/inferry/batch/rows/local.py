@@ -5,10 +5,12 @@ import contextlib
 import json
 import secrets
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import msgspec
 
+from inferry.batch.pacing import Window
 from inferry.batch.rows.records import Reply, Row
 from inferry.core import errors
 from inferry.core.limits import MOST_SEQUENCES
@@ -23,6 +25,7 @@ from inferry.service.catalog import Catalog, Offer
 T = TypeVar("T")
 
 THREAD_FROM_BYTES = 2**16
+THREADS = 4
 # A model that failed to load for one of these would fail for every row.
 LASTING = (
     errors.ModelNotFoundError,
@@ -37,7 +40,9 @@ LASTING = (
 def identity(offer: Offer, name: str | None) -> str:
     """What shapes a model's results. Only set options count, so that a new one changes nothing."""
     described = []
-    for options in [offer.options_for(name)] if name else offer.named.values():
+    for options in (
+        [offer.options_for(name)] if name else map(offer.named.get, offer.defaults or offer.named)
+    ):
         if options:
             given = msgspec.structs.asdict(options.defaults) | {
                 each: getattr(options, each) or None
@@ -58,6 +63,9 @@ class LocalTarget:
         self._catalog, self._supervisor, self._fetch = catalog, catalog.supervisor, fetch
         self._unknown = UnknownFields()
         self._unloadable: dict[str, errors.Failure] = {}
+        self._loading = asyncio.Lock()  # Or a file of many names would start as many workers.
+        self._fitting = Window(self.window, self.window)  # In the memory budget.
+        self._threads = ThreadPoolExecutor(THREADS)  # Interactive requests have the loop's own.
 
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[None]:
@@ -65,40 +73,40 @@ class LocalTarget:
 
     async def answer(self, row: Row) -> Reply:
         while True:
-            reservation = Reservation(self._supervisor.budget)
-            try:
-                return await self._run(row, reservation)
-            except errors.OverloadedError as error:
-                wait = error.retry_after or 1
-            except errors.InferryError as error:
-                if not self._supervisor.accepting:
-                    raise errors.ShutdownError("the session has shut down") from None
-                route_at(row.url).reword(error)
-                return Reply.of(error)
-            finally:
-                reservation.release()
+            async with self._fitting.place() as number:
+                reservation = Reservation(self._supervisor.budget, background=True)
+                try:
+                    reply = await self._run(row, reservation)
+                    self._fitting.grow(number, slowly=True)
+                    return reply
+                except errors.OverloadedError as error:
+                    self._fitting.shrink(number)
+                    wait = error.retry_after or 1
+                except errors.InferryError as error:
+                    if not self._supervisor.accepting:
+                        raise errors.ShutdownError("the session has shut down") from None
+                    route_at(row.url).reword(error)
+                    return Reply.of(error)
+                finally:
+                    reservation.release()
             await asyncio.sleep(wait)
 
     async def _run(self, row: Row, reservation: Reservation) -> Reply:
         large = len(row.body) >= THREAD_FROM_BYTES or self._fetch is not None
 
         async def compute(work: Callable[[], T], large: bool) -> T:
-            return await asyncio.to_thread(work) if large else work()
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._threads, work) if large else work()
 
         body, operation = await compute(lambda: self._translate(row, reservation), large)
-        name = await self._catalog.choose(body.model, purpose_of(operation.request))
+        async with self._loading:
+            name = await self._loaded(body.model, purpose_of(operation.request))
         job_id = f"{operation.id_prefix}-{secrets.token_hex(12)}"
+        job = self._supervisor.submit(name, operation.request, job_id, reservation, background=True)
         try:
-            await self._load(name)
-            job = self._supervisor.submit(
-                name, operation.request, job_id, reservation, background=True
-            )
-            try:
-                await job.wait_async()
-            finally:
-                self._supervisor.cancel(job)
+            await job.wait_async()
         finally:
-            self._catalog.release(name)
+            self._supervisor.cancel(job)
         if job.ending == "cancelled":  # A part of a reply is no result.
             raise errors.JobCancelledError(f"the job {job_id} was cancelled")
         job.raise_failure()
@@ -119,14 +127,23 @@ class LocalTarget:
             self._fetch(body, reservation)
         return body, route.translate(body)
 
-    async def _load(self, name: str) -> None:
+    async def _loaded(self, asked: str | None, purpose: str | None) -> str:
+        """The name of the model that answers, once it has loaded for the first time."""
+        name = await self._catalog.choose(asked, purpose)
+        try:
+            if name not in self._unloadable and self._supervisor.slot(name).info is None:
+                await self._catalog.load(name, background=True)
+        except LASTING as error:
+            if (
+                isinstance(error, errors.ModelNotFoundError)
+                and name not in self._catalog.offer.named
+            ):
+                error.args = (
+                    f"{error!s:.500}. To run another in its place, add `-m {name[:200]}=SOURCE`",
+                )
+            self._unloadable[name] = errors.Failure.of(error)
+        finally:
+            self._catalog.release(name)
         if name in self._unloadable:
             raise self._unloadable[name].exception()
-        if self._supervisor.slot(name).info is None:
-            try:
-                await self._catalog.load(name, background=True)
-            except LASTING as error:
-                if isinstance(error, errors.ModelNotFoundError) and self._catalog.offer.trusted:
-                    error.args = (f"{error}. To run another in its place, add `-m {name}=SOURCE`",)
-                self._unloadable[name] = errors.Failure.of(error)
-                raise
+        return name

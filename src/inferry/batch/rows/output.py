@@ -26,10 +26,10 @@ class Output:
             )
 
     def resume(self, ledger: Ledger) -> Generator[None, None, None]:
-        """A step a record. Leaves the good results that still hold, and nothing else.
+        """A step a record. Of the input's rows, it leaves only good results that still hold.
 
         Failed rows are tried again. Results of rows that have since changed move to another file,
-        and those of rows that are no longer there stay.
+        and records of rows that are no longer there stay.
         """
         if not self.path.exists():
             return
@@ -51,7 +51,5 @@ class Output:
     def _sorted(self, ledger: Ledger) -> Iterator[tuple[bytes, str]]:
         with self.path.open("rb") as file:
             for record in read_records(file, self.name):
-                if record is None or record.get("error"):
-                    yield b"", "void"
-                else:
-                    yield encode_line(record) + b"\n", ledger.match(record)
+                verdict = ledger.match(record) if record else "void"
+                yield b"" if verdict == "void" else encode_line(record) + b"\n", verdict

@@ -82,8 +82,17 @@ def read_row(line: Line, endpoint: str | None) -> tuple[str, Json]:
 
 
 def record_id(*parts: object) -> str:
-    """The same for a row however its file was saved."""
-    plain = json.loads(json.dumps(parts), parse_float=lambda text: checks.whole(float(text)))
+    """The same for a row however its file was saved. Only a schema's order shapes a reply."""
+
+    def keep_order(fields: Json) -> Json:
+        order = fields.get("properties")
+        return fields | {"properties": list(order.items())} if isinstance(order, dict) else fields
+
+    plain = json.loads(
+        json.dumps(parts),
+        object_hook=keep_order,
+        parse_float=lambda text: checks.whole(float(text)),
+    )
     digest = hashlib.sha256(json.dumps(plain, sort_keys=True).encode())
     return f"{ID_PREFIX}{FORMAT_VERSION}_{digest.hexdigest()[:32]}"
 

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import os
-import sqlite3
+import shutil
+import tempfile
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -13,9 +15,9 @@ import msgspec
 from inferry.batch.rows.ledger import Entry, Identify, Ledger
 from inferry.batch.rows.output import Output
 from inferry.batch.rows.records import Reply, Row, encode_record
-from inferry.core.concurrency import for_each, work_through
+from inferry.core.concurrency import for_each, run_blocking, work_through
 from inferry.core.errors import Failure, InvalidRequestError, WorkerError
-from inferry.core.files import locked, printable
+from inferry.core.files import locked, printable, storing
 from inferry.core.limits import Limits
 from inferry.core.results import BatchSummary
 
@@ -53,20 +55,30 @@ class Run:
         self._turns = _Turns()
         self._summary = BatchSummary()
 
+    def convert_blocking(self, source: Path, path: Path) -> BatchSummary:
+        """A pipe is copied first, in this thread, where Ctrl-C can end a wait for it."""
+        source, path = source.expanduser(), path.expanduser()
+        if source.is_file() or not source.exists():
+            return run_blocking(self.convert(source, path))
+        with _open_input(source, Output(path)) as pipe, tempfile.TemporaryDirectory() as folder:
+            with storing("a copy of the input"), (copy := Path(folder, "in")).open("wb") as file:
+                shutil.copyfileobj(pipe, file)
+            return run_blocking(self.convert(copy, path, printable(source)))
+
     async def convert(self, source: Path, path: Path, name: str | None = None) -> BatchSummary:
         output, name = Output(path), name or printable(source)
-        try:
-            with _open_input(source, output) as stream, contextlib.closing(Ledger()) as ledger:
+        self._storing = partial(storing, f"the results in {output.name}")
+        with _open_input(source, output) as stream, contextlib.closing(Ledger()) as ledger:
+            with storing(f"a temporary copy of {name}"):
                 await work_through(
                     ledger.fill(stream, name, self._limits, self._identify, self._endpoint)
                 )
-                with locked(output.lock_path, output.name):
+            with locked(output.lock_path, output.name):
+                with self._storing():
                     await work_through(output.resume(ledger))
-                    await self._finish(ledger, output)
-                    with contextlib.suppress(OSError):  # Windows deletes it on its release.
-                        output.lock_path.unlink()
-        except sqlite3.OperationalError as error:
-            raise OSError(f"cannot keep a temporary copy of {name}: {error}") from None
+                await self._finish(ledger, output)
+                with contextlib.suppress(OSError):  # Windows deletes it on its release.
+                    output.lock_path.unlink()
         return self._summary
 
     async def _finish(self, ledger: Ledger, output: Output) -> None:
@@ -75,13 +87,16 @@ class Run:
         self._on_progress(self._summary)
         if done == ledger.rows:
             return
-        async with self._target.connect():
-            with output.path.open("ab") as file:
+        with self._storing():
+            file = output.path.open("ab", buffering=0)
+        with file:
+            async with self._target.connect():
                 await for_each(
                     ledger.unfinished(),
                     lambda entry: self._do(ledger, entry, file),
                     min(self._target.window, ledger.rows - done),
                 )
+            with self._storing():
                 await asyncio.to_thread(os.fsync, file.fileno())
 
     async def _do(self, ledger: Ledger, entry: Entry, file: BinaryIO) -> None:
@@ -97,8 +112,10 @@ class Run:
                 del row
             if reply.code != WorkerError.code:
                 break
-        file.write(encode_record(entry.id, entry.custom_id, entry.line, reply))
-        file.flush()
+        with self._storing():
+            record = memoryview(encode_record(entry.id, entry.custom_id, entry.line, reply))
+            while record:
+                record = record[file.write(record) :]
         before, failed = self._summary, reply.code is not None
         self._summary = msgspec.structs.replace(
             before,

@@ -16,7 +16,7 @@ from inferry.batch.rows.output import Output
 from inferry.batch.rows.records import read_records
 from inferry.batch.rows.run import Run
 from inferry.core.concurrency import work_through
-from inferry.core.errors import InferryError, ShutdownError
+from inferry.core.errors import InferryError, ShutdownError, StorageError
 from inferry.core.files import replacing
 from inferry.core.results import BatchSummary
 from inferry.openai_api.replies import encode_line
@@ -31,7 +31,7 @@ log = logging.getLogger("inferry")
 
 
 class _NotServedError(Exception):
-    """The server was started again, without a model that the rows name."""
+    """The server was started again, and another model would answer some rows, or none."""
 
 
 class BatchProgress:
@@ -45,10 +45,11 @@ class BatchProgress:
 
     def cancel(self) -> None:
         if self.batch.status in ("validating", "in_progress"):
-            self.batch.move_to("cancelling")
+            (batch := msgspec.structs.replace(self.batch)).move_to("cancelling")
+            self._store.save(batch)
+            self.batch = batch
             if self._rows:
                 self._rows.cancel()
-            self._store.save(self.batch)
 
     async def carry_on(self, places: asyncio.Semaphore, target: Callable[[], LocalTarget]) -> None:
         """Waits out a disk that is full."""
@@ -59,7 +60,7 @@ class BatchProgress:
                 return await self._finalize()
             except ShutdownError:
                 return None
-            except (OSError, sqlite3.Error) as error:
+            except (OSError, sqlite3.Error, StorageError) as error:
                 log.warning("%s waits for the disk: %s", self.batch.id, error)
                 await asyncio.sleep(DISK_RETRY_SECONDS)
 
@@ -71,7 +72,7 @@ class BatchProgress:
             rows.cancel()
             await asyncio.wait([rows])
         error = None if rows.cancelled() else rows.exception()
-        if isinstance(error, OSError | sqlite3.Error | ShutdownError):
+        if isinstance(error, OSError | sqlite3.Error | StorageError | ShutdownError):
             raise error
         if error:
             self.batch.errors = Problems([_problem(error)])
@@ -86,13 +87,16 @@ class BatchProgress:
                 run = Run(target, limits, self._check_served, self._count, self.batch.endpoint)
                 await run.convert(source, self._records, "the input file")
         except _NotServedError as missing:
-            log.warning("%s waits for a server that has the model %s", self.batch.id, missing)
+            log.warning("%s waits for a server that has %s", self.batch.id, missing)
             await asyncio.Future()
 
     def _check_served(self, model: str | None) -> str:
         """Gives every model one identity, so that a restart with other flags repeats no row."""
-        if model in self._order.served and not self._catalog.offer.options_for(model):
-            raise _NotServedError(model)
+        then, now = self._order.served, self._catalog.offer.sources
+        if model in then and now.get(model) != then[model]:
+            raise _NotServedError(f"the model {model} from {then[model]}")
+        if model is None and list(now.values())[: len(then)] != list(then.values()):
+            raise _NotServedError(f"{', '.join(then.values())} as its first models")
         return ""
 
     def _count(self, summary: BatchSummary) -> None:
@@ -103,8 +107,7 @@ class BatchProgress:
         if time.monotonic() > self._saved_at + SAVE_SECONDS:
             self._store.save(batch)
             self._saved_at = time.monotonic()
-        with contextlib.suppress(FileNotFoundError):
-            self._store.claim(batch.id, self._records.stat().st_size)
+        self._store.claim(batch.id, self._records.stat().st_size if self._records.exists() else 0)
 
     async def _finalize(self) -> None:
         paths = [self._store.path(f"file-{secrets.token_hex(12)}") for _ in range(2)]

@@ -105,5 +105,5 @@ class Batch(msgspec.Struct, kw_only=True, omit_defaults=True, tag="batch", tag_f
 class Order(msgspec.Struct, frozen=True):
     """What a batch needs and does not show."""
 
-    served: list[str]  # The models that there were when it was made.
+    served: dict[str, str]  # The source of each model that there was when it was made, in order.
     output_lifetime: int | None = None

@@ -21,6 +21,7 @@ from inferry.server.batches.records import ENDED, Batch, File, Order, now
 
 R = TypeVar("R", File, Batch)
 
+OUTPUTS = 2  # Of a batch: its results, and its errors.
 SCHEMA_VERSION = 1
 _SCHEMA = f"""
 BEGIN;
@@ -121,6 +122,8 @@ class Store:
         ]
 
     def add_file(self, file: File) -> None:
+        self.release(file.id)
+        self.check_room(1)
         with self._database:
             self._insert([file])
         self._measure()
@@ -137,7 +140,7 @@ class Store:
 
     def add_batch(self, batch: Batch, order: Order) -> None:
         """Forgets the oldest ended batches, past the limit. Their files stay."""
-        self.check_count()
+        self.check_room(OUTPUTS)
         with self._database:
             self._database.execute(
                 "INSERT INTO batches VALUES (NULL, ?, ?, 0, ?, ?)",
@@ -159,15 +162,24 @@ class Store:
         if ended:
             self._measure()
 
-    def check_count(self) -> None:
-        count = self._value("SELECT count(*) FROM files") + 1
-        self._limits.enforce("stored_files", count, "the store", "files with one more")
+    def check_room(self, files: int) -> None:
+        """An unfinished batch has room kept for its two files."""
+        count = self._value("SELECT count(*) FROM files") + files
+        count += OUTPUTS * self._value("SELECT count(*) FROM batches WHERE NOT ended")
+        self._limits.enforce("stored_files", count, "the store", "files with those to come")
+        self._check_bytes(sum(self._working.values()) + 1)
 
     def claim(self, own_id: str, size: int) -> None:
-        """Counts a growing file toward the quota, until it is released."""
-        self._working[own_id] = size
-        total = self._stored + sum(self._working.values())
-        self._limits.enforce("stored_bytes", total, "the store", "bytes with this file")
+        """Counts a growing file toward the quota, until it is released.
+
+        An upload may yet be refused, so it does not count against a batch.
+        """
+        self._working[own_id], is_upload = size, own_id.startswith("file-")
+        working = self._working.items()
+        self._check_bytes(sum(size for each, size in working if is_upload or each[:5] != "file-"))
+
+    def _check_bytes(self, more: int) -> None:
+        self._limits.enforce("stored_bytes", self._stored + more, "the store", "bytes with this")
 
     def release(self, own_id: str) -> None:
         self._working.pop(own_id, None)

@@ -11,7 +11,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
 from inferry.core import checks
-from inferry.core.errors import InferryError, InvalidRequestError
+from inferry.core.errors import InvalidRequestError
 from inferry.core.limits import Limits
 from inferry.server.batches.records import Expiry, File
 from inferry.server.batches.store import Store
@@ -72,7 +72,7 @@ async def receive_file(request: Request, store: Store, limits: Limits) -> File:
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
         raise InvalidRequestError("the body must be multipart/form-data, with `file` and `purpose`")
-    store.check_count()
+    store.check_room(1)
     path = store.path(file_id := f"file-{secrets.token_hex(12)}")
     try:
         with path.open("xb") as stream:
@@ -88,8 +88,6 @@ async def receive_file(request: Request, store: Store, limits: Limits) -> File:
         path.unlink(missing_ok=True)
         if isinstance(error, FormParserError):
             raise InvalidRequestError(f"the body is not a valid form: {error}") from None
-        if isinstance(error, OSError):
-            raise InferryError(f"cannot store the file: {error.strerror}") from None
         raise
     finally:
         store.release(file_id)

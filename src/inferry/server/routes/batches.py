@@ -1,11 +1,13 @@
 """Files and batches."""
 
+import functools
 import re
 from collections.abc import Sequence
 
 from starlette.responses import FileResponse, Response
 
 from inferry.core import checks
+from inferry.core.files import storing
 from inferry.server.batches.records import Batch, BatchBody, File
 from inferry.server.batches.store import Page
 from inferry.server.batches.upload import receive_file
@@ -87,7 +89,16 @@ def _list(found: Sequence[File | Batch], page: Page) -> Response:
     )
 
 
-ENDPOINTS = [
+def _on_disk(endpoint: Endpoint) -> Endpoint:
+    @functools.wraps(endpoint.handler)
+    async def handler(call: Call) -> Response:
+        with storing("files and batches in the state folder"):
+            return await endpoint.handler(call)
+
+    return endpoint._replace(handler=handler)
+
+
+_ENDPOINTS = [
     Endpoint("POST", "/v1/files", upload),
     Endpoint("GET", "/v1/files", list_files),
     Endpoint("GET", "/v1/files/{file_id}", retrieve_file),
@@ -98,3 +109,4 @@ ENDPOINTS = [
     Endpoint("GET", "/v1/batches/{batch_id}", retrieve),
     Endpoint("POST", "/v1/batches/{batch_id}/cancel", cancel),
 ]
+ENDPOINTS = list(map(_on_disk, _ENDPOINTS))
