@@ -19,7 +19,7 @@ from inferry.service.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from inferry.api.pipeline import Pipeline
-    from inferry.batch import Profile
+    from inferry.batch import Client, Profile
     from inferry.documents.ocr import Ocr
 
 
@@ -189,15 +189,12 @@ class Session:
         model that knows DocTags, and otherwise the second. `settings` change the profile's.
         Further keywords are those of `text`.
         """
-        from inferry.batch import Profile  # Slow to import.
-
         if isinstance(model, TextModel):
             if options:
                 checks.refuse("model", "a name, where there are model options", model)
             return ocr_of(model, profile, settings, pages_at_once)
-        source = model or Profile.load(profile or "doctags").model or Profile.load("doctags").model
-        profile = profile or (None if model else "doctags")  # Then nothing needs to load yet.
-        return ocr_of(self.text(source or "", **options), profile, settings, pages_at_once)
+        source, profile = ocr_source(model, profile)
+        return ocr_of(self.text(source, **options), profile, settings, pages_at_once)
 
     def batch(
         self,
@@ -256,12 +253,32 @@ def ocr_of(
     settings: Mapping[str, Any] | None,
     pages_at_once: int | None = None,
 ) -> "Ocr":
-    from inferry.batch import Client
     from inferry.documents.ocr import Ocr
 
     if profile is None:
-        knows_doctags = len(model.tokenize("<doctag>", add_special_tokens=False).tokens) == 1
-        profile = "doctags" if knows_doctags else "plain"
-    # No page shares another's prefix, and keeping each would grow the cache to its limit.
-    client = Client(model, profile=profile, **{"cache_prompt": False, **(settings or {})})
+        profile = ocr_profile(lambda text: model.tokenize(text, add_special_tokens=False).tokens)
+    client = ocr_client(model, profile, settings)
     return Ocr(client, pages_at_once=pages_at_once, limits=model._supervisor.limits)
+
+
+def ocr_source(
+    model: str | os.PathLike[str] | None, profile: "str | os.PathLike[str] | Profile | None"
+) -> "tuple[str | os.PathLike[str], str | os.PathLike[str] | Profile | None]":
+    """The model, and the profile where it is known before anything loads."""
+    from inferry.batch import Profile  # Slow to import.
+
+    source = model or Profile.load(profile or "doctags").model or Profile.load("doctags").model
+    return source or "", profile or (None if model else "doctags")
+
+
+def ocr_profile(tokenize: Callable[[str], Sequence[int]]) -> str:
+    return "doctags" if len(tokenize("<doctag>")) == 1 else "plain"
+
+
+def ocr_client(
+    model: object, profile: "str | os.PathLike[str] | Profile", settings: Mapping[str, Any] | None
+) -> "Client":
+    from inferry.batch import Client
+
+    # No page shares another's prefix, and keeping each would grow the cache to its limit.
+    return Client(model, profile=profile, **{"cache_prompt": False, **(settings or {})})

@@ -10,6 +10,7 @@ MODULES = {
     "torch": ("torch", "transformers"),
     "image": ("torch", "transformers", "diffusers", "accelerate"),
     "vision": ("torch", "transformers", "torchvision", "timm"),
+    "ray": ("ray",),
 }
 
 

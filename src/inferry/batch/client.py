@@ -39,6 +39,9 @@ class Client:
             name = None if model is None else os.fspath(model)
             self._transport = RemoteTransport(target, name, api_key, self.profile.settings)
             return
+        if hasattr(target, "transport"):  # A model that a higher layer knows how to reach.
+            self._transport = target.transport(self.profile.settings)
+            return
         if hasattr(target, "text"):
             target = target.text(model or self.profile.model)
         if not hasattr(target, "submit"):

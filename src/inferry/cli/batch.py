@@ -14,7 +14,11 @@ from inferry.core.files import printable
 
 if TYPE_CHECKING:
     from inferry.batch.rows.remote import RemoteTarget
+    from inferry.batch.rows.run import Target
+    from inferry.cluster.connection import Cluster
     from inferry.core.results import BatchSummary
+    from inferry.server.config import Config
+    from inferry.service.catalog import Offer
 
 REQUESTS_AT_ONCE = 64
 TIMEOUT_SECONDS = 600
@@ -37,6 +41,10 @@ def batch(
     config: options.Config = None,
     url: options.Url = None,
     api_key: options.ApiKey = None,
+    ray: options.Ray = False,
+    ray_address: options.RayAddress = None,
+    replicas: options.Replicas = None,
+    ray_wait: options.RayWait = None,
     concurrency: Annotated[
         int | None,
         Option(metavar="N", help=f"With --url, the most requests in flight ({REQUESTS_AT_ONCE})."),
@@ -62,7 +70,7 @@ def batch(
     """
     from inferry.api.session import supervisor_of
     from inferry.batch.rows.local import LocalTarget, identity
-    from inferry.batch.rows.run import Run
+    from inferry.batch.rows.run import Run, Target
     from inferry.core.concurrency import run_blocking
     from inferry.server.config import read_config
     from inferry.service.catalog import Catalog, Offer
@@ -86,6 +94,7 @@ def batch(
         config, [] if url else models or [], {"memory": memory}, local, limit or []
     )
     with contextlib.ExitStack() as stack:
+        cluster = options.open_cluster(stack, ray, ray_address, replicas, ray_wait, url)
         display = stack.enter_context(contextlib.closing(terminal.ProgressDisplay()))
 
         def show(now: "BatchSummary") -> None:
@@ -99,12 +108,23 @@ def batch(
             session = stack.enter_context(
                 terminal.open_session(display, memory=chosen.server.memory, limits=chosen.limits)
             )
-            target = LocalTarget(Catalog(supervisor_of(session), offer))
+            target: Target = (
+                _spread(cluster, offer, chosen)
+                if cluster
+                else LocalTarget(Catalog(supervisor_of(session), offer))
+            )
             run = Run(target, chosen.limits, partial(identity, offer), show)
         summary = run_blocking(run.convert(source.expanduser(), output.expanduser()))
     terminal.print_json(summary) if as_json else _summarize(summary, printable(output))
     if summary.failed:
         raise Exit(1)
+
+
+def _spread(cluster: "Cluster", offer: "Offer", chosen: "Config") -> "Target":
+    from inferry.cluster.messages import Plan
+    from inferry.cluster.rows import ClusterTarget
+
+    return ClusterTarget(cluster, Plan(offer, chosen.limits, chosen.server.memory))
 
 
 def _remote(

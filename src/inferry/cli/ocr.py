@@ -1,6 +1,8 @@
 """`inferry ocr`: PDFs and scans to Markdown and JSON."""
 
 import contextlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +25,10 @@ def ocr(
     ] = None,
     url: options.Url = None,
     api_key: options.ApiKey = None,
+    ray: options.Ray = False,
+    ray_address: options.RayAddress = None,
+    replicas: options.Replicas = None,
+    ray_wait: options.RayWait = None,
     profile: Annotated[
         str | None, Option(metavar="NAME|FILE", help="doctags, plain, two-pass or a TOML file.")
     ] = None,
@@ -31,7 +37,9 @@ def ocr(
     max_tokens: Annotated[
         int | None, Option(metavar="N", help="The longest reply for a page.")
     ] = None,
-    concurrency: Annotated[int | None, Option(metavar="N", help="Pages in flight (4).")] = None,
+    concurrency: Annotated[
+        int | None, Option(metavar="N", help="Pages in flight; with Ray, for each replica (4).")
+    ] = None,
     timings: Annotated[bool, Option("--timings", help="Show where the time went.")] = False,
     no_upscale: options.NoUpscale = False,
     limit: options.Limit = None,
@@ -64,13 +72,19 @@ def ocr(
         "threads": threads,
     }
     with contextlib.ExitStack() as stack:
+        cluster = options.open_cluster(stack, ray, ray_address, replicas, ray_wait, url)
         trace = stack.enter_context(Trace()) if timings else None
         display = stack.enter_context(contextlib.closing(terminal.ProgressDisplay()))
         if url is None:
             session = stack.enter_context(
                 terminal.open_session(display, memory=memory, limits=limits)
             )
-            reader = session.ocr(
+            make: Callable[..., Ocr] = session.ocr
+            if cluster:
+                from inferry.cluster.pages import cluster_ocr
+
+                make = partial(cluster_ocr, cluster, session, memory=memory)
+            reader = make(
                 model,
                 profile=profile,
                 settings=settings,

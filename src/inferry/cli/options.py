@@ -1,13 +1,19 @@
 """Options that several commands share."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from inferry.core.errors import InvalidRequestError
 from inferry.core.options import BACKENDS, DEVICES, QUANTS
+
+if TYPE_CHECKING:
+    from inferry.cluster.connection import Cluster
+
+RAY_WAIT_SECONDS = 120
 
 Model = Annotated[
     str, Option("--model", "-m", metavar="MODEL", help="A hub name, a folder or a file.")
@@ -57,6 +63,17 @@ Url = Annotated[
     str | None, Option(metavar="ADDRESS", help="Use an OpenAI-compatible server's model.")
 ]
 Config = Annotated[Path | None, Option(metavar="FILE", help="An inferry.toml. Flags override it.")]
+Ray = Annotated[bool, Option("--ray", help="Spread the work over Ray, started on this machine.")]
+RayAddress = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Spread the work over this Ray cluster.")
+]
+Replicas = Annotated[
+    int | None, Option(metavar="N", help="With Ray, copies of the model on each node (1).")
+]
+RayWait = Annotated[
+    float | None,
+    Option(metavar="S", help=f"With Ray, seconds to wait with no replica ({RAY_WAIT_SECONDS})."),
+]
 
 
 def refuse_given(flags: Mapping[str, object], use: str) -> None:
@@ -64,3 +81,24 @@ def refuse_given(flags: Mapping[str, object], use: str) -> None:
     for name, value in flags.items():
         if value is not None:
             raise InvalidRequestError(f"--{name.replace('_', '-')} is for {use}", param=name)
+
+
+def open_cluster(
+    stack: contextlib.ExitStack,
+    ray: bool,
+    address: str | None,
+    replicas: int | None,
+    wait: float | None,
+    url: str | None,
+) -> "Cluster | None":
+    """None where the flags ask for none."""
+    if not ray and address is None:
+        refuse_given({"replicas": replicas, "ray_wait": wait}, "--ray")
+        return None
+    refuse_given({"url": url}, "another server's model, not for --ray")
+    from inferry.cluster.connection import Cluster
+
+    cluster = Cluster(
+        address, 1 if replicas is None else replicas, RAY_WAIT_SECONDS if wait is None else wait
+    )
+    return stack.enter_context(contextlib.closing(cluster))

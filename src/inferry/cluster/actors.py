@@ -1,0 +1,130 @@
+"""Ray's nodes and actors, in the few words that the pool needs."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+import inferry
+from inferry.cluster.messages import Answer, Plan, Share
+from inferry.core.errors import InferryError, ShutdownError
+from inferry.core.limits import MOST_SEQUENCES
+
+CALLS_AT_ONCE = 2 * MOST_SEQUENCES  # A batch, and the calls that take its places at once.
+
+
+class LostError(Exception):
+    """The actor has gone, or its node has. Nothing is known of its work."""
+
+
+class Node(NamedTuple):
+    id: str
+    name: str
+    cpus: float
+    gpus: float
+
+    def share(self, replicas: int) -> Share:
+        """Ray counts in ten-thousandths, and gives out whole units, or a part of one."""
+
+        def part(amount: float) -> float:
+            if amount >= replicas or not amount:
+                return amount // replicas
+            return math.floor(1e4 / math.ceil(replicas / amount)) / 1e4
+
+        return Share(part(self.cpus), part(self.gpus), replicas)
+
+
+def live_nodes() -> list[Node]:
+    """One with no CPUs, as a head often is, is meant to get no work."""
+    import ray
+
+    return [
+        Node(
+            node["NodeID"],
+            f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})",
+            node["Resources"]["CPU"],
+            node["Resources"].get("GPU", 0),
+        )
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get("CPU")
+    ]
+
+
+@functools.cache
+def _actor_class() -> Any:
+    import ray
+
+    class InferryReplica:
+        """A local class travels as code, so it runs on a node that has no Inferry, and says so."""
+
+        async def start(self, version: str, folder: str, setup: bytes) -> str | None:
+            import sys
+
+            if folder in sys.path:  # Ray has added it, and a file in it could shadow a library.
+                sys.path.remove(folder)
+            try:
+                from inferry import __version__
+
+                if __version__ != version:
+                    return f"has Inferry {__version__}"
+                from inferry.cluster.replica import Replica
+            except ImportError as error:
+                return f"cannot import Inferry in {sys.executable} ({error})"
+            self._replica = Replica(setup)
+            return None
+
+        async def answer(self, call: bytes) -> bytes:
+            return await self._replica.answer(call)
+
+    return ray.remote(InferryReplica)
+
+
+class Actor:
+    def __init__(self, node: Node, replicas: int) -> None:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        self._node, self._share = node, node.share(replicas)
+        placed = _actor_class().options(
+            num_cpus=self._share.cpus,
+            num_gpus=self._share.gpus,
+            max_concurrency=CALLS_AT_ONCE,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
+        )
+        self._handle = placed.remote()
+
+    async def start(self, plan: Plan) -> None:
+        """It waits for as long as other jobs hold the node's CPUs."""
+        setup, version = msgspec.msgpack.encode((plan, self._share)), inferry.__version__
+        problem = await self._get(self._handle.start.remote(version, str(Path.cwd()), setup))
+        if problem:
+            raise InferryError(
+                f"the node {self._node.name} {problem}; "
+                f"run `pip install 'inferry[ray]=={version}'` there, and start its Ray again"
+            )
+
+    async def answer(self, call: bytes) -> Answer:
+        data = await self._get(self._handle.answer.remote(call))
+        answer = msgspec.msgpack.decode(data, type=Answer)
+        if answer.fault and answer.fault.code == ShutdownError.code:
+            raise LostError(answer.fault.message)
+        if answer.fault:
+            raise InferryError(f"on the node {self._node.name}: {answer.fault.message}")
+        return answer
+
+    def kill(self) -> None:
+        import ray
+
+        ray.kill(self._handle)
+
+    async def _get(self, reference: Any) -> Any:
+        from ray import exceptions
+
+        try:
+            return await reference
+        except exceptions.RayError as error:
+            cause = getattr(error, "cause", None)
+            if cause is None or isinstance(cause, exceptions.RayError):
+                raise LostError(str(error).strip().partition("\n")[0]) from None
+            raise InferryError(f"on the node {self._node.name}: {cause!r}") from None

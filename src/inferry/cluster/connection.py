@@ -1,0 +1,135 @@
+"""This process's place in a Ray cluster: its own, or one that it joins."""
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import threading
+import urllib.parse
+from collections.abc import Callable
+from typing import TypeVar
+
+from inferry.backends import extras
+from inferry.cluster.head import PRIVATE
+from inferry.core import checks
+from inferry.core.channel import Channel
+from inferry.core.errors import Failure, InferryError
+from inferry.core.process import describe_exit, start_child
+
+T = TypeVar("T")
+
+REACH_SECONDS = 5
+JOIN_SECONDS = 30
+QUIET = {
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+    "RAY_NUM_REDIS_GET_RETRIES": "2",  # Tries to reach the head, of five seconds each.
+}
+
+
+class Cluster:
+    """Nothing starts before `join`. Without an address, that starts a Ray on this machine.
+
+    Each node gets `replicas`, and a run stops once it has had none for `patience` seconds.
+    """
+
+    def __init__(self, address: str | None, replicas: int, patience: float) -> None:
+        self.replicas = checks.integer("replicas", replicas, 1, 1024)
+        self.patience = checks.number("ray_wait", patience, 1, 1e9)
+        self._address, self._endpoint = address, None if address is None else _split(address)
+        if not extras.installed("ray"):
+            raise extras.missing("ray", "--ray needs Ray")
+        self._joined = False
+        self._cleanup = contextlib.ExitStack()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    async def join(self) -> None:
+        if self._joined:
+            return
+        os.environ.update(PRIVATE)
+        head = await self._reach() if self._endpoint else self._start_head()
+        for name, value in QUIET.items():
+            os.environ.setdefault(name, value)
+        import ray  # While the head starts.
+
+        # It would wait for a join that we have given up.
+        atexit.unregister(ray.shutdown)
+        # Whatever `log_to_driver` says, Ray prints the cluster's mishaps on standard output.
+        ray._private.worker._worker_logs_enabled = False
+        address = await _abandonable(head)
+        try:
+            async with asyncio.timeout(JOIN_SECONDS):
+                await _abandonable(
+                    lambda: ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+                )
+        except Exception as error:
+            raise InferryError(
+                f"cannot join Ray at {address}: {str(error) or 'it takes too long'}. That must be "
+                "the head's own port (6379 by default), and this machine one of the cluster's nodes"
+            ) from None
+        self._cleanup.callback(ray.shutdown)
+        self._joined = True
+
+    async def _reach(self) -> Callable[[], str]:
+        """Ray itself would go on trying."""
+        assert self._endpoint
+        endpoint = self._endpoint
+        try:
+            (await _abandonable(lambda: socket.create_connection(endpoint, REACH_SECONDS))).close()
+        except (OSError, UnicodeError) as error:
+            raise InferryError(f"cannot reach Ray at {self._address}: {error}") from None
+        return lambda: str(self._address)
+
+    def _start_head(self) -> Callable[[], str]:
+        """The function waits for its address."""
+        # Other users of this machine can reach loopback too.
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+        child, connection = start_child("inferry.cluster.head")
+        self._cleanup.enter_context(connection)
+        self._cleanup.callback(child.wait)
+        self._cleanup.callback(_hang_up, connection)
+
+        def address() -> str:
+            for said in Channel(connection).receive(str | Failure):
+                if isinstance(said, Failure):
+                    raise InferryError(f"cannot start Ray: {said.message}")
+                return str(said)
+            raise InferryError(f"cannot start Ray: it {describe_exit(child.wait())}")
+
+        return address
+
+
+def _hang_up(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+def _split(address: str) -> tuple[str, int]:
+    try:
+        parts = urllib.parse.urlsplit(f"//{address}")
+        name, port = parts.hostname, parts.port if parts.netloc == address else None
+    except ValueError:
+        name = port = None
+    if not (name and port):
+        checks.refuse("ray_address", "the head's HOST:PORT", address)
+    return name, port
+
+
+async def _abandonable(work: Callable[[], T]) -> T:
+    """In a thread that neither a cancellation nor the end of the program waits for."""
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="inferry-ray", daemon=True).start()
+    return await asyncio.wrap_future(future)
