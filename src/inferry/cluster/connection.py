@@ -68,9 +68,10 @@ class Cluster:
                     lambda: ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
                 )
         except Exception as error:
+            cause = str(error).rstrip(".") or f"it has taken {JOIN_SECONDS} s"
             raise InferryError(
-                f"cannot join Ray at {address}: {str(error) or 'it takes too long'}. That must be "
-                "the head's own port (6379 by default), and this machine one of the cluster's nodes"
+                f"cannot join Ray at {address}: {cause}. The port must be the head's own (6379 by "
+                "default), and this machine one of the cluster's nodes"
             ) from None
         self._cleanup.callback(ray.shutdown)
         self._joined = True
