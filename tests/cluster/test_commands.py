@@ -161,7 +161,7 @@ def test_a_node_with_another_version_stops_the_run(cluster, start, tiny, tmp_pat
     error = run.communicate(timeout=90)[1]
     assert run.returncode == 1
     assert "has Inferry 0." in error
-    assert "inferry[ray]==99" in error
+    assert "install Inferry 99" in error
     assert not output.exists()
 
 

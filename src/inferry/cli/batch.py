@@ -71,7 +71,6 @@ def batch(
     from inferry.api.session import supervisor_of
     from inferry.batch.rows.local import LocalTarget, identity
     from inferry.batch.rows.run import Run, Target
-    from inferry.core.concurrency import run_blocking
     from inferry.server.config import read_config
     from inferry.service.catalog import Catalog, Offer
 
@@ -114,7 +113,7 @@ def batch(
                 else LocalTarget(Catalog(supervisor_of(session), offer))
             )
             run = Run(target, chosen.limits, partial(identity, offer), show)
-        summary = run_blocking(run.convert(source.expanduser(), output.expanduser()))
+        summary = run.convert_blocking(source, output)
     terminal.print_json(summary) if as_json else _summarize(summary, printable(output))
     if summary.failed:
         raise Exit(1)

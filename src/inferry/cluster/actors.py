@@ -101,7 +101,7 @@ class Actor:
         if problem:
             raise InferryError(
                 f"the node {self._node.name} {problem}; "
-                f"run `pip install 'inferry[ray]=={version}'` there, and start its Ray again"
+                f"install Inferry {version} there with its ray extra, and start its Ray again"
             )
 
     async def answer(self, call: bytes) -> Answer:
