@@ -87,17 +87,17 @@ class Run:
         self._on_progress(self._summary)
         if done == ledger.rows:
             return
-        with self._storing():
-            file = output.path.open("ab", buffering=0)
-        with file:
-            async with self._target.connect():
+        async with self._target.connect():
+            with self._storing():
+                file = output.path.open("ab", buffering=0)
+            with file:
                 await for_each(
                     ledger.unfinished(),
                     lambda entry: self._do(ledger, entry, file),
                     min(self._target.window, ledger.rows - done),
                 )
-            with self._storing():
-                await asyncio.to_thread(os.fsync, file.fileno())
+                with self._storing():
+                    await asyncio.to_thread(os.fsync, file.fileno())
 
     async def _do(self, ledger: Ledger, entry: Entry, file: BinaryIO) -> None:
         """A crash fails all the rows that were running. Only one that crashes alone is to blame."""
