@@ -16,7 +16,7 @@ from inferry.cli.main import main
 from tests.support import encoders, eventually, has_exited, pages
 
 WORKER, ACTOR = "inferry.service.worker", "ray::InferryReplica"
-CHATS, VECTORS, PAGES = 300, 20, 14
+CHATS, VECTORS, PAGES = 300, 20, 12
 
 
 @pytest.fixture
