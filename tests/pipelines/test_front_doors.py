@@ -80,6 +80,10 @@ def test_rerank_and_pipelines(server, shared_session, bert):
         "/tokenize", model="ranker", prompt="a", text_pair="b", details=True
     ).json()
     assert tokens["type_ids"] == [0, 0, 0, 1, 1]
+    bare = server.post(
+        "/tokenize", model="ranker", prompt="a", text_pair="b", add_special_tokens=False
+    ).json()
+    assert bare["tokens"] == tokens["tokens"][1::2]
 
 
 @pytest.mark.parametrize(

@@ -121,13 +121,17 @@ class Tokenizer:
             return encode([text], add_special_tokens=add_special_tokens)[0]
 
     def encode_parts(
-        self, parts: str | list[str] | tuple[str, str], *, offsets: bool
+        self, parts: str | list[str] | tuple[str, str], *, add_special_tokens: bool, offsets: bool
     ) -> tokenizers.Encoding:
-        """A text, its words, or a pair of texts, with the special tokens that the model expects."""
+        """A text, its words, or a pair of texts."""
         encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast
         size = len(parts) if isinstance(parts, str) else sum(map(len, parts))
         with self._long_texts if size > LONG_TEXT else contextlib.nullcontext():
-            return encode([parts], is_pretokenized=isinstance(parts, list))[0]
+            return encode(
+                [parts],
+                is_pretokenized=isinstance(parts, list),
+                add_special_tokens=add_special_tokens,
+            )[0]
 
     def describe(self, chat_template: str | None = None) -> TokenizerInfo:
         kind = self.config.get("tokenizer_class")

@@ -99,15 +99,13 @@ class PipelineModel:
         texts, prompt = self._need_texts(), request.prompt
         if not isinstance(prompt, TextPrompt):
             checks.refuse("prompt", "text, since the model is an encoder", prompt)
-        self._encoder.limits.enforce(
-            "tokenize_characters", len(prompt.text), "prompt", "characters"
+        size = len(prompt.text) + len(request.pair or "")
+        self._encoder.limits.enforce("tokenize_characters", size, "prompt", "characters")
+        encoding = texts.tokenizer.encode_parts(
+            prompt.text if request.pair is None else (prompt.text, request.pair),
+            add_special_tokens=prompt.add_special_tokens,
+            offsets=True,
         )
-        if request.pair is None:
-            encoding = texts.tokenizer.encode(
-                prompt.text, add_special_tokens=prompt.add_special_tokens, offsets=True
-            )
-        else:
-            encoding = texts.encode((prompt.text, request.pair), "prompt", offsets=True).encoding
         if request.details:
             return details_of(encoding, texts.max_length)
         return Tokenization(tokens=encoding.ids, context=texts.max_length)

@@ -82,7 +82,7 @@ class Texts:
     ) -> Encoded:
         size = len(parts) if isinstance(parts, str) else sum(map(len, parts))
         self._limits.enforce("tokenize_characters", size, name, "characters")
-        encoding = self.tokenizer.encode_parts(parts, offsets=offsets)
+        encoding = self.tokenizer.encode_parts(parts, add_special_tokens=True, offsets=offsets)
         encoded = Encoded(encoding, self._typed, self._keeps_end)
         if not len(encoded):
             raise InvalidRequestError(f"{name} has no tokens", param=name)
