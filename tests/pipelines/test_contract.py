@@ -56,6 +56,8 @@ def test_limits_on_tokens_and_results(bert):
             ours(["a " * 100] * 2)
         with pytest.raises(inferry.LimitError, match="limit output_values is 4,000"):
             ours("a " * 100, pooling="none")
+        with pytest.raises(inferry.LimitError, match="256 tokens in its windows"):
+            session.pipeline("token-classification", bert["tagger"])("a " * 600)
 
 
 def test_metadata_statistics_and_shared_weights(session, bert):

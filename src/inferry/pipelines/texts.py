@@ -102,6 +102,15 @@ class Texts:
         ids = np.array(tokens, np.int32)
         return {TOKENS: ids} | ({TOKEN_TYPES: np.zeros_like(ids)} if self._typed else {})
 
+    def collect(self, windows: Iterator[Places], name: str) -> list[Places]:
+        """Refuses an input as soon as its windows have too many tokens."""
+        kept = []
+        for window in windows:
+            kept.append(window)
+            tokens = len(kept) * len(kept[0])
+            self._limits.enforce("input_tokens", tokens, name, "tokens in its windows")
+        return kept
+
     def may_cut(self, truncate: bool | None) -> bool:
         return self._truncates if truncate is None else truncate
 

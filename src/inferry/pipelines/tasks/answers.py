@@ -41,12 +41,8 @@ class QuestionAnswering(Task[tasks.QuestionAnswering]):
                 f"context in a window of {length} (max_seq_len)",
                 param=name,
             )
-        windows = []
-        for window in encoded.windows(1, length, parameters.doc_stride, "doc_stride"):
-            windows.append(window)
-            self.encoder.limits.enforce(
-                "input_tokens", len(windows) * length, name, "tokens in its windows"
-            )
+        sliding = encoded.windows(1, length, parameters.doc_stride, "doc_stride")
+        windows = self._texts.collect(sliding, name)
 
         def finish(outputs: list[Item]) -> Output:
             starts, ends = _characters(encoded, given.second, parameters.align_to_words)

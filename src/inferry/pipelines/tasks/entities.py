@@ -41,12 +41,8 @@ class TokenClassification(Task[tasks.TokenClassification]):
     ) -> Query:
         parts = given if isinstance(given, str) else given.words
         encoded = self._texts.encode(parts, name, offsets=True)
-        windows = []
-        for window in encoded.windows(0, self._texts.max_length, parameters.stride, "stride"):
-            windows.append(window)
-            self.encoder.limits.enforce(
-                "input_tokens", len(windows) * len(windows[0]), name, "tokens in its windows"
-            )
+        sliding = encoded.windows(0, self._texts.max_length, parameters.stride, "stride")
+        windows = self._texts.collect(sliding, name)
         strategy = parameters.aggregation_strategy
 
         def finish(outputs: list[Item]) -> Output:
