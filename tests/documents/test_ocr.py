@@ -80,6 +80,16 @@ def test_a_real_model_reads_a_table_cell_for_cell(session):
     assert (page.flags, page.confidence > 0.9) == ([], True)
 
 
+def test_a_tilde_that_is_no_home_is_part_of_the_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scan(tmp_path / "~scan.tif", 40)
+    with ScriptedServer(by_width) as server:
+        reader = Ocr(Client(server.url, profile="doctags"))
+        assert reader.read("~scan.tif").page_count == 1
+        reader.convert("~scan.tif", "~out")
+    assert list(outputs(tmp_path / "~out")) == ["~scan.md"]
+
+
 def test_bad_files_among_good_ones(tmp_path):
     folder, (good, _) = tmp_path / "in", pages.make_pdf(pages.prose, pages.blank)
     scan(folder / "report.TIF", 40, 41)

@@ -52,7 +52,7 @@ def record(png):
     return json.loads(Image.open(io.BytesIO(png)).text["inferry"])
 
 
-def test_python_staged_by_the_budget(twin, lora, tmp_path):
+def test_python_staged_by_the_budget(twin, lora, tmp_path, monkeypatch):
     folder = shutil.copytree(twin("klein"), tmp_path / "klein")
     with inferry.Session(memory="950MB", limits={"stall_seconds": 60}) as session:
         model = session.images(folder, threads=1)
@@ -75,6 +75,11 @@ def test_python_staged_by_the_budget(twin, lora, tmp_path):
         assert differences(second.image, expected).max() <= 2
         second.image.save(tmp_path / "saved.png")
         assert record((tmp_path / "saved.png").read_bytes()) == record(second.png)
+        with monkeypatch.context() as home:
+            for variable in ("HOME", "USERPROFILE"):
+                home.setenv(variable, str(tmp_path))
+            second.save("~/whole.png")
+        assert (tmp_path / "whole.png").read_bytes() == second.png
         assert model.generate(PROMPT, seed=6, loras={lora: 2}, **SMALL)[0].png != second.png
 
         cancelled = model.submit(PROMPT, loras=lora, size="64x64", steps=1000)

@@ -34,6 +34,14 @@ def plain(*images):
     return [("RGB", image.size, image.convert("RGB").tobytes()) for image in images]
 
 
+def test_a_path_may_begin_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    COLOUR.save(tmp_path / "~copy.png")
+    assert decoded("~copy.png") == decoded("~/~copy.png") == plain(COLOUR)
+
+
 def on_nothing(mode):
     """Black ink, on black that is transparent."""
     image = Image.new(mode, INK.size)

@@ -11,7 +11,7 @@ from inferry.api.handle import Handle
 from inferry.api.job import BaseJob
 from inferry.core import checks
 from inferry.core.drawing import Drawn, Lora, StageUpdate
-from inferry.core.files import printable, write_atomically
+from inferry.core.files import expand_home, printable, write_atomically
 from inferry.core.options import absolute
 from inferry.core.status import Statistics
 
@@ -46,7 +46,7 @@ class GeneratedImage:
 
     def save(self, path: Named) -> None:
         """Writes `png`, whole or not at all."""
-        write_atomically(Path(path), self.png)
+        write_atomically(expand_home(path), self.png)
 
 
 class ImageJob(BaseJob[StageUpdate, list[GeneratedImage]]):

@@ -44,6 +44,11 @@ def decode_text(data: bytes, name: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def expand_home(path: str | os.PathLike[str]) -> Path:
+    """A tilde that names no user is part of the name, where pathlib's method would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_text(path: Path) -> str:
     try:
         return decode_text(path.read_bytes(), str(path))

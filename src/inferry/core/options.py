@@ -12,6 +12,7 @@ import msgspec
 
 from inferry.core import checks
 from inferry.core.drawing import ImageDefaults
+from inferry.core.files import expand_home
 from inferry.core.sampling import Sampling
 
 QUANTS = ("q8", "q4", "q16", "f16", "f32")
@@ -36,7 +37,7 @@ class Buckets(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
-    source: str  # A hub name, or an absolute path.
+    source: str  # A hub name, an absolute path, or `IN_MEMORY` and a hash.
     quant: str | None = None
     backend: str = "auto"
     device: str = "auto"
@@ -146,7 +147,7 @@ def locate(source: str | os.PathLike[str] | None, base: Path = Path()) -> str:
     text = os.fspath(source) if isinstance(source, os.PathLike) else source
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         checks.refuse("model", "a hub name, a folder or a file", source)
-    path = base / os.path.expanduser(text)  # noqa: PTH111 (pathlib's raises for an unknown user)
+    path = base / expand_home(text)
     spelled_as_path = isinstance(source, os.PathLike) or text.startswith((".", "~"))
     exists = os.path.exists(path)  # noqa: PTH110 (pathlib's raises for a name that is too long)
     return str(path.resolve()) if spelled_as_path or exists else text

@@ -6,7 +6,6 @@ import hashlib
 import io
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from pathlib import Path
 
 from PIL import Image, ImageSequence
 
@@ -15,7 +14,7 @@ from inferry.core import checks
 from inferry.core.concurrency import for_each, run_blocking
 from inferry.core.errors import InvalidRequestError
 from inferry.core.events import Progress
-from inferry.core.files import file_digest, printable
+from inferry.core.files import expand_home, file_digest, printable
 from inferry.core.limits import Limits
 from inferry.core.spans import span
 from inferry.documents import conversion
@@ -106,10 +105,10 @@ class Ocr:
             with span("ocr"):
                 async with self._page_maker() as maker:
                     run = conversion.Conversion(
-                        maker, self._client, Path(output).expanduser(), boxes, on_progress or id
+                        maker, self._client, expand_home(output), boxes, on_progress or id
                     )
                     return await run.convert(
-                        [Path(path).expanduser() for path in paths], ranges, self._pages_at_once
+                        list(map(expand_home, paths)), ranges, self._pages_at_once
                     )
 
         return run_blocking(work())
@@ -124,7 +123,7 @@ class Ocr:
 def _identify(document: ImageSource) -> tuple[Source, str | None, str]:
     """The source, its path and its hash."""
     if isinstance(document, str | os.PathLike):
-        path = Path(document).expanduser()
+        path = expand_home(document)
         return Source.of(path), printable(path.absolute()), file_digest(path)
     if isinstance(document, Image.Image):
         frames = ImageSequence.Iterator(document) if document.format == "TIFF" else [document]

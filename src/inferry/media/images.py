@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from inferry.core.chat import Detail, ImageInput
 from inferry.core.errors import InferryError, InvalidRequestError, LimitError
-from inferry.core.files import printable
+from inferry.core.files import expand_home, printable
 from inferry.core.limits import Limits
 
 # Pillow knows many more, some of which start other programs.
@@ -44,8 +44,8 @@ def image_input(source: object, detail: Detail = "auto", name: str = "the image"
     if not isinstance(source, str | os.PathLike):
         raise InvalidRequestError(f"{name} must be a path, bytes or a PIL image", param="image")
     try:
-        return ImageInput(Path(source).expanduser().read_bytes(), None, detail, printable(source))
-    except (OSError, ValueError, RuntimeError) as error:
+        return ImageInput(expand_home(source).read_bytes(), None, detail, printable(source))
+    except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InvalidRequestError(f"cannot read {printable(source)[:300]}: {cause}") from None
 
