@@ -18,6 +18,7 @@ from inferry.backends.torch.loading import (
     load_model,
     read_config,
 )
+from inferry.backends.torch.model import TorchModel
 from inferry.checkpoints import kinds
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
@@ -25,24 +26,21 @@ from inferry.core.errors import UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
-from inferry.core.results import Cost, TensorInfo
+from inferry.core.results import TensorInfo
 
 AUTO_CLASSES = {head: f"AutoModel{suffix}" for suffix, head in kinds.HEADS.items()}
 
 
-class TorchEncoder:
-    instruction_set = ""
-    working_bytes = devices.LIBRARY_BYTES + 512 * 2**20
+class TorchEncoder(TorchModel):
     pads = True
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
         self._checkpoint, self._head = checkpoint, kinds.head_of(checkpoint)
         self._config = read_config(checkpoint)
-        self._device = devices.usable_device(options.device)
-        self._dtype = devices.float_type(options.quant, torch.float32)
+        device = devices.usable_device(options.device)
+        dtype = devices.float_type(options.quant, torch.float32)
+        super().__init__(device, dtype, open_tensors(checkpoint).count())
         self.architecture = self._config.model_type
-        self.precision, self.device = devices.NAMES[self._dtype], str(self._device)
-        self.weight_bytes = open_tensors(checkpoint).count() * self._dtype.itemsize
         self.batch_size = 1024 if self._device.type == "cpu" else 16384
         self.labels: list[str | int] = []
         self.max_length: int | None = None
@@ -91,12 +89,3 @@ class TorchEncoder:
             result = (self._body if HIDDEN in outputs else self._model)(**feed, return_dict=True)
             arrays = {name: result[name].float().cpu().numpy() for name in outputs}
         return split(arrays, items, self.outputs)
-
-    def use_threads(self, threads: int) -> None:
-        torch.set_num_threads(threads)
-
-    def trim(self) -> None:
-        devices.release(self._device)
-
-    def take_profile(self) -> dict[str, Cost]:
-        return {}

@@ -14,6 +14,7 @@ from inferry.backends.base import Abilities, Chunk, Logits, State
 from inferry.backends.torch import caches
 from inferry.backends.torch import device as devices
 from inferry.backends.torch.loading import load_model, read_config
+from inferry.backends.torch.model import TorchModel
 from inferry.backends.torch.processor import TorchProcessor
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
@@ -21,7 +22,6 @@ from inferry.core.errors import InferryError, UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
-from inferry.core.results import Cost
 
 USUAL_CONTEXT = 4096  # For a model that declares none.
 CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len", "max_target_positions", "context_length")
@@ -50,9 +50,7 @@ class Past:
         return self.cache if self.rows == 1 else caches.extract(self.cache, self.row, self.length)
 
 
-class TorchBackend:
-    instruction_set = ""
-    working_bytes = devices.LIBRARY_BYTES + 512 * 2**20
+class TorchBackend(TorchModel):
     block_size = 32
     tower = None
 
@@ -63,10 +61,11 @@ class TorchBackend:
                 f"{checkpoint.source} is an encoder-decoder, which is not supported"
             )
         self.parameters = open_tensors(checkpoint).count()
-        self._device = devices.usable_device(options.device)
+        device = devices.usable_device(options.device)
         stored = config.dtype if config.dtype in devices.NAMES else torch.float32
-        small = self._device.type == "cpu" and self.parameters < LARGE
-        self._dtype = devices.float_type(options.quant, torch.float32 if small else stored)
+        small = device.type == "cpu" and self.parameters < LARGE
+        dtype = devices.float_type(options.quant, torch.float32 if small else stored)
+        super().__init__(device, dtype, self.parameters)
         self.processor = (
             TorchProcessor(checkpoint) if "vision_config" in checkpoint.config else None
         )
@@ -75,7 +74,6 @@ class TorchBackend:
 
         text = config.get_text_config(decoder=True)
         self.architecture, self.vocab_size = config.model_type, text.vocab_size
-        self.precision, self.device = devices.NAMES[self._dtype], str(self._device)
         declared = (getattr(text, name, None) for name in CONTEXT_NAMES)
         self.max_context = next(filter(None, declared), USUAL_CONTEXT)
         # No short probe shows these two. LongRoPE changes all its frequencies past some length,
@@ -84,7 +82,6 @@ class TorchBackend:
         self._switch = rope["original_max_position_embeddings"] if switches else math.inf
         # and Llama 4 counts padding among its positions.
         self._minds_padding = any(getattr(text, name, None) for name in UNPADDED)
-        self.weight_bytes = self.parameters * self._dtype.itemsize
         # A cache is copied as it grows, and padded in a batch.
         self.block_bytes = 2 * _values_per_token(text) * self._dtype.itemsize * self.block_size
 
@@ -247,15 +244,6 @@ class TorchBackend:
         if not torch.is_tensor(value):
             return value
         return value.to(self._device, self._dtype if value.is_floating_point() else None)
-
-    def use_threads(self, threads: int) -> None:
-        torch.set_num_threads(threads)
-
-    def trim(self) -> None:
-        devices.release(self._device)
-
-    def take_profile(self) -> dict[str, Cost]:
-        return {}
 
 
 def _values_per_token(config: Any) -> int:
