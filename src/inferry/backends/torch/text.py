@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 
-from inferry.backends.base import Abilities, Chunk, Logits, State
+from inferry.backends.base import Abilities, Chunk, Logits
 from inferry.backends.torch import caches
 from inferry.backends.torch import device as devices
 from inferry.backends.torch.loading import load_model, read_config
 from inferry.backends.torch.model import TorchModel
+from inferry.backends.torch.probe import Probe
 from inferry.backends.torch.processor import TorchProcessor
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
@@ -98,38 +98,16 @@ class TorchBackend(TorchModel):
         self._probe()
 
     def _probe(self) -> None:
-        """Architectures differ in what their caches allow, and none says so. So we try."""
-        tokens = [token % self.vocab_size for token in range(11, 88, 7)]
-
-        def last_logits(*steps: list[tuple[int, int, int]]) -> Logits:
-            """A step has, for each of its chunks, the sequence and the range of its tokens."""
-            states = [State(), State()]
-            for step in steps:
-                rows = self.forward(
-                    [Chunk(tokens[a:b], a, [], [b - 1], (), states[at]) for at, a, b in step]
-                )
-            first: Logits = rows[0]
-            return first
-
-        def agrees(*steps: list[tuple[int, int, int]]) -> bool:
-            try:
-                error = np.linalg.norm(last_logits(*steps) - expected) / np.linalg.norm(
-                    expected - expected.mean()
-                )
-            except InferryError:
-                return False
-            return bool(error < (1e-3 if self._dtype == torch.float32 else 0.1))
-
-        expected = last_logits([(0, 0, 6)])
-        if not agrees([(0, 0, 5)], [(0, 5, 6)]):
+        """Each trial runs with the abilities that those before it have shown."""
+        probe = Probe(self.forward, self.vocab_size, 1e-3 if self._dtype == torch.float32 else 0.1)
+        if not probe.decodes():
             raise UnsupportedModelError(
                 f"{self.architecture} is not supported: it returns no cache, "
                 "or its prompt's tokens see those after them"
             )
-        splits = self._switch == math.inf and agrees([(0, 0, 3)], [(0, 3, 6)])
+        splits = self._switch == math.inf and probe.splits_prompts()
         self.abilities = Abilities(pages=False, splits_prompts=splits)
-        joined = ([(0, 0, 3), (1, 0, 9)], [(0, 3, 4), (1, 9, 10)], [(0, 4, 5), (1, 10, 11)])
-        self._batches = not self._minds_padding and agrees(*joined, [(0, 5, 6)])
+        self._batches = not self._minds_padding and probe.batches()
         if not self._batches:
             log.warning("%s cannot be batched, so its requests take turns", self.architecture)
 

@@ -1,0 +1,48 @@
+"""Architectures differ in what their caches allow, and none says so. So we try."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from inferry.backends.base import Chunk, Logits, State
+from inferry.core.errors import InferryError
+
+Step = list[tuple[int, int, int]]  # For each chunk: its sequence, and the range of its tokens.
+
+
+class Probe:
+    """Compares the logits after six tokens, as one chunk gives them and as other steps do."""
+
+    def __init__(
+        self, forward: Callable[[Sequence[Chunk]], Logits], vocab_size: int, tolerance: float
+    ) -> None:
+        self._forward, self._tolerance = forward, tolerance
+        self._tokens = [token % vocab_size for token in range(11, 88, 7)]
+        self._expected = self._last_logits([(0, 0, 6)])
+
+    def decodes(self) -> bool:
+        return self._agrees([(0, 0, 5)], [(0, 5, 6)])
+
+    def splits_prompts(self) -> bool:
+        return self._agrees([(0, 0, 3)], [(0, 3, 6)])
+
+    def batches(self) -> bool:
+        joined = ([(0, 0, 3), (1, 0, 9)], [(0, 3, 4), (1, 9, 10)], [(0, 4, 5), (1, 10, 11)])
+        return self._agrees(*joined, [(0, 5, 6)])
+
+    def _agrees(self, *steps: Step) -> bool:
+        try:
+            error = np.linalg.norm(self._last_logits(*steps) - self._expected)
+        except InferryError:
+            return False
+        spread = np.linalg.norm(self._expected - self._expected.mean())
+        return bool(error / spread < self._tolerance)
+
+    def _last_logits(self, *steps: Step) -> Logits:
+        states = [State(), State()]
+        for step in steps:
+            rows = self._forward(
+                [Chunk(self._tokens[a:b], a, [], [b - 1], (), states[at]) for at, a, b in step]
+            )
+        first: Logits = rows[0]
+        return first
