@@ -6,7 +6,6 @@ import contextlib
 import copy
 import gc
 import math
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from inferry.backends.diffusion import Embeddings, Loras, Watcher
 from inferry.backends.native import machine
 from inferry.backends.torch import device as devices
 from inferry.backends.torch.diffusion import adapters, building, packing
+from inferry.backends.torch.diffusion.checking import Checker
 from inferry.backends.torch.diffusion.families import family_of
 from inferry.backends.torch.diffusion.part import Part
 from inferry.checkpoints.diffusion import DiffusionCheckpoint
@@ -25,7 +25,7 @@ from inferry.checkpoints.lora import Target
 from inferry.checkpoints.tensors import Tensors
 from inferry.core import checks, memory
 from inferry.core.drawing import ImageSettings, Size, Stage
-from inferry.core.errors import ContextLengthError, InferryError, InvalidRequestError
+from inferry.core.errors import InferryError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
@@ -66,11 +66,7 @@ class TorchDiffusion:
         family.pipeline = pipeline = building.make_pipeline(family, checkpoint, modules, device)
         family.prepare(self._dtype)
         self._pipeline, self._scheduler = pipeline, pipeline.scheduler
-        # Tokenizers change their own settings as they are called, so `check` has its own.
-        self._counters = {
-            each: copy.deepcopy(getattr(pipeline, each)) for each in checkpoint.tokenizers
-        }
-        self._counting = threading.Lock()
+        self._checker = Checker(family, checkpoint.tokenizers, options.truncate)
         if options.vae_tile % (multiple := 4 * pipeline.vae_scale_factor):
             checks.refuse("vae_tile", f"a multiple of {multiple}", options.vae_tile)
 
@@ -151,41 +147,14 @@ class TorchDiffusion:
         return self._family.is_guided(settings)
 
     def check(self, settings: ImageSettings) -> None:
-        family, guidance = self._family, settings.guidance
-        if not family.takes_guidance and guidance not in (0, 1):
-            checks.refuse("guidance", f"1 or 0, since this {family.title} is distilled", guidance)
-        if not family.embeds_guidance and 0 < guidance < 1:
-            checks.refuse("guidance", "above 1; or 1 or 0 for none", guidance)
-        if settings.negative_prompt and not (
-            family.takes_negative_prompt and self.is_guided(settings)
-        ):
-            needs = family.takes_negative_prompt and not family.embeds_guidance
-            why = "needs guidance above 1" if needs else f"means nothing to this {family.title}"
-            raise InvalidRequestError(f"negative_prompt {why}", param="negative_prompt")
-        for name in () if self._options.truncate else ("prompt", "negative_prompt"):
-            with self._counting:
-                count, most = family.count_tokens(self._counters, getattr(settings, name) or "")
-            if count > most:
-                raise ContextLengthError(
-                    f"{name} has {count} tokens, and {family.title} reads {most}; shorten it, or "
-                    "give the model the option truncate",
-                    param=name,
-                )
-        try:
-            family.check_steps(copy.deepcopy(self._scheduler), settings.steps)
-        except (ValueError, IndexError, ZeroDivisionError) as error:
-            raise InvalidRequestError(
-                f"this model's {self.scheduler} cannot take {settings.steps} steps: {error}",
-                param="steps",
-            ) from None
+        self._checker.check(settings)
 
     @contextlib.contextmanager
     def using(self, stage: Stage, loras: Loras, watcher: Watcher) -> Iterator[None]:
         def pulse(*_: object) -> None:
             watcher.pulse()
-            if (
-                threads := self._threads
-            ) != torch.get_num_threads() or threads != self._pool.active:
+            threads = self._threads  # Another thread may change it.
+            if threads != torch.get_num_threads() or threads != self._pool.active:
                 torch.set_num_threads(threads)
                 self._pool.active = threads
 
