@@ -1,17 +1,28 @@
 """What an engine says about its jobs. The service turns these into events and statistics."""
 
+import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 
 from inferry.core.drawing import Drawn, StageUpdate
-from inferry.core.errors import Failure
+from inferry.core.errors import Failure, InferryError
 from inferry.core.events import Update
 from inferry.core.results import Answer
 
 # A job's key is its rank: the lowest goes first. Those of background jobs begin here.
 BACKGROUND_KEYS = 2**48
+
+
+log = logging.getLogger("inferry")
+
+
+def failure_of(error: BaseException) -> Failure:
+    """An error that nobody raised on purpose also leaves its traceback in the log."""
+    if not isinstance(error, InferryError | MemoryError):
+        log.error("unexpected error", exc_info=error)
+    return Failure.of(error)
 
 
 def is_background(key: int) -> bool:

@@ -1,6 +1,5 @@
 """Runs image jobs one after another, in a thread that leaves the worker free to hear a cancel."""
 
-import logging
 import os
 import time
 from collections.abc import Callable
@@ -9,15 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from inferry.backends.diffusion import DiffusionBackend
 from inferry.core import host
 from inferry.core.drawing import Stage, StageUpdate
-from inferry.core.errors import Failure, InferryError, JobCancelledError
+from inferry.core.errors import JobCancelledError
 from inferry.core.events import Progress
-from inferry.core.reports import Bulletin, CacheUse, Finished, Report
+from inferry.core.reports import Bulletin, CacheUse, Finished, Report, failure_of
 from inferry.diffusion.model import Order
 from inferry.diffusion.stages import Stages
 
 HEARTBEAT_SECONDS = 0.5  # A single step may take longer than a worker may be silent.
-
-log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -56,9 +53,7 @@ class Engine:
         try:
             self._stages.run(order, _Reporter(self, key))
         except Exception as error:
-            if not isinstance(error, InferryError | MemoryError):
-                log.error("a job failed", exc_info=error)
-            failure = Failure.of(error)
+            failure = failure_of(error)
         if failure:  # Only now are the error's frames gone, with their tensors.
             self.backend.trim()
         if self.orders.pop(key, None):

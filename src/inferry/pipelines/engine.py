@@ -1,20 +1,16 @@
 """The step loop of pipelines: take a batch, run it, and finish the inputs that it completes."""
 
-import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from inferry.backends.encoder import TOKENS, EncoderBackend, Item
-from inferry.core.errors import Failure, InferryError
-from inferry.core.reports import Bulletin, CacheUse, Finished, Report, Scheduled
+from inferry.core.reports import Bulletin, CacheUse, Finished, Report, Scheduled, failure_of
 from inferry.core.results import PipelineResult
 from inferry.pipelines.batching import Batcher, Pending
 from inferry.pipelines.task import Query
 
 VALUES_PER_TOKEN = 768  # A patch of 16×16 pixels costs about as much as a token.
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -116,10 +112,8 @@ class Engine:
             self.report(key, Finished(answer=self._jobs.pop(key).result))
 
     def _fail(self, key: int, error: Exception) -> None:
-        if not isinstance(error, InferryError | MemoryError):
-            log.error("a job failed", exc_info=error)
         self.cancel(key)
-        self.report(key, Finished(failure=Failure.of(error)))
+        self.report(key, Finished(failure=failure_of(error)))
 
     def _flush(self, *, always: bool = False) -> None:
         """Even an empty bulletin shows that the worker has not stalled."""

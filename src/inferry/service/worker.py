@@ -15,18 +15,15 @@ import msgspec
 from inferry.backends.choice import open_model
 from inferry.core import memory, process, requests
 from inferry.core.channel import Channel
-from inferry.core.errors import Failure, InferryError
 from inferry.core.events import Progress
 from inferry.core.limits import MOST_SEQUENCES
-from inferry.core.reports import Finished, Work
+from inferry.core.reports import Finished, Work, failure_of
 from inferry.core.results import Answer, Profile
 from inferry.service import wire
 from inferry.service.runtimes import Opened, Services, make_runtime, wrong_kind
 
 PROGRESS_SECONDS = 0.1
 STACK_BYTES = 2**27  # The grammar compiler recurses. Only what it touches is real memory.
-
-log = logging.getLogger("inferry.worker")
 
 
 class _Prepared(NamedTuple):
@@ -96,7 +93,7 @@ class Worker:
 
     def _begin(self, key: int, outcome: Future[Work | Answer]) -> None:
         if error := outcome.exception():
-            self._engine.report(key, Finished(failure=_failure(error)))
+            self._engine.report(key, Finished(failure=failure_of(error)))
         elif isinstance(work := outcome.result(), Work):
             for report in work.reports:
                 self._engine.report(key, report)
@@ -111,12 +108,6 @@ class Worker:
             self._send(progress)
 
 
-def _failure(error: BaseException) -> Failure:
-    if not isinstance(error, InferryError | MemoryError):
-        log.error("unexpected error", exc_info=error)
-    return Failure.of(error)
-
-
 def main() -> None:
     logging.basicConfig(format="inferry: %(message)s")
     channel, inbox = Channel(process.connect_to_parent()), Inbox()
@@ -128,7 +119,7 @@ def main() -> None:
             worker = Worker(opening, inbox, channel.send)
         except Exception as error:
             if not isinstance(error, ConnectionError):
-                channel.send(wire.LoadFailed(_failure(error)))
+                channel.send(wire.LoadFailed(failure_of(error)))
             return
         channel.send(worker.info)
         worker.serve()

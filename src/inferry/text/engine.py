@@ -1,6 +1,5 @@
 """The step loop: schedule, run, sample, report."""
 
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,10 +8,18 @@ from functools import partial
 from typing import NamedTuple
 
 from inferry.backends.base import Chunk, TextBackend
-from inferry.core.errors import Failure, InferryError
+from inferry.core.errors import InferryError
 from inferry.core.events import Update
 from inferry.core.limits import MOST_SEQUENCES
-from inferry.core.reports import Bulletin, Finished, Report, Scheduled, Step, is_background
+from inferry.core.reports import (
+    Bulletin,
+    Finished,
+    Report,
+    Scheduled,
+    Step,
+    failure_of,
+    is_background,
+)
 from inferry.text.blocks import BlockCache
 from inferry.text.run import Run
 from inferry.text.scheduler import Batch, Room, Scheduler, Sequence
@@ -28,8 +35,6 @@ MASK_SECONDS = 0.002
 # Each bulletin wakes the supervisor, the server and its clients, which take a core from the step.
 # So plain tokens go out no more often than a screen is worth redrawing.
 BULLETIN_SECONDS = 0.04
-
-log = logging.getLogger(__name__)
 
 
 class _Entry(NamedTuple):
@@ -195,8 +200,6 @@ class Engine:
         try:
             self._reports += ((key, report) for report in action())
         except Exception as error:
-            if not isinstance(error, InferryError):
-                log.exception("a job failed")
             self._fail(key, error)
             return
         self._accepted += unverified - sequence.verifying
@@ -211,7 +214,7 @@ class Engine:
 
     def _fail(self, key: int, error: Exception) -> None:
         self.cancel(key)
-        self.report(key, Finished(failure=Failure.of(error)))
+        self.report(key, Finished(failure=failure_of(error)))
 
     def _remove(self, sequence: Sequence) -> None:
         self._scheduler.remove(sequence, self._entries.pop(sequence).run.keeps_blocks)
