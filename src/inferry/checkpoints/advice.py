@@ -1,5 +1,6 @@
-"""The makers' defaults in advice.toml."""
+"""The makers' defaults: those in advice.toml, over those that a checkpoint declares."""
 
+import logging
 import re
 import tomllib
 from pathlib import Path
@@ -8,7 +9,11 @@ from typing import Any
 import msgspec
 
 from inferry.checkpoints.folder import Checkpoint
+from inferry.core import checks
+from inferry.core.errors import InvalidRequestError
 from inferry.core.sampling import Sampling
+
+log = logging.getLogger("inferry")
 
 
 class Advice(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,4 +34,28 @@ def advice_for(checkpoint: Checkpoint) -> Advice:
 
 
 def sampling_defaults(checkpoint: Checkpoint) -> Sampling:
-    return advice_for(checkpoint).sampling.over(checkpoint.sampling_defaults())
+    return advice_for(checkpoint).sampling.over(_declared_sampling(checkpoint))
+
+
+def _declared_sampling(checkpoint: Checkpoint) -> Sampling:
+    """What the makers ask for in generation_config.json."""
+    declared = checkpoint.read_optional("generation_config.json")
+    values = {
+        name: declared.get(name) for name in ("repetition_penalty", "repetition_context_size")
+    }
+    values["max_tokens"] = declared.get("max_new_tokens")
+    if declared.get("do_sample") is not False:
+        values |= {name: declared.get(name) for name in ("temperature", "top_p", "top_k", "min_p")}
+    if declared.get("do_sample") and values["temperature"] is None:
+        values["temperature"] = 1.0
+    ends = declared.get("eos_token_id")
+    if ends is None:
+        ends = checkpoint.config.get("eos_token_id")
+    values["end_token_ids"] = [ends] if isinstance(ends, int) else ends
+    usable: dict[str, Any] = {}
+    for name, value in values.items():
+        try:
+            usable |= Sampling.of({name: checks.whole(value)}).given()
+        except InvalidRequestError as error:  # Requests can still give their own.
+            log.warning("ignoring a default of %s: %s", checkpoint.source, error)
+    return Sampling(**usable)

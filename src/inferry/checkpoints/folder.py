@@ -1,7 +1,6 @@
 """A checkpoint in Hugging Face's layout."""
 
 import json
-import logging
 import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -12,7 +11,6 @@ import msgspec
 
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
 from inferry.core.files import read_text
-from inferry.core.sampling import Sampling
 
 T = TypeVar("T")
 
@@ -23,8 +21,6 @@ TOKENIZER = "tokenizer.json"
 WORD_PIECES = "vocab.txt"
 LFS_POINTER = "version https://git-lfs"
 LFS_ADVICE = "is a Git LFS pointer, not the file itself; run `git lfs pull`"
-
-log = logging.getLogger("inferry")
 
 
 class _Index(msgspec.Struct):
@@ -116,32 +112,6 @@ class Checkpoint:
             if not self.has(name):
                 raise CheckpointError(f"{self.folder / name} is missing")
         return [self.folder / name for name in names]
-
-    def sampling_defaults(self) -> Sampling:
-        """What the makers ask for in generation_config.json."""
-        declared = self.read_optional("generation_config.json")
-        values = {
-            name: declared.get(name) for name in ("repetition_penalty", "repetition_context_size")
-        }
-        values["max_tokens"] = declared.get("max_new_tokens")
-        if declared.get("do_sample") is not False:
-            values |= {
-                name: declared.get(name) for name in ("temperature", "top_p", "top_k", "min_p")
-            }
-        if declared.get("do_sample") and values["temperature"] is None:
-            values["temperature"] = 1.0
-        ends = declared.get("eos_token_id")
-        if ends is None:
-            ends = self.config.get("eos_token_id")
-        values["end_token_ids"] = [ends] if isinstance(ends, int) else ends
-        usable: dict[str, Any] = {}
-        for name, value in values.items():
-            whole = int(value) if isinstance(value, float) and value.is_integer() else value
-            try:
-                usable |= Sampling.of({name: whole}).given()
-            except InvalidRequestError as error:  # Requests can still give their own.
-                log.warning("ignoring a default of %s: %s", self.source, error)
-        return Sampling(**usable)
 
 
 # Refuses a model at once, or names its weights' files. Each is fetched before the next is named.
