@@ -7,6 +7,7 @@ from typing import TypeVar
 from inferry.core import requests
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.results import ModelInfo
+from inferry.core.status import Statistics
 from inferry.service.supervisor import Supervisor
 from inferry.service.ticket import Ticket
 
@@ -16,6 +17,10 @@ T = TypeVar("T")
 class Handle:
     def __init__(self, supervisor: Supervisor, model: str) -> None:
         self._supervisor, self._model = supervisor, model
+        self.name = model
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
 
     def load(self) -> ModelInfo:
         """Loads the model if it is not loaded, and says how it was."""
@@ -24,6 +29,10 @@ class Handle:
     def unload(self, *, force: bool = False) -> None:
         """Ends the worker process. Unfinished jobs refuse it, unless `force` cancels them."""
         self._supervisor.unload(self._model, force)
+
+    def statistics(self) -> Statistics:
+        """The model's totals, over all of its workers."""
+        return self._supervisor.slot(self._model).statistics.snapshot()
 
     def _submit(self, request: requests.Request) -> Ticket:
         return self._supervisor.submit(self._model, request)

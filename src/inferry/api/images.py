@@ -13,7 +13,6 @@ from inferry.core import checks
 from inferry.core.drawing import Drawn, Lora, StageUpdate
 from inferry.core.files import expand_home, printable, write_atomically
 from inferry.core.options import absolute
-from inferry.core.status import Statistics
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -67,13 +66,6 @@ class ImageJob(BaseJob[StageUpdate, list[GeneratedImage]]):
 class ImageModel(Handle):
     """Made by `Session.images`."""
 
-    def __repr__(self) -> str:
-        return f"<ImageModel {self.name}>"
-
-    @property
-    def name(self) -> str:
-        return self._model
-
     def generate(self, prompt: str, **options: Any) -> list[GeneratedImage]:
         """Waits for the pictures. The options are those of `submit`."""
         job = self.submit(prompt, **options)
@@ -112,9 +104,6 @@ class ImageModel(Handle):
             loras=map(self._lora, _listed(loras)),
         )
         return ImageJob(self._supervisor, self._submit(request))
-
-    def statistics(self) -> Statistics:
-        return self._supervisor.slot(self._model).statistics.snapshot()
 
     def _lora(self, given: Any) -> Lora:
         from inferry.openai_api.images import lora

@@ -69,9 +69,6 @@ class Pipeline(Handle):
             self.close()
             raise
 
-    def __repr__(self) -> str:
-        return f"<Pipeline {self.name}>"
-
     def __enter__(self) -> Self:
         return self
 

@@ -13,8 +13,6 @@ from inferry.core.errors import InferryError, InvalidRequestError
 from inferry.core.options import DEFAULT_QUANT
 from inferry.core.results import Detokenization, Generation, Perplexity, Tokenization
 from inferry.core.sampling import Sampling
-from inferry.core.status import Statistics
-from inferry.service.supervisor import Supervisor
 from inferry.service.ticket import Ticket
 
 if TYPE_CHECKING:
@@ -29,13 +27,6 @@ class TextModel(Handle):
     A prompt is text, a list of token ids, or a list of chat messages. `generate` and `submit` put
     text to a chat model as the user's message, unless `raw` is set. All else takes text as it is.
     """
-
-    def __init__(self, supervisor: Supervisor, name: str) -> None:
-        super().__init__(supervisor, name)
-        self.name = name
-
-    def __repr__(self) -> str:
-        return f"<TextModel {self.name}>"
 
     def submit(
         self, prompt: PromptInput, *, job_id: str | None = None, **options: Unpack[GenerateOptions]
@@ -150,9 +141,6 @@ class TextModel(Handle):
     def detokenize(self, tokens: Sequence[int]) -> str:
         request = requests.DetokenizeRequest(checks.token_ids("tokens", tokens))
         return self._ask(request, Detokenization).text
-
-    def statistics(self) -> Statistics:
-        return self._supervisor.slot(self.name).statistics.snapshot()
 
     def _identity(self) -> str:
         """Differs between two models that could answer differently."""
