@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Item = dict[str, NDArray[Any]]
 
 TOKENS, TOKEN_TYPES, MASK = "input_ids", "token_type_ids", "attention_mask"
+POSITIONS = "position_ids"
 PIXELS, PIXEL_MASK = "pixel_values", "pixel_mask"
 HIDDEN, LOGITS, BOXES = "last_hidden_state", "logits", "pred_boxes"
 STARTS, ENDS = "start_logits", "end_logits"

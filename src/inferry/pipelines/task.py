@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from inferry.backends.encoder import MASK, TOKEN_TYPES, TOKENS, EncoderBackend, Item
+from inferry.backends.encoder import MASK, POSITIONS, TOKEN_TYPES, TOKENS, EncoderBackend, Item
 from inferry.checkpoints import kinds
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import InferryError, UnsupportedModelError
@@ -18,7 +18,7 @@ from inferry.pipelines.texts import Texts
 
 P = TypeVar("P", bound=Parameters)
 Floats = NDArray[np.floating[Any]]
-TEXT_INPUTS = {TOKENS, MASK, TOKEN_TYPES, "position_ids"}
+TEXT_INPUTS = {TOKENS, MASK, TOKEN_TYPES, POSITIONS}
 
 
 class Encoder(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from inferry import _native
-from inferry.backends.native import packed_cache, panels
+from inferry.backends.native import machine, packed_cache, panels
 from inferry.backends.native.panels import Bytes
 from inferry.backends.native.weights import Layout
 from inferry.checkpoints.tensors import Tensors
@@ -20,10 +20,8 @@ def load_packed(
     on_progress: Callable[[Progress], None],
 ) -> Bytes:
     def pack() -> Iterator[Bytes]:
-        # The fastest kernels pack, so that forcing another instruction set changes no weight.
-        fastest = _native.instruction_sets()[0]
-        done = 0
-        for piece in layout.pack(tensors, partial(panels.pack, instruction_set=fastest, pool=pool)):
+        pack_rows, done = partial(panels.pack, instruction_set=machine.fastest(), pool=pool), 0
+        for piece in layout.pack(tensors, pack_rows):
             yield piece
             done += len(piece)
             on_progress(Progress(f"Packing weights as {quant}", done, layout.size))

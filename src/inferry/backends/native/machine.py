@@ -14,6 +14,11 @@ from inferry.core import checks, memory
 from inferry.core.results import Cost
 
 
+def fastest() -> str:
+    """Whatever INFERRY_ISA says. It packs all weights, so that forcing another changes none."""
+    return _native.instruction_sets()[0]
+
+
 def instruction_set() -> str:
     """The fastest that the processor has, unless INFERRY_ISA forces another."""
     usable = _native.instruction_sets()
@@ -25,9 +30,9 @@ def read_bandwidth(threads: int, size: int = 2**30) -> float:
     row_bytes = 2**20
     data = np.frombuffer(memory.allocate(-(-size // row_bytes) * row_bytes), np.float32)
     data.fill(1)
-    pool, fastest = _native.Pool(threads), _native.instruction_sets()[0]
+    pool, kernels = _native.Pool(threads), fastest()
     rows = data.reshape(-1, row_bytes // data.itemsize)
-    return data.nbytes / _seconds(lambda: _native.read_memory(fastest, pool, rows))
+    return data.nbytes / _seconds(lambda: _native.read_memory(kernels, pool, rows))
 
 
 def _seconds(work: Callable[[], object]) -> float:

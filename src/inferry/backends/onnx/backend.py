@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferry.backends.encoder import ENDS, MASK, STARTS, TOKENS, Item
+from inferry.backends.encoder import ENDS, MASK, POSITIONS, STARTS, TOKENS, Item
 from inferry.backends.onnx.sessions import CPU, Sessions, choose_providers
 from inferry.backends.padding import collate, split
 from inferry.checkpoints import kinds
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from inferry.media.preprocessing import Preprocessor
 
 TYPES = {"float": "float32", "double": "float64"}
-POSITIONS = "position_ids"
 
 
 class OnnxBackend:

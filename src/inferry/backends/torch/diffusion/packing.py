@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from inferry import _native
-from inferry.backends.native import panels
+from inferry.backends.native import machine, panels
 from inferry.backends.native.products import Products
 from inferry.backends.native.weights import Layout, Weight
 from inferry.backends.torch.diffusion.layers import ExpandingLinear, NativeLinear, PackedLinear
@@ -70,7 +70,7 @@ class PackedLayers:
             if weight.copied:
                 coded = weight.read_coded(self._tensors, 0, weight.rows)
             else:
-                rows, fastest = weight.read(self._tensors, 0, weight.rows), _fastest()
+                rows, fastest = weight.read(self._tensors, 0, weight.rows), machine.fastest()
                 alike = np.ones(rows.shape[1], np.float32)
                 coded = panels.quantize(rows, alike, weight.format.bits, fastest, loading.pool)
             layer.load(coded, self._device)
@@ -84,7 +84,3 @@ class PackedLayers:
 
 def runs_natively(device: torch.device) -> bool:
     return bool(device.type == "cpu")
-
-
-def _fastest() -> str:
-    return _native.instruction_sets()[0]
