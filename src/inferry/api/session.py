@@ -67,7 +67,7 @@ class Session:
         defaults: Mapping[str, Any] | None = None,
         download: bool = True,
     ) -> TextModel:
-        """A text model from a hub name or a folder. The same arguments give the same worker."""
+        """From a hub name, a folder or a GGUF file. The same arguments give the same worker."""
         values = {
             "quant": quant,
             "backend": backend,
@@ -221,7 +221,7 @@ class Session:
         return run.convert_blocking(Path(input), Path(output))
 
     def jobs(self) -> list[JobStatus]:
-        """The unfinished jobs, oldest first."""
+        """The unfinished jobs, oldest first, and those in the background after all others."""
         return self._supervisor.jobs()
 
     def cancel(self, job_id: str) -> JobStatus:

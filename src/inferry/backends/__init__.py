@@ -1,1 +1,1 @@
-"""What turns tokens into logits."""
+"""What runs a model: our own kernels, ONNX Runtime or PyTorch, and the choice among them."""

@@ -1,4 +1,4 @@
-"""The whole contract between the text engine and a backend."""
+"""What every backend offers, and the whole contract between the text engine and its backend."""
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass

@@ -72,9 +72,8 @@ class Journal:
         if not self._continues(header):
             write_atomically(self._path, encode_line(header))
         with self._path.open("ab") as file:
-            file.write(
-                b"\n" + encode_line(entry)
-            )  # The break first, in case the last line is torn.
+            # The break comes first, in case the last line is torn.
+            file.write(b"\n" + encode_line(entry))
             file.flush()
             os.fsync(file.fileno())
 

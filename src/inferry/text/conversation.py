@@ -145,9 +145,10 @@ class Conversation:
                 for result in group:
                     _extend(answer, "<tool_response>\n", "\n")
                     for part in result["content"]:
-                        _extend(answer, part["text"]) if "text" in part else answer[
-                            "content"
-                        ].append(part)
+                        if "text" in part:
+                            _extend(answer, part["text"])
+                        else:
+                            answer["content"].append(part)
                     _extend(answer, "\n</tool_response>")
                 yield answer
                 continue

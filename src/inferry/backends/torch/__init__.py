@@ -1,1 +1,1 @@
-"""Whatever transformers loads, on CUDA, MPS or the CPU. Only this package imports PyTorch."""
+"""transformers and diffusers, on CUDA, MPS or the CPU. Only this package imports PyTorch."""

@@ -9,14 +9,16 @@ from inferry.core.errors import UnsupportedModelError
 Json = dict[str, Any]
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4
 # A file names one end token, and its makers' template may use another.
-TURN_ENDS: tuple[str, ...] = (
+TURN_ENDS = (
     "<|im_end|>",
     "<|eot_id|>",
     "<|eom_id|>",
     "<|endoftext|>",
     "<|end_of_text|>",
+    "<|end|>",
+    "<end_of_turn>",
+    "<end_of_utterance>",
 )
-TURN_ENDS += ("<|end|>", "<end_of_turn>", "<end_of_utterance>")
 
 
 class Splitting(NamedTuple):
