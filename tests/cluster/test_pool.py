@@ -49,9 +49,9 @@ def spread(monkeypatch):
     return run
 
 
-def says(text, unable=None):
+def says(text, unable=None, crashed=False):
     async def behave():
-        return Answer(msgspec.Raw(msgspec.msgpack.encode(text)), unable)
+        return Answer(msgspec.Raw(msgspec.msgpack.encode(text)), unable, crashed)
 
     return behave
 
@@ -84,6 +84,23 @@ def test_a_model_fails_to_load_only_where_it_does_so_everywhere(spread, caplog):
     assert spread({"a": lacking, "b": says("done")}, 300) == {"done": 300}
     assert caplog.messages == ["other nodes do the work of a, where there is no folder /m"]
     assert spread({"a": lacking, "b": lacking}, 300) == {"failed": 300}
+
+
+def test_a_crash_sends_a_call_to_one_other_node(spread, caplog):
+    sent = []
+
+    async def crashes():
+        sent.append(None)
+        return await says("crashed", crashed=True)()
+
+    assert spread({"a": crashes, "b": says("done")}, 30) == {"done": 30}
+    assert caplog.messages == ["other nodes do the work of a, where a worker died"]
+    # Only the first to crash cannot know that the other node is as bad.
+    assert spread({"a": crashes, "b": crashes, "c": says("done")}, 30) == {"done": 29, "crashed": 1}
+    assert spread({"a": crashes, "b": says("failed", "there is no folder")}, 2) == {"crashed": 2}
+    sent.clear()
+    assert spread(dict.fromkeys("abcd", crashes), 1) == {"crashed": 1}
+    assert len(sent) == pool.MOST_CRASHES
 
 
 def test_with_no_node_left_the_run_stops(spread):

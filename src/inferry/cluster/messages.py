@@ -54,5 +54,6 @@ Call = RowCall | PageCall | TokenizeCall
 class Answer(msgspec.Struct, frozen=True):
     result: msgspec.Raw
     unable: str | None = None  # Why the model did not load here. On another node it may.
+    crashed: bool = False  # Whether its worker died. The cause may be the call, or the node.
     fault: Failure | None = None  # The replica's own, in place of a result.
     warnings: list[str] = []

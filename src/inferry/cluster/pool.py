@@ -20,6 +20,7 @@ from inferry.core.errors import InferryError
 WATCH_SECONDS = 0.5
 STRAGGLER_SECONDS = 10  # The first replicas wait for the rest, or they would take all the work.
 MOST_LOSSES = 3  # In a row, with nothing finished between them. Then a place stays empty.
+MOST_CRASHES = 2  # Nodes whose workers one call may kill.
 
 log = logging.getLogger("inferry")
 
@@ -32,6 +33,7 @@ class _Place:
     actor: Actor | None = None  # While it takes calls.
     load: int = 0
     losses: int = 0
+    crashed: bool = False  # Whether its latest call ended with its worker.
     vacant_since: float = dataclasses.field(default_factory=time.monotonic)
     lost: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
 
@@ -76,7 +78,10 @@ class Pool:
             raise self._error
 
     async def call(self, call: Call, kind: Any) -> Any:
-        """Its result, as a `kind`. A model fails to load only where it does so on every node."""
+        """Its result, as a `kind`. A model fails to load only where it does so on every node.
+
+        A node whose worker keeps dying is soon the least loaded, so a crash sends a call elsewhere.
+        """
         await self.start()
         data, unable = msgspec.msgpack.encode(call), dict[Node, Answer]()
         while place := await self._take(unable):
@@ -85,13 +90,18 @@ class Pool:
             finally:
                 place.load -= 1
                 self._dispatch()
-            if answer and answer.unable:
+            if answer and (answer.unable or answer.crashed):
                 unable[place.node] = answer
+                if sum(each.crashed for each in unable.values()) == MOST_CRASHES:
+                    break
             elif answer:
                 for node, refusal in unable.items():
-                    self._say(f"other nodes do the work of {node.name}, where {refusal.unable}")
+                    cause = refusal.unable or "a worker died"
+                    self._say(f"other nodes do the work of {node.name}, where {cause}")
                 return msgspec.msgpack.decode(answer.result, type=kind)
-        return msgspec.msgpack.decode(unable.popitem()[1].result, type=kind)
+        # A crash is worth another try, and a node that lacks the model must not hide it.
+        last = max(reversed(unable.values()), key=lambda each: each.crashed)
+        return msgspec.msgpack.decode(last.result, type=kind)
 
     async def _send(self, place: _Place, data: bytes) -> Answer | None:
         if not (actor := place.actor):
@@ -102,7 +112,7 @@ class Pool:
             if place.actor is actor:
                 self._lose(place, error)
             return None
-        place.losses = 0
+        place.losses, place.crashed = 0, answer.crashed
         for warning in answer.warnings:
             self._say(warning)
         return answer
@@ -127,7 +137,8 @@ class Pool:
             if waiter.turn.done():  # It was cancelled.
                 continue
             if suitable := [each for each in free if each.node not in waiter.avoided]:
-                place = min(suitable, key=lambda each: each.load)
+                sound = [each for each in suitable if not (waiter.avoided and each.crashed)]
+                place = min(sound or suitable, key=lambda each: each.load)
                 place.load += 1
                 waiter.turn.set_result(place)
             elif self._error or not self._has_hope(waiter):

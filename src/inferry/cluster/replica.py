@@ -13,10 +13,17 @@ from inferry.api.text import TextModel
 from inferry.batch.local import LocalTransport
 from inferry.batch.pacing import Pacer
 from inferry.batch.rows.local import LASTING, LocalTarget
+from inferry.batch.rows.records import Reply
 from inferry.batch.transport import AttemptError, Piece
 from inferry.cluster.messages import Answer, Call, PageCall, Plan, RowCall, Share
 from inferry.core import host
-from inferry.core.errors import Failure, InferryError, InvalidRequestError, ShutdownError
+from inferry.core.errors import (
+    Failure,
+    InferryError,
+    InvalidRequestError,
+    ShutdownError,
+    WorkerError,
+)
 from inferry.core.options import ModelOptions
 from inferry.service.catalog import Catalog, Offer
 from inferry.service.settings import SHARE_OF_MEMORY
@@ -59,36 +66,38 @@ class Replica:
         logging.getLogger("inferry").addHandler(logging.handlers.QueueHandler(self._logged))
 
     async def answer(self, data: bytes) -> bytes:
-        result, unable, fault = None, None, None
+        result, fault = None, None
         try:
-            result, unable = await self._run(msgspec.msgpack.decode(data, type=Call))
+            result = await self._run(msgspec.msgpack.decode(data, type=Call))
             if not self._supervisor.accepting:  # Its jobs were cancelled, and did not fail.
                 raise ShutdownError("the node is shutting down")
         except Exception as error:
             fault = Failure.of(error)
         warnings = [self._logged.get().getMessage() for _ in range(self._logged.qsize())]
         packed = msgspec.Raw(msgspec.msgpack.encode(result))
-        return msgspec.msgpack.encode(Answer(packed, unable, fault, warnings))
+        unable, crashed = None, False
+        if isinstance(result, Reply | Failure):
+            unable = result.message if result.code in NODE_CODES else None
+            crashed = result.code == WorkerError.code
+        return msgspec.msgpack.encode(Answer(packed, unable, crashed, fault, warnings))
 
-    async def _run(self, call: Call) -> tuple[object, str | None]:
+    async def _run(self, call: Call) -> object:
         if isinstance(call, RowCall):
             self._offer.sources.update(call.sources)
-            reply = await self._rows.answer(call.row)
-            return reply, reply.message if reply.code in NODE_CODES else None
+            return await self._rows.answer(call.row)
         try:
             if isinstance(call, PageCall):
-                return await self._read(call), None
+                return await self._read(call)
             found = await asyncio.to_thread(
                 self._model.tokenize, call.text, add_special_tokens=False
             )
-            return found.tokens, None
+            return found.tokens
         except InferryError as error:
-            failure = Failure.of(error)
+            return Failure.of(error)
         except AttemptError as error:
-            failure = Failure(error.error.code, error.error.message, retry_after=error.after)
+            return Failure(error.error.code, error.error.message, retry_after=error.after)
         except TimeoutError:
-            failure = Failure("timeout", "the model made no progress within the profile's timeout")
-        return failure, failure.message if failure.code in NODE_CODES else None
+            return Failure("timeout", "the model made no progress within the profile's timeout")
 
     async def _read(self, call: PageCall) -> list[Piece]:
         """A reply travels whole, so that one that is lost leaves no trace.
