@@ -95,6 +95,8 @@ def freeze_worker(node):
 
 def test_rows_outlast_a_node_and_an_actor(cluster, start, here, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for name in ("json", "msgspec", "numpy", "queue", "random", "ray"):
+        Path(f"{name}.py").write_text("raise SystemExit('a file of the user shadows a library')")
     encoders.save(tmp_path / "encoder")
     vectors = [
         {"custom_id": n, "url": "/v1/embeddings", "body": {"model": "./encoder", "input": "a" * n}}

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -59,11 +58,9 @@ def _actor_class() -> Any:
     class InferryReplica:
         """A local class travels as code, so it runs on a node that has no Inferry, and says so."""
 
-        async def start(self, version: str, folder: str, setup: bytes) -> str | None:
+        async def start(self, version: str, setup: bytes) -> str | None:
             import sys
 
-            if folder in sys.path:  # Ray has added it, and a file in it could shadow a library.
-                sys.path.remove(folder)
             try:
                 from inferry import __version__
 
@@ -97,7 +94,7 @@ class Actor:
     async def start(self, plan: Plan) -> None:
         """It waits for as long as other jobs hold the node's CPUs."""
         setup, version = msgspec.msgpack.encode((plan, self._share)), inferry.__version__
-        problem = await self._get(self._handle.start.remote(version, str(Path.cwd()), setup))
+        problem = await self._get(self._handle.start.remote(version, setup))
         if problem:
             raise InferryError(
                 f"the node {self._node.name} {problem}; "

@@ -61,11 +61,15 @@ class Cluster:
         atexit.unregister(ray.shutdown)
         # Whatever `log_to_driver` says, Ray prints the cluster's mishaps on standard output.
         ray._private.worker._worker_logs_enabled = False
+        # Otherwise Ray puts this folder on its workers' path, where a file can shadow a library.
+        job = ray.job_config.JobConfig(_client_job=True)
         address = await _abandonable(head)
         try:
             async with asyncio.timeout(JOIN_SECONDS):
                 await _abandonable(
-                    lambda: ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+                    lambda: ray.init(
+                        address, job_config=job, log_to_driver=False, logging_level=logging.CRITICAL
+                    )
                 )
         except Exception as error:
             cause = str(error).rstrip(".") or f"it has taken {JOIN_SECONDS} s"
