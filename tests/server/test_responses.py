@@ -141,6 +141,9 @@ def saying(*parts):
 
 def test_every_spelling_of_a_conversation_gives_chats_tokens(server):
     assert_same_as_chat(server, {"input": "Hello there"}, {"messages": HELLO})
+    begun = [*HELLO, {"role": "assistant", "content": "Well"}]
+    for option in ({"continue_final_message": True}, {"add_generation_prompt": False}):
+        assert_same_as_chat(server, {"input": begun} | option, {"messages": begun} | option)
     call = {"type": "function_call", "name": "lamp", "arguments": '{"on": true}'}
     items = [
         {"type": "message", "role": "developer", "content": [text_part("No lists.")]},
@@ -296,6 +299,11 @@ def test_the_sdk_parses_text_and_calls(server):
         ({"store": True}, "store"),
         ({"truncation": "auto"}, "truncation"),
         ({"n": 2}, "n"),
+        ({"messages": HELLO}, "messages"),
+        ({"logprobs": True}, "logprobs"),
+        ({"reasoning_effort": "none"}, "reasoning_effort"),
+        ({"input": [HELLO[0] | {"tool_calls": [{"id": "a"}]}]}, "input[0].tool_calls"),
+        ({"input": [HELLO[0] | {"reasoning_content": "a"}]}, "input[0].reasoning_content"),
         ({"max_output_tokens": -1}, "max_output_tokens"),
         ({"top_logprobs": 1000}, "top_logprobs"),
         ({"include": ["everything"]}, "include[0]"),

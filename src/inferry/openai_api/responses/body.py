@@ -58,6 +58,10 @@ class InputItem(msgspec.Struct):
     status: str | None = None
     phase: str | None = None
 
+    # A chat's message has these, and they are refused.
+    tool_calls: Any = None
+    reasoning_content: Any = None
+
 
 class FlatTool(msgspec.Struct):
     type: str
@@ -108,6 +112,8 @@ class ResponsesBody(GenerationBody, kw_only=True):
     top_logprobs: int = 0
     metadata: dict[str, str] | None = None
     chat_template_kwargs: Json | None = None
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
     max_tool_calls: int | None = None  # It counts only the calls of hosted tools.
     truncation: Literal["disabled"] = "disabled"
 
@@ -117,3 +123,8 @@ class ResponsesBody(GenerationBody, kw_only=True):
     prompt: Any = None
     background: bool = False
     context_management: Any = None
+
+    # A chat has these, and they are refused.
+    messages: Any = None
+    logprobs: Any = None
+    reasoning_effort: Any = None

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from inferry.core import checks
 from inferry.core.chat import ImageInput, Message, ToolCall
+from inferry.core.errors import InvalidRequestError
 from inferry.openai_api.messages import Part, read_part, unsupported, unsupported_type
 from inferry.openai_api.responses.body import InputItem, InputPart
 
@@ -16,6 +17,8 @@ CHAT_TYPES = {
     "refusal": "refusal",
     "input_image": "image_url",
 }
+# What a chat's message holds, and the type of the item that holds it here.
+OWN_ITEMS = {"tool_calls": "function_call", "reasoning_content": "reasoning"}
 
 
 def placed_parts(items: list[InputItem]) -> Iterator[tuple[str, Part]]:
@@ -66,6 +69,12 @@ def _read_item(item: InputItem, place: str) -> Message:
 
     if item.namespace is not None:
         raise unsupported(f"{place}.namespace")
+    for name, kind in OWN_ITEMS.items():
+        if getattr(item, name):
+            raise InvalidRequestError(
+                f"{place}.{name} belongs to a chat's message; send {kind} items instead",
+                param=f"{place}.{name}",
+            )
     is_reference = item.id and item.role is None and item.content is None
     match item.type or ("item_reference" if is_reference else "message"):
         case "message":

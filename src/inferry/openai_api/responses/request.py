@@ -18,8 +18,12 @@ NEED_STORAGE = (
     "background",
     "context_management",
 )
-# What the layers below call a field, and what this API does.
-OWN_NAMES = {"messages": "input", "logprobs": "top_logprobs"}
+# What a chat and the layers below call a field, and what this API does.
+OWN_NAMES = {
+    "messages": "input",
+    "logprobs": "top_logprobs",
+    "reasoning_effort": "reasoning.effort",
+}
 
 
 def responses_request(body: ResponsesBody) -> GenerateRequest:
@@ -30,6 +34,9 @@ def responses_request(body: ResponsesBody) -> GenerateRequest:
                 "conversation as input, with the output of earlier responses",
                 param=name,
             )
+    for name, own in OWN_NAMES.items():
+        if getattr(body, name):
+            raise InvalidRequestError(f"this route takes {own}, not a chat's {name}", param=name)
     if body.n != 1:
         raise unsupported("n", "an n other than 1")
     instructions = [Message("system", body.instructions)] if body.instructions else []
@@ -40,10 +47,13 @@ def responses_request(body: ResponsesBody) -> GenerateRequest:
     scored = alternatives or "message.output_text.logprobs" in (body.include or [])
     form = body.text.format
     schema = form and format_schema(form.type, form.schema, "text.format.schema")
+    prompt = ChatPrompt(
+        messages, tools, variables, body.add_generation_prompt, body.continue_final_message
+    )
     return generate_request(
         body,
         {"text.format": ("json_schema", schema)},
-        prompts=[ChatPrompt(messages, tools, variables)],
+        prompts=[prompt],
         logprobs=alternatives if scored else None,
         tool_choice=choice,
     )
