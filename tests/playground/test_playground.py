@@ -77,6 +77,11 @@ def test_the_key_the_keyboard_and_the_reference(page, server):
     expect(page.get_by_role("dialog")).to_be_visible()
     page.keyboard.type("wröng東\n")
     expect(page.get_by_role("alert")).to_have_text("The server refused that key.")
+    for unfit in ("a\x01b", "a" * 100_000):
+        page.get_by_label("API key").fill(unfit)
+        page.keyboard.press("Enter")
+        assert page.evaluate("sessionStorage.getItem('inferry-key')") == "wröng東"
+    page.get_by_label("API key").fill("")
     page.keyboard.type(f"{server.key}\n")
     expect(page.get_by_label("Message")).to_be_visible()
     page.reload()
@@ -149,6 +154,10 @@ def test_markdown(page, visit):
         "a *b* __c__ `<d>` ~~e~~": (
             "<p>a <em>b</em> <strong>c</strong> <code>&lt;d&gt;</code> <del>e</del></p>"
         ),
+        "*a **b** c* **d *e***": (
+            "<p><em>a <strong>b</strong> c</em> <strong>d <em>e</em></strong></p>"
+        ),
+        "~" * 70000 + "\na": "<pre><code>a</code></pre>",
         r"2 * 3 * a_b_c \*d\*": "<p>2 * 3 * a_b_c *d*</p>",
         "3. a\n   - b\n\n4. c": (
             '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol>'
@@ -237,6 +246,13 @@ def test_a_refused_message_comes_back_with_the_reason(page, visit):
     say(panel, long := "word " * 3000 + "end")
     expect(panel.get_by_role("alert")).to_contain_text("context")
     expect(panel.get_by_label("Message")).to_have_value(long)
+    for label, typed in (("Seed", str(2**53 + 1)), ("Max tokens", "1e")):
+        panel.get_by_text("Settings").click()
+        panel.get_by_label(label).press_sequentially(typed)
+        page.keyboard.press("Escape")
+        say(panel, "Hi")
+        expect(panel.get_by_role("alert")).to_contain_text(f"{label}: ")
+        expect(panel.get_by_label("Message")).to_have_value("Hi")
 
 
 def test_a_pdf_is_read_page_by_page(page, visit):

@@ -28,10 +28,15 @@ export const button = (label, onclick, attributes = {}) =>
 
 export const field = (label, control) => h("label.field", h("span", label), control);
 
-export const numberInput = (attributes) => h("input", { type: "number", ...attributes });
+/** A larger number would be rounded on its way. */
+export const numberInput = (attributes) =>
+  h("input", { type: "number", max: Number.MAX_SAFE_INTEGER, ...attributes });
 
-/** Undefined for an empty field, which leaves the value to the server. */
-export const numberOf = (input) => (input.value === "" ? undefined : input.valueAsNumber);
+/** Undefined for an empty field, which leaves the value to the server. Throws for a wrong one. */
+export function numberOf(input) {
+  if (input.validity.valid) return input.value === "" ? undefined : input.valueAsNumber;
+  throw new Error(`${input.labels[0].textContent}: ${input.validationMessage}`);
+}
 
 /** A text area where Enter submits its form, and Shift+Enter starts a line. */
 export function promptInput(attributes) {

@@ -15,7 +15,8 @@ const INLINE = new RegExp(
     /&(?<entity>amp|lt|gt|quot);/,
     /(?<!`)(?<ticks>`+)(?!`)(?<code>.{1,2000}?)(?<!`)\k<ticks>(?!`)/,
     /(?<image>!)?\[(?<label>[^\[\]]{0,500})\]\((?<target>(?:[^\s\(\)]|\([^\s\(\)]*\)){1,2000})\)/,
-    /(?<mark>\*{1,3}|~~)(?![\s*])(?<inner>.{1,2000}?)(?<![\s\\])\k<mark>(?!\*)/,
+    /(?<mark>\*{2,3}|~~)(?![\s*])(?<inner>.{1,2000}?)(?<![\s\\])\k<mark>(?!\*)/,
+    /\*(?![\s*])(?<slanted>.{1,2000}?)(?<![\s\\]|[^*\\]\*)\*(?!\*)/,
     /(?<!\w)(?<line>_{1,3})(?![\s_])(?<under>.{1,2000}?)(?<![\s\\])\k<line>(?!\w)/,
   ]
     .map((pattern) => pattern.source)
@@ -48,6 +49,7 @@ function span({ 0: source, groups: found }, depth) {
     const link = { href: found.target, title: found.target, target: "_blank", rel: "noreferrer" };
     return h("a", link, inline(found.label, depth));
   }
+  if (found.slanted) return h("em", inline(found.slanted, depth));
   const mark = found.mark ?? found.line;
   const content = inline(found.inner ?? found.under, depth);
   if (mark === "~~") return h("del", content);
@@ -92,7 +94,7 @@ function paragraph(lines) {
 
 function code(lines) {
   const [, fence] = FENCE.exec(lines.shift());
-  const closing = new RegExp(`^ {0,3}${fence}+ *$`);
+  const closing = new RegExp(`^ {0,3}${fence[0]}{${fence.length},} *$`);
   const taken = takeWhile(lines, (line) => !closing.test(line));
   lines.shift();
   return h("pre", h("code", taken.join("\n")));
