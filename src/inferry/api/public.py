@@ -22,6 +22,7 @@ from inferry.core.errors import (
     ModelNotFoundError,
     OverloadedError,
     ShutdownError,
+    StorageError,
     UnsupportedModelError,
     WorkerError,
 )
@@ -82,6 +83,7 @@ __all__ = [
     "StageUpdate",
     "Statistics",
     "Status",
+    "StorageError",
     "TensorInfo",
     "TextModel",
     "Timer",

@@ -19,7 +19,7 @@ from inferry.service.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from inferry.api.pipeline import Pipeline
-    from inferry.batch import Client, Profile
+    from inferry.batch import Profile
     from inferry.documents.ocr import Ocr
 
 
@@ -189,6 +189,8 @@ class Session:
         model that knows DocTags, and otherwise the second. `settings` change the profile's.
         Further keywords are those of `text`.
         """
+        from inferry.api.ocr import ocr_of, ocr_source  # Slow to import.
+
         if isinstance(model, TextModel):
             if options:
                 checks.refuse("model", "a name, where there are model options", model)
@@ -245,40 +247,3 @@ def _name_or_bytes(given: Any) -> Any:
 def supervisor_of(session: Session) -> Supervisor:
     """For our own front doors, which make typed requests that the handles have no method for."""
     return session._supervisor
-
-
-def ocr_of(
-    model: TextModel,
-    profile: "str | os.PathLike[str] | Profile | None",
-    settings: Mapping[str, Any] | None,
-    pages_at_once: int | None = None,
-) -> "Ocr":
-    from inferry.documents.ocr import Ocr
-
-    if profile is None:
-        profile = ocr_profile(lambda text: model.tokenize(text, add_special_tokens=False).tokens)
-    client = ocr_client(model, profile, settings)
-    return Ocr(client, pages_at_once=pages_at_once, limits=model._supervisor.limits)
-
-
-def ocr_source(
-    model: str | os.PathLike[str] | None, profile: "str | os.PathLike[str] | Profile | None"
-) -> "tuple[str | os.PathLike[str], str | os.PathLike[str] | Profile | None]":
-    """The model, and the profile where it is known before anything loads."""
-    from inferry.batch import Profile  # Slow to import.
-
-    source = model or Profile.load(profile or "doctags").model or Profile.load("doctags").model
-    return source or "", profile or (None if model else "doctags")
-
-
-def ocr_profile(tokenize: Callable[[str], Sequence[int]]) -> str:
-    return "doctags" if len(tokenize("<doctag>")) == 1 else "plain"
-
-
-def ocr_client(
-    model: object, profile: "str | os.PathLike[str] | Profile", settings: Mapping[str, Any] | None
-) -> "Client":
-    from inferry.batch import Client
-
-    # No page shares another's prefix, and keeping each would grow the cache to its limit.
-    return Client(model, profile=profile, **{"cache_prompt": False, **(settings or {})})

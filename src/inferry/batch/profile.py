@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
-from inferry.core.files import read_toml
+from inferry.core.files import expand_home, read_toml
 from inferry.core.options import locate
 
 FORMAT_VERSION = 1
@@ -69,7 +69,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         """A built-in profile by name, or a TOML file."""
         if isinstance(source, Profile):
             return source
-        path = _FOLDER / f"{source}.toml" if source in BUILT_IN else Path(source).expanduser()
+        path = _FOLDER / f"{source}.toml" if source in BUILT_IN else expand_home(source)
         if not path.suffix and not path.exists():
             checks.refuse("profile", f"a TOML file, or one of {', '.join(BUILT_IN)}", source)
         with read_toml(path, FORMAT_VERSION, "profile") as fields:

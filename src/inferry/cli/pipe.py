@@ -63,9 +63,8 @@ def pipe(
     import msgspec
 
     from inferry.core.concurrency import bursts
-    from inferry.core.jsonl import read_lines
+    from inferry.core.jsonl import encode_line, read_lines
     from inferry.openai_api import pipelines
-    from inferry.openai_api.replies import encode_line
 
     task, limits = pipelines.read_task(task), Limits().with_flags(limit or [])
     parameters = dict(_read_parameter(task, flag) for flag in parameter or [])

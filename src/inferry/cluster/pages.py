@@ -7,7 +7,8 @@ from typing import Any
 
 from PIL import Image
 
-from inferry.api.session import Session, ocr_client, ocr_profile, ocr_source, supervisor_of
+from inferry.api.ocr import ocr_client, ocr_profile, ocr_source
+from inferry.api.session import Session, supervisor_of
 from inferry.batch.client import Client
 from inferry.batch.local import WORTH_ANOTHER_TRY
 from inferry.batch.profile import Settings

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from inferry.core import checks
-from inferry.core.errors import BusyError, InferryError, InvalidRequestError, StorageError
+from inferry.core.errors import BusyError, InvalidRequestError, StorageError
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -113,7 +113,7 @@ def write_atomically(path: Path, data: bytes) -> None:
         with replacing(path) as file:
             file.write(data)
     except OSError as error:
-        raise InferryError(f"cannot write {printable(path)}: {error.strerror}") from None
+        raise StorageError(f"cannot write {printable(path)}: {error.strerror}") from None
 
 
 @contextlib.contextmanager

@@ -1,10 +1,12 @@
-"""JSON Lines, however they were saved, a line at a time."""
+"""JSON Lines: written so that any reader takes them, and read however they were saved."""
 
 import codecs
 import json
 import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
+
+import msgspec
 
 from inferry.core.errors import InvalidRequestError, LimitError
 from inferry.core.files import encoding_of
@@ -14,6 +16,8 @@ from inferry.core.limits import Limits
 BLOCK = 2**16
 UNDECODED = "\udcff"  # Stands for bytes that the encoding does not allow.
 codecs.register_error("inferry.mark", lambda error: (UNDECODED, getattr(error, "end", 0)))
+# Valid inside a JSON string, and yet many readers split lines at them.
+_LINE_BREAKS = {letter.encode(): b"\\u%04x" % ord(letter) for letter in "\x85\u2028\u2029"}
 
 
 class Line(NamedTuple):
@@ -22,6 +26,15 @@ class Line(NamedTuple):
     value: Any
     error: InvalidRequestError | None
     text: str
+
+
+def encode_line(value: object) -> bytes:
+    """JSON that is one line to every reader."""
+    data = msgspec.json.encode(value)
+    if not data.isascii():
+        for raw, escaped in _LINE_BREAKS.items():
+            data = data.replace(raw, escaped)
+    return data
 
 
 def read_lines(stream: BinaryIO, limits: Limits) -> Iterator[Line]:

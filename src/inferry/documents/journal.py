@@ -12,8 +12,8 @@ import msgspec
 
 from inferry.core.errors import InvalidRequestError
 from inferry.core.files import write_atomically
+from inferry.core.jsonl import encode_line
 from inferry.documents.records import Page
-from inferry.openai_api.replies import encode_line
 
 FORMAT_VERSION = 1
 

@@ -25,6 +25,7 @@ HARMLESS = {
     "metadata",
     "prediction",
     "priority",
+    "prompt_cache_breakpoint",
     "prompt_cache_key",
     "prompt_cache_options",
     "prompt_cache_retention",

@@ -11,18 +11,6 @@ from inferry.core.requests import GenerateRequest
 from inferry.core.results import Alternative, Choice, Generation, TokenLogprob, Usage
 from inferry.openai_api.messages import Json
 
-# Valid inside a JSON string, and yet many readers split lines at them.
-_LINE_BREAKS = {letter.encode(): b"\\u%04x" % ord(letter) for letter in "\x85\u2028\u2029"}
-
-
-def encode_line(value: object) -> bytes:
-    """JSON that is one line to every reader."""
-    data = msgspec.json.encode(value)
-    if not data.isascii():
-        for raw, escaped in _LINE_BREAKS.items():
-            data = data.replace(raw, escaped)
-    return data
-
 
 def _encoded(value: object) -> msgspec.Raw:
     """A long reply's log probabilities take far less memory as JSON than as objects."""

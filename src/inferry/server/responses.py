@@ -8,8 +8,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from inferry.core.errors import InferryError
+from inferry.core.jsonl import encode_line
 from inferry.openai_api.errors import HttpError, describe_error
-from inferry.openai_api.replies import encode_line
 
 
 def json_response(

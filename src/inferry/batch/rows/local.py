@@ -13,12 +13,12 @@ import msgspec
 from inferry.batch.pacing import Window
 from inferry.batch.rows.records import Reply, Row
 from inferry.core import errors
+from inferry.core.jsonl import encode_line
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.requests import purpose_of
 from inferry.openai_api.bodies import ModelBody
 from inferry.openai_api.fields import UnknownFields, read_body
 from inferry.openai_api.operations import Operation, route_at
-from inferry.openai_api.replies import encode_line
 from inferry.service.budget import Reservation
 from inferry.service.catalog import Catalog, Offer
 

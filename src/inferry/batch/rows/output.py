@@ -9,7 +9,7 @@ from inferry.batch.rows.ledger import Ledger
 from inferry.batch.rows.records import read_records
 from inferry.core.errors import InvalidRequestError
 from inferry.core.files import printable, replacing
-from inferry.openai_api.replies import encode_line
+from inferry.core.jsonl import encode_line
 
 OUTDATED_SUFFIX = ".old"
 

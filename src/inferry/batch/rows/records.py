@@ -14,12 +14,11 @@ import msgspec
 
 from inferry.core import checks
 from inferry.core.errors import InferryError, InvalidRequestError
-from inferry.core.jsonl import Line, read_lines
+from inferry.core.jsonl import Line, encode_line, read_lines
 from inferry.core.limits import Limits
 from inferry.openai_api.errors import describe_error
 from inferry.openai_api.messages import Json
 from inferry.openai_api.operations import route_at
-from inferry.openai_api.replies import encode_line
 
 FORMAT_VERSION = 1
 ID_PREFIX = "batch_req_v"

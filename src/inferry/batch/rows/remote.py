@@ -14,9 +14,9 @@ from inferry.batch.pacing import Pacer
 from inferry.batch.remote import PASSING_STATUSES, base_url, open_client, seconds_to_wait
 from inferry.batch.rows.records import Reply, Row
 from inferry.core.errors import InferryError, WorkerError
+from inferry.core.jsonl import encode_line
 from inferry.openai_api.errors import error_body
 from inferry.openai_api.fields import BACKGROUND_HEADER
-from inferry.openai_api.replies import encode_line
 
 TRIES = 3  # For a failure of the server's that may be the row's own.
 LONGEST_WAIT = 10

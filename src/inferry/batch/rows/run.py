@@ -17,7 +17,7 @@ from inferry.batch.rows.output import Output
 from inferry.batch.rows.records import Reply, Row, encode_record
 from inferry.core.concurrency import for_each, run_blocking, work_through
 from inferry.core.errors import Failure, InvalidRequestError, WorkerError
-from inferry.core.files import locked, printable, storing
+from inferry.core.files import expand_home, locked, printable, storing
 from inferry.core.limits import Limits
 from inferry.core.results import BatchSummary
 
@@ -57,7 +57,7 @@ class Run:
 
     def convert_blocking(self, source: Path, path: Path) -> BatchSummary:
         """A pipe is copied first, in this thread, where Ctrl-C can end a wait for it."""
-        source, path = source.expanduser(), path.expanduser()
+        source, path = expand_home(source), expand_home(path)
         if source.is_file() or not source.exists():
             return run_blocking(self.convert(source, path))
         with _open_input(source, Output(path)) as pipe, tempfile.TemporaryDirectory() as folder:

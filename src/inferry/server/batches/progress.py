@@ -18,8 +18,8 @@ from inferry.batch.rows.run import Run
 from inferry.core.concurrency import work_through
 from inferry.core.errors import InferryError, ShutdownError, StorageError
 from inferry.core.files import replacing
+from inferry.core.jsonl import encode_line
 from inferry.core.results import BatchSummary
-from inferry.openai_api.replies import encode_line
 from inferry.server.batches.records import Batch, Counts, File, Order, Problem, Problems
 from inferry.server.batches.store import Store
 from inferry.service.catalog import Catalog

@@ -7,11 +7,12 @@ from starlette.responses import Response
 
 from inferry.core.errors import InferryError
 from inferry.core.events import Update
+from inferry.core.jsonl import encode_line
 from inferry.core.requests import GenerateRequest
 from inferry.openai_api.bodies import ChatBody, CompletionBody, GenerationBody
 from inferry.openai_api.errors import describe_error
 from inferry.openai_api.messages import Json
-from inferry.openai_api.replies import ChatWriter, CompletionWriter, Writer, encode_line
+from inferry.openai_api.replies import ChatWriter, CompletionWriter, Writer
 from inferry.openai_api.responses.body import ResponsesBody
 from inferry.openai_api.responses.request import responses_request, use_own_names
 from inferry.openai_api.responses.writer import ID_PREFIX, ResponseWriter

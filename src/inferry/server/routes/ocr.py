@@ -9,7 +9,7 @@ import msgspec
 from PIL import Image
 from starlette.responses import Response
 
-from inferry.api.session import ocr_of
+from inferry.api.ocr import ocr_of
 from inferry.api.text import TextModel
 from inferry.documents.records import Page
 from inferry.openai_api.bodies import OcrBody
