@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support import PROSE, SMOL, cli_reference, twins
+from tests.support import PROSE, SMOL, cli_reference, encoders, twins
 from tests.support.server import INFERRY, inferry
 
 
@@ -66,6 +66,7 @@ def test_run_chats_on_a_terminal(tmp_path):
         (["run", "--quant", "q3", "Hi"], 2, "q8, q4, q16, f16, f32"),
         (["run"], 2, "empty"),
         (["serve", "--limit", "speed=3"], 2, "body_bytes"),
+        (["serve", "-m", "chat=./absent"], 1, "there is no folder"),
         (["perplexity", "absent.txt"], 1, "absent.txt"),
         (["rm", "owner/absent"], 1, "nothing is stored"),
     ],
@@ -74,6 +75,23 @@ def test_a_mistake_gives_one_line(tmp_path, arguments, status, words):
     done = inferry(*arguments, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1), done.stderr
     assert words in done.stderr
+
+
+@pytest.mark.parametrize("name", ["owner/model", "owner/model-GGUF:Q4_K_M", "models/a/b.GGUF"])
+def test_run_says_when_its_prompt_looks_like_a_model(name):
+    refused = inferry("run", name, "--raw", "--system", "")  # Before any download.
+    assert "put -m before" in refused.stderr
+
+
+def test_notes_about_an_encoder_are_true(tmp_path):
+    folder = encoders.save(tmp_path / "bert", "bert")
+    (rows := tmp_path / "rows.jsonl").write_text('{"input": "a"}')
+    notes = inferry("pipe", "feature-extraction", "-m", folder, "-i", rows).stderr
+    assert "feature-extraction: " not in notes  # No share of a file that one read took.
+    assert "1 row in" in notes
+    notes = inferry("run", "-m", folder, "Hi").stderr
+    assert "cannot do text generation" in notes
+    assert "continues the prompt" not in notes
 
 
 def test_pull_ls_and_rm_leave_a_users_folder_alone(tiny, tmp_path, monkeypatch):

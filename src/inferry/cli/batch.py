@@ -146,7 +146,7 @@ def _remote(
 
 def _summarize(summary: "BatchSummary", output: str) -> None:
     print(
-        f"{summary.rows} rows in {output}: {summary.completed} completed, "
+        f"{terminal.count(summary.rows, 'row')} in {output}: {summary.completed} completed, "
         f"of which {summary.resumed} resumed, and {summary.failed} failed"
     )
     if summary.outdated:

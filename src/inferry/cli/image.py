@@ -20,7 +20,7 @@ TASKS = {"encode": "Reading the prompt", "denoise": "Denoising", "decode": "Deco
 
 
 def image(
-    prompt: Annotated[str, Argument(metavar="PROMPT")],
+    prompt: Annotated[str, Argument(metavar="PROMPT", help="What to draw.")],
     model: options.Model,
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE.png", help="Several get -1, -2 and so on.")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def ocr(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="PDFs, images and folders.")],
+    paths: Annotated[list[Path], Argument(metavar="PATH", help="PDFs, images and folders.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the outputs go.")],
     model: Annotated[
         str | None,

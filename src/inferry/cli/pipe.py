@@ -63,7 +63,7 @@ def pipe(
     import msgspec
 
     from inferry.core.concurrency import bursts
-    from inferry.core.jsonl import encode_line, read_lines
+    from inferry.core.jsonl import BLOCK, encode_line, read_lines
     from inferry.openai_api import pipelines
 
     task, limits = pipelines.read_task(task), Limits().with_flags(limit or [])
@@ -73,6 +73,7 @@ def pipe(
     rows = failed = 0
     with contextlib.ExitStack() as stack:
         stream, size = _open_input(stack, source, output)
+        size = size if size > BLOCK else 0  # One read takes it all, so only rows show progress.
         display = terminal.ProgressDisplay(bars=bool(output) or not sys.stdout.isatty())
         session = stack.enter_context(terminal.open_session(display, memory=memory, limits=limits))
         pipeline = session.pipeline(
@@ -113,7 +114,7 @@ def pipe(
         summary = {"rows": rows, "failed": failed, "seconds": seconds, "statistics": statistics}
         terminal.note(msgspec.json.encode(summary).decode())
     else:
-        terminal.note(f"{rows} rows in {seconds:.1f} s, of which {failed} failed")
+        terminal.note(f"{terminal.count(rows, 'row')} in {seconds:.1f} s, of which {failed} failed")
     if failed:
         raise Exit(1)
 

@@ -9,7 +9,10 @@ from inferry.core.options import DEFAULT_MODEL, ModelOptions
 
 
 def pull(
-    names: Annotated[list[str] | None, Argument(metavar="[MODEL]...")] = None,
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="MODEL", help="A hub name, a folder or a file (the default model)."),
+    ] = None,
     models: Annotated[list[str] | None, Option("--model", "-m", hidden=True)] = None,
     quant: options.Quant = None,
     backend: options.Backend = None,

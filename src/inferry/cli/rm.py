@@ -9,7 +9,7 @@ from inferry.core.options import locate
 
 
 def rm(
-    models: Annotated[list[str], Argument(metavar="MODEL...")],
+    models: Annotated[list[str], Argument(metavar="MODEL", help="As `inferry ls` names it.")],
     packed: Annotated[bool, Option("--packed", help="Keep the download.")] = False,
     as_json: options.Json = False,
 ) -> None:

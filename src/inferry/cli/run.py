@@ -1,6 +1,7 @@
 """`inferry run`: one answer, or a chat."""
 
 import contextlib
+import re
 import sys
 from itertools import groupby
 from pathlib import Path
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from inferry.core.results import Generation
 
 INTERRUPTED = 130
+MODEL_NAME = re.compile(r"[\w.-]+/[\w.:-]+|\S+\.gguf", re.IGNORECASE)
 # A terminal would act on these, and a model can be made to write them.
 CONTROL_CHARACTERS = dict.fromkeys((*range(9), 11, 12, *range(14, 32), *range(127, 160)), "�")
 
@@ -27,7 +29,7 @@ CONTROL_CHARACTERS = dict.fromkeys((*range(9), 11, 12, *range(14, 32), *range(12
 def run(
     prompt: Annotated[
         list[str] | None,
-        Argument(metavar="[PROMPT]", help="Left out, or where it has a -, a pipe is read."),
+        Argument(metavar="PROMPT", help="A - in it, or no prompt, reads a pipe."),
     ] = None,
     model: options.Model = DEFAULT_MODEL,
     image: Annotated[
@@ -40,11 +42,17 @@ def run(
     ] = False,
     max_tokens: Annotated[int | None, Option(metavar="N", help="The longest reply.")] = None,
     temperature: Annotated[float | None, Option(metavar="X", help="The model's own, or 0.")] = None,
-    top_p: Annotated[float | None, Option(metavar="X")] = None,
-    top_k: Annotated[int | None, Option(metavar="N")] = None,
-    min_p: Annotated[float | None, Option(metavar="X")] = None,
-    repetition_penalty: Annotated[float | None, Option(metavar="X")] = None,
-    seed: Annotated[int | None, Option(metavar="N")] = None,
+    top_p: Annotated[
+        float | None, Option(metavar="X", help="Keep tokens up to this total probability.")
+    ] = None,
+    top_k: Annotated[int | None, Option(metavar="N", help="Keep the N likeliest tokens.")] = None,
+    min_p: Annotated[
+        float | None, Option(metavar="X", help="Drop tokens below X times the likeliest.")
+    ] = None,
+    repetition_penalty: Annotated[
+        float | None, Option(metavar="X", help="Above 1, it discourages repeats.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Makes sampling repeatable.")] = None,
     stop: Annotated[
         list[str] | None, Option(metavar="TEXT", help="A stop string; repeatable.")
     ] = None,
@@ -73,6 +81,8 @@ def run(
         "stop": stop,
     }
     sampling = Sampling.of(values).given()
+    if model == DEFAULT_MODEL and prompt and MODEL_NAME.fullmatch(prompt[0]):  # Ollama's habit.
+        terminal.note(f"inferry: {prompt[0]} is read as the prompt; put -m before a model's name")
     text = _read_prompt(prompt, raw)
     if raw and (system is not None or text is None or image):
         raise InvalidRequestError(
@@ -96,7 +106,8 @@ def run(
         )
         info = handle.load()
         terminal.note(f"{model}: {info.summary()}")
-        if not (raw or (info.tokenizer and info.tokenizer.chat_template)):
+        chats = info.tokenizer and info.tokenizer.chat_template
+        if "text" in info.tasks and not (raw or chats):
             terminal.note(f"{model} has no chat template, so it continues the prompt")
         if text is None:
             _chat(handle, opening, images, sampling)

@@ -1,6 +1,7 @@
 """`inferry serve`: the OpenAI-compatible server."""
 
 import logging
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -87,6 +88,7 @@ def serve(
 
     Each model loads on first use, in a process of its own.
     """
+    from inferry.checkpoints.hub import open_folder
     from inferry.server import run
     from inferry.server.config import read_config
 
@@ -123,6 +125,9 @@ def serve(
         "onnx_providers": onnx_provider,
     }
     chosen = read_config(config, models or [], server_flags, model_flags, limit or [])
+    for model in chosen.models.values():  # A mistyped path must not wait for the first request.
+        if Path(model.source).is_absolute():
+            open_folder(model.source)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("inferry").setLevel(logging.INFO)
     with terminal.open_session(

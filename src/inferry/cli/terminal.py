@@ -23,6 +23,10 @@ def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def print_json(value: object) -> None:
     import json  # It escapes what the terminal's encoding may lack.
 
