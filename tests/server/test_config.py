@@ -2,8 +2,8 @@
 
 import pytest
 
-from inferry import InvalidRequestError
-from inferry.core.options import DEFAULT_MODEL
+from inferry import InvalidRequestError, Session
+from inferry.core.options import DEFAULT_MODEL, locate
 from inferry.server.config import read_config
 
 VERSION_1 = """version = 1
@@ -76,3 +76,11 @@ def test_our_own_words_may_be_typed_in_any_case(tmp_path):
     (path := tmp_path / "inferry.toml").write_text('[models.a]\nquant = "Q4"\ndevice = "CUDA:1"')
     options = read_config(path, [], {}, {"backend": " Torch"}, []).models["a"]
     assert (options.quant, options.device, options.backend) == ("q4", "cuda:1", "torch")
+
+
+def test_a_missing_file_is_no_hub_name_and_a_size_needs_its_unit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert read_config(None, ["a=owner/b.gguf"], {}, {}, []).models["a"].source == "owner/b.gguf"
+    assert locate("Absent.GGUF") == str(tmp_path.resolve() / "Absent.GGUF")
+    with pytest.raises(InvalidRequestError, match="such as 8GB"):
+        Session(memory="8")

@@ -82,6 +82,8 @@ def size(name: str, value: object) -> int:
         match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])i?)?b?", value.strip().lower())
         if not match:
             refuse(name, "a size such as 512MB or 4GB", value)
+        if not match[2] and float(match[1]) < 2**20:
+            refuse(name, f"a size with its unit, such as {match[1]}GB", value)
         value = int(float(match[1]) * 1024 ** SIZE_UNITS[match[2] or ""])
     return integer(name, value, 1, 2**62)
 

@@ -149,5 +149,6 @@ def locate(source: str | os.PathLike[str] | None, base: Path = Path()) -> str:
         checks.refuse("model", "a hub name, a folder or a file", source)
     path = base / expand_home(text)
     spelled_as_path = isinstance(source, os.PathLike) or text.startswith((".", "~"))
+    spelled_as_path |= "/" not in text and text.lower().endswith((".gguf", ".onnx"))
     exists = os.path.exists(path)  # noqa: PTH110 (pathlib's raises for a name that is too long)
     return str(path.resolve()) if spelled_as_path or exists else text

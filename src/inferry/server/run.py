@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import ipaddress
 import logging
 import signal
@@ -72,6 +73,8 @@ def _bind(options: ServerOptions) -> socket.socket:
         return listener
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            cause = "the address is already in use; choose another with --port"
         raise InferryError(f"cannot listen on {options.host}:{options.port}: {cause}") from None
 
 
@@ -99,6 +102,7 @@ class _Server(uvicorn.Server):
         address, port = self.servers[0].sockets[0].getsockname()[:2]
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         log.info("serving %s at %s/v1", ", ".join(self._served.models), url)
+        log.info("the playground is at %s/", url)
         self._backing.gallery.watch()  # An earlier server may have left pictures.
         self._backing.batches.resume()
         await self._signals.get()
