@@ -41,7 +41,8 @@ def download_checkpoint(
         if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise ModelNotFoundError(
                 f"{name} is neither a folder nor a model that the hub will give us; "
-                "check the name, which is usually OWNER/MODEL, or run `hf auth login` if it is private",
+                "check the name, which is usually OWNER/MODEL, "
+                "or run `hf auth login` if it is private",
                 param="model",
             ) from None
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
