@@ -195,6 +195,17 @@ def test_a_row_that_kills_its_worker_fails_alone(tiny, files, tmp_path, remote):
     assert list(errors.values()) == [None] * 9
 
 
+def test_a_worker_that_dies_in_every_load_is_not_started_for_every_row(tiny, files, tmp_path):
+    source, output = files
+    dying = 'import os, sys\nif "inferry.service.worker" in sys.orig_argv: os._exit(7)'
+    (tmp_path / "sitecustomize.py").write_text(dying)
+    write_rows(source, map(row, range(200)))
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = command("batch", source, "-o", output, "-m", tiny, "--json", env=env, timeout=120)
+    assert json.loads(done.stdout)["failed"] == 200
+    assert done.stderr.count("exited with status 7") == 3
+
+
 def test_refusals_name_their_cause_and_leave_the_files(local, files, tmp_path):
     source, output = files
     data = as_jsonl([row("a"), row("b"), row("a")])

@@ -199,7 +199,9 @@ def test_the_store_has_limits_and_a_version(tiny, tmp_path):
             server, begin(server, as_jsonl(map(row, range(25)))), lambda now: now.failed_at
         )
         assert "stored_bytes" in batch.errors.data[0].message
-        assert 0 < len(texts(content(server, batch.output_file_id))) < 25
+        lines = content(server, batch.output_file_id).splitlines(keepends=True)
+        sizes = [each.bytes for each in server.openai.files.list()]
+        assert sum(sizes) - len(lines[-1]) <= 10_000 < sum(sizes)
         with pytest.raises(openai.BadRequestError, match="stored_bytes"):
             upload(server, b"")
         server.openai.files.delete(kept.id)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import secrets
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from inferry.batch.rows.records import Reply, Row
 from inferry.core import errors
 from inferry.core.jsonl import encode_line
 from inferry.core.limits import MOST_SEQUENCES
+from inferry.core.reports import failure_of
 from inferry.core.requests import purpose_of
 from inferry.openai_api.bodies import ModelBody
 from inferry.openai_api.fields import UnknownFields, read_body
@@ -26,6 +28,7 @@ T = TypeVar("T")
 
 THREAD_FROM_BYTES = 2**16
 THREADS = 4
+LOAD_TRIES = 3  # For a worker that dies as it loads.
 # A model that failed to load for one of these would fail for every row.
 LASTING = (
     errors.ModelNotFoundError,
@@ -63,6 +66,7 @@ class LocalTarget:
         self._catalog, self._supervisor, self._fetch = catalog, catalog.supervisor, fetch
         self._unknown = UnknownFields()
         self._unloadable: dict[str, errors.Failure] = {}
+        self._load_crashes: Counter[str] = Counter()
         self._loading = asyncio.Lock()  # Or a file of many names would start as many workers.
         self._fitting = Window(self.window, self.window)  # In the memory budget.
         self._threads = ThreadPoolExecutor(THREADS)  # Interactive requests have the loop's own.
@@ -87,6 +91,8 @@ class LocalTarget:
                         raise errors.ShutdownError("the session has shut down") from None
                     route_at(row.url).reword(error)
                     return Reply.of(error)
+                except Exception as error:
+                    return Reply.of(failure_of(error).exception())
                 finally:
                     reservation.release()
             await asyncio.sleep(wait)
@@ -142,6 +148,11 @@ class LocalTarget:
                     f"{error!s:.500}. To run another in its place, add `-m {name[:200]}=SOURCE`",
                 )
             self._unloadable[name] = errors.Failure.of(error)
+        except errors.WorkerError as error:
+            self._load_crashes[name] += 1
+            if self._load_crashes[name] == LOAD_TRIES:
+                self._unloadable[name] = errors.Failure.of(error)
+            raise
         finally:
             self._catalog.release(name)
         if name in self._unloadable:

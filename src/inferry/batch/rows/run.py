@@ -52,7 +52,7 @@ class Run:
     ) -> None:
         self._target, self._limits, self._identify = target, limits, identify
         self._on_progress, self._endpoint = on_progress, endpoint
-        self._turns = _Turns()
+        self._turns, self._recording = _Turns(), False
         self._summary = BatchSummary()
 
     def convert_blocking(self, source: Path, path: Path) -> BatchSummary:
@@ -112,6 +112,14 @@ class Run:
                 del row
             if reply.code != WorkerError.code:
                 break
+        if self._recording:  # Another row has failed at it, and this one is not cancelled yet.
+            return
+        self._recording = True
+        self._record(entry, reply, file)
+        self._recording = False
+        await asyncio.sleep(0)  # Rows that fail at once must not keep the loop to themselves.
+
+    def _record(self, entry: Entry, reply: Reply, file: BinaryIO) -> None:
         with self._storing():
             record = memoryview(encode_record(entry.id, entry.custom_id, entry.line, reply))
             while record:
@@ -124,7 +132,6 @@ class Run:
             first_error=before.first_error or (_describe(entry, reply) if failed else None),
         )
         self._on_progress(self._summary)
-        await asyncio.sleep(0)  # Rows that fail at once must not keep the loop to themselves.
 
 
 class _Turns:
