@@ -30,11 +30,13 @@ def overhead(model: str) -> float:
     with inferry.Session() as session:
         handle = session.text(model)
         tokens = random.choices(range(handle.load().vocab_size), k=512)
-        handle.generate(tokens, max_tokens=8, n=64, temperature=1, logprobs=20)
+        job, cache = handle.submit(tokens, max_tokens=8, n=64, temperature=1, logprobs=20), 0
+        for _ in job:  # The choices' blocks are free again once they end.
+            cache = max(cache, session.status().workers[0].memory.cache_bytes)
         handle.generate(tokens, max_tokens=0, prompt_logprobs=True)
         handle.generate("Describe a cat", max_tokens=20, json_schema={"type": "object"})
         memory = session.status().workers[0].memory
-    return (memory.peak_bytes - memory.weight_bytes - memory.cache_bytes) / 1e6
+    return (memory.peak_bytes - memory.weight_bytes - cache) / 1e6
 
 
 def main() -> None:
@@ -47,7 +49,7 @@ def main() -> None:
         "first token beyond its prefill, s:",
         common.spread([beyond_prefill(options.model) for _ in runs]),
     )
-    print(f"peak memory beyond weights and cache: {overhead(options.model):.0f} MB")
+    print(f"peak memory beyond weights and the fullest cache: {overhead(options.model):.0f} MB")
 
 
 if __name__ == "__main__":
