@@ -152,8 +152,8 @@ def test_words_cannot_overflow_and_survive_outliers(isa, columns):
 def test_the_largest_words_of_both_sides_meet_in_any_two_columns(isa):
     lone = np.vstack([np.eye(32), -np.eye(32)]).astype(np.float32)
     found = multiply(isa, float_matrix(lone, panels.WORDS), lone, 64)
-    assert np.array_equal(found == 0, lone @ lone.T == 0)
-    assert np.allclose(found, lone @ lone.T, rtol=4 * EPSILON)
+    expected = np.kron([[1, -1], [-1, 1]], np.eye(32))
+    np.testing.assert_allclose(found, expected, rtol=4 * EPSILON)
 
 
 def test_parts_of_different_formats_stand_side_by_side(isa):
