@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator
 
 FIRST_WINDOW = 8
+BUSY_STATUSES = (429, 503)  # These ask for fewer requests.
 # The window grows while replies begin within this share of the timeout, and halves past the next.
 PROMPT_SHARE, SLOW_SHARE = 0.1, 0.5
 

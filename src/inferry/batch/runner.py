@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from inferry.batch import constraints, pictures
-from inferry.batch.pacing import Flight, Pacer
+from inferry.batch.pacing import BUSY_STATUSES, Flight, Pacer
 from inferry.batch.profile import Profile
 from inferry.batch.records import Item, ItemError, Result, TokenScore
 from inferry.batch.transport import Attempt, AttemptError, Transport
@@ -16,7 +16,6 @@ from inferry.core.spans import span
 from inferry.text.loop_guard import CONSTRAINED, LoopGuard, ends_in_loop
 
 DECODED_AT_ONCE = 2
-BUSY_STATUSES = (429, 503)
 
 
 class Order(NamedTuple):

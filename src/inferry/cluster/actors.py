@@ -9,9 +9,9 @@ import msgspec
 import inferry
 from inferry.cluster.messages import Answer, Plan, Share
 from inferry.core.errors import InferryError, ShutdownError
-from inferry.core.limits import MOST_SEQUENCES
+from inferry.core.limits import FULL_WINDOW
 
-CALLS_AT_ONCE = 2 * MOST_SEQUENCES  # A batch, and the calls that take its places at once.
+CALLS_AT_ONCE = FULL_WINDOW
 
 
 class LostError(Exception):

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+THREAD_FROM_BYTES = 2**16  # A larger body is worked on in a thread, so that others are served.
+
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     """Runs it on a loop in another thread, so that the caller may have a loop, as a notebook does.

@@ -10,18 +10,18 @@ from pathlib import Path
 import platformdirs
 import psutil
 
+from inferry.core.files import expand_home
+
 
 def cache_folder() -> Path:
     chosen = os.environ.get("INFERRY_CACHE")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("inferry")
+    return expand_home(chosen) if chosen else platformdirs.user_cache_path("inferry")
 
 
 def state_folder() -> Path:
     """For what cannot be made again, unlike the cache."""
     chosen = os.environ.get("INFERRY_STATE")
-    return (
-        Path(chosen).expanduser() if chosen else platformdirs.user_state_path("inferry") / "server"
-    )
+    return expand_home(chosen) if chosen else platformdirs.user_state_path("inferry") / "server"
 
 
 def _read(path: Path) -> str:

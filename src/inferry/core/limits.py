@@ -6,6 +6,7 @@ from inferry.core import checks
 from inferry.core.errors import LimitError
 
 MOST_SEQUENCES = 64  # In one model's batch. More wait their turn.
+FULL_WINDOW = 2 * MOST_SEQUENCES  # A batch, and the jobs that take its places at once.
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

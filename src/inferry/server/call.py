@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from inferry.core import host, requests
+from inferry.core.concurrency import THREAD_FROM_BYTES
 from inferry.core.errors import BusyError, JobCancelledError
 from inferry.core.status import JobStatus
 from inferry.openai_api.fields import BACKGROUND_HEADER, Body, UnknownFields, read_body
@@ -28,7 +29,6 @@ from inferry.service.ticket import Ticket
 
 T = TypeVar("T")
 
-THREAD_FROM_BYTES = 2**16  # A larger body is worked on in a thread, so that others are served.
 UNKNOWN_FIELDS_HEADER = "X-Inferry-Ignored-Fields"
 
 log = logging.getLogger("inferry")

@@ -14,8 +14,9 @@ import msgspec
 from inferry.batch.pacing import Window
 from inferry.batch.rows.records import Reply, Row
 from inferry.core import errors
+from inferry.core.concurrency import THREAD_FROM_BYTES
 from inferry.core.jsonl import encode_line
-from inferry.core.limits import MOST_SEQUENCES
+from inferry.core.limits import FULL_WINDOW
 from inferry.core.reports import failure_of
 from inferry.core.requests import purpose_of
 from inferry.openai_api.bodies import ModelBody
@@ -26,7 +27,6 @@ from inferry.service.catalog import Catalog, Offer
 
 T = TypeVar("T")
 
-THREAD_FROM_BYTES = 2**16
 THREADS = 4
 LOAD_TRIES = 3  # For a worker that dies as it loads.
 # A model that failed to load for one of these would fail for every row.
@@ -58,13 +58,14 @@ def identity(offer: Offer, name: str | None) -> str:
 class LocalTarget:
     """Its jobs give way to interactive ones. `fetch` may fill in a body's linked images."""
 
-    window = 2 * MOST_SEQUENCES  # A batch, and the rows that take its places at once.
+    window = FULL_WINDOW
 
     def __init__(
         self, catalog: Catalog, fetch: Callable[[Any, Reservation], None] | None = None
     ) -> None:
         self._catalog, self._supervisor, self._fetch = catalog, catalog.supervisor, fetch
         self._unknown = UnknownFields()
+        self._chosen: dict[tuple[str | None, str | None], str] = {}
         self._unloadable: dict[str, errors.Failure] = {}
         self._load_crashes: Counter[str] = Counter()
         self._loading = asyncio.Lock()  # Or a file of many names would start as many workers.
@@ -105,8 +106,10 @@ class LocalTarget:
             return await loop.run_in_executor(self._threads, work) if large else work()
 
         body, operation = await compute(lambda: self._translate(row, reservation), large)
+        asked = (body.model, purpose_of(operation.request))
         async with self._loading:
-            name = await self._loaded(body.model, purpose_of(operation.request))
+            if (name := self._chosen.get(asked)) is None:  # Choosing may read the models' files.
+                name = self._chosen[asked] = await self._loaded(*asked)
         job_id = f"{operation.id_prefix}-{secrets.token_hex(12)}"
         job = self._supervisor.submit(name, operation.request, job_id, reservation, background=True)
         try:

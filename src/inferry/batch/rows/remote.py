@@ -10,7 +10,7 @@ from typing import Any
 
 import openai
 
-from inferry.batch.pacing import Pacer
+from inferry.batch.pacing import BUSY_STATUSES, Pacer
 from inferry.batch.remote import PASSING_STATUSES, base_url, open_client, seconds_to_wait
 from inferry.batch.rows.records import Reply, Row
 from inferry.core.errors import InferryError, WorkerError
@@ -20,7 +20,6 @@ from inferry.openai_api.fields import BACKGROUND_HEADER
 
 TRIES = 3  # For a failure of the server's that may be the row's own.
 LONGEST_WAIT = 10
-BUSY_STATUSES = (429, 503)
 
 
 class RemoteTarget:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import secrets
 import sqlite3
 import time
 from collections.abc import Callable, Generator
@@ -21,7 +20,7 @@ from inferry.core.files import replacing
 from inferry.core.jsonl import encode_line
 from inferry.core.results import BatchSummary
 from inferry.server.batches.records import Batch, Counts, File, Order, Problem, Problems
-from inferry.server.batches.store import Store
+from inferry.server.batches.store import Store, new_file_id
 from inferry.service.catalog import Catalog
 
 SAVE_SECONDS = 2
@@ -110,7 +109,7 @@ class BatchProgress:
         self._store.claim(batch.id, self._records.stat().st_size if self._records.exists() else 0)
 
     async def _finalize(self) -> None:
-        paths = [self._store.path(f"file-{secrets.token_hex(12)}") for _ in range(2)]
+        paths = [self._store.path(new_file_id()) for _ in range(2)]
         counts, batch, files = [0, 0], msgspec.structs.replace(self.batch), []
         try:
             if self._records.exists():

@@ -6,6 +6,7 @@ kill leaves at most a stray file, which the next opening removes.
 
 import contextlib
 import re
+import secrets
 import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
@@ -37,6 +38,10 @@ COMMIT;
 _TABLES = {File: ("files", "file"), Batch: ("batches", "batch")}
 _OWN_NAME = re.compile(r"\.?(file-|batch_)[0-9a-f]{24}.*")
 _IN_USE = "id IN (SELECT input_file_id FROM batches WHERE NOT ended)"
+
+
+def new_file_id() -> str:
+    return f"file-{secrets.token_hex(12)}"
 
 
 class Page(NamedTuple):

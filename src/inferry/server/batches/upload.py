@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import secrets
 from typing import BinaryIO
 
 from python_multipart.exceptions import FormParserError
@@ -14,7 +13,7 @@ from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
 from inferry.core.limits import Limits
 from inferry.server.batches.records import Expiry, File
-from inferry.server.batches.store import Store
+from inferry.server.batches.store import Store, new_file_id
 from inferry.server.body import check_size, pieces_of
 
 FORM_BYTES = 2**16  # All but the file itself.
@@ -73,7 +72,7 @@ async def receive_file(request: Request, store: Store, limits: Limits) -> File:
     if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
         raise InvalidRequestError("the body must be multipart/form-data, with `file` and `purpose`")
     store.check_room(1)
-    path = store.path(file_id := f"file-{secrets.token_hex(12)}")
+    path = store.path(file_id := new_file_id())
     try:
         with path.open("xb") as stream:
             form = _Form(options[b"boundary"], stream)

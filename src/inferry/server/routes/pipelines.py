@@ -4,10 +4,11 @@ import asyncio
 
 from starlette.responses import Response
 
+from inferry.core.concurrency import THREAD_FROM_BYTES
 from inferry.core.results import PipelineResult
 from inferry.openai_api.bodies import EmbeddingBody, PipelineBody, RerankBody
 from inferry.openai_api.operations import route_at
-from inferry.server.call import THREAD_FROM_BYTES, Call
+from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import json_response
 
