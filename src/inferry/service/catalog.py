@@ -12,6 +12,7 @@ from inferry.core.options import ModelOptions, locate
 from inferry.core.requests import DescribeRequest
 from inferry.service.slot import Slot
 from inferry.service.supervisor import Supervisor
+from inferry.service.ticket import Ticket
 
 
 class Offer(msgspec.Struct, frozen=True):
@@ -62,8 +63,7 @@ class Catalog:
                 return slot.name
         for slot in slots:
             if purposes_of(slot) is None:
-                with contextlib.suppress(InferryError):
-                    await self.load(slot.name)
+                await self._describe(slot.name, background=False)  # If it fails, the next may do.
                 if purpose in (purposes_of(slot) or ()):
                     return slot.name
         raise ModelNotFoundError(
@@ -73,12 +73,15 @@ class Catalog:
         )
 
     async def load(self, name: str, *, background: bool = False) -> None:
+        (await self._describe(name, background=background)).raise_failure()
+
+    async def _describe(self, name: str, *, background: bool) -> Ticket:
         ticket = self.supervisor.submit(name, DescribeRequest(), background=background)
         try:
             await ticket.wait_async()
         finally:
             self.supervisor.cancel(ticket)
-        ticket.raise_failure()
+        return ticket
 
     def find(self, name: str | None) -> str:
         """The served name. Without one, the first model answers."""
