@@ -11,8 +11,8 @@ from typing import NamedTuple
 import psutil
 
 from inferry.backends.native import machine
-from inferry.core import host
 from inferry.core.options import DEFAULT_MODEL
+from inferry.system import host
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

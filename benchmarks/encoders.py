@@ -16,7 +16,7 @@ from huggingface_hub import hf_hub_download
 
 import inferry
 from benchmarks import common
-from inferry.core import host
+from inferry.system import host
 
 MINILM, MINILM_ONNX = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
 QUERY = "How do I close a file?"

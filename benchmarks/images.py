@@ -12,7 +12,7 @@ import torch
 
 import inferry
 from benchmarks import common
-from inferry.core import host
+from inferry.system import host
 from tests.support import diffusion as twins
 
 MIB, IDLE_SECONDS = 2**20, 3

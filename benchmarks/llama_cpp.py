@@ -17,7 +17,7 @@ from benchmarks.peer import Peer
 from benchmarks.workloads import Workload
 from inferry.api.speed import Meter
 from inferry.backends.native import machine
-from inferry.core import host
+from inferry.system import host
 from tests.support.server import serve
 
 # Tokens of prefill, of decode, and of context before the decode.

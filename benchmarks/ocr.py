@@ -13,9 +13,9 @@ from benchmarks import common
 from benchmarks.peer import Peer
 from inferry import Session
 from inferry.batch import Client, Item, Result
-from inferry.core import host
 from inferry.documents import doctags
 from inferry.documents.confidence import Confidence
+from inferry.system import host
 from tests.support import DOCLING, download, image_part, pages, saved
 from tests.support.server import serve
 

@@ -14,8 +14,8 @@ import httpx
 
 from benchmarks import twin
 from inferry.backends.choice import open_model
-from inferry.core import host
 from inferry.core.options import ModelOptions
+from inferry.system import host
 
 PURE = ("Q2_0", "Q1_0")  # Models that are trained so have no wider tensors.
 

@@ -24,7 +24,7 @@ from inferry.checkpoints.tensors import Tensors
 from inferry.core.drawing import Drawn, Lora
 from inferry.core.options import ModelOptions
 from inferry.core.reports import Finished
-from inferry.openai_api.images import image_request
+from inferry.protocols.openai.images import image_request
 from inferry.service.runtimes import Opened, Services, make_runtime
 from inferry.service.wire import Grant
 from tests.support import diffusion

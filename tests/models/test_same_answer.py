@@ -10,8 +10,8 @@ from inferry.backends.native.backend import NativeBackend
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
-from inferry.text.blocks import BlockCache
-from inferry.text.scheduler import Room, Scheduler, Sequence
+from inferry.engine.blocks import BlockCache
+from inferry.engine.scheduler import Scheduler, Sequence, StepBudget
 from tests.support import twins
 
 
@@ -54,7 +54,7 @@ def test_neighbours_chunks_threads_cache_hits_and_preemption(windowed, quant):
             scheduler.add(sequence)
         while scheduler.running or scheduler.waiting:
             backend.use_threads(rng.randint(1, 4))
-            batch = scheduler.schedule(Room(rng.choice([1, 5, 33, 500]), rng.randint(1, 50)))
+            batch = scheduler.schedule(StepBudget(rng.choice([1, 5, 33, 500]), rng.randint(1, 50)))
             for source, target in batch.copies:
                 backend.copy_block(source, target)
             rows = iter(backend.forward(list(batch.chunks.values())))
@@ -62,11 +62,11 @@ def test_neighbours_chunks_threads_cache_hits_and_preemption(windowed, quant):
                 number, length = numbers[sequence], len(sequence.tokens)
                 for position in chunk.outputs:
                     assert np.array_equal(next(rows), alone[number][position]), (seed, position)
-                if not sequence.wanted and length == len(texts[number]):
+                if not sequence.logit_positions and length == len(texts[number]):
                     scheduler.remove(sequence)
-                elif not sequence.wanted:
+                elif not sequence.logit_positions:
                     sequence.tokens.append(texts[number][length])
-                    sequence.wanted.append(length)
+                    sequence.logit_positions.append(length)
             preemptions += batch.preemptions
         hits += sum(sequence.reused for sequence in numbers)
         assert scheduler.cache.available == scheduler.cache.count

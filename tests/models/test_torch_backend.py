@@ -9,14 +9,14 @@ import torch
 import inferry
 from inferry.backends.base import Chunk, State
 from inferry.backends.torch.text import TorchBackend
+from inferry.chat.model import TextModel
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from inferry.core.reports import Finished
 from inferry.core.requests import GenerateRequest, TextPrompt
 from inferry.core.sampling import Sampling
-from inferry.text.engine import Engine
-from inferry.text.model import TextModel
+from inferry.engine.engine import Engine
 from tests.support import PROSE, download, twins
 
 GPT2 = "openai-community/gpt2"

@@ -18,12 +18,12 @@ from pathlib import Path
 from inferry.backends.base import Chunk
 from inferry.backends.choice import open_model
 from inferry.backends.native.backend import NativeBackend
+from inferry.chat.model import TextModel
 from inferry.checkpoints.gguf.header import Header
 from inferry.core.errors import InferryError
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from inferry.core.requests import TextPrompt
-from inferry.text.model import TextModel
 
 MEMORY, SECONDS = 3 * 2**30, 30
 NUMBERS = [0, 1, 2, 3, 8, 9, 31, 32, 33, 41, 42, 64, 142, 255, 256, 2**16, 2**23, 2**31, 2**32 - 1]

@@ -8,8 +8,8 @@ from inferry.core import requests
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.results import ModelInfo
 from inferry.core.status import Statistics
+from inferry.service.job_state import JobState
 from inferry.service.supervisor import Supervisor
-from inferry.service.ticket import Ticket
 
 T = TypeVar("T")
 
@@ -34,20 +34,20 @@ class Handle:
         """The model's totals, over all of its workers."""
         return self._supervisor.slot(self._model).statistics.snapshot()
 
-    def _submit(self, request: requests.Request) -> Ticket:
+    def _submit(self, request: requests.Request) -> JobState:
         return self._supervisor.submit(self._model, request)
 
     def _ask(self, request: requests.Request, kind: type[T]) -> T:
         (ticket,) = self._run([request])
         return ticket.answer_as(kind)
 
-    def _run(self, batch: Iterable[requests.Request]) -> Iterator[Ticket]:
+    def _run(self, batch: Iterable[requests.Request]) -> Iterator[JobState]:
         """Gives ended jobs in order, with enough in flight to keep the engine's batch full.
 
         A failure or an interruption cancels the rest.
         """
         most = min(4 * MOST_SEQUENCES, self._supervisor.limits.queued_jobs)
-        flying: deque[Ticket] = deque()
+        flying: deque[JobState] = deque()
         remaining = iter(batch)
         try:
             while True:

@@ -11,8 +11,9 @@ from inferry.api.handle import Handle
 from inferry.api.job import BaseJob
 from inferry.core import checks
 from inferry.core.drawing import Drawn, Lora, StageUpdate
-from inferry.core.files import expand_home, printable, write_atomically
 from inferry.core.options import absolute
+from inferry.core.paths import expand_home
+from inferry.system.files import printable, write_atomically
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -91,7 +92,7 @@ class ImageModel(Handle):
         A LoRA is a path, or one of the model's names for them; alone, or in a pair with its scale.
         A dict from them to their scales will do as well.
         """
-        from inferry.openai_api.images import image_request
+        from inferry.protocols.openai.images import image_request
 
         request = image_request(
             prompt,
@@ -106,7 +107,7 @@ class ImageModel(Handle):
         return ImageJob(self._supervisor, self._submit(request))
 
     def _lora(self, given: Any) -> Lora:
-        from inferry.openai_api.images import lora
+        from inferry.protocols.openai.images import lora
 
         if isinstance(given, Mapping) and given.keys() <= {"name", "scale"}:  # As over HTTP.
             given = (given.get("name"), given.get("scale"))

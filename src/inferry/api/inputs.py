@@ -11,15 +11,15 @@ from inferry.core.chat import Detail, ImageInput
 from inferry.core.errors import InvalidRequestError
 from inferry.core.requests import GenerateRequest, Prompt
 from inferry.core.sampling import Sampling
-from inferry.openai_api.bodies import PromptBody
-from inferry.openai_api.messages import (
+from inferry.protocols.openai.bodies import PromptBody
+from inferry.protocols.openai.messages import (
     MessageBody,
     Part,
     ToolChoiceBody,
     read_constraint,
     read_tool_choice,
 )
-from inferry.openai_api.translation import read_prompt
+from inferry.protocols.openai.translation import read_prompt
 
 # Text, token ids, or chat messages in OpenAI's form.
 PromptInput = str | Sequence[int] | Sequence[Mapping[str, Any]]

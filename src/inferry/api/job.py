@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeVar
 
 from inferry.core.events import Cancelled, Completed, Failed, Update
 from inferry.core.results import Generation
-from inferry.core.status import JobState
+from inferry.core.status import JobPhase
+from inferry.service.job_state import JobState
 from inferry.service.supervisor import Supervisor
-from inferry.service.ticket import Ticket
 
 U = TypeVar("U")
 R = TypeVar("R")
@@ -17,7 +17,7 @@ R = TypeVar("R")
 class BaseJob(Generic[U, R]):
     """A job with updates of one type, and a result of another."""
 
-    def __init__(self, supervisor: Supervisor, ticket: Ticket) -> None:
+    def __init__(self, supervisor: Supervisor, ticket: JobState) -> None:
         self._supervisor, self._ticket = supervisor, ticket
 
     def __repr__(self) -> str:
@@ -28,7 +28,7 @@ class BaseJob(Generic[U, R]):
         return self._ticket.id
 
     @property
-    def state(self) -> JobState:
+    def state(self) -> JobPhase:
         return self._supervisor.job_status(self._ticket).state
 
     def done(self) -> bool:

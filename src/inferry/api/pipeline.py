@@ -22,9 +22,9 @@ from inferry.core.errors import (
 from inferry.core.options import ModelOptions
 from inferry.core.results import PipelineInfo, PipelineResult, Tokenization
 from inferry.core.status import Statistics
-from inferry.openai_api import pipelines
+from inferry.protocols.openai import pipelines
+from inferry.service.job_state import JobState
 from inferry.service.supervisor import Supervisor
-from inferry.service.ticket import Ticket
 
 # For `map`: the inputs of one job, and the jobs in flight. One is tokenized while another runs.
 CHUNK, PICTURES_CHUNK, CHUNKS_AT_ONCE = 128, 8, 2
@@ -62,7 +62,7 @@ class Pipeline(Handle):
         super().__init__(supervisor, supervisor.hold(options))
         self.name = name or f"{task} on {self._model}"
         self._statistics, self._lock, self._closed = Statistics(), threading.Lock(), False
-        self._tickets: weakref.WeakSet[Ticket] = weakref.WeakSet()
+        self._tickets: weakref.WeakSet[JobState] = weakref.WeakSet()
         try:
             self._info = self._ask(request, PipelineInfo)
         except BaseException:
@@ -121,7 +121,7 @@ class Pipeline(Handle):
         sees = isinstance(chosen, tasks.ImageClassification | tasks.ObjectDetection)
         size = min(PICTURES_CHUNK, limits.images) if sees else min(CHUNK, limits.inputs)
         read = (self._read(each, chosen) for each in inputs)
-        flying: deque[tuple[list[Read], Ticket | InferryError]] = deque()
+        flying: deque[tuple[list[Read], JobState | InferryError]] = deque()
         try:
             while True:
                 while len(flying) < CHUNKS_AT_ONCE and (chunk := list(islice(read, size))):
@@ -135,7 +135,7 @@ class Pipeline(Handle):
                 flying.popleft()
         finally:
             for _, ticket in flying:
-                if isinstance(ticket, Ticket):
+                if isinstance(ticket, JobState):
                     self._supervisor.cancel(ticket)
 
     def tokenize(self, text: str, text_pair: str | None = None) -> Tokenization:
@@ -153,7 +153,7 @@ class Pipeline(Handle):
         if not was_closed:
             self._supervisor.let_go(self._model)
 
-    def _submit(self, request: requests.Request) -> Ticket:
+    def _submit(self, request: requests.Request) -> JobState:
         with self._lock:
             if self._closed:
                 raise ShutdownError(f"the pipeline {self.name} is closed")
@@ -175,7 +175,7 @@ class Pipeline(Handle):
         request = pipelines.pipeline_request(inputs, parameters, _read_image)
         return request, pipelines.is_one_input(inputs, parameters)
 
-    def _outputs(self, ticket: Ticket, parameters: tasks.TaskParameters) -> Any:
+    def _outputs(self, ticket: JobState, parameters: tasks.TaskParameters) -> Any:
         result = ticket.answer_as(PipelineResult)
         with self._lock:
             self._statistics.add_result(result, ticket.seconds)
@@ -202,7 +202,7 @@ class Pipeline(Handle):
         except InvalidRequestError as error:
             return error
 
-    def _try(self, chunk: list[Read], parameters: tasks.TaskParameters) -> Ticket | InferryError:
+    def _try(self, chunk: list[Read], parameters: tasks.TaskParameters) -> JobState | InferryError:
         inputs = [each for each in chunk if not isinstance(each, InferryError)]
         try:
             return self._submit(requests.PipelineRequest(parameters, inputs))
@@ -210,7 +210,7 @@ class Pipeline(Handle):
             return error
 
     def _collect(
-        self, chunk: list[Read], job: Ticket | InferryError, parameters: tasks.TaskParameters
+        self, chunk: list[Read], job: JobState | InferryError, parameters: tasks.TaskParameters
     ) -> Iterator[Any]:
         """A chunk that fails is halved until its bad inputs stand alone."""
         try:
@@ -226,7 +226,7 @@ class Pipeline(Handle):
             yield from (each if isinstance(each, InferryError) else next(outputs) for each in chunk)
             return
         finally:
-            if isinstance(job, Ticket):
+            if isinstance(job, JobState):
                 self._supervisor.cancel(job)
         if len(chunk) == 1:
             yield chunk[0] if isinstance(chunk[0], InferryError) else failure

@@ -109,7 +109,7 @@ class Session:
         one worker.
         """
         from inferry.api.pipeline import Pipeline
-        from inferry.openai_api.pipelines import read_task
+        from inferry.protocols.openai.pipelines import read_task
 
         task, source, file = read_task(task), _name_or_bytes(model), _name_or_bytes(onnx_file)
         data = [each for each in (source, file) if isinstance(each, bytes)]
@@ -210,14 +210,14 @@ class Session:
         A row's model is the `name` of one of this session's, a hub name or a path. For a row that
         names none, the session's first model answers.
         """
-        from inferry.batch.rows.local import LocalTarget, identity
-        from inferry.batch.rows.run import Run
-        from inferry.service.catalog import Catalog, Offer
+        from inferry.batch_files.local import LocalTarget, identity
+        from inferry.batch_files.run import Run
+        from inferry.service.catalog import Catalog, CatalogConfig
 
         named = {slot.name: slot.options for slot in self._supervisor.slots()}
         usual = ModelOptions(source=DEFAULT_MODEL)
         named = named or {DEFAULT_MODEL: usual}
-        offer = Offer(named, usual, trusted=True, defaults=list(named)[:1])
+        offer = CatalogConfig(named, usual, trusted=True, defaults=list(named)[:1])
         target, limits = LocalTarget(Catalog(self._supervisor, offer)), self._supervisor.limits
         run = Run(target, limits, partial(identity, offer), on_progress or id)
         return run.convert_blocking(Path(input), Path(output))

@@ -13,7 +13,7 @@ from inferry.core.errors import InferryError, InvalidRequestError
 from inferry.core.options import DEFAULT_QUANT
 from inferry.core.results import Detokenization, Generation, Perplexity, Tokenization
 from inferry.core.sampling import Sampling
-from inferry.service.ticket import Ticket
+from inferry.service.job_state import JobState
 
 if TYPE_CHECKING:
     from inferry.backends.base import Logits
@@ -148,7 +148,7 @@ class TextModel(Handle):
         return f"{options.source} {options.quant or DEFAULT_QUANT} upscale={options.upscale}"
 
 
-def _array(ticket: Ticket) -> "Logits":
+def _array(ticket: JobState) -> "Logits":
     import numpy as np  # A caller who only generates need not wait for it.
 
     shape, data = ticket.logits()

@@ -99,6 +99,7 @@ class TextBackend(Backend, Protocol):
     block_bytes: int
     parameters: int  # Of the decoder.
     abilities: Abilities  # Final only once it has loaded.
+    supports_rollback: bool
 
     @property
     def tower(self) -> Tower | None:

@@ -12,8 +12,8 @@ from inferry.batch.records import Item, Result
 from inferry.batch.runner import Order, Runner
 from inferry.batch.transport import Transport
 from inferry.core import checks
-from inferry.core.concurrency import for_each, run_blocking
 from inferry.core.spans import span
+from inferry.system.concurrency import for_each, run_blocking
 
 
 class Client:

@@ -10,8 +10,9 @@ from msgspec import Meta
 
 from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
-from inferry.core.files import expand_home, read_toml
 from inferry.core.options import locate
+from inferry.core.paths import expand_home
+from inferry.system.files import read_toml
 
 FORMAT_VERSION = 1
 BUILT_IN = ("doctags", "plain", "two-pass")

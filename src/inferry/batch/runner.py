@@ -10,10 +10,10 @@ from inferry.batch.pacing import BUSY_STATUSES, Flight, Pacer
 from inferry.batch.profile import Profile
 from inferry.batch.records import Item, ItemError, Result, TokenScore
 from inferry.batch.transport import Attempt, AttemptError, Transport
+from inferry.chat.loop_guard import CONSTRAINED, LoopGuard, ends_in_loop
 from inferry.core import checks
 from inferry.core.errors import InferryError
 from inferry.core.spans import span
-from inferry.text.loop_guard import CONSTRAINED, LoopGuard, ends_in_loop
 
 DECODED_AT_ONCE = 2
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
-from inferry.core.files import read_text
+from inferry.system.files import read_text
 
 T = TypeVar("T")
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from inferry.checkpoints.folder import LFS_ADVICE, LFS_POINTER, Checkpoint
-from inferry.core import memory
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
 from inferry.core.options import ModelOptions
+from inferry.system import memory
 
 USUAL_FILES = ("model.onnx", "onnx/model.onnx")
 # Field numbers in onnx.proto.

@@ -10,15 +10,15 @@ from typer import Argument, Exit, Option
 from inferry.cli import options, terminal
 from inferry.core import checks
 from inferry.core.events import Progress
-from inferry.core.files import printable
+from inferry.system.files import printable
 
 if TYPE_CHECKING:
-    from inferry.batch.rows.remote import RemoteTarget
-    from inferry.batch.rows.run import Target
+    from inferry.batch_files.remote import RemoteTarget
+    from inferry.batch_files.run import Target
     from inferry.cluster.connection import Cluster
     from inferry.core.results import BatchSummary
     from inferry.server.config import Config
-    from inferry.service.catalog import Offer
+    from inferry.service.catalog import CatalogConfig
 
 REQUESTS_AT_ONCE = 64
 TIMEOUT_SECONDS = 600
@@ -69,10 +69,10 @@ def batch(
     Results are appended as they finish. The same command resumes a run, and retries failed rows.
     """
     from inferry.api.session import supervisor_of
-    from inferry.batch.rows.local import LocalTarget, identity
-    from inferry.batch.rows.run import Run, Target
+    from inferry.batch_files.local import LocalTarget, identity
+    from inferry.batch_files.run import Run, Target
     from inferry.server.config import read_config
-    from inferry.service.catalog import Catalog, Offer
+    from inferry.service.catalog import Catalog, CatalogConfig
 
     local = {
         "quant": quant,
@@ -103,7 +103,7 @@ def batch(
             server = _remote(url, api_key, models or [], concurrency, timeout)
             run = Run(server, chosen.limits, server.identity, show)
         else:
-            offer = Offer(chosen.models, chosen.other_models, trusted=True)
+            offer = CatalogConfig(chosen.models, chosen.other_models, trusted=True)
             session = stack.enter_context(
                 terminal.open_session(display, memory=chosen.server.memory, limits=chosen.limits)
             )
@@ -119,7 +119,7 @@ def batch(
         raise Exit(1)
 
 
-def _spread(cluster: "Cluster", offer: "Offer", chosen: "Config") -> "Target":
+def _spread(cluster: "Cluster", offer: "CatalogConfig", chosen: "Config") -> "Target":
     from inferry.cluster.messages import Plan
     from inferry.cluster.rows import ClusterTarget
 
@@ -129,7 +129,7 @@ def _spread(cluster: "Cluster", offer: "Offer", chosen: "Config") -> "Target":
 def _remote(
     url: str, api_key: str | None, models: list[str], concurrency: int | None, timeout: float | None
 ) -> "RemoteTarget":
-    from inferry.batch.rows.remote import RemoteTarget  # The SDK is slow to import.
+    from inferry.batch_files.remote import RemoteTarget  # The SDK is slow to import.
 
     pairs = [text.split("=", 1) for text in models]
     names: dict[str | None, str] = {pair[0]: pair[-1] for pair in pairs}

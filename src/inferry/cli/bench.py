@@ -37,8 +37,8 @@ def bench(
     """
     from inferry.api import speed
     from inferry.backends.native import machine
-    from inferry.core import host
     from inferry.core.limits import MOST_SEQUENCES
+    from inferry.system import host
 
     for name, count in {"prefill": prefill, "decode": decode, "depth": depth}.items():
         checks.integer(name, count, 0, 2**24)

@@ -14,8 +14,8 @@ def doctor(as_json: options.Json = False) -> None:
     from inferry import __version__, _native
     from inferry.backends.native import machine
     from inferry.checkpoints import hub
-    from inferry.core import host
     from inferry.core.checks import format_size
+    from inferry.system import host
 
     cores, memory, cache = host.usable_cores(), host.usable_memory(), host.cache_folder().absolute()
     existing: Path = next(folder for folder in (cache, *cache.parents) if folder.exists())

@@ -13,8 +13,8 @@ from inferry.core.checks import format_size
 from inferry.core.drawing import StageUpdate
 from inferry.core.errors import InvalidRequestError
 from inferry.core.events import Progress
-from inferry.core.files import printable
 from inferry.core.limits import Limits
+from inferry.system.files import printable
 
 TASKS = {"encode": "Reading the prompt", "denoise": "Denoising", "decode": "Decoding"}
 

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from inferry.cli import options, terminal
 from inferry.core import checks
-from inferry.core.files import read_text
 from inferry.core.options import DEFAULT_MODEL
+from inferry.system.files import read_text
 
 
 def perplexity(

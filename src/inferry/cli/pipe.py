@@ -17,11 +17,11 @@ from inferry.cli import options, terminal
 from inferry.core import checks
 from inferry.core.errors import InferryError, InvalidRequestError
 from inferry.core.events import Progress
-from inferry.core.files import printable
 from inferry.core.limits import Limits
+from inferry.system.files import printable
 
 if TYPE_CHECKING:
-    from inferry.core.jsonl import Line
+    from inferry.system.jsonl import Line
 
 
 def pipe(
@@ -62,9 +62,9 @@ def pipe(
     """
     import msgspec
 
-    from inferry.core.concurrency import bursts
-    from inferry.core.jsonl import BLOCK, encode_line, read_lines
-    from inferry.openai_api import pipelines
+    from inferry.protocols.openai import pipelines
+    from inferry.system.concurrency import bursts
+    from inferry.system.jsonl import BLOCK, encode_line, read_lines
 
     task, limits = pipelines.read_task(task), Limits().with_flags(limit or [])
     parameters = dict(_read_parameter(task, flag) for flag in parameter or [])
@@ -121,7 +121,7 @@ def pipe(
 
 def _read_parameter(task: str, flag: str) -> tuple[str, Any]:
     """JSON, where the parameter takes that; otherwise text."""
-    from inferry.openai_api.pipelines import read_parameters
+    from inferry.protocols.openai.pipelines import read_parameters
 
     name, equals, text = flag.partition("=")
     if not equals:

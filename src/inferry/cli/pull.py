@@ -24,11 +24,11 @@ def pull(
 
     from inferry.backends.choice import open_model
     from inferry.backends.diffusion import DiffusionBackend
-    from inferry.core import host
     from inferry.core.checks import format_size
     from inferry.core.limits import Limits
     from inferry.service.runtimes import Opened, Services, make_runtime
     from inferry.service.wire import Grant
+    from inferry.system import host
 
     display, pulled = terminal.ProgressDisplay(), []
     for name in [*(names or []), *(models or [])] or [DEFAULT_MODEL]:

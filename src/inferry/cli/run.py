@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from inferry.cli import options, terminal
-from inferry.core import process
 from inferry.core.errors import ContextLengthError, InvalidRequestError
-from inferry.core.files import decode_text
 from inferry.core.options import DEFAULT_MODEL
+from inferry.system import process
+from inferry.system.files import decode_text
 
 if TYPE_CHECKING:
     from inferry.api.job import Job

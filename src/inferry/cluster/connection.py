@@ -16,9 +16,9 @@ from typing import TypeVar
 from inferry.backends import extras
 from inferry.cluster.head import PRIVATE
 from inferry.core import checks
-from inferry.core.channel import Channel
 from inferry.core.errors import Failure, InferryError
-from inferry.core.process import describe_exit, start_child
+from inferry.system.channel import Channel
+from inferry.system.process import describe_exit, start_child
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ from unittest import mock
 
 import psutil
 
-from inferry.core import host
-from inferry.core.channel import Channel
 from inferry.core.errors import Failure
-from inferry.core.process import connect_to_parent
+from inferry.system import host
+from inferry.system.channel import Channel
+from inferry.system.process import connect_to_parent
 
 # Ray reads these as it is imported.
 PRIVATE = {

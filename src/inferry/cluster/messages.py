@@ -3,18 +3,18 @@
 import msgspec
 
 from inferry.batch.profile import Settings
-from inferry.batch.rows.records import Row
 from inferry.batch.transport import Attempt
+from inferry.batch_files.records import Row
 from inferry.core.chat import ImageInput
 from inferry.core.errors import Failure
 from inferry.core.limits import Limits
-from inferry.service.catalog import Offer
+from inferry.service.catalog import CatalogConfig
 
 
 class Plan(msgspec.Struct, frozen=True):
     """What each replica serves."""
 
-    offer: Offer
+    offer: CatalogConfig
     limits: Limits
     memory: int | str | None  # Of each replica. By default they divide their node's.
 

@@ -20,7 +20,6 @@ from inferry.cluster.connection import Cluster
 from inferry.cluster.messages import PageCall, Plan, TokenizeCall
 from inferry.cluster.pool import Pool
 from inferry.core.chat import ImageInput
-from inferry.core.concurrency import run_blocking
 from inferry.core.errors import Failure, InferryError, WorkerError
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
@@ -29,7 +28,8 @@ from inferry.documents.pages import PageMaker
 from inferry.documents.records import Page
 from inferry.documents.renderer import Source
 from inferry.media.images import image_input
-from inferry.service.catalog import Offer, on_disk
+from inferry.service.catalog import CatalogConfig, on_disk
+from inferry.system.concurrency import run_blocking
 
 MOST_PAGES = 4096  # In flight on the whole cluster.
 SENDS_PAST_A_CRASH = 2  # A node's worker may go just before it. The client's next try is warmer.
@@ -51,7 +51,7 @@ def cluster_ocr(
     source, chosen = ocr_source(model, profile)
     here, supervisor = session.text(source, **options), supervisor_of(session)
     located = supervisor.slot(here.name).options
-    pool = Pool(cluster, Plan(Offer({here.name: located}), supervisor.limits, memory))
+    pool = Pool(cluster, Plan(CatalogConfig({here.name: located}), supervisor.limits, memory))
     client = ocr_client(
         _Model(pool, here._identity()),
         chosen or ocr_profile(lambda text: _tokenize(text, located, pool)),

@@ -118,7 +118,7 @@ class Pool:
         return answer
 
     async def _take(self, avoided: dict[Node, Answer]) -> _Place | None:
-        """Room on a replica. None where only avoided nodes are left."""
+        """StepBudget on a replica. None where only avoided nodes are left."""
         waiter = _Waiter(avoided, asyncio.get_running_loop().create_future())
         self._waiting.append(waiter)
         self._dispatch()

@@ -12,11 +12,11 @@ from inferry.api.session import Session, supervisor_of
 from inferry.api.text import TextModel
 from inferry.batch.local import LocalTransport
 from inferry.batch.pacing import Pacer
-from inferry.batch.rows.local import LASTING, LocalTarget
-from inferry.batch.rows.records import Reply
 from inferry.batch.transport import AttemptError, Piece
+from inferry.batch_files.local import LASTING, LocalTarget
+from inferry.batch_files.records import Reply
+from inferry.chat.loop_guard import CONSTRAINED, LoopGuard
 from inferry.cluster.messages import Answer, Call, PageCall, Plan, RowCall, Share
-from inferry.core import host
 from inferry.core.errors import (
     Failure,
     InferryError,
@@ -25,15 +25,15 @@ from inferry.core.errors import (
     WorkerError,
 )
 from inferry.core.options import ModelOptions
-from inferry.service.catalog import Catalog, Offer
+from inferry.service.catalog import Catalog, CatalogConfig
 from inferry.service.settings import SHARE_OF_MEMORY
-from inferry.text.loop_guard import CONSTRAINED, LoopGuard
+from inferry.system import host
 
 # These depend on a node's files, network, libraries or memory.
 NODE_CODES = [kind.code for kind in LASTING if kind is not InvalidRequestError]
 
 
-class _LocatedOffer(Offer, frozen=True):
+class _LocatedOffer(CatalogConfig, frozen=True):
     """A name means what it does where the command runs."""
 
     sources: dict[str, str] = msgspec.field(default_factory=dict)

@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import AsyncIterator
 
-from inferry.batch.rows.records import Reply, Row
+from inferry.batch_files.records import Reply, Row
 from inferry.cluster.actors import CALLS_AT_ONCE
 from inferry.cluster.connection import Cluster
 from inferry.cluster.messages import Plan, RowCall

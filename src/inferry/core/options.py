@@ -12,7 +12,7 @@ import msgspec
 
 from inferry.core import checks
 from inferry.core.drawing import ImageDefaults
-from inferry.core.files import expand_home
+from inferry.core.paths import expand_home
 from inferry.core.sampling import Sampling
 
 QUANTS = ("q8", "q4", "q16", "f16", "f32")

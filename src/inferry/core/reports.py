@@ -107,7 +107,7 @@ class CacheUse(msgspec.Struct, frozen=True):
     free: int = 0
 
 
-class Bulletin(msgspec.Struct, frozen=True, tag=True):
+class StepReports(msgspec.Struct, frozen=True, tag=True):
     reports: list[tuple[int, Report]]  # Each with its job's key.
     steps: list[Step]
     cache: CacheUse

@@ -7,7 +7,7 @@ import msgspec
 from inferry.core.reports import CacheUse, Step
 from inferry.core.results import PipelineResult
 
-JobState = Literal[
+JobPhase = Literal[
     "queued",
     "loading",
     "prefill",
@@ -25,7 +25,7 @@ ModelState = Literal["unloaded", "backoff", "loading", "busy", "idle"]
 class JobStatus(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     model: str
-    state: JobState
+    state: JobPhase
     created: int  # Unix time.
     seconds: float
     prompt_tokens: int

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from inferry.backends.diffusion import DiffusionBackend
-from inferry.core import host
 from inferry.core.drawing import Stage, StageUpdate
 from inferry.core.errors import JobCancelledError
 from inferry.core.events import Progress
-from inferry.core.reports import Bulletin, CacheUse, Finished, Report, failure_of
+from inferry.core.reports import CacheUse, Finished, Report, StepReports, failure_of
 from inferry.diffusion.model import Order
 from inferry.diffusion.stages import Stages
+from inferry.system import host
 
 HEARTBEAT_SECONDS = 0.5  # A single step may take longer than a worker may be silent.
 
@@ -22,7 +22,7 @@ class Engine:
         self,
         backend: DiffusionBackend,
         stages: Stages,
-        publish: Callable[[Bulletin], None],
+        publish: Callable[[StepReports], None],
         on_progress: Callable[[Progress], None],
     ) -> None:
         self.backend, self.on_progress = backend, on_progress
@@ -38,7 +38,7 @@ class Engine:
         self.orders.pop(key, None)
 
     def report(self, key: int, report: Report | None) -> None:
-        self._publish(Bulletin([(key, report)] if report else [], [], CacheUse()))
+        self._publish(StepReports([(key, report)] if report else [], [], CacheUse()))
 
     def step(self) -> bool:
         return False

@@ -11,9 +11,9 @@ from pathlib import Path
 import msgspec
 
 from inferry.core.errors import InvalidRequestError
-from inferry.core.files import write_atomically
-from inferry.core.jsonl import encode_line
 from inferry.documents.records import Page
+from inferry.system.files import write_atomically
+from inferry.system.jsonl import encode_line
 
 FORMAT_VERSION = 1
 

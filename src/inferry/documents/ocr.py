@@ -11,11 +11,10 @@ from PIL import Image, ImageSequence
 
 from inferry.batch.client import Client, open_runner
 from inferry.core import checks
-from inferry.core.concurrency import for_each, run_blocking
 from inferry.core.errors import InvalidRequestError
 from inferry.core.events import Progress
-from inferry.core.files import expand_home, file_digest, printable
 from inferry.core.limits import Limits
+from inferry.core.paths import expand_home
 from inferry.core.spans import span
 from inferry.documents import conversion
 from inferry.documents.conversion import Outcome
@@ -24,6 +23,8 @@ from inferry.documents.ranges import PageRanges, PagesInput
 from inferry.documents.records import Document, Page
 from inferry.documents.renderer import Renderer, Source
 from inferry.media.images import ImageSource, to_rgb
+from inferry.system.concurrency import for_each, run_blocking
+from inferry.system.files import file_digest, printable
 
 PAGES_AT_ONCE = 4  # Enough to share the decoder's passes, and few enough for flat memory.
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 
 from inferry.core.errors import InvalidRequestError
-from inferry.core.files import printable, read_text
 from inferry.documents.journal import Header, Journal
+from inferry.system.files import printable, read_text
 
 # The last few cannot be read. They are taken all the same, so that each gets its error.
 _SUFFIXES = "pdf png jpg jpeg jpe jfif webp gif tif tiff bmp heic heif avif jp2 jxl djvu"

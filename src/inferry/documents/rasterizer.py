@@ -9,12 +9,12 @@ from pathlib import Path
 import pypdfium2 as pdfium
 from PIL import Image
 
-from inferry.core import host, process
-from inferry.core.channel import Channel
 from inferry.core.errors import Failure, InferryError, InvalidRequestError
 from inferry.core.limits import Limits
 from inferry.documents.renderer import Job, Refusal, Rendering, Source
 from inferry.media import images
+from inferry.system import host, process
+from inferry.system.channel import Channel
 
 POINTS_PER_INCH = 72
 PAGES_PER_OPENING = 8  # PDFium keeps what it has parsed until the document closes.

@@ -9,12 +9,12 @@ from typing import Any, Literal, Self
 import msgspec
 from PIL import Image
 
-from inferry.core import process
-from inferry.core.channel import Channel
 from inferry.core.errors import Failure, InvalidRequestError
-from inferry.core.files import printable
 from inferry.core.limits import Limits
 from inferry.core.spans import span
+from inferry.system import process
+from inferry.system.channel import Channel
+from inferry.system.files import printable
 
 
 class Source(msgspec.Struct, frozen=True):

@@ -12,8 +12,9 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from inferry.core.chat import Detail, ImageInput
 from inferry.core.errors import InferryError, InvalidRequestError, LimitError
-from inferry.core.files import expand_home, printable
 from inferry.core.limits import Limits
+from inferry.core.paths import expand_home
+from inferry.system.files import printable
 
 # Pillow knows many more, some of which start other programs.
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "TIFF", "BMP")

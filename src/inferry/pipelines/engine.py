@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from inferry.backends.encoder import TOKENS, EncoderBackend, Item
-from inferry.core.reports import Bulletin, CacheUse, Finished, Report, Scheduled, failure_of
+from inferry.core.reports import CacheUse, Finished, Report, Scheduled, StepReports, failure_of
 from inferry.core.results import PipelineResult
 from inferry.pipelines.batching import Batcher, Pending
 from inferry.pipelines.task import Query
@@ -30,7 +30,7 @@ def size_of(item: Item) -> int:
 class Engine:
     """One thread calls it."""
 
-    def __init__(self, backend: EncoderBackend, publish: Callable[[Bulletin], None]) -> None:
+    def __init__(self, backend: EncoderBackend, publish: Callable[[StepReports], None]) -> None:
         self._backend, self._publish = backend, publish
         self._batcher = Batcher(backend.batch_size, backend.pads)
         self._jobs: dict[int, Job] = {}
@@ -118,5 +118,5 @@ class Engine:
     def _flush(self, *, always: bool = False) -> None:
         """Even an empty bulletin shows that the worker has not stalled."""
         if self._reports or always:
-            self._publish(Bulletin(self._reports, [], CacheUse()))
+            self._publish(StepReports(self._reports, [], CacheUse()))
             self._reports = []

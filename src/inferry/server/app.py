@@ -10,8 +10,8 @@ from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inferry.core.errors import InferryError
-from inferry.openai_api.errors import HttpError
-from inferry.server.call import UNKNOWN_FIELDS_HEADER, Backing, Call
+from inferry.protocols.openai.errors import HttpError
+from inferry.server.call import UNKNOWN_FIELDS_HEADER, Call, ServerContext
 from inferry.server.config import Config
 from inferry.server.endpoint import Endpoint
 from inferry.server.guard import Guard
@@ -33,7 +33,7 @@ from inferry.server.routes import (
 log = logging.getLogger("inferry")
 
 
-def make_app(config: Config, backing: Backing) -> ASGIApp:
+def make_app(config: Config, backing: ServerContext) -> ASGIApp:
     app = App(config, backing)
     if not app.guard.origins:
         return app
@@ -47,7 +47,7 @@ def make_app(config: Config, backing: Backing) -> ASGIApp:
 
 
 class App:
-    def __init__(self, config: Config, backing: Backing) -> None:
+    def __init__(self, config: Config, backing: ServerContext) -> None:
         self.guard, self._backing = Guard(config.server), backing
         self._metrics = Metrics(backing.supervisor)
         endpoints = [

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from inferry.core.errors import InvalidRequestError, LimitError
 from inferry.core.gauge import JsonGauge
 from inferry.core.limits import Limits
-from inferry.openai_api.errors import HttpError
+from inferry.protocols.openai.errors import HttpError
 from inferry.service.budget import Reservation
 
 # A body lives as bytes, then as Python values, then as the request to the worker.

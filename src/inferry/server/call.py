@@ -12,11 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from inferry.core import host, requests
-from inferry.core.concurrency import THREAD_FROM_BYTES
+from inferry.core import requests
 from inferry.core.errors import BusyError, JobCancelledError
 from inferry.core.status import JobStatus
-from inferry.openai_api.fields import BACKGROUND_HEADER, Body, UnknownFields, read_body
+from inferry.protocols.openai.fields import BACKGROUND_HEADER, Body, UnknownFields, read_body
 from inferry.server.batches.queue import Batches
 from inferry.server.body import parse_json, read_bytes
 from inferry.server.config import Config
@@ -24,8 +23,10 @@ from inferry.server.fetch import fill_linked_images, has_parts
 from inferry.server.gallery import Gallery
 from inferry.service.budget import Reservation
 from inferry.service.catalog import Catalog
+from inferry.service.job_state import JobState
 from inferry.service.supervisor import Supervisor, check_job_id
-from inferry.service.ticket import Ticket
+from inferry.system import host
+from inferry.system.concurrency import THREAD_FROM_BYTES
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ UNKNOWN_FIELDS_HEADER = "X-Inferry-Ignored-Fields"
 log = logging.getLogger("inferry")
 
 
-class Errand(NamedTuple):
+class CompositeJob(NamedTuple):
     """A request that makes many jobs, and is listed and cancelled as one more."""
 
     task: asyncio.Task[Response]
@@ -43,7 +44,7 @@ class Errand(NamedTuple):
 
 
 @dataclass
-class Backing:
+class ServerContext:
     """What all of a server's calls share."""
 
     supervisor: Supervisor
@@ -51,24 +52,24 @@ class Backing:
     image_hosts: list[str]
     gallery: Gallery
     batches: Batches
-    errands: dict[str, "Errand"] = field(default_factory=dict)
+    errands: dict[str, "CompositeJob"] = field(default_factory=dict)
     unknown_fields: UnknownFields = field(default_factory=UnknownFields)
 
     @classmethod
-    def of(cls, supervisor: Supervisor, config: Config) -> "Backing":
+    def of(cls, supervisor: Supervisor, config: Config) -> "ServerContext":
         catalog, hosts = Catalog(supervisor, config.offer), config.server.allow_image_hosts
         batches = Batches(Path(config.server.state_dir or host.state_folder()), catalog, hosts)
         return cls(supervisor, catalog, hosts, Gallery(config.limits), batches)
 
 
 class Call:
-    def __init__(self, request: Request, backing: Backing) -> None:
+    def __init__(self, request: Request, backing: ServerContext) -> None:
         self.request = request
         self.supervisor, self.catalog = backing.supervisor, backing.catalog
         self.gallery, self.batches = backing.gallery, backing.batches
         self.reservation = Reservation(self.supervisor.budget)
         self.headers: dict[str, str] = {}  # For the response, whatever it turns out to be.
-        self.ticket: Ticket | None = None
+        self.ticket: JobState | None = None
         self.status: int | None = None
         self.client_left = False
         self.errands, self._image_hosts = backing.errands, backing.image_hosts
@@ -102,7 +103,7 @@ class Call:
         self._model = await self.catalog.choose(model, purpose)
         return self._model
 
-    async def submit(self, model: str | None, request: requests.Request, prefix: str) -> Ticket:
+    async def submit(self, model: str | None, request: requests.Request, prefix: str) -> JobState:
         """From now on, a client that leaves cancels the job."""
         name, job_id = await self.choose(model, requests.purpose_of(request)), self._job_id(prefix)
         background = self.request.headers.get(BACKGROUND_HEADER, "").lower() == "true"
@@ -127,7 +128,7 @@ class Call:
                 prompt_tokens=0,
                 completion_tokens=0,
             )
-            self.errands[job_id] = Errand(task, self, status)
+            self.errands[job_id] = CompositeJob(task, self, status)
             task.add_done_callback(lambda _: self.errands.pop(job_id))
             self._watch(task.cancel)
             await asyncio.wait([task])
@@ -148,7 +149,7 @@ class Call:
             raise BusyError(f"an unfinished job has the id {job_id} already")
         return job_id
 
-    async def wait(self, ticket: Ticket, ready: Callable[[], object] = lambda: False) -> None:
+    async def wait(self, ticket: JobState, ready: Callable[[], object] = lambda: False) -> None:
         """Waits for the job's ending or for `ready`, and raises if the job has failed by then."""
         await ticket.wait_async(ready)
         if self.client_left:

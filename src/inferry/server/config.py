@@ -9,11 +9,11 @@ import msgspec
 
 from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
-from inferry.core.files import read_toml
 from inferry.core.limits import Limits
 from inferry.core.options import DEFAULT_MODEL, DEFAULT_PORT, ModelOptions, absolute, locate
-from inferry.service.catalog import Offer
+from inferry.service.catalog import CatalogConfig
 from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS
+from inferry.system.files import read_toml
 
 FORMAT_VERSION = 1
 
@@ -57,8 +57,8 @@ class Config(msgspec.Struct, frozen=True):
     other_models: ModelOptions  # But for its source, those of a model that a request names.
 
     @property
-    def offer(self) -> Offer:
-        return Offer(self.models, self.other_models if self.server.allow_download else None)
+    def offer(self) -> CatalogConfig:
+        return CatalogConfig(self.models, self.other_models if self.server.allow_download else None)
 
 
 def read_config(

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from inferry.core.jsonl import encode_line
 from inferry.core.limits import Limits
-from inferry.openai_api.errors import error_body
+from inferry.protocols.openai.errors import error_body
+from inferry.system.jsonl import encode_line
 
 log = logging.getLogger("inferry")
 

@@ -8,9 +8,9 @@ from urllib.parse import quote, urljoin, urlsplit
 from inferry.core.chat import ImageInput
 from inferry.core.errors import InvalidRequestError
 from inferry.core.limits import Limits
-from inferry.openai_api import messages
-from inferry.openai_api.responses import items
-from inferry.openai_api.responses.body import ResponsesBody
+from inferry.protocols.openai import messages
+from inferry.protocols.openai.responses import items
+from inferry.protocols.openai.responses.body import ResponsesBody
 from inferry.service.budget import Reservation
 
 MOST_REDIRECTS = 5

@@ -15,9 +15,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from inferry.core import host
 from inferry.core.errors import InferryError
 from inferry.core.limits import Limits
+from inferry.system import host
 
 NAME = re.compile(r"[0-9a-f]{48}\.png")
 WRITE_SECONDS = 60  # A partial file that is older was left by a crash.

@@ -7,7 +7,7 @@ import re
 
 from starlette.datastructures import Headers
 
-from inferry.openai_api.errors import HttpError
+from inferry.protocols.openai.errors import HttpError
 from inferry.server.config import ServerOptions
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\s:/@\[\]]+?)\.?)(?::\d*)?")

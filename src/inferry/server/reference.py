@@ -8,7 +8,7 @@ import msgspec
 from starlette.responses import HTMLResponse, Response
 
 from inferry import __version__
-from inferry.openai_api.messages import Json
+from inferry.protocols.openai.messages import Json
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import json_response

@@ -8,8 +8,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from inferry.core.errors import InferryError
-from inferry.core.jsonl import encode_line
-from inferry.openai_api.errors import HttpError, describe_error
+from inferry.protocols.openai.errors import HttpError, describe_error
+from inferry.system.jsonl import encode_line
 
 
 def json_response(

@@ -13,12 +13,12 @@ import uvicorn
 
 from inferry.api.session import Session, supervisor_of
 from inferry.api.text import TextModel
-from inferry.core import host
 from inferry.core.errors import InferryError, InvalidRequestError
 from inferry.server.app import make_app
-from inferry.server.call import Backing
+from inferry.server.call import ServerContext
 from inferry.server.config import Config, ServerOptions
 from inferry.server.connection import Connection
+from inferry.system import host
 
 # Longer than clients keep an idle connection, so that they never use one as we close it.
 KEEP_ALIVE_SECONDS = 120
@@ -30,7 +30,7 @@ log = logging.getLogger("inferry")
 def serve(config: Config, session: Session) -> None:
     """Returns after SIGTERM or Ctrl-C, once the jobs have drained."""
     host.raise_open_file_limit()
-    backing = Backing.of(supervisor_of(session), config)
+    backing = ServerContext.of(supervisor_of(session), config)
     app = make_app(config, backing)
     with _bind(config.server) as listener:
         for name in config.models if config.server.preload else ():
@@ -81,7 +81,7 @@ def _bind(options: ServerOptions) -> socket.socket:
 class _Server(uvicorn.Server):
     """Sleeps until a signal, where uvicorn would wake ten times a second."""
 
-    def __init__(self, settings: uvicorn.Config, config: Config, backing: Backing) -> None:
+    def __init__(self, settings: uvicorn.Config, config: Config, backing: ServerContext) -> None:
         super().__init__(settings)
         self._backing, self._supervisor, self._served = backing, backing.supervisor, config
         self._signals: asyncio.Queue[int] = asyncio.Queue()

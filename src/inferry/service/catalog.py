@@ -10,12 +10,12 @@ from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import InferryError, ModelNotFoundError
 from inferry.core.options import ModelOptions, locate
 from inferry.core.requests import DescribeRequest
-from inferry.service.slot import Slot
+from inferry.service.job_state import JobState
+from inferry.service.served_model import ServedModel
 from inferry.service.supervisor import Supervisor
-from inferry.service.ticket import Ticket
 
 
-class Offer(msgspec.Struct, frozen=True):
+class CatalogConfig(msgspec.Struct, frozen=True):
     named: dict[str, ModelOptions]  # By served name. The first is the default.
     others: ModelOptions | None = None  # But for its source, those of a model that is not named.
     trusted: bool = False  # Whether requests come from this machine's user, and may name paths.
@@ -36,7 +36,7 @@ class Offer(msgspec.Struct, frozen=True):
 
 
 class Catalog:
-    def __init__(self, supervisor: Supervisor, offer: Offer) -> None:
+    def __init__(self, supervisor: Supervisor, offer: CatalogConfig) -> None:
         self.supervisor, self.offer = supervisor, offer
         for name, options in offer.named.items():
             supervisor.register(options, name)
@@ -75,7 +75,7 @@ class Catalog:
     async def load(self, name: str, *, background: bool = False) -> None:
         (await self._describe(name, background=background)).raise_failure()
 
-    async def _describe(self, name: str, *, background: bool) -> Ticket:
+    async def _describe(self, name: str, *, background: bool) -> JobState:
         ticket = self.supervisor.submit(name, DescribeRequest(), background=background)
         try:
             await ticket.wait_async()
@@ -109,7 +109,7 @@ def on_disk(options: ModelOptions) -> Checkpoint | None:
     return found and hub.look_inside(found)
 
 
-def purposes_of(slot: Slot) -> set[str] | None:
+def purposes_of(slot: ServedModel) -> set[str] | None:
     """None where only a load can tell. A classifier can embed too, but is not for that."""
     if slot.options.source.lower().endswith(".gguf"):
         return {"text"}  # Its header is slow to read.

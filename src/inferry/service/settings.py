@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from inferry.core import checks, host
+from inferry.core import checks
 from inferry.core.limits import Limits
+from inferry.system import host
 
 SHARE_OF_MEMORY = 0.8
 IDLE_TRIM_SECONDS = 60.0

@@ -28,11 +28,11 @@ from inferry.core.requests import Request, check_request, images_of
 from inferry.core.status import JobStatus, Status
 from inferry.service import wire
 from inferry.service.budget import BYTES_PER_PIXEL, USUAL_IMAGE_PIXELS, Reservation
-from inferry.service.fleet import Fleet
-from inferry.service.link import Link
+from inferry.service.job_state import JobState
+from inferry.service.served_model import ServedModel
 from inferry.service.settings import Settings
-from inferry.service.slot import Slot
-from inferry.service.ticket import Ticket
+from inferry.service.worker_handle import WorkerHandle
+from inferry.service.worker_pool import WorkerPool
 
 JOB_ID = re.compile(r"[!-~]{1,200}")
 EXIT_SECONDS = 10
@@ -50,7 +50,9 @@ class Supervisor:
     def __init__(self, settings: Settings, on_progress: Callable[[Progress], None] | None) -> None:
         self.limits = settings.limits
         self._on_progress = on_progress
-        self._fleet = Fleet(settings, lambda: Link(self._on_notice, self._on_exit), self._reclaim)
+        self._fleet = WorkerPool(
+            settings, lambda: WorkerHandle(self._on_notice, self._on_exit), self._reclaim
+        )
         self.budget = self._fleet.budget
         self._changed = threading.Condition()
         self._keys = itertools.count(1)
@@ -64,7 +66,7 @@ class Supervisor:
         numbered = (f"{options.source}#{number}" for number in itertools.count(2))
         with self._changed:
             for candidate in [name] if name else itertools.chain([options.source], numbered):
-                slot = self._fleet.slots.setdefault(candidate, Slot(candidate, options))
+                slot = self._fleet.slots.setdefault(candidate, ServedModel(candidate, options))
                 if slot.options == options:
                     return candidate
         raise InvalidRequestError(f"two different models are named {name}", param="model")
@@ -91,11 +93,11 @@ class Supervisor:
                 if slot.options.onnx_data and not slot.pipelines:
                     self.forget(name)
 
-    def slots(self) -> list[Slot]:
+    def slots(self) -> list[ServedModel]:
         with self._changed:
             return list(self._fleet.slots.values())
 
-    def slot(self, name: str) -> Slot:
+    def slot(self, name: str) -> ServedModel:
         if slot := self._fleet.slots.get(name):
             return slot
         raise ModelNotFoundError(f"this session has no model named {name!r}", param="model")
@@ -108,7 +110,7 @@ class Supervisor:
         reservation: Reservation | None = None,
         *,
         background: bool = False,
-    ) -> Ticket:
+    ) -> JobState:
         """A caller that keeps the output for a while gives its own reservation, and releases it.
 
         A `background` job gives way to all others.
@@ -118,7 +120,7 @@ class Supervisor:
         job_id = f"job-{secrets.token_hex(12)}" if job_id is None else check_job_id(job_id)
         check_request(request, self.limits)
         own = reservation or Reservation(self.budget)
-        ticket = Ticket(job_id, model, request, own, self._decoding_bytes(request))
+        ticket = JobState(job_id, model, request, own, self._decoding_bytes(request))
         ticket.owns_reservation = reservation is None
         with self._changed:
             ticket.key = next(self._keys) + BACKGROUND_KEYS * background
@@ -142,7 +144,7 @@ class Supervisor:
         largest = max(width * height for width, height in sizes)
         return BYTES_PER_PIXEL * max(0, largest - USUAL_IMAGE_PIXELS)
 
-    def _admit(self, ticket: Ticket) -> Slot:
+    def _admit(self, ticket: JobState) -> ServedModel:
         if not self.accepting:
             raise ShutdownError("the session is shutting down, and takes no more jobs")
         slot = self.slot(ticket.model)
@@ -153,11 +155,11 @@ class Supervisor:
             raise BusyError(f"an unfinished job has the id {ticket.id} already")
         return slot
 
-    def _find(self, job_id: str) -> Ticket | None:
+    def _find(self, job_id: str) -> JobState | None:
         tickets = (ticket for slot in self._fleet.slots.values() for ticket in slot.tickets)
         return next((ticket for ticket in tickets if ticket.id == job_id), None)
 
-    def cancel(self, ticket: Ticket) -> bool:
+    def cancel(self, ticket: JobState) -> bool:
         """Ends the job at once; its worker drops it before the next step."""
         with self._changed:
             if ticket.ending:
@@ -173,7 +175,7 @@ class Supervisor:
             self.cancel(ticket)
             return self.job_status(ticket)
 
-    def job_status(self, ticket: Ticket) -> JobStatus:
+    def job_status(self, ticket: JobState) -> JobStatus:
         with self._changed:
             return (
                 ticket.status(ticket.ending)
@@ -218,7 +220,9 @@ class Supervisor:
             with self._changed:
                 self._stop(self.slots(), force, "shutting down", last=True)
 
-    def _stop(self, slots: list[Slot], force: bool, reason: str, *, last: bool = False) -> None:
+    def _stop(
+        self, slots: list[ServedModel], force: bool, reason: str, *, last: bool = False
+    ) -> None:
         """Returns once the workers have exited."""
         if not force and (busy := next((slot for slot in slots if slot.busy), None)):
             raise BusyError(
@@ -233,7 +237,7 @@ class Supervisor:
         self._reconcile()
         self._changed.wait_for(lambda: self._fleet.links.keys().isdisjoint(leaving), EXIT_SECONDS)
 
-    def _on_notice(self, link: Link, notice: wire.Notice) -> None:
+    def _on_notice(self, link: WorkerHandle, notice: wire.Notice) -> None:
         if isinstance(notice, Progress) and self._on_progress:
             try:
                 self._on_progress(notice)
@@ -248,7 +252,7 @@ class Supervisor:
         with self._changed:
             self._fleet.reclaim(size)
 
-    def _on_exit(self, link: Link, status: int) -> None:
+    def _on_exit(self, link: WorkerHandle, status: int) -> None:
         with self._changed:
             self._fleet.exited(link, status)
             self._reconcile()

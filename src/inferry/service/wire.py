@@ -6,7 +6,7 @@ from inferry.core.errors import Failure
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
-from inferry.core.reports import Bulletin
+from inferry.core.reports import StepReports
 from inferry.core.results import ModelInfo
 
 
@@ -58,4 +58,4 @@ class LoadFailed(msgspec.Struct, frozen=True, tag=True):
 
 
 Command = Open | Grant | Submit | Cancel | UseThreads | Trim
-Notice = Progress | Needs | ModelInfo | LoadFailed | Bulletin
+Notice = Progress | Needs | ModelInfo | LoadFailed | StepReports

@@ -13,14 +13,15 @@ from typing import NamedTuple
 import msgspec
 
 from inferry.backends.choice import open_model
-from inferry.core import memory, process, requests
-from inferry.core.channel import Channel
+from inferry.core import requests
 from inferry.core.events import Progress
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.reports import Finished, Work, failure_of
 from inferry.core.results import Answer, Profile
 from inferry.service import wire
 from inferry.service.runtimes import Opened, Services, make_runtime, wrong_kind
+from inferry.system import memory, process
+from inferry.system.channel import Channel
 
 PROGRESS_SECONDS = 0.1
 STACK_BYTES = 2**27  # The grammar compiler recurses. Only what it touches is real memory.

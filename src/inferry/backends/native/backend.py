@@ -15,11 +15,11 @@ from inferry.backends.native.tower import NativeTower
 from inferry.backends.native.weights import Layout
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
-from inferry.core import memory
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import AS_STORED, DEFAULT_QUANT, ModelOptions
 from inferry.core.results import Cost
+from inferry.system import memory
 
 # Blocks lie an odd multiple of this apart. Otherwise one head's pages, a block apart each, would
 # all compete for the same few sets of the processor's caches.
@@ -31,6 +31,7 @@ class NativeBackend:
     working_bytes = 0
     abilities = Abilities(pages=True, splits_prompts=True)
     processor = None
+    supports_rollback = True
     block_size = _native.PAGE
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:

@@ -16,12 +16,12 @@ from inferry.backends.signature import model_outputs, token_inputs
 from inferry.checkpoints import kinds
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
-from inferry.core import memory
 from inferry.core.errors import UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from inferry.core.results import Cost
+from inferry.system import memory
 
 if TYPE_CHECKING:
     from PIL.Image import Image

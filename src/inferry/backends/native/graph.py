@@ -15,7 +15,7 @@ from inferry.checkpoints.tensors import Tensors
 from inferry.core.errors import UnsupportedModelError
 from inferry.core.options import AS_STORED
 
-Role = Literal["layers", "vocabulary", "delicate", "exact"]
+Role = Literal["layers", "vocabulary", "keep_precision", "exact"]
 
 
 class Precision(NamedTuple):
@@ -23,7 +23,7 @@ class Precision(NamedTuple):
 
     layers: Format | None
     vocabulary: Format | None  # A decoder's embedding and output head.
-    delicate: Format  # Small matrices whose errors would show.
+    keep_precision: Format  # Small matrices whose errors would show.
     cache: int  # Bits a value.
 
 

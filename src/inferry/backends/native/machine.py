@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from inferry import _native
-from inferry.core import checks, memory
+from inferry.core import checks
 from inferry.core.results import Cost
+from inferry.system import memory
 
 
 def fastest() -> str:

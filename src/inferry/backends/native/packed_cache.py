@@ -16,7 +16,8 @@ import msgspec
 import numpy as np
 
 from inferry.backends.native.panels import Bytes
-from inferry.core import checks, host, memory
+from inferry.core import checks
+from inferry.system import host, memory
 
 LAYOUT_VERSION = 2
 SUFFIX = ".packed"

@@ -53,6 +53,7 @@ class Past:
 class TorchBackend(TorchModel):
     block_size = 32
     tower = None
+    supports_rollback = False
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
         self._checkpoint, config = checkpoint, read_config(checkpoint)

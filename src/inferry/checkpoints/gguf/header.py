@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from inferry.checkpoints.folder import LFS_ADVICE, LFS_POINTER
 from inferry.checkpoints.gguf.blocks import AMBIGUOUS, OTHER_TYPES, PQ2_0, SUPPORTED, TYPES, Type
-from inferry.core import memory
 from inferry.core.errors import CheckpointError, UnsupportedModelError
+from inferry.system import memory
 
 SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 STRING, ARRAY = 8, 9

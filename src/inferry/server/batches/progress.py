@@ -10,18 +10,18 @@ from pathlib import Path
 
 import msgspec
 
-from inferry.batch.rows.local import LocalTarget
-from inferry.batch.rows.output import Output
-from inferry.batch.rows.records import read_records
-from inferry.batch.rows.run import Run
-from inferry.core.concurrency import work_through
+from inferry.batch_files.local import LocalTarget
+from inferry.batch_files.output import Output
+from inferry.batch_files.records import read_records
+from inferry.batch_files.run import Run
 from inferry.core.errors import InferryError, ShutdownError, StorageError
-from inferry.core.files import replacing
-from inferry.core.jsonl import encode_line
 from inferry.core.results import BatchSummary
 from inferry.server.batches.records import Batch, Counts, File, Order, Problem, Problems
 from inferry.server.batches.store import Store, new_file_id
 from inferry.service.catalog import Catalog
+from inferry.system.concurrency import work_through
+from inferry.system.files import replacing
+from inferry.system.jsonl import encode_line
 
 SAVE_SECONDS = 2
 DISK_RETRY_SECONDS = 10

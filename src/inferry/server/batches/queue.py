@@ -6,11 +6,11 @@ import secrets
 from functools import partial
 from pathlib import Path
 
-from inferry.batch.rows.local import LocalTarget
-from inferry.batch.rows.records import route_of
+from inferry.batch_files.local import LocalTarget
+from inferry.batch_files.records import route_of
 from inferry.core import checks
 from inferry.core.errors import BusyError, InferryError, OverloadedError, ShutdownError
-from inferry.openai_api.operations import route_at
+from inferry.protocols.openai.operations import route_at
 from inferry.server.batches.progress import BatchProgress
 from inferry.server.batches.records import Batch, BatchBody, Counts, File, Order, now
 from inferry.server.batches.store import Store

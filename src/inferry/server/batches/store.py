@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from inferry.core.errors import BusyError, InferryError, InvalidRequestError
-from inferry.core.files import locked, printable
 from inferry.core.limits import Limits
-from inferry.openai_api.errors import HttpError
+from inferry.protocols.openai.errors import HttpError
 from inferry.server.batches.records import ENDED, Batch, File, Order, now
+from inferry.system.files import locked, printable
 
 R = TypeVar("R", File, Batch)
 

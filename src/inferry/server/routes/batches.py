@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from starlette.responses import FileResponse, Response
 
 from inferry.core import checks
-from inferry.core.files import storing
 from inferry.server.batches.records import Batch, BatchBody, File
 from inferry.server.batches.store import Page
 from inferry.server.batches.upload import receive_file
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import json_response
+from inferry.system.files import storing
 
 CONTENT = "application/octet-stream"
 

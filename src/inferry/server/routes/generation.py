@@ -7,20 +7,20 @@ from starlette.responses import Response
 
 from inferry.core.errors import InferryError
 from inferry.core.events import Update
-from inferry.core.jsonl import encode_line
 from inferry.core.requests import GenerateRequest
-from inferry.openai_api.bodies import ChatBody, CompletionBody, GenerationBody
-from inferry.openai_api.errors import describe_error
-from inferry.openai_api.messages import Json
-from inferry.openai_api.replies import ChatWriter, CompletionWriter, Writer
-from inferry.openai_api.responses.body import ResponsesBody
-from inferry.openai_api.responses.request import responses_request, use_own_names
-from inferry.openai_api.responses.writer import ID_PREFIX, ResponseWriter
-from inferry.openai_api.translation import chat_request, completion_request
+from inferry.protocols.openai.bodies import ChatBody, CompletionBody, GenerationBody
+from inferry.protocols.openai.errors import describe_error
+from inferry.protocols.openai.messages import Json
+from inferry.protocols.openai.replies import ChatWriter, CompletionWriter, Writer
+from inferry.protocols.openai.responses.body import ResponsesBody
+from inferry.protocols.openai.responses.request import responses_request, use_own_names
+from inferry.protocols.openai.responses.writer import ID_PREFIX, ResponseWriter
+from inferry.protocols.openai.translation import chat_request, completion_request
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import Stream
-from inferry.service.ticket import Ticket
+from inferry.service.job_state import JobState
+from inferry.system.jsonl import encode_line
 
 KEEP_ALIVE_SECONDS = 15  # Proxies close a stream that stays silent through a long prefill.
 UPDATES_A_WRITE = 64
@@ -66,14 +66,14 @@ async def _respond(
     return await _stream(call, ticket, _events(ticket, writer, with_usage))
 
 
-async def _stream(call: Call, ticket: Ticket, events: AsyncIterable[bytes]) -> Response:
+async def _stream(call: Call, ticket: JobState, events: AsyncIterable[bytes]) -> Response:
     # Only the worker can tell whether the request is valid, and a header cannot be taken back.
     await call.wait(ticket, lambda: ticket.output.accepted)
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
     return Stream(events, EVENT_STREAM, headers)
 
 
-async def _whole(call: Call, ticket: Ticket, write: Callable[[], Json]) -> Response:
+async def _whole(call: Call, ticket: JobState, write: Callable[[], Json]) -> Response:
     """The error of a job that failed midway has the reply so far."""
     status, failure = 200, None
     try:
@@ -94,7 +94,7 @@ def _event(value: object) -> bytes:
     return b"data: " + encode_line(value) + b"\n\n"
 
 
-async def _events(ticket: Ticket, writer: Writer, with_usage: bool) -> AsyncIterable[bytes]:
+async def _events(ticket: JobState, writer: Writer, with_usage: bool) -> AsyncIterable[bytes]:
     async for data in _chunks(ticket, lambda update: b"".join(map(_event, writer.chunks(update)))):
         yield data
     if ticket.failure:
@@ -109,14 +109,14 @@ def _named(events: list[Json]) -> bytes:
     return b"".join(f"event: {event['type']}\n".encode() + _event(event) for event in events)
 
 
-async def _response_events(ticket: Ticket, writer: ResponseWriter) -> AsyncIterable[bytes]:
+async def _response_events(ticket: JobState, writer: ResponseWriter) -> AsyncIterable[bytes]:
     yield _named(writer.opening())
     async for data in _chunks(ticket, lambda update: _named(writer.events(update))):
         yield data
     yield await asyncio.to_thread(lambda: _named(writer.ending()))  # It repeats the whole reply.
 
 
-async def _chunks(ticket: Ticket, write: Callable[[Update], bytes]) -> AsyncIterator[bytes]:
+async def _chunks(ticket: JobState, write: Callable[[Update], bytes]) -> AsyncIterator[bytes]:
     seen = 0
     while True:
         try:

@@ -5,10 +5,10 @@ import base64
 
 from starlette.responses import Response
 
-from inferry.openai_api.bodies import ImageBody
-from inferry.openai_api.errors import HttpError
-from inferry.openai_api.images import body_request, image_reply
-from inferry.openai_api.messages import Json
+from inferry.protocols.openai.bodies import ImageBody
+from inferry.protocols.openai.errors import HttpError
+from inferry.protocols.openai.images import body_request, image_reply
+from inferry.protocols.openai.messages import Json
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import json_response

@@ -6,8 +6,8 @@ from starlette.responses import Response
 
 from inferry.core.requests import DescribeRequest
 from inferry.core.results import ModelInfo
-from inferry.openai_api.bodies import ModelBody, UnloadBody
-from inferry.openai_api.models import describe_model
+from inferry.protocols.openai.bodies import ModelBody, UnloadBody
+from inferry.protocols.openai.models import describe_model
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import json_response

@@ -12,8 +12,8 @@ from starlette.responses import Response
 from inferry.api.ocr import ocr_of
 from inferry.api.text import TextModel
 from inferry.documents.records import Page
-from inferry.openai_api.bodies import OcrBody
-from inferry.openai_api.messages import read_data_uri
+from inferry.protocols.openai.bodies import OcrBody
+from inferry.protocols.openai.messages import read_data_uri
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import json_response

@@ -4,13 +4,13 @@ import asyncio
 
 from starlette.responses import Response
 
-from inferry.core.concurrency import THREAD_FROM_BYTES
 from inferry.core.results import PipelineResult
-from inferry.openai_api.bodies import EmbeddingBody, PipelineBody, RerankBody
-from inferry.openai_api.operations import route_at
+from inferry.protocols.openai.bodies import EmbeddingBody, PipelineBody, RerankBody
+from inferry.protocols.openai.operations import route_at
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import json_response
+from inferry.system.concurrency import THREAD_FROM_BYTES
 
 JSON_BYTES_PER_BYTE = 14  # A float32 becomes a Python float, and then its digits.
 

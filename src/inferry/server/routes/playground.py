@@ -4,7 +4,7 @@ from importlib import resources
 
 from starlette.responses import Response
 
-from inferry.openai_api.errors import HttpError
+from inferry.protocols.openai.errors import HttpError
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 

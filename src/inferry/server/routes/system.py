@@ -6,11 +6,11 @@ import msgspec
 from starlette.responses import Response
 
 from inferry import __version__
-from inferry.core import host
 from inferry.core.errors import ShutdownError
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import json_response
+from inferry.system import host
 
 
 async def health(call: Call) -> Response:

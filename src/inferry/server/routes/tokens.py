@@ -8,8 +8,8 @@ from starlette.responses import Response
 
 from inferry.core import checks, requests
 from inferry.core.results import Detokenization, ModelInfo, Tokenization
-from inferry.openai_api.bodies import DetokenizeBody, LogitsBody, TokenizeBody
-from inferry.openai_api.translation import read_prompt
+from inferry.protocols.openai.bodies import DetokenizeBody, LogitsBody, TokenizeBody
+from inferry.protocols.openai.translation import read_prompt
 from inferry.server.call import Call
 from inferry.server.endpoint import Endpoint
 from inferry.server.responses import Stream, json_response

@@ -12,7 +12,7 @@ from inferry.core.errors import UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
-from inferry.core.reports import Bulletin, Report, Work
+from inferry.core.reports import Report, StepReports, Work
 from inferry.core.requests import Request, purpose_of
 from inferry.core.results import Answer, ModelInfo
 from inferry.service.wire import Grant, Needs
@@ -50,7 +50,7 @@ class Opened(NamedTuple):
 class Services(NamedTuple):
     """What the worker does for a runtime. Any thread may use them."""
 
-    publish: Callable[[Bulletin], None]
+    publish: Callable[[StepReports], None]
     on_progress: Callable[[Progress], None]
     wake: Callable[[], None]  # Has a step that did nothing tried again.
     executor: Executor

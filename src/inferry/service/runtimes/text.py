@@ -6,13 +6,13 @@ from functools import partial
 import msgspec
 
 from inferry.backends.base import TextBackend
+from inferry.chat.model import Prepared, TextModel
 from inferry.core import checks, requests
 from inferry.core.reports import Accepted, Work
 from inferry.core.results import Answer, ModelInfo
+from inferry.engine.engine import Engine
 from inferry.service.runtimes import Opened, Services
 from inferry.service.wire import Grant
-from inferry.text.engine import Engine
-from inferry.text.model import Prepared, TextModel
 
 # For a model that sees: the tower's activations, its recent tiles, and one image being decoded.
 VISION_BYTES = 256 * 2**20

@@ -98,12 +98,17 @@ class Encoder(msgspec.Struct, frozen=True, kw_only=True):
 
     def embed(self, graph: Graph, name: str) -> Value:
         width = self.hidden_size
-        x = graph.embed(f"{name}.word_embeddings", self.vocab_size, width, role="delicate")
+        x = graph.embed(f"{name}.word_embeddings", self.vocab_size, width, role="keep_precision")
         tables = [("position", self.max_position_embeddings, POSITIONS)]
         tables += [("token_type", self.token_types, TYPES)] * bool(self.token_types)
         for table, rows, ids in tables:
             x = graph.embed(
-                f"{name}.{table}_embeddings", rows, width, residual=x, ids=ids, role="delicate"
+                f"{name}.{table}_embeddings",
+                rows,
+                width,
+                residual=x,
+                ids=ids,
+                role="keep_precision",
             )
         return graph.normalize(x, self.norm(f"{name}.LayerNorm"))
 

@@ -32,12 +32,18 @@ class Siglip(msgspec.Struct, frozen=True, kw_only=True):
         width, kernel = self.hidden_size, (self.num_channels, self.patch_size, self.patch_size)
         name = f"{TOWER}.embeddings"
         places = graph.embed(
-            f"{name}.position_embedding", self.patches_a_side**2, width, role="delicate"
+            f"{name}.position_embedding", self.patches_a_side**2, width, role="keep_precision"
         )
         pixels = graph.input(self.num_channels * self.patch_size**2)
         patches = {f"{name}.patch_embedding": width}
         x = graph.linear(
-            "patches", pixels, patches, bias=True, residual=places, role="delicate", kernel=kernel
+            "patches",
+            pixels,
+            patches,
+            bias=True,
+            residual=places,
+            role="keep_precision",
+            kernel=kernel,
         )
         for layer in range(self.num_hidden_layers):
             graph.pause()
@@ -102,4 +108,4 @@ class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
             x, self.vision_config.norm(f"{TOWER}.post_layernorm"), self.scale_factor**2
         )
         projection = {"model.connector.modality_projection.proj": self.text_config.hidden_size}
-        return graph.linear("connector", x, projection, role="delicate")
+        return graph.linear("connector", x, projection, role="keep_precision")

@@ -23,13 +23,14 @@ from inferry.backends.torch.diffusion.part import Part
 from inferry.checkpoints.diffusion import DiffusionCheckpoint
 from inferry.checkpoints.lora import Target
 from inferry.checkpoints.tensors import Tensors
-from inferry.core import checks, memory
+from inferry.core import checks
 from inferry.core.drawing import ImageSettings, Size, Stage
 from inferry.core.errors import InferryError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from inferry.core.results import Cost
+from inferry.system import memory
 
 VAE_VALUES_A_CHANNEL = 8  # That the last blocks hold for each pixel.
 PICTURE_BYTES_A_PIXEL = 48  # The tiles, the floats, the bytes and the PNG.

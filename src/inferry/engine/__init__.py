@@ -1,0 +1,1 @@
+"""Generation on tokens alone: the scheduler, the cache, the sampler and speculation."""

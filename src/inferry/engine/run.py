@@ -1,0 +1,63 @@
+"""A sequence together with whatever reads its logits."""
+
+from abc import ABC, abstractmethod
+from collections import abc
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferry.backends.base import Logits, Media, State
+from inferry.core.reports import LogitsRow, Report
+from inferry.engine.scheduler import Sequence
+from inferry.engine.tiles import Placed
+
+
+class EncodedPrompt(NamedTuple):
+    tokens: NDArray[np.int32]
+    text: str | None  # None for a prompt of token ids.
+    tiles: list[Placed]
+    media: Media | None = None
+
+
+class Run(ABC):
+    done = False
+    counts_prompt = True  # Of a prompt's several choices, only one counts toward usage.
+    keeps_cache = True
+    pending: Future[Any] | None = None  # Work in another thread, after which comes `resume`.
+
+    def __init__(self, prompt: EncodedPrompt, wanted: Iterable[int]) -> None:
+        self.sequence = Sequence(
+            prompt.tokens.tolist(),
+            list(wanted),
+            prompt.tiles,
+            State(prompt.media),
+            len(prompt.tokens),
+        )
+
+    def start(self) -> Iterator[Report]:
+        yield from ()
+
+    @abstractmethod
+    def accept(self, positions: abc.Sequence[int], logits: Logits) -> Iterator[Report]:
+        """Takes a row for each position. It may change the rows, and must not keep them."""
+
+    def resume(self) -> Iterator[Report]:
+        yield from ()
+
+
+class LogitsRun(Run):
+    """Hands on raw logits, a step's worth at a time."""
+
+    def __init__(self, prompt: EncodedPrompt, positions: list[int]) -> None:
+        self._rows: dict[int, list[int]] = {}
+        for row, position in enumerate(positions):
+            self._rows.setdefault(position, []).append(row)
+        super().__init__(prompt, sorted(self._rows))
+
+    def accept(self, positions: abc.Sequence[int], logits: Logits) -> Iterator[Report]:
+        for position, row in zip(positions, logits, strict=True):
+            yield LogitsRow(self._rows[position], row.tobytes())
+        self.done = not self.sequence.logit_positions

@@ -1,0 +1,55 @@
+"""A served model, as /v1/models shows it."""
+
+import contextlib
+import time
+
+from inferry.checkpoints import advice, kinds
+from inferry.core.errors import InferryError
+from inferry.core.options import DEFAULT_QUANT, ModelOptions
+from inferry.core.sampling import Sampling
+from inferry.protocols.openai.messages import Json
+from inferry.service.catalog import on_disk, purposes_of
+from inferry.service.served_model import ServedModel
+
+STARTED_AT = int(time.time())
+
+
+def describe_model(slot: ServedModel) -> Json:
+    """It reads files for a model that has never loaded."""
+    options, info = slot.options, slot.info
+    revision, defaults = (info.revision, info.defaults) if info else _declared(options)
+    purposes = purposes_of(slot)
+    return {
+        "id": slot.name,
+        "object": "model",
+        "created": STARTED_AT,
+        "owned_by": "inferry",
+        "state": slot.state,
+        "revision": revision,
+        "backend": info and info.backend,
+        "tasks": info.tasks if info else sorted(purposes or ()),
+        "quantization": info.quantization if info else options.quant or _usual_quant(options),
+        "max_model_len": info.context if info else options.context,
+        "defaults": (info.image_defaults if info else None) or defaults,
+    }
+
+
+def _usual_quant(options: ModelOptions) -> str | None:
+    """Only where its configuration tells."""
+    with contextlib.suppress(InferryError):
+        found = on_disk(options)
+        plain = (
+            found
+            and found.has_safetensors
+            and not found.config.keys() & {"quantization", "quantization_config"}
+        )
+        if found and plain and found.config.get("model_type") in kinds.DECODER_TYPES:
+            return DEFAULT_QUANT
+    return None
+
+
+def _declared(options: ModelOptions) -> tuple[str | None, Sampling]:
+    with contextlib.suppress(InferryError):  # Its load will say what is wrong.
+        if checkpoint := on_disk(options):
+            return checkpoint.revision, options.defaults.over(advice.sampling_defaults(checkpoint))
+    return None, options.defaults

@@ -1,0 +1,168 @@
+"""From results and updates to OpenAI's replies and stream chunks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar
+
+import msgspec
+
+from inferry.core.events import ToolCallDelta, Update
+from inferry.core.requests import GenerateRequest
+from inferry.core.results import Alternative, Choice, Generation, TokenLogprob, Usage
+from inferry.protocols.openai.messages import Json
+
+
+def _encoded(value: object) -> msgspec.Raw:
+    """A long reply's log probabilities take far less memory as JSON than as objects."""
+    return msgspec.Raw(msgspec.json.encode(value))
+
+
+def _spell(data: bytes) -> str:
+    """A token that holds part of a character is spelled by its bytes, as OpenAI does."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)
+
+
+def describe_logprob(entry: TokenLogprob) -> msgspec.Raw:
+    def describe(each: TokenLogprob | Alternative) -> Json:
+        return {"token": _spell(each.bytes), "logprob": each.logprob, "bytes": list(each.bytes)}
+
+    return _encoded(describe(entry) | {"top_logprobs": list(map(describe, entry.top))})
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+    }
+
+
+class Writer(ABC):
+    """Writes one request's reply, whole or in chunks."""
+
+    id_prefix: ClassVar[str]
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+
+    def __init__(self, request: GenerateRequest, job_id: str, model: str, created: int) -> None:
+        self._scored, self._echo = request.logprobs is not None, request.echo
+        self._head = {"id": job_id, "created": created, "model": model}
+
+    def whole(self, generation: Generation) -> Json:
+        choices = [
+            {"index": index} | self._choice(index, choice) | _ending(choice)
+            for index, choice in enumerate(generation.choices)
+        ]
+        body = {"object": self.whole_object, "choices": choices, "usage": _usage(generation.usage)}
+        return self._head | body
+
+    def chunks(self, update: Update) -> Iterator[Json]:
+        if update.finish_reason == "error":  # An error event follows.
+            return
+        for part in self._parts(update):
+            choice = {"index": update.choice, "logprobs": None, "finish_reason": None} | part
+            yield self._head | {"object": self.chunk_object, "choices": [choice]}
+
+    def usage_chunk(self, usage: Usage) -> Json:
+        return self._head | {"object": self.chunk_object, "choices": [], "usage": _usage(usage)}
+
+    @abstractmethod
+    def _choice(self, index: int, choice: Choice) -> Json: ...
+
+    @abstractmethod
+    def _parts(self, update: Update) -> Iterator[Json]: ...
+
+
+def _ending(output: Choice | Update) -> Json:
+    return {"finish_reason": output.finish_reason, "stop_reason": output.stop_reason}
+
+
+class ChatWriter(Writer):
+    id_prefix = "chatcmpl"
+    whole_object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+
+    def __init__(self, request: GenerateRequest, job_id: str, model: str, created: int) -> None:
+        super().__init__(request, job_id, model, created)
+        self._opened: set[int] = set()
+
+    def _choice(self, index: int, choice: Choice) -> Json:
+        message = choice.message | {"refusal": None}
+        if choice.tool_calls and not choice.text:
+            message["content"] = None
+        return {"message": message, "logprobs": self._logprobs(choice.logprobs)}
+
+    def _parts(self, update: Update) -> Iterator[Json]:
+        if update.choice not in self._opened:
+            self._opened.add(update.choice)
+            yield {"delta": {"role": "assistant", "content": ""}}
+        fields = {
+            "reasoning_content": update.reasoning,
+            "content": update.text,
+            "tool_calls": [_call_delta(delta) for delta in update.tool_calls],
+        }
+        delta = {name: value for name, value in fields.items() if value}
+        logprobs = self._logprobs(update.logprobs)
+        if delta or (logprobs and logprobs["content"]):
+            yield {"delta": delta, "logprobs": logprobs}
+        if update.finish_reason:
+            yield {"delta": {}} | _ending(update)
+
+    def _logprobs(self, entries: list[TokenLogprob]) -> Json | None:
+        content = [describe_logprob(entry) for entry in entries if entry.part == "text"]
+        return {"content": content, "refusal": None} if self._scored else None
+
+
+def _call_delta(delta: ToolCallDelta) -> Json:
+    if delta.id is None:
+        return {"index": delta.index, "function": {"arguments": delta.arguments}}
+    function = {"name": delta.name, "arguments": delta.arguments}
+    return {"index": delta.index, "id": delta.id, "type": "function", "function": function}
+
+
+class CompletionWriter(Writer):
+    id_prefix = "cmpl"
+    whole_object = chunk_object = "text_completion"
+
+    def __init__(self, request: GenerateRequest, job_id: str, model: str, created: int) -> None:
+        super().__init__(request, job_id, model, created)
+        self._echoed: dict[int, int] = {}  # Characters, by choice.
+
+    def _parts(self, update: Update) -> Iterator[Json]:
+        yield self._choice(update.choice, update) | (
+            _ending(update) if update.finish_reason else {}
+        )
+
+    def _choice(self, index: int, choice: Choice | Update) -> Json:
+        text = choice.prompt_text + choice.text
+        if not self._scored:
+            return {"text": text, "logprobs": None}
+        shift = self._echoed.setdefault(index, len(choice.prompt_text))
+        # Evaluations echo, and count back from the end: for them every sampled token has an entry.
+        sampled = [entry for entry in choice.logprobs if self._echo or entry.part != "stop"]
+        entries = choice.prompt_logprobs + sampled
+        offsets = [entry.offset for entry in choice.prompt_logprobs]
+        logprobs = {
+            "tokens": [_spell(entry.bytes) for entry in entries],
+            "token_logprobs": [entry.logprob for entry in entries],
+            "top_logprobs": [_encoded(_top_by_spelling(entry)) for entry in entries],
+            "text_offset": offsets + [shift + entry.offset for entry in sampled],
+        }
+        return {"text": text, "logprobs": logprobs}
+
+
+def _top_by_spelling(entry: TokenLogprob) -> dict[str, float] | None:
+    """The alternatives and the token itself. Of two that print alike, the likelier stays."""
+    if entry.logprob is None:
+        return None
+    top: dict[str, float] = {}
+    for data, logprob in [
+        *((each.bytes, each.logprob) for each in entry.top),
+        (entry.bytes, entry.logprob),
+    ]:
+        top.setdefault(_spell(data), logprob)
+    return top

@@ -1,0 +1,124 @@
+"""From a list of input items to the messages of a chat."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from inferry.core import checks
+from inferry.core.chat import ImageInput, Message, ToolCall
+from inferry.core.errors import InvalidRequestError
+from inferry.protocols.openai.messages import Part, read_part, unsupported, unsupported_type
+from inferry.protocols.openai.responses.body import InputItem, InputPart
+
+CHAT_TYPES = {
+    "input_text": "text",
+    "output_text": "text",
+    "text": "text",
+    "refusal": "refusal",
+    "input_image": "image_url",
+}
+# What a chat's message holds, and the type of the item that holds it here.
+OWN_ITEMS = {"tool_calls": "function_call", "reasoning_content": "reasoning"}
+
+
+def placed_parts(items: list[InputItem]) -> Iterator[tuple[str, Part]]:
+    for index, item in enumerate(items):
+        name = "output" if item.type == "function_call_output" else "content"
+        if isinstance(parts := getattr(item, name), list):
+            yield from ((f"input[{index}].{name}[{n}]", part) for n, part in enumerate(parts))
+
+
+def read_input(given: str | list[InputItem] | None) -> list[Message]:
+    if isinstance(given, str):
+        return [Message("user", given)]
+    if not given:
+        checks.refuse("input", "text or a list of at least one item", given)
+    turns: list[list[Message]] = []
+    for index, item in enumerate(given):
+        message = _read_item(item, f"input[{index}]")
+        if turns and _continues(turns[-1], message):
+            turns[-1].append(message)
+        else:
+            turns.append([message])
+    return list(map(_joined, turns))
+
+
+def _continues(turn: list[Message], message: Message) -> bool:
+    """An assistant's turn is several items: its reasoning, then its text and its calls."""
+    last = turn[-1]
+    if not last.role == message.role == "assistant" or message.reasoning is not None:
+        return False
+    return bool(message.tool_calls or last.tool_calls) or last.reasoning is not None
+
+
+def _joined(turn: list[Message]) -> Message:
+    said = [each for each in turn if each.content]
+    parts = [part for each in said for part in each.parts]
+    return replace(
+        turn[0],
+        content=said[0].content if len(said) == 1 else parts or "",
+        reasoning=turn[0].reasoning or None,
+        tool_calls=[call for each in turn for call in each.tool_calls],
+    )
+
+
+def _read_item(item: InputItem, place: str) -> Message:
+    def required(name: str) -> str:
+        value: str | None = getattr(item, name)
+        return value or checks.refuse(f"{place}.{name}", "text", value)
+
+    if item.namespace is not None:
+        raise unsupported(f"{place}.namespace")
+    for name, kind in OWN_ITEMS.items():
+        if getattr(item, name):
+            raise InvalidRequestError(
+                f"{place}.{name} belongs to a chat's message; send {kind} items instead",
+                param=f"{place}.{name}",
+            )
+    is_reference = item.id and item.role is None and item.content is None
+    match item.type or ("item_reference" if is_reference else "message"):
+        case "message":
+            role = item.role or checks.refuse(f"{place}.role", "the speaker's role", None)
+            return Message(role, _content(item.content, f"{place}.content"), item.name)
+        case "function_call":
+            call = ToolCall(required("call_id"), required("name"), item.arguments or "")
+            return Message("assistant", tool_calls=[call])
+        case "function_call_output":
+            output = _content(item.output, f"{place}.output")
+            return Message("tool", output, item.name, tool_call_id=required("call_id"))
+        case "reasoning":
+            return Message("assistant", reasoning=_reasoning(item, place))
+        case other:
+            raise unsupported_type(place, other)
+
+
+def _content(given: str | list[InputPart] | None, place: str) -> str | list[str | ImageInput]:
+    if given is None:
+        checks.refuse(place, "text or a list of parts", None)
+    if isinstance(given, str):
+        return given
+    return [_read_part(part, f"{place}[{n}]") for n, part in enumerate(given)]
+
+
+def _read_part(part: InputPart, place: str) -> str | ImageInput:
+    if part.type not in CHAT_TYPES:
+        raise unsupported_type(place, part.type)
+    if part.file_id is not None:
+        raise unsupported(f"{place}.file_id")
+    if part.type == "input_image" and not part.link:
+        checks.refuse(f"{place}.image_url", "a URL", None)
+    as_chat = Part(CHAT_TYPES[part.type], part.text, part.refusal, part.link, part.image)
+    return read_part(as_chat, place)
+
+
+def _reasoning(item: InputItem, place: str) -> str:
+    """Its own words, or failing those their summary."""
+    if item.encrypted_content and not item.content:
+        raise unsupported(f"{place}.encrypted_content")
+    name, parts = ("content", item.content) if item.content else ("summary", item.summary)
+    if isinstance(parts, str):
+        return parts
+    for n, part in enumerate(parts):
+        if part.type not in ("reasoning_text", "summary_text"):
+            raise unsupported_type(f"{place}.{name}[{n}]", part.type)
+    return "\n\n".join(part.text or "" for part in parts)

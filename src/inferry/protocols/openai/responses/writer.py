@@ -1,0 +1,193 @@
+"""From a job's updates to a response. A whole one is what its stream's last event would hold."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from inferry.core.events import ToolCallDelta, Update
+from inferry.core.requests import GenerateRequest
+from inferry.core.results import TokenLogprob
+from inferry.protocols.openai.errors import describe_error
+from inferry.protocols.openai.messages import Json
+from inferry.protocols.openai.replies import describe_logprob
+from inferry.protocols.openai.responses.body import FlatToolChoice, ResponsesBody, TextFormat
+from inferry.protocols.openai.responses.output import CallItem, Item, MessageItem, ReasoningItem
+from inferry.service.job_state import JobState
+
+ID_PREFIX = "resp"
+
+
+class ResponseWriter:
+    """For one use: `whole`; or `opening`, `events` for each update, and `ending`."""
+
+    def __init__(self, body: ResponsesBody, request: GenerateRequest, job: JobState) -> None:
+        self._job, self._settings = job, _settings(body, request)
+        self._caches = request.cache_prompt
+        self._items: list[Item] = []  # Only the last is open.
+        self._last = Update()
+        self._numbers = itertools.count()
+        self._reasoning_tokens = 0
+        self._unplaced: list[TokenLogprob] = []  # Of tokens that have given no text yet.
+
+    def whole(self) -> Json:
+        for update in self._job.output.updates:
+            self.events(update)
+        response: Json = self.ending()[-1]["response"]
+        return response
+
+    def opening(self) -> list[Json]:
+        response = self._response("in_progress")
+        names = ("response.created", "response.in_progress")
+        return self._numbered({"type": name, "response": response} for name in names)
+
+    def events(self, update: Update) -> list[Json]:
+        return self._numbered(self._add(update))
+
+    def ending(self) -> list[Json]:
+        """Only once the job has ended."""
+        return self._numbered(self._end())
+
+    def _numbered(self, events: Iterable[Json]) -> list[Json]:
+        return [event | {"sequence_number": next(self._numbers)} for event in events]
+
+    @property
+    def _current(self) -> Item | None:
+        return self._items[-1] if self._items else None
+
+    def _next_place(self) -> tuple[int, str]:
+        index = len(self._items)
+        return index, hashlib.sha256(f"{index} {self._job.id}".encode()).hexdigest()[:24]
+
+    def _begin(self, item: Item) -> Iterator[Json]:
+        if self._current:
+            yield from self._current.close("completed")
+        self._items.append(item)
+        yield from item.open()
+
+    def _add(self, update: Update) -> Iterator[Json]:
+        self._last = update
+        self._reasoning_tokens += update.reasoning_tokens
+        self._unplaced += [entry for entry in update.logprobs if entry.part == "text"]
+        del self._unplaced[: update.reasoning_tokens]
+        if update.reasoning:
+            if not isinstance(item := self._current, ReasoningItem):
+                yield from self._begin(item := ReasoningItem(*self._next_place()))
+            yield item.add(update.reasoning)
+        calls = update.tool_calls
+        if calls and calls[0].id is None:  # Any text comes after the rest of the open call.
+            yield from self._call(calls[0])
+            calls = calls[1:]
+        if update.text:
+            if isinstance(self._current, CallItem):
+                self._unplaced = _spelling(update.text, self._unplaced[::-1])[::-1]
+            elif calls:
+                self._unplaced = _spelling(update.text, self._unplaced)
+            yield from self._say(update.text)
+        for delta in calls:
+            yield from self._call(delta)
+
+    def _say(self, text: str) -> Iterator[Json]:
+        if not isinstance(item := self._current, MessageItem):
+            yield from self._begin(item := MessageItem(*self._next_place()))
+        entries, self._unplaced = self._unplaced, []
+        if text or entries:
+            yield item.add(text, list(map(describe_logprob, entries)))
+
+    def _call(self, delta: ToolCallDelta) -> Iterator[Json]:
+        if delta.id is not None:
+            yield from self._begin(CallItem(*self._next_place(), delta.id, delta.name or ""))
+        assert isinstance(self._current, CallItem)
+        if delta.arguments:
+            yield self._current.add(delta.arguments)
+
+    def _end(self) -> Iterator[Json]:
+        failure, reason = self._job.failure, self._last.finish_reason
+        status = "failed" if failure else "incomplete" if reason == "length" else "completed"
+        if isinstance(self._current, MessageItem) or not (self._items or failure):
+            yield from self._say("")
+        if item := self._current:
+            cut = status != "completed" or self._last.stop_reason == "cancelled"
+            cut |= isinstance(item, CallItem) and reason != "tool_calls"
+            yield from item.close("incomplete" if cut else "completed")
+        response = self._response(status) | {
+            "output": [item.describe() for item in self._items],
+            "usage": self._usage(),
+            "stop_reason": self._last.stop_reason,
+        }
+        if status == "incomplete":
+            response["incomplete_details"] = {"reason": "max_output_tokens"}
+        if failure:
+            error = describe_error(failure.exception())[1]["error"]
+            # The specification has these fields flat, and the SDK raises only for the nested ones.
+            yield error | {"type": "error", "error": error}
+            response["error"] = {"code": "server_error", "message": error["message"]}
+        yield {"type": f"response.{status}", "response": response}
+
+    def _response(self, status: str) -> Json:
+        return {
+            "id": self._job.id,
+            "object": "response",
+            "created_at": self._job.created,
+            "model": self._job.model,
+            "status": status,
+            "error": None,
+            "incomplete_details": None,
+            "output": [],
+        } | self._settings
+
+    def _usage(self) -> Json:
+        usage = self._job.output.usage()
+        computed = usage.prompt_tokens - usage.cached_tokens if usage.completion_tokens else 0
+        return {
+            "input_tokens": usage.prompt_tokens,
+            "input_tokens_details": {
+                "cached_tokens": usage.cached_tokens,
+                "cache_write_tokens": computed if self._caches else 0,
+            },
+            "output_tokens": usage.completion_tokens,
+            "output_tokens_details": {"reasoning_tokens": self._reasoning_tokens},
+            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        }
+
+
+def _spelling(text: str, entries: list[TokenLogprob]) -> list[TokenLogprob]:
+    """The first entries, as many as the text is long. The others are of a call beside it."""
+    size = len(text.encode())
+    starts = itertools.accumulate((len(entry.bytes) for entry in entries), initial=0)
+    return [entry for entry, start in zip(entries, starts, strict=False) if start < size]
+
+
+def _settings(body: ResponsesBody, request: GenerateRequest) -> Json:
+    """What a response repeats of its request. What was left to the model's defaults is null."""
+    form = body.text.format or TextFormat(type="text")
+    if form.type == "json_schema" and form.name is None:
+        form = msgspec.structs.replace(form, name="")
+    fields = ("type", "name", "description", "parameters", "strict")
+    return {
+        "instructions": body.instructions,
+        "tools": [{name: getattr(tool, name) for name in fields} for tool in body.tools or []],
+        "tool_choice": _describe_choice(body.tool_choice),
+        "parallel_tool_calls": body.parallel_tool_calls,
+        "text": {"format": msgspec.to_builtins(form)},
+        "reasoning": {"effort": body.reasoning.effort, "summary": None},
+        "max_output_tokens": request.sampling.max_tokens,
+        "temperature": request.sampling.temperature,
+        "top_p": request.sampling.top_p,
+        "top_logprobs": request.logprobs,
+        "metadata": body.metadata or {},
+        "truncation": body.truncation,
+        "previous_response_id": None,
+        "background": False,
+        "store": False,
+    }
+
+
+def _describe_choice(choice: str | FlatToolChoice) -> str | Json:
+    if isinstance(choice, str):
+        return choice
+    if choice.type == "function":
+        return {"type": choice.type, "name": choice.name}
+    tools = [{"type": tool.type, "name": tool.name} for tool in choice.tools]
+    return {"type": choice.type, "mode": choice.mode, "tools": tools}

@@ -1,0 +1,102 @@
+"""What a job has produced so far, gathered from its worker's reports."""
+
+import mmap
+import time
+from collections.abc import Iterable
+
+from inferry.core.chat import ToolCall
+from inferry.core.drawing import Drawn, StageUpdate
+from inferry.core.events import Update
+from inferry.core.reports import Accepted, Borrowed, LogitsRow, LogitsShape, Report, Scheduled
+from inferry.core.results import Choice, Timings, Usage
+from inferry.service.budget import Reservation
+from inferry.system import memory
+
+# Roughly what Python spends on an update, and on a log probability with its JSON.
+UPDATE_BYTES = 500
+LOGPROB_BYTES = 400
+
+
+class Output:
+    def __init__(self, reservation: Reservation) -> None:
+        self.updates: list[Update] = []
+        self.stages: list[StageUpdate] = []  # An image job has these instead.
+        self.pictures: list[Drawn] = []
+        self.accepted = False
+        self.shape: LogitsShape | None = None
+        self.logits: mmap.mmap | None = None
+        self.prompt_tokens = self.cached_tokens = self.completion_tokens = 0
+        self.tokenizer_seconds = 0.0
+        self.submitted_at = time.monotonic()
+        self.scheduled_at: float | None = None
+        self.first_token_at: float | None = None
+        self._reservation = reservation
+
+    def add(self, report: Report) -> None:
+        """Raises where the budget has no room for it."""
+        match report:
+            case Accepted():
+                self._reservation.grow(report.held_bytes, "the request's images or vectors")
+                self.tokenizer_seconds = report.seconds
+                self.accepted, self.prompt_tokens = True, report.prompt_tokens
+            case Scheduled():
+                self.scheduled_at = self.scheduled_at or time.monotonic()
+                self.cached_tokens += report.cached_tokens
+            case Update():
+                scored = sum(1 + len(each.top) for each in report.logprobs + report.prompt_logprobs)
+                size = UPDATE_BYTES + LOGPROB_BYTES * scored + len(report.prompt_text)
+                self._reservation.grow(size, "the reply")
+                self.updates.append(report)
+                self.completion_tokens += len(report.tokens)
+                if report.tokens:
+                    self.first_token_at = self.first_token_at or time.monotonic()
+            case Borrowed():
+                self._reservation.grow(report.size, report.what)
+            case StageUpdate():
+                self._reservation.grow(UPDATE_BYTES, "the reply")
+                self.stages.append(report)
+            case Drawn():
+                self._reservation.grow(len(report.png), "the reply")
+                self.pictures.append(report)
+            case LogitsShape():
+                size = report.rows * report.vocab_size * 4
+                self._reservation.grow(size, f"a result of logits for {report.rows} positions")
+                self.shape, self.logits = report, memory.allocate(size)
+            case LogitsRow() if self.logits is not None:
+                size = len(report.data)
+                for row in report.rows:
+                    self.logits[row * size : (row + 1) * size] = report.data
+
+    def usage(self) -> Usage:
+        return Usage(self.prompt_tokens, self.cached_tokens, self.completion_tokens)
+
+    def timings(self, now: float) -> Timings:
+        first = self.first_token_at or now
+        return Timings(
+            total=now - self.submitted_at,
+            first_token=self.first_token_at and first - self.submitted_at,
+            prefill=first - (self.scheduled_at or first),
+            decode=now - first,
+        )
+
+
+def gather(updates: Iterable[Update], count: int) -> list[Choice]:
+    """The choices that these updates spell."""
+    choices = [Choice() for _ in range(count)]
+    for update in updates:
+        choice = choices[update.choice]
+        choice.text += update.text
+        choice.tokens += update.tokens
+        choice.reasoning += update.reasoning
+        choice.logprobs += update.logprobs
+        choice.prompt_text += update.prompt_text
+        choice.prompt_logprobs += update.prompt_logprobs
+        choice.finish_reason, choice.stop_reason = update.finish_reason, update.stop_reason
+        for delta in update.tool_calls:
+            if delta.id is not None:
+                choice.tool_calls.append(ToolCall(delta.id, delta.name or "", ""))
+            call = choice.tool_calls[delta.index]
+            choice.tool_calls[delta.index] = ToolCall(
+                call.id, call.name, call.arguments + delta.arguments
+            )
+    return choices

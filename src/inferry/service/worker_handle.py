@@ -1,0 +1,73 @@
+"""The supervisor's end of a worker process."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+from inferry.core.errors import WorkerError
+from inferry.core.reports import CacheUse
+from inferry.core.results import ModelInfo
+from inferry.service import wire
+from inferry.system import process
+from inferry.system.channel import Channel
+
+
+class WorkerHandle:
+    """No call waits for the worker, however stuck. The supervisor's lock guards the fields."""
+
+    def __init__(
+        self,
+        on_notice: Callable[["WorkerHandle", wire.Notice], None],
+        on_exit: Callable[["WorkerHandle", int], None],
+    ) -> None:
+        self.needs: wire.Needs | None = None
+        self.grant: wire.Grant | None = None
+        self.info: ModelInfo | None = None
+        self.cache = CacheUse()
+        self.threads = 0
+        self.trimmed = False
+        self.started_at = self.heard_at = time.monotonic()
+
+        try:
+            self._process, connection = process.start_child("inferry.service.worker")
+        except OSError as error:
+            raise WorkerError(f"cannot start a worker process: {error}") from None
+        self.pid = self._process.pid
+        self._channel = Channel(connection)
+        self._outbox: queue.SimpleQueue[wire.Command | None] = queue.SimpleQueue()
+        self._writer = threading.Thread(target=self._write, name="inferry-writer", daemon=True)
+        self._writer.start()
+        threading.Thread(
+            target=self._read, args=(on_notice, on_exit), name="inferry-reader", daemon=True
+        ).start()
+
+    def send(self, command: wire.Command) -> None:
+        self._outbox.put(command)
+
+    def kill(self) -> None:
+        """A worker has nothing to save."""
+        self._process.kill()
+
+    def _write(self) -> None:
+        with contextlib.suppress(OSError):  # The reader sees the worker's end too.
+            while (command := self._outbox.get()) is not None:
+                self._channel.send(command)
+                del command
+
+    def _read(
+        self,
+        on_notice: Callable[["WorkerHandle", wire.Notice], None],
+        on_exit: Callable[["WorkerHandle", int], None],
+    ) -> None:
+        try:
+            for notice in self._channel.receive(wire.Notice):
+                on_notice(self, notice)
+                del notice
+        finally:
+            status = process.reap(self._process)
+            self._outbox.put(None)
+            self._writer.join()
+            self._channel.close()
+            on_exit(self, status)

@@ -1,0 +1,1 @@
+"""The operating system: files, processes, memory, the host and concurrency."""

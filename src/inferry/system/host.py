@@ -1,0 +1,106 @@
+"""This machine's cores, memory and folders."""
+
+import math
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+import psutil
+
+from inferry.core.paths import expand_home
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("INFERRY_CACHE")
+    return expand_home(chosen) if chosen else platformdirs.user_cache_path("inferry")
+
+
+def state_folder() -> Path:
+    """For what cannot be made again, unlike the cache."""
+    chosen = os.environ.get("INFERRY_STATE")
+    return expand_home(chosen) if chosen else platformdirs.user_state_path("inferry") / "server"
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _cgroups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's cgroup and its ancestors, any of which may set a limit."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            group = Path(name.lstrip("/"))
+            yield from (mount / folder for folder in (group, *group.parents))
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The least of the physical cores, the affinity mask and the cgroup's quota."""
+    counts = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(psutil.Process, "cpu_affinity"):
+        counts.append(len(psutil.Process().cpu_affinity()))
+    for group in _cgroups("cpu", root):
+        fields = _read(group / "cpu.max").split() or [
+            _read(group / "cpu.cfs_quota_us"),
+            _read(group / "cpu.cfs_period_us"),
+        ]
+        if all(field.isdecimal() for field in fields):
+            counts.append(math.floor(int(fields[0]) / int(fields[1])))
+    return max(1, min(counts))
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """The lesser of the machine's memory and the cgroup's limit, in bytes."""
+    sizes = [psutil.virtual_memory().total]
+    for group in _cgroups("memory", root):
+        limits = (_read(group / name) for name in ("memory.max", "memory.limit_in_bytes"))
+        sizes.extend(int(limit) for limit in limits if limit.isdecimal())
+    return min(sizes)
+
+
+def _field(path: Path, name: str) -> str:
+    lines = (line.partition(":") for line in _read(path).splitlines())
+    return next((value.strip() for key, _, value in lines if key.strip() == name), "")
+
+
+def processor_name() -> str:
+    return _field(Path("/proc/cpuinfo"), "model name") or platform.processor() or platform.machine()
+
+
+def raise_open_file_limit() -> None:
+    """The usual 1,024 files are fewer than a full queue of connections."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 2**16)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def cap_own_memory(size: int) -> None:
+    """Past it, allocations fail. Only Linux enforces it."""
+    if sys.platform == "linux":
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        resource.setrlimit(resource.RLIMIT_DATA, (size if hard < 0 else min(size, hard), hard))
+
+
+def process_memory(pid: int) -> tuple[int, int]:
+    """Resident bytes, and their peak where the system keeps one. Zeros for a process that ended."""
+    try:
+        memory = psutil.Process(pid).memory_info()
+    except psutil.Error:
+        return 0, 0
+    peak = getattr(memory, "peak_wset", 0)
+    if sys.platform == "linux" and (field := _field(Path(f"/proc/{pid}/status"), "VmHWM")):
+        peak = int(field.split()[0]) * 1024
+    return memory.rss, max(peak, memory.rss)

@@ -1,0 +1,124 @@
+"""The scheduler, with no model."""
+
+from inferry.backends.base import Abilities
+from inferry.core.reports import CacheUse
+from inferry.engine.blocks import BlockCache
+from inferry.engine.scheduler import Scheduler, Sequence, StepBudget
+from inferry.engine.speculation.base import Draft
+
+PAGED = Abilities(pages=True, splits_prompts=True)
+
+
+def add(scheduler, tokens, wanted=None, background=False):
+    sequence = Sequence(list(tokens), [len(tokens) - 1] if wanted is None else list(wanted))
+    sequence.prompt_length = len(sequence.tokens)
+    sequence.background = background
+    scheduler.add(sequence)
+    return sequence
+
+
+def step(scheduler, tokens=100, outputs=100):
+    chunks = scheduler.schedule(StepBudget(tokens, outputs)).chunks
+    return [(chunk.start, len(chunk.tokens)) for chunk in chunks.values()]
+
+
+def grow(*sequences):
+    for sequence in sequences:
+        sequence.logit_positions.append(len(sequence.tokens))
+        sequence.tokens.append(0)
+
+
+def test_a_long_prefill_is_chunked_beside_a_decode():
+    scheduler = Scheduler(BlockCache(20, 4), PAGED)
+    short, _ = add(scheduler, range(3)), add(scheduler, range(100, 120))
+    assert step(scheduler, 10) == [(0, 3), (0, 7)]
+    grow(short)
+    assert step(scheduler, 10) == [(3, 1), (7, 10)]
+
+
+def test_equal_prompts_share_one_prefill_and_keep_their_last_token():
+    scheduler = Scheduler(BlockCache(20, 4), PAGED)
+    sequences = [add(scheduler, range(12)) for _ in range(3)]
+    assert step(scheduler) == [(0, 12), (8, 4), (8, 4)]
+    for sequence in sequences:
+        scheduler.remove(sequence)
+    assert scheduler.cache.use() == CacheUse(used=0, cached=3, free=17)
+
+
+def test_a_block_is_reused_only_after_the_same_prefix():
+    scheduler = Scheduler(BlockCache(20, 4), PAGED)
+    add(scheduler, [1, 1, 1, 1, 2, 2, 2, 2, 0])
+    add(scheduler, [2, 2, 2, 2, 2, 2, 2, 2, 0])
+    assert step(scheduler) == [(0, 9), (0, 9)]
+
+
+def test_wanted_positions_are_computed_and_come_in_bounded_pieces():
+    scheduler = Scheduler(BlockCache(20, 4), PAGED)
+    add(scheduler, range(16))
+    step(scheduler)
+    add(scheduler, range(16), range(5, 16))
+    assert step(scheduler, outputs=6) == [(4, 7)]
+    assert step(scheduler, outputs=6) == [(11, 5)]
+
+
+def test_the_newest_is_preempted_and_resumes_from_the_cache():
+    scheduler = Scheduler(BlockCache(4, 4), PAGED)
+    old, new = add(scheduler, range(4)), add(scheduler, range(100, 112))
+    step(scheduler)
+    grow(old, new)
+    assert step(scheduler) == [(4, 1)]
+    scheduler.remove(old)
+    assert step(scheduler) == [(8, 5)]
+
+
+def test_choices_copy_the_last_block_of_their_prompt_once_it_is_filled():
+    scheduler = Scheduler(BlockCache(20, 8), PAGED)
+    first, second, other = (add(scheduler, [*range(13), last]) for last in (13, 13, 99))
+    assert step(scheduler) == [(0, 14)]
+    grow(first)
+    batch = scheduler.schedule(StepBudget(100, 100))
+    assert [(chunk.start, chunk.tokens) for chunk in batch.chunks.values()] == [
+        (14, [0]),
+        (13, [13]),
+        (13, [99]),
+    ]
+    assert batch.copies == [(first.blocks[1], each.blocks[1]) for each in (second, other)]
+
+
+def test_a_draft_takes_spare_blocks_and_is_published_only_once_accepted():
+    scheduler = Scheduler(BlockCache(3, 4), PAGED)
+    sequence = add(scheduler, range(3))
+    sequence.draft = Draft([*range(3, 19)], [1.0] * 16)
+    assert step(scheduler) == [(0, 12)]
+    for token in (3, 4):
+        sequence.append(token, drafted=True)
+    sequence.draft = Draft()
+    grow(sequence)
+    assert step(scheduler) == [(5, 1)]
+    scheduler.remove(sequence)
+    assert scheduler.cache.use() == CacheUse(used=0, cached=1, free=2)
+
+
+def test_background_sequences_get_a_few_tokens_beside_others():
+    scheduler = Scheduler(BlockCache(40, 4), PAGED)
+    rows = [add(scheduler, [n, n], background=True) for n in range(6)]
+    assert step(scheduler) == [(0, 2)] * 6
+    grow(*rows)
+    add(scheduler, range(200, 220), background=True)
+    urgent = add(scheduler, range(100, 112))
+    assert step(scheduler, 10) == [(0, 10)]
+    assert step(scheduler, 10) == [(10, 2), *[(2, 1)] * 4]
+    scheduler.remove(urgent)
+    assert step(scheduler) == [(2, 1), (2, 1), (0, 20)]
+
+
+def test_background_sequences_give_up_their_blocks_to_others():
+    scheduler = Scheduler(BlockCache(4, 4), PAGED)
+    rows = [add(scheduler, [n] * 7, background=True) for n in range(2)]
+    step(scheduler)
+    grow(*rows)
+    urgent = add(scheduler, range(100, 108))
+    assert step(scheduler) == [(0, 8), (7, 1)]
+    grow(urgent, rows[0])
+    assert step(scheduler) == [(8, 1)]
+    assert list(scheduler.waiting) == rows
