@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from inferry.core import requests
-from inferry.core.limits import MOST_SEQUENCES
+from inferry.core.limits import MOST_SEQUENCES, Limits
 from inferry.core.results import ModelInfo
 from inferry.core.status import Statistics
 from inferry.service.job_state import JobState
@@ -21,6 +21,11 @@ class Handle:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
+
+    @property
+    def limits(self) -> Limits:
+        """The limits of the session that the model belongs to."""
+        return self._supervisor.limits
 
     def load(self) -> ModelInfo:
         """Loads the model if it is not loaded, and says how it was."""

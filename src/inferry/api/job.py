@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from inferry.core.events import Cancelled, Completed, Failed, Update
-from inferry.core.results import Generation
+from inferry.core.generation import Generation
 from inferry.core.status import JobPhase
 from inferry.service.job_state import JobState
 from inferry.service.supervisor import Supervisor

@@ -27,20 +27,15 @@ from inferry.core.errors import (
     WorkerError,
 )
 from inferry.core.events import Cancelled, Completed, Event, Failed, Progress, ToolCallDelta, Update
+from inferry.core.generation import Alternative, Choice, Generation, Timings, TokenLogprob, Usage
 from inferry.core.limits import Limits
 from inferry.core.results import (
-    Alternative,
     BatchSummary,
-    Choice,
-    Generation,
     ModelInfo,
     Perplexity,
     PipelineInfo,
     TensorInfo,
-    Timings,
     Tokenization,
-    TokenLogprob,
-    Usage,
 )
 from inferry.core.status import JobStatus, Statistics, Status, Timer
 

@@ -10,8 +10,9 @@ from inferry.api.inputs import GenerateOptions, PromptInput, PromptOptions
 from inferry.api.job import Job
 from inferry.core import checks, requests
 from inferry.core.errors import InferryError, InvalidRequestError
+from inferry.core.generation import Generation
 from inferry.core.options import DEFAULT_QUANT
-from inferry.core.results import Detokenization, Generation, Perplexity, Tokenization
+from inferry.core.results import Detokenization, Perplexity, Tokenization
 from inferry.core.sampling import Sampling
 from inferry.service.job_state import JobState
 
@@ -142,10 +143,18 @@ class TextModel(Handle):
         request = requests.DetokenizeRequest(checks.token_ids("tokens", tokens))
         return self._ask(request, Detokenization).text
 
-    def _identity(self) -> str:
-        """Differs between two models that could answer differently."""
+    @property
+    def identity(self) -> str:
+        """Text that differs between two models that could answer differently.
+
+        It is part of the hash by which OCR knows the pages that it may reuse, so a change to its
+        form makes every stored journal start again.
+        """
         options = self._supervisor.slot(self.name).options
         return f"{options.source} {options.quant or DEFAULT_QUANT} upscale={options.upscale}"
+
+    def _identity(self) -> str:
+        return self.identity
 
 
 def _array(ticket: JobState) -> "Logits":

@@ -1,19 +1,18 @@
 """Every error that Inferry raises on purpose, and its form on the wire."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import msgspec
 
-if TYPE_CHECKING:
-    from inferry.core.results import Generation
+from inferry.core.generation import Generation
 
 
 class InferryError(Exception):
     """The base of our errors. The message says what was wrong, and what to do about it."""
 
     code: ClassVar[str] = "internal_error"
-    partial: "Generation | None" = None  # What a failed generation had produced.
-    finished: "list[Generation] | None" = None  # In a batch, the results of the prompts before it.
+    partial: Generation | None = None  # What a failed generation had produced.
+    finished: list[Generation] | None = None  # In a batch, the results of the prompts before it.
 
     def __init__(
         self, message: str, *, param: str | None = None, retry_after: float | None = None

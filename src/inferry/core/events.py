@@ -6,7 +6,7 @@ import msgspec
 from typing_extensions import TypeVar
 
 from inferry.core.errors import Failure
-from inferry.core.results import FinishReason, Generation, StopReason, TokenLogprob
+from inferry.core.generation import FinishReason, Generation, StopReason, TokenLogprob
 
 Result = TypeVar("Result", default=Generation)
 

@@ -11,11 +11,12 @@ import msgspec
 from inferry.batch.client import Client, model_identity
 from inferry.core.errors import InvalidRequestError
 from inferry.core.events import Progress
+from inferry.documents.document import Document
 from inferry.documents.journal import Entry, Header, latest_pages
 from inferry.documents.pages import PageMaker, draw_boxes
 from inferry.documents.places import STATE_FOLDER, Place, Places, find_inputs, real
 from inferry.documents.ranges import PageRanges
-from inferry.documents.records import Document, Flag, Page
+from inferry.documents.records import Flag, Page
 from inferry.documents.renderer import Source
 from inferry.system.concurrency import for_each
 from inferry.system.files import file_digest, locked, printable, write_atomically

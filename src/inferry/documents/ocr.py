@@ -18,9 +18,10 @@ from inferry.core.paths import expand_home
 from inferry.core.spans import span
 from inferry.documents import conversion
 from inferry.documents.conversion import Outcome
+from inferry.documents.document import Document
 from inferry.documents.pages import PageMaker
 from inferry.documents.ranges import PageRanges, PagesInput
-from inferry.documents.records import Document, Page
+from inferry.documents.records import Page
 from inferry.documents.renderer import Renderer, Source
 from inferry.media.images import ImageSource, to_rgb
 from inferry.system.concurrency import for_each, run_blocking
@@ -29,6 +30,7 @@ from inferry.system.files import file_digest, printable
 PAGES_AT_ONCE = 4  # Enough to share the decoder's passes, and few enough for flat memory.
 
 PathInput = str | os.PathLike[str]
+OnPicture = Callable[[Page, Image.Image | None], Awaitable[object]]
 
 
 class Ocr:
@@ -53,21 +55,14 @@ class Ocr:
         document: ImageSource,
         pages: PagesInput = None,
         on_page: Callable[[Page], object] = id,
+        *,
+        on_picture: OnPicture | None = None,
     ) -> Document:
-        """`on_page` gets each page as it is finished."""
+        """As `read`. `on_page` is called with each page as it is finished.
 
-        async def finished(page: Page, picture: Image.Image | None) -> None:
-            on_page(page)
-
-        return await self._read(document, pages, finished)
-
-    async def _read(
-        self,
-        document: ImageSource,
-        pages: PagesInput,
-        finished: Callable[[Page, Image.Image | None], Awaitable[None]],
-    ) -> Document:
-        """`finished` also gets the picture that was read, unless the page did not render."""
+        `on_picture` is then awaited with the page and the picture that the model saw, or with None
+        in its place if the page did not render.
+        """
         ranges = PageRanges(pages)
         source, path, digest = await asyncio.to_thread(_identify, document)
         done: dict[int, Page] = {}
@@ -77,13 +72,21 @@ class Ocr:
                 numbers = ranges.within(count, source.name)
 
                 async def read_page(number: int) -> None:
-                    done[number], picture = await maker.make(source, number)
-                    await finished(done[number], picture)
+                    page, picture = await maker.make(source, number)
+                    done[number] = page
+                    on_page(page)
+                    if on_picture:
+                        await on_picture(page, picture)
 
                 await for_each(numbers, read_page, self._pages_at_once)
         return Document(
             source=path, sha256=digest, page_count=count, pages=[done[n] for n in numbers]
         )
+
+    async def _read(
+        self, document: ImageSource, pages: PagesInput, finished: OnPicture
+    ) -> Document:
+        return await self.read_async(document, pages, on_picture=finished)
 
     def convert(
         self,

@@ -1,10 +1,8 @@
-"""A document that has been read. As JSON, these records are the output format."""
+"""A page that has been read, and its blocks. These records are stored as JSON."""
 
 from typing import Literal
 
 import msgspec
-
-FORMAT_VERSION = 1
 
 Box = tuple[float, float, float, float]  # Left, top, right, bottom, in the page's unit.
 # A page is doubtful when its reply looped, was cut, failed, had no text although the page has ink,
@@ -49,21 +47,3 @@ class Page(msgspec.Struct, kw_only=True):
     confidence: float | None = None
     tokens: int = 0
     tries: int = 0
-
-
-class Document(msgspec.Struct, kw_only=True):
-    version: int = FORMAT_VERSION
-    source: str | None  # The file's absolute path.
-    sha256: str
-    page_count: int
-    pages: list[Page]  # Those that were asked for.
-
-    @property
-    def markdown(self) -> str:
-        from inferry.documents.markdown import render  # It imports these records.
-
-        return render(self.pages)
-
-    @property
-    def flagged(self) -> list[Page]:
-        return [page for page in self.pages if page.flags]

@@ -1,0 +1,112 @@
+"""The result of a generation: its choices, their tokens, and what they cost."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from inferry.core.chat import ToolCall
+
+FinishReason = Literal["stop", "length", "tool_calls", "error"]
+# With the finish reason `stop`: the stop string, the end token's id, "cancelled" or "loop".
+StopReason = str | int | None
+
+
+class Alternative(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    token: int
+    bytes: bytes
+    logprob: float
+
+
+class TokenLogprob(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The model's own log probability of a token: before masks, penalties and temperature."""
+
+    token: int
+    bytes: bytes
+    logprob: float | None  # None for a prompt's first token.
+    top: list[Alternative]
+    offset: int  # Characters before it, in the prompt or in the unparsed reply.
+    part: Literal["text", "stop", "end"] = "text"  # Whether it lies in a stop string, or ends.
+
+
+class Choice(msgspec.Struct, kw_only=True):
+    text: str = ""
+    tokens: list[int] = []
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = []
+    logprobs: list[TokenLogprob] = []
+    prompt_text: str = ""  # With `echo`.
+    prompt_logprobs: list[TokenLogprob] = []
+    finish_reason: FinishReason | None = None
+    stop_reason: StopReason = None
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as a message, to append to the conversation."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        if self.tool_calls:
+            message["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": call.arguments},
+                }
+                for call in self.tool_calls
+            ]
+        return message
+
+
+class Usage(msgspec.Struct, frozen=True):
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class Timings(msgspec.Struct, frozen=True):
+    """Seconds, of which the first two count from the submission."""
+
+    total: float = 0.0
+    first_token: float | None = None
+    prefill: float = 0.0
+    decode: float = 0.0
+
+
+class Generation(msgspec.Struct, frozen=True, kw_only=True):
+    """A job's output. The properties are those of its first choice."""
+
+    choices: list[Choice]
+    usage: Usage
+    timings: Timings
+
+    @property
+    def text(self) -> str:
+        return self.choices[0].text
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.choices[0].tokens
+
+    @property
+    def reasoning(self) -> str:
+        return self.choices[0].reasoning
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self.choices[0].tool_calls
+
+    @property
+    def logprobs(self) -> list[TokenLogprob]:
+        return self.choices[0].logprobs
+
+    @property
+    def message(self) -> dict[str, Any]:
+        return self.choices[0].message
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        return self.choices[0].finish_reason
+
+    @property
+    def stop_reason(self) -> StopReason:
+        return self.choices[0].stop_reason
