@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TypeVar
 
 from inferry.core import requests
@@ -15,8 +16,11 @@ T = TypeVar("T")
 
 
 class Handle:
+    """A program's reference to one model of a session. The model itself lives in a worker."""
+
     def __init__(self, supervisor: Supervisor, model: str) -> None:
-        self._supervisor, self._model = supervisor, model
+        self._supervisor = supervisor
+        self._model = model
         self.name = model
 
     def __repr__(self) -> str:
@@ -43,26 +47,27 @@ class Handle:
         return self._supervisor.submit(self._model, request)
 
     def _ask(self, request: requests.Request, kind: type[T]) -> T:
-        (ticket,) = self._run([request])
-        return ticket.answer_as(kind)
+        """Waits for one request's answer, which is of the type `kind`."""
+        (job,) = self._run([request])
+        return job.answer_as(kind)
 
     def _run(self, batch: Iterable[requests.Request]) -> Iterator[JobState]:
         """Gives ended jobs in order, with enough in flight to keep the engine's batch full.
 
         A failure or an interruption cancels the rest.
         """
-        most = min(4 * MOST_SEQUENCES, self._supervisor.limits.queued_jobs)
-        flying: deque[JobState] = deque()
+        most = min(4 * MOST_SEQUENCES, self.limits.queued_jobs)
+        in_flight: deque[JobState] = deque()
         remaining = iter(batch)
         try:
             while True:
-                while len(flying) < most and (request := next(remaining, None)) is not None:
-                    flying.append(self._submit(request))
-                if not flying:
+                for request in islice(remaining, most - len(in_flight)):
+                    in_flight.append(self._submit(request))
+                if not in_flight:
                     return
-                flying[0].wait()
-                flying[0].raise_failure()
-                yield flying.popleft()
+                in_flight[0].wait()
+                in_flight[0].raise_failure()
+                yield in_flight.popleft()
         finally:
-            for ticket in flying:
-                self._supervisor.cancel(ticket)
+            for job in in_flight:
+                self._supervisor.cancel(job)

@@ -18,15 +18,21 @@ from inferry.system.files import printable, write_atomically
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Named = str | os.PathLike[str]
-Loras = Named | Mapping[Any, float] | Iterable[Named | tuple[Named, float] | Mapping[str, Any]]
+PathInput = str | os.PathLike[str]
+Loras = (
+    PathInput
+    | Mapping[Any, float]
+    | Iterable[PathInput | tuple[PathInput, float] | Mapping[str, Any]]
+)
 
 
 class GeneratedImage:
     """One picture. `png` is its file, which records its `settings`."""
 
     def __init__(self, drawn: Drawn) -> None:
-        self.png, self.settings, self.flagged = drawn.png, drawn.settings, drawn.flagged
+        self.png = drawn.png
+        self.settings = drawn.settings
+        self.flagged = drawn.flagged
         self.seed = drawn.settings.seed
 
     def __repr__(self) -> str:
@@ -44,13 +50,13 @@ class GeneratedImage:
         image.encoderinfo = {"pnginfo": chunks}
         return image
 
-    def save(self, path: Named) -> None:
+    def save(self, path: PathInput) -> None:
         """Writes `png`, whole or not at all."""
         write_atomically(expand_home(path), self.png)
 
 
 class ImageJob(BaseJob[StageUpdate, list[GeneratedImage]]):
-    """As `Job`, with a `StageUpdate` for each step.
+    """A job that draws pictures. It works as `Job` does, with a `StageUpdate` for each step.
 
     Where it was cancelled, `result` raises `JobCancelledError`. Its ending always has the pictures
     that were finished.
@@ -58,14 +64,14 @@ class ImageJob(BaseJob[StageUpdate, list[GeneratedImage]]):
 
     @property
     def _updates(self) -> Sequence[StageUpdate]:
-        return self._ticket.output.stages
+        return self._job.output.stages
 
     def _produced(self) -> list[GeneratedImage]:
-        return list(map(GeneratedImage, self._ticket.output.pictures))
+        return list(map(GeneratedImage, self._job.output.pictures))
 
 
 class ImageModel(Handle):
-    """Made by `Session.images`."""
+    """A text-to-image model. `Session.images` makes one."""
 
     def generate(self, prompt: str, **options: Any) -> list[GeneratedImage]:
         """Waits for the pictures. The options are those of `submit`."""
@@ -87,7 +93,7 @@ class ImageModel(Handle):
         n: int = 1,
         loras: Loras = (),
     ) -> ImageJob:
-        """Returns at once. Picture `i` has the seed `seed + i`.
+        """Starts a job, and returns at once. Picture `i` has the seed `seed + i`.
 
         A LoRA is a path, or one of the model's names for them; alone, or in a pair with its scale.
         A dict from them to their scales will do as well.
@@ -109,18 +115,26 @@ class ImageModel(Handle):
     def _lora(self, given: Any) -> Lora:
         from inferry.protocols.openai.images import lora
 
+        source: Any
         if isinstance(given, Mapping) and given.keys() <= {"name", "scale"}:  # As over HTTP.
-            given = (given.get("name"), given.get("scale"))
-        source, scale = given if isinstance(given, tuple | list) and len(given) == 2 else (given, 1)
-        if isinstance(source, str) and source in self._supervisor.slot(self._model).options.loras:
+            source, scale = given.get("name"), given.get("scale")
+        elif isinstance(given, tuple | list) and len(given) == 2:
+            source, scale = given
+        else:
+            source, scale = given, 1
+        named = self._supervisor.slot(self._model).options.loras
+        if isinstance(source, str) and source in named:
             return lora(source, scale)
         path = absolute("loras", source)
         return lora(printable(Path(source).name), scale, path)
 
 
 def _listed(loras: Any) -> list[Any]:
+    """The argument `loras` as a list, whichever of its forms it has."""
     is_pair = isinstance(loras, tuple) and len(loras) == 2 and isinstance(loras[1], int | float)
     is_record = isinstance(loras, Mapping) and isinstance(loras.get("name"), str | os.PathLike)
     if is_pair or is_record or isinstance(loras, str | os.PathLike):
         return [loras]
-    return list(loras.items()) if isinstance(loras, Mapping) else checks.items("loras", loras or ())
+    if isinstance(loras, Mapping):
+        return list(loras.items())
+    return checks.items("loras", loras or ())

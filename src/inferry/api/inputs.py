@@ -1,7 +1,7 @@
 """From the arguments of Python calls to requests."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 import msgspec
@@ -26,6 +26,8 @@ PromptInput = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
 
 class PromptOptions(TypedDict, total=False):
+    """The keywords that shape a prompt."""
+
     images: Sequence[Any] | None
     detail: Detail | None
     add_special_tokens: bool
@@ -36,6 +38,8 @@ class PromptOptions(TypedDict, total=False):
 
 
 class GenerateOptions(PromptOptions, total=False):
+    """The keywords of `generate` and `submit`."""
+
     max_tokens: int | None
     temperature: float | None
     top_p: float | None
@@ -77,6 +81,7 @@ def as_batch(given: object) -> tuple[list[Any], bool]:
 
 
 def prompt_of(given: object, options: Mapping[str, Any]) -> Prompt:
+    """Reads text, token ids or messages, by way of the body that an HTTP request would have."""
     for name in options:
         checks.one_of("an option", name, PromptOptions.__annotations__)
     fields = {name: value for name, value in options.items() if value is not None}
@@ -93,50 +98,60 @@ def prompt_of(given: object, options: Mapping[str, Any]) -> Prompt:
         fields["prompt"] = given if isinstance(given, str) else checks.token_ids("prompt", items)
     body = checks.record("", fields, PromptBody)
     if images:
-        _attach(body.messages or [], images)
-    for message in body.messages or []:
-        for part in message.content if isinstance(message.content, list) else ():
+        _attach_images(body.messages or [], images)
+    _read_images(body.messages or [], detail)
+    return read_prompt(body)
+
+
+def _read_images(messages: list[MessageBody], detail: Detail) -> None:
+    """Replaces each path, file or PIL image in the messages with an `ImageInput`."""
+    for message in messages:
+        if not isinstance(message.content, list):
+            continue
+        for part in message.content:
             if part.type == "image" and not isinstance(part.image, ImageInput):
                 from inferry.media.images import image_input  # Slow to import.
 
                 part.image = image_input(part.image, detail)
-    return read_prompt(body)
 
 
-def _attach(messages: list[MessageBody], images: list[Any]) -> None:
-    """They go before the text of the last user message."""
-    asked = [message for message in messages if message.role == "user"]
-    if not asked:
+def _attach_images(messages: list[MessageBody], images: list[Any]) -> None:
+    """Puts the images before the text of the last user message."""
+    user_messages = [message for message in messages if message.role == "user"]
+    if not user_messages:
         raise InvalidRequestError("images need a user message to go with", param="images")
-    content = asked[-1].content or []
+    last = user_messages[-1]
+    content = last.content or []
     parts = content if isinstance(content, list) else [Part("text", content)]
-    asked[-1].content = [*(Part("image", image=image) for image in images), *parts]
+    last.content = [Part("image", image=image) for image in images] + parts
 
 
 def generate_request(given: object, options: Mapping[str, Any]) -> GenerateRequest:
     for name in options:
         checks.one_of("an option", name, GenerateOptions.__annotations__)
 
-    def among(names: Any) -> dict[str, Any]:
+    def among(names: Iterable[str]) -> dict[str, Any]:
+        """Those of the named options that are set."""
         return {name: options[name] for name in names if options.get(name) is not None}
 
     def typed(name: str, kind: Any) -> Any:
         return checks.record(name, options.get(name), kind | None)
 
-    shaping = among(PromptOptions.__annotations__)
+    prompt_options = among(PromptOptions.__annotations__)
     if isinstance(given, str) and not typed("raw", bool):
-        prompt = prompt_of([{"role": "user", "content": given}], shaping)
-        prompt = msgspec.structs.replace(prompt, or_text=not shaping)
+        prompt = prompt_of([{"role": "user", "content": given}], prompt_options)
+        prompt = msgspec.structs.replace(prompt, or_text=not prompt_options)
     else:
-        prompt = prompt_of(given, shaping)
+        prompt = prompt_of(given, prompt_options)
     logprobs = options.get("logprobs")
     if isinstance(logprobs, bool):
         logprobs = 0 if logprobs else None
+    n = options.get("n")
     flags = among(("prompt_logprobs", "loop_guard", "skip_special_tokens", "cache_prompt"))
     return GenerateRequest(
         prompts=[prompt],
         sampling=Sampling.of(among(Sampling.__struct_fields__)),
-        n=checks.integer("n", among(["n"]).get("n", 1), 1),
+        n=1 if n is None else checks.integer("n", n, 1),
         logprobs=None if logprobs is None else checks.integer("logprobs", logprobs, 0),
         constraint=read_constraint(
             {

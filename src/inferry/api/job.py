@@ -17,41 +17,42 @@ R = TypeVar("R")
 class BaseJob(Generic[U, R]):
     """A job with updates of one type, and a result of another."""
 
-    def __init__(self, supervisor: Supervisor, ticket: JobState) -> None:
-        self._supervisor, self._ticket = supervisor, ticket
+    def __init__(self, supervisor: Supervisor, job: JobState) -> None:
+        self._supervisor = supervisor
+        self._job = job
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}: {self.state}>"
 
     @property
     def id(self) -> str:
-        return self._ticket.id
+        return self._job.id
 
     @property
     def state(self) -> JobPhase:
-        return self._supervisor.job_status(self._ticket).state
+        return self._supervisor.job_status(self._job).state
 
     def done(self) -> bool:
-        return self._ticket.ending is not None
+        return self._job.ending is not None
 
     def cancel(self) -> bool:
         """Returns False if the job had ended already."""
-        return self._supervisor.cancel(self._ticket)
+        return self._supervisor.cancel(self._job)
 
     def result(self, timeout: float | None = None) -> R:
         """Waits for the ending. A cancelled generation gives what it had produced.
 
         A failed job raises its error, whose `partial` is what it had produced.
         """
-        if not self._ticket.wait(timeout=timeout):
+        if not self._job.wait(timeout=timeout):
             raise TimeoutError(f"the job {self.id} has not ended after {timeout} s")
-        self._ticket.raise_failure()
+        self._job.raise_failure()
         return self._produced()
 
     def __await__(self) -> Generator[Any, None, R]:
         """Gives the result. Cancelling the awaiting task cancels the job."""
         try:
-            yield from self._ticket.wait_async().__await__()
+            yield from self._job.wait_async().__await__()
         finally:
             self.cancel()
         return self.result()
@@ -59,7 +60,7 @@ class BaseJob(Generic[U, R]):
     def __iter__(self) -> Iterator[U | Completed[R] | Cancelled[R] | Failed[R]]:
         seen = 0
         while True:
-            self._ticket.wait(partial(self._has_more_than, seen))
+            self._job.wait(partial(self._has_more_than, seen))
             if not (updates := self._updates[seen:]):
                 break
             seen += len(updates)
@@ -69,7 +70,7 @@ class BaseJob(Generic[U, R]):
     async def __aiter__(self) -> AsyncIterator[U | Completed[R] | Cancelled[R] | Failed[R]]:
         seen = 0
         while True:
-            await self._ticket.wait_async(partial(self._has_more_than, seen))
+            await self._job.wait_async(partial(self._has_more_than, seen))
             if not (updates := self._updates[seen:]):
                 break
             seen += len(updates)
@@ -81,10 +82,11 @@ class BaseJob(Generic[U, R]):
         return len(self._updates) > seen
 
     def _ending(self) -> Completed[R] | Cancelled[R] | Failed[R]:
-        ticket = self._ticket
-        if ticket.failure:
-            return Failed(self._produced(), ticket.failure)
-        return (Cancelled if ticket.ending == "cancelled" else Completed)(self._produced())
+        if self._job.failure:
+            return Failed(self._produced(), self._job.failure)
+        if self._job.ending == "cancelled":
+            return Cancelled(self._produced())
+        return Completed(self._produced())
 
     @property
     def _updates(self) -> Sequence[U]:
@@ -95,14 +97,15 @@ class BaseJob(Generic[U, R]):
 
 
 class Job(BaseJob[Update, Generation]):
-    """Iterate over it, with `for` or `async for`, to get its updates and then exactly one ending.
+    """A generation that has been submitted. `TextModel.submit` makes one.
 
+    Iterate over it, with `for` or `async for`, to get its updates and then exactly one ending.
     Every iteration begins at the first event. The job runs whether anyone reads it or not.
     """
 
     @property
     def _updates(self) -> Sequence[Update]:
-        return self._ticket.output.updates
+        return self._job.output.updates
 
     def _produced(self) -> Generation:
-        return self._ticket.generation
+        return self._job.generation

@@ -27,10 +27,12 @@ from inferry.service.job_state import JobState
 from inferry.service.supervisor import Supervisor
 
 # For `map`: the inputs of one job, and the jobs in flight. One is tokenized while another runs.
-CHUNK, PICTURES_CHUNK, CHUNKS_AT_ONCE = 128, 8, 2
-Read = tasks.Input | InferryError
+CHUNK_INPUTS = 128
+CHUNK_PICTURES = 8
+CHUNKS_AT_ONCE = 2
+InputOrError = tasks.Input | InferryError
 # The errors that one input can cause. Any other would befall the rest too.
-OF_AN_INPUT = {
+INPUT_ERROR_CODES = {
     kind.code
     for kind in (
         InferryError,
@@ -44,9 +46,10 @@ OF_AN_INPUT = {
 
 
 class Pipeline(Handle):
-    """Made by `Session.pipeline`. Call it with one input, or with a list for a list of outputs.
+    """One encoder task on one model. `Session.pipeline` makes one.
 
-    Keywords are the task's parameters, and override those that it was made with.
+    Call it with one input, or with a list for a list of outputs. Keywords are the task's
+    parameters, and override those that it was made with.
     """
 
     def __init__(
@@ -57,12 +60,15 @@ class Pipeline(Handle):
         name: str | None,
         parameters: Mapping[str, Any],
     ) -> None:
-        self.task, self._defaults = task, dict(parameters)
+        self.task = task
+        self._defaults = dict(parameters)
         request = requests.InspectRequest(self._parameters({}))
         super().__init__(supervisor, supervisor.hold(options))
         self.name = name or f"{task} on {self._model}"
-        self._statistics, self._lock, self._closed = Statistics(), threading.Lock(), False
-        self._tickets: weakref.WeakSet[JobState] = weakref.WeakSet()
+        self._lock = threading.Lock()  # For the next three.
+        self._statistics = Statistics()
+        self._closed = False
+        self._jobs: weakref.WeakSet[JobState] = weakref.WeakSet()
         try:
             self._info = self._ask(request, PipelineInfo)
         except BaseException:
@@ -88,26 +94,26 @@ class Pipeline(Handle):
         return self._info
 
     def statistics(self) -> Statistics:
-        """Of this pipeline's completed calls. `Session.status` has the whole model's."""
+        """The totals of this pipeline's completed calls. `Session.status` has the whole model's."""
         with self._lock:
             return self._statistics.snapshot()
 
     def __call__(self, inputs: Any, **parameters: Any) -> Any:
-        """Embeddings come as NumPy arrays."""
+        """Runs the task, and waits for its outputs. Embeddings come as NumPy arrays."""
         request, is_one = self._request(inputs, parameters)
-        (ticket,) = self._run([request])
-        outputs = self._outputs(ticket, request.parameters)
+        (job,) = self._run([request])
+        outputs = self._outputs(job, request.parameters)
         return outputs[0] if is_one else outputs
 
     async def call_async(self, inputs: Any, **parameters: Any) -> Any:
         """As a call. Cancelling the awaiting task cancels the job."""
         request, is_one = self._request(inputs, parameters)
-        ticket = self._submit(request)
+        job = self._submit(request)
         try:
-            await ticket.wait_async()
+            await job.wait_async()
         finally:
-            self._supervisor.cancel(ticket)
-        outputs = self._outputs(ticket, request.parameters)
+            self._supervisor.cancel(job)
+        outputs = self._outputs(job, request.parameters)
         return outputs[0] if is_one else outputs
 
     def map(
@@ -117,26 +123,25 @@ class Pipeline(Handle):
 
         With `return_errors`, a bad input gives its `InferryError` in place of an output.
         """
-        chosen, limits = self._parameters(parameters), self._supervisor.limits
-        sees = isinstance(chosen, tasks.ImageClassification | tasks.ObjectDetection)
-        size = min(PICTURES_CHUNK, limits.images) if sees else min(CHUNK, limits.inputs)
-        read = (self._read(each, chosen) for each in inputs)
-        flying: deque[tuple[list[Read], JobState | InferryError]] = deque()
+        chosen = self._parameters(parameters)
+        chunks = self._chunks(inputs, chosen)
+        in_flight: deque[tuple[list[InputOrError], JobState | InferryError]] = deque()
         try:
             while True:
-                while len(flying) < CHUNKS_AT_ONCE and (chunk := list(islice(read, size))):
-                    flying.append((chunk, self._try(chunk, chosen)))
-                if not flying:
+                for chunk in islice(chunks, CHUNKS_AT_ONCE - len(in_flight)):
+                    in_flight.append((chunk, self._submit_chunk(chunk, chosen)))
+                if not in_flight:
                     return
-                for output in self._collect(*flying[0], chosen):
+                chunk, job = in_flight[0]
+                for output in self._collect(chunk, job, chosen):
                     if isinstance(output, InferryError) and not return_errors:
                         raise output
                     yield output
-                flying.popleft()
+                in_flight.popleft()
         finally:
-            for _, ticket in flying:
-                if isinstance(ticket, JobState):
-                    self._supervisor.cancel(ticket)
+            for _, job in in_flight:
+                if isinstance(job, JobState):
+                    self._supervisor.cancel(job)
 
     def tokenize(self, text: str, text_pair: str | None = None) -> Tokenization:
         """Tokens and ids, type ids, masks, character offsets and word ids. Nothing is cut."""
@@ -147,9 +152,11 @@ class Pipeline(Handle):
     def close(self) -> None:
         """Cancels its jobs. Closing a model's last pipeline frees the weights."""
         with self._lock:
-            was_closed, self._closed, tickets = self._closed, True, list(self._tickets)
-        for ticket in tickets:
-            self._supervisor.cancel(ticket)
+            was_closed = self._closed
+            self._closed = True
+            jobs = list(self._jobs)
+        for job in jobs:
+            self._supervisor.cancel(job)
         if not was_closed:
             self._supervisor.let_go(self._model)
 
@@ -157,8 +164,9 @@ class Pipeline(Handle):
         with self._lock:
             if self._closed:
                 raise ShutdownError(f"the pipeline {self.name} is closed")
-            self._tickets.add(ticket := super()._submit(request))
-        return ticket
+            job = super()._submit(request)
+            self._jobs.add(job)
+        return job
 
     def _parameters(self, given: Mapping[str, Any]) -> tasks.TaskParameters:
         return pipelines.read_parameters(self.task, {**self._defaults, **given})
@@ -166,43 +174,58 @@ class Pipeline(Handle):
     def _request(
         self, inputs: Any, given: Mapping[str, Any]
     ) -> tuple[requests.PipelineRequest, bool]:
+        """The request, and whether `inputs` is one input and not a list of them."""
         parameters = self._parameters(given)
         if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):  # A pandas table.
             by_name = len(self._info.inputs) > 1
             inputs = inputs.to_dict("records") if by_name else inputs.to_numpy()
         elif isinstance(inputs, Iterator):
-            inputs = list(islice(inputs, self._supervisor.limits.inputs + 1))
+            inputs = list(islice(inputs, self.limits.inputs + 1))
         request = pipelines.pipeline_request(inputs, parameters, _read_image)
         return request, pipelines.is_one_input(inputs, parameters)
 
-    def _outputs(self, ticket: JobState, parameters: tasks.TaskParameters) -> Any:
-        result = ticket.answer_as(PipelineResult)
+    def _outputs(self, job: JobState, parameters: tasks.TaskParameters) -> Any:
+        """The outputs of a job that has ended. It also counts the job in the statistics."""
+        result = job.answer_as(PipelineResult)
         with self._lock:
-            self._statistics.add_result(result, ticket.seconds)
+            self._statistics.add_result(result, job.seconds)
             self._statistics.completed_jobs += 1
             self._statistics.prompt_tokens += result.tokens
         if not isinstance(parameters, tasks.FeatureExtraction):
             return result.outputs
         import numpy as np  # Other callers need not wait for it.
 
-        parts = result.outputs if parameters.pooling == "none" else [b"".join(result.outputs)]
-        arrays = [
-            np.frombuffer(bytearray(data), "<f4").reshape(-1, result.dimensions) for data in parts
-        ]
-        return arrays if parameters.pooling == "none" else arrays[0]
+        def vectors(data: bytes) -> Any:
+            return np.frombuffer(bytearray(data), "<f4").reshape(-1, result.dimensions)
 
-    def _read(self, given: object, parameters: tasks.TaskParameters) -> Read:
-        """An error among the inputs stands for itself, so that a reader keeps its rows' order."""
+        if parameters.pooling == "none":  # Each input has a vector for each of its tokens.
+            return [vectors(data) for data in result.outputs]
+        return vectors(b"".join(result.outputs))
+
+    def _chunks(
+        self, inputs: Iterable[Any], parameters: tasks.TaskParameters
+    ) -> Iterator[list[InputOrError]]:
+        """Reads the inputs, as many at a time as go into one job."""
+        if isinstance(parameters, tasks.ImageClassification | tasks.ObjectDetection):
+            size = min(CHUNK_PICTURES, self.limits.images)
+        else:
+            size = min(CHUNK_INPUTS, self.limits.inputs)
+        read = (self._read(each, parameters) for each in inputs)
+        while chunk := list(islice(read, size)):
+            yield chunk
+
+    def _read(self, given: object, parameters: tasks.TaskParameters) -> InputOrError:
+        """One input as a record. An error stands for itself, so that rows keep their order."""
+        if isinstance(given, InferryError):
+            return given
         try:
-            return (
-                given
-                if isinstance(given, InferryError)
-                else pipelines.read_input(given, parameters, "input", _read_image)
-            )
+            return pipelines.read_input(given, parameters, "input", _read_image)
         except InvalidRequestError as error:
             return error
 
-    def _try(self, chunk: list[Read], parameters: tasks.TaskParameters) -> JobState | InferryError:
+    def _submit_chunk(
+        self, chunk: list[InputOrError], parameters: tasks.TaskParameters
+    ) -> JobState | InferryError:
         inputs = [each for each in chunk if not isinstance(each, InferryError)]
         try:
             return self._submit(requests.PipelineRequest(parameters, inputs))
@@ -210,20 +233,24 @@ class Pipeline(Handle):
             return error
 
     def _collect(
-        self, chunk: list[Read], job: JobState | InferryError, parameters: tasks.TaskParameters
+        self,
+        chunk: list[InputOrError],
+        job: JobState | InferryError,
+        parameters: tasks.TaskParameters,
     ) -> Iterator[Any]:
-        """A chunk that fails is halved until its bad inputs stand alone."""
+        """An output or an error for each input. A failed chunk is halved to find the bad ones."""
         try:
             if isinstance(job, InferryError):
                 raise job
             job.wait()
             outputs = iter(self._outputs(job, parameters))
         except InferryError as error:
-            if error.code not in OF_AN_INPUT:
+            if error.code not in INPUT_ERROR_CODES:
                 raise
             failure = error
         else:
-            yield from (each if isinstance(each, InferryError) else next(outputs) for each in chunk)
+            for each in chunk:
+                yield each if isinstance(each, InferryError) else next(outputs)
             return
         finally:
             if isinstance(job, JobState):
@@ -231,8 +258,9 @@ class Pipeline(Handle):
         if len(chunk) == 1:
             yield chunk[0] if isinstance(chunk[0], InferryError) else failure
             return
-        for half in (chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]):
-            yield from self._collect(half, self._try(half, parameters), parameters)
+        middle = len(chunk) // 2
+        for half in (chunk[:middle], chunk[middle:]):
+            yield from self._collect(half, self._submit_chunk(half, parameters), parameters)
 
 
 def _read_image(given: object, name: str) -> ImageInput:

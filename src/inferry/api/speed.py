@@ -16,6 +16,8 @@ from inferry.core.results import Cost, Profile
 
 
 class Phase(msgspec.Struct, frozen=True):
+    """The measured speed of a prefill or a decode."""
+
     tokens: int
     tokens_per_second: float  # The median.
     runs: list[float]
@@ -24,8 +26,11 @@ class Phase(msgspec.Struct, frozen=True):
 
 
 class Meter:
+    """Times one model's prefill and decode, on prompts of random tokens."""
+
     def __init__(self, session: Session, model: TextModel) -> None:
-        self._supervisor, self._model = supervisor_of(session), model
+        self._supervisor = supervisor_of(session)
+        self._model = model
         self.info = model.load()
         model.generate(self._prompt(1), max_tokens=1)  # Brings the mapped weights in.
 
@@ -73,15 +78,14 @@ class Meter:
                 cache_prompt=False,
             )
             times.append(time.perf_counter() - start)
-            by_op = {
-                op: by_op.get(op, Cost()).plus(cost) for op, cost in self._take_profile().items()
-            }
+            for op, cost in self._take_profile().items():
+                by_op[op] = by_op.get(op, Cost()).plus(cost)
         native = reduce(Cost.plus, by_op.values(), Cost())
         by_op["Python and sampling"] = Cost(sum(times) - native.seconds)
         speeds = [tokens / seconds for seconds in times]
         return Phase(tokens, statistics.median(speeds), speeds, native.bytes / sum(times), by_op)
 
     def _take_profile(self) -> dict[str, Cost]:
-        ticket = self._supervisor.submit(self._model.name, ProfileRequest())
-        ticket.wait()
-        return ticket.answer_as(Profile).costs
+        job = self._supervisor.submit(self._model.name, ProfileRequest())
+        job.wait()
+        return job.answer_as(Profile).costs

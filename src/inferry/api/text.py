@@ -23,7 +23,7 @@ TOKENIZED_AT_ONCE = 2**19  # Characters.
 
 
 class TextModel(Handle):
-    """Made by `Session.text`. The model loads on first use, and again after an unload.
+    """A text model, from `Session.text`. It loads on first use, and again after an unload.
 
     A prompt is text, a list of token ids, or a list of chat messages. `generate` and `submit` put
     text to a chat model as the user's message, unless `raw` is set. All else takes text as it is.
@@ -51,10 +51,12 @@ class TextModel(Handle):
         batch = [inputs.generate_request(each, options) for each in prompts]
         results: list[Generation] = []
         try:
-            results.extend(ticket.generation for ticket in self._run(batch))
+            for job in self._run(batch):
+                results.append(job.generation)
         except InferryError as error:
             if is_batch:
-                error.args, error.finished = (f"prompt {len(results)}: {error}",), results
+                error.args = (f"prompt {len(results)}: {error}",)
+                error.finished = results
             raise
         return results if is_batch else results[0]
 
@@ -84,7 +86,7 @@ class TextModel(Handle):
         batch = [
             requests.LogitsRequest(inputs.prompt_of(each, options), chosen) for each in prompts
         ]
-        arrays = list(map(_array, self._run(batch)))
+        arrays = list(map(_logits_of, self._run(batch)))
         return arrays if is_batch else arrays[0]
 
     def iter_logits(
@@ -93,22 +95,20 @@ class TextModel(Handle):
         """Every position's logits, `rows` at a time, so that memory stays flat."""
         rows = checks.integer("rows", rows, 1)
         parsed = inputs.prompt_of(prompt, options)
-        sized = (
-            parsed
-            if isinstance(parsed, requests.TokenPrompt)
-            else self._ask(requests.TokenizeRequest(parsed), Tokenization)
-        )
-        count = len(sized.tokens)
+        if isinstance(parsed, requests.TokenPrompt):
+            count = len(parsed.tokens)
+        else:
+            count = len(self._ask(requests.TokenizeRequest(parsed), Tokenization).tokens)
         for start in range(0, count, rows):  # The cache keeps what came before.
             positions = list(range(start, min(start + rows, count)))
-            yield from map(_array, self._run([requests.LogitsRequest(parsed, positions)]))
+            yield from map(_logits_of, self._run([requests.LogitsRequest(parsed, positions)]))
 
     def perplexity(self, text: str, window: int = 512) -> Perplexity:
         """Scores the second half of each whole window of tokens, as `llama-perplexity` does."""
         window = checks.integer("window", window, 4, self.load().context)
-        first = self.tokenize("").tokens[:1]  # A BOS token opens every window.
-        size = min(TOKENIZED_AT_ONCE, self._supervisor.limits.tokenize_characters)
-        tokens = first.copy()
+        bos = self.tokenize("").tokens[:1]  # If the model has one, it opens every window.
+        size = min(TOKENIZED_AT_ONCE, self.limits.tokenize_characters)
+        tokens = bos.copy()
         for start in range(0, len(text), size):
             tokens += self.tokenize(text[start : start + size], add_special_tokens=False).tokens
         if len(tokens) < window:
@@ -118,24 +118,23 @@ class TextModel(Handle):
             )
         batch = (
             requests.GenerateRequest(
-                prompts=[requests.TokenPrompt(first + tokens[start + len(first) : start + window])],
+                prompts=[requests.TokenPrompt(bos + tokens[start + len(bos) : start + window])],
                 sampling=Sampling(max_tokens=0),
                 prompt_logprobs=True,
             )
             for start in range(0, len(tokens) - window + 1, window)
         )
-        logprobs = [
-            entry.logprob or 0
-            for ticket in self._run(batch)
-            for entry in ticket.generation.choices[0].prompt_logprobs[window // 2 + 1 :]
-        ]
+        logprobs = []
+        for job in self._run(batch):
+            second_half = job.generation.choices[0].prompt_logprobs[window // 2 + 1 :]
+            logprobs += [token.logprob or 0 for token in second_half]
         value = math.exp(-math.fsum(logprobs) / len(logprobs))
         return Perplexity(value, len(tokens) // window, len(logprobs))
 
     def tokenize(
         self, prompt: PromptInput, *, details: bool = False, **options: Unpack[PromptOptions]
     ) -> Tokenization:
-        """`details` adds pieces, character offsets, word ids, type ids and masks."""
+        """The prompt's token ids. `details` adds pieces, offsets, word ids, type ids and masks."""
         request = requests.TokenizeRequest(inputs.prompt_of(prompt, options), bool(details))
         return self._ask(request, Tokenization)
 
@@ -157,8 +156,8 @@ class TextModel(Handle):
         return self.identity
 
 
-def _array(ticket: JobState) -> "Logits":
+def _logits_of(job: JobState) -> "Logits":
     import numpy as np  # A caller who only generates need not wait for it.
 
-    shape, data = ticket.logits()
+    shape, data = job.logits()
     return np.frombuffer(data, np.float32).reshape(shape.rows, shape.vocab_size)

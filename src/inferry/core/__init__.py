@@ -1,1 +1,1 @@
-"""Requests, events, results, errors and limits: the words that every layer shares."""
+"""The records that all layers share: requests, events, results, errors and limits."""

@@ -10,6 +10,8 @@ Detail = Literal["auto", "high", "low", "original"]
 
 
 class ImageInput(msgspec.Struct, frozen=True):
+    """An image in a request, as it travels to a worker."""
+
     data: bytes  # An image file; or, where there is a size, 8-bit RGB pixels.
     size: tuple[int, int] | None
     detail: Detail
@@ -17,12 +19,16 @@ class ImageInput(msgspec.Struct, frozen=True):
 
 
 class ToolCall(msgspec.Struct, frozen=True):
+    """A model's request to run a tool."""
+
     id: str
     name: str
     arguments: str  # JSON text.
 
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One turn of a conversation."""
+
     role: Role
     content: str | list[str | ImageInput] = ""
     name: str | None = None
@@ -36,6 +42,8 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Tool(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A function that the model may call."""
+
     name: str
     description: str | None = None
     parameters: dict[str, Any] | None = None  # A JSON schema.
@@ -43,6 +51,8 @@ class Tool(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class ToolChoice(msgspec.Struct, frozen=True):
+    """Whether the model may or must call a tool, and whether it may call several."""
+
     mode: Literal["auto", "none", "required"] = "auto"
     name: str | None = None  # With `required`: this tool, once.
     parallel: bool = True

@@ -19,20 +19,22 @@ SIZE_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def refuse(name: str, expected: str, value: object) -> NoReturn:
+    """Raises the error "NAME must be EXPECTED, not VALUE", with a long value shortened."""
     huge = isinstance(value, int) and value.bit_length() > 256
     shown = "a huge number" if huge else reprlib.repr(value)
     raise InvalidRequestError(f"{name} must be {expected}, not {shown}", param=name)
 
 
 def integer(name: str, value: object, low: int, high: int = LARGEST_INT32) -> int:
-    integral = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not (integral and low <= (result := int(value)) <= high):  # type: ignore[call-overload]
-        refuse(name, f"a whole number from {low:,} to {high:,}", value)
-    return int(result)
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        result = int(value)
+        if low <= result <= high:
+            return result
+    refuse(name, f"a whole number from {low:,} to {high:,}", value)
 
 
 def whole(value: Any) -> Any:
-    """3.0 as 3, since pandas and spreadsheets write one for the other. All else stays."""
+    """Turns 3.0 into 3, since pandas and spreadsheets write one for the other. All else stays."""
     exact = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
     return int(value) if exact else value
 
@@ -54,12 +56,16 @@ def one_of(name: str, value: T, choices: Collection[object]) -> T:
 
 
 def word(name: str, value: object, choices: Collection[str]) -> str:
-    """One of our own lower-case words, however a person typed it."""
-    typed = value.strip().lower() if isinstance(value, str) else None
-    return typed if typed and typed in choices else str(one_of(name, value, list(choices)))
+    """One of the lower-case `choices`, in whatever case and with whatever spaces it was typed."""
+    if isinstance(value, str):
+        typed = value.strip().lower()
+        if typed in choices:
+            return typed
+    refuse(name, "one of " + ", ".join(choices), value)
 
 
 def items(name: str, value: object) -> list[Any]:
+    """A list, from any iterable that is not text, bytes or a mapping."""
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         refuse(name, "a list", value)
     return list(value)
@@ -82,9 +88,10 @@ def size(name: str, value: object) -> int:
         match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])i?)?b?", value.strip().lower())
         if not match:
             refuse(name, "a size such as 512MB or 4GB", value)
-        if not match[2] and float(match[1]) < 2**20:
-            refuse(name, f"a size with its unit, such as {match[1]}GB", value)
-        value = int(float(match[1]) * 1024 ** SIZE_UNITS[match[2] or ""])
+        amount, unit = match.groups(default="")
+        if not unit and float(amount) < 2**20:
+            refuse(name, f"a size with its unit, such as {amount}GB", value)
+        value = int(float(amount) * 1024 ** SIZE_UNITS[unit])
     return integer(name, value, 1, 2**62)
 
 
@@ -104,8 +111,9 @@ def record(name: str, value: object, kind: type[T]) -> T:
 
 
 def format_size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if count < 1024 or unit == "GiB":
-            break
+    """A number of bytes for people to read, such as `512 MiB` or `1.5 GiB`."""
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.0f} {unit}"
         count /= 1024
-    return f"{count:.1f} {unit}" if unit == "GiB" else f"{count:.0f} {unit}"
+    return f"{count:.1f} GiB"

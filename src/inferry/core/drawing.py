@@ -1,4 +1,4 @@
-"""What a text-to-image job is asked for, and what it says as it goes."""
+"""The records of a text-to-image job: its settings, its progress and its pictures."""
 
 import re
 from collections.abc import Mapping
@@ -18,13 +18,15 @@ Size = tuple[int, int]  # Width and height.
 
 
 class Lora(msgspec.Struct, frozen=True):
+    """A LoRA that a request asks for."""
+
     name: str
     scale: float = 1.0
     path: str | None = None  # Otherwise the name is one of those in the model's options.
 
 
 class ImageDefaults(msgspec.Struct, frozen=True, kw_only=True):
-    """None leaves a value to the model."""
+    """The size, steps and guidance that a request or a model sets. None leaves one open."""
 
     size: Size | None = None
     steps: int | None = None
@@ -42,6 +44,7 @@ class ImageDefaults(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def over(self, others: "ImageDefaults") -> "ImageDefaults":
+        """These values, with those of `others` for any that are left open."""
         return ImageDefaults(
             size=self.size or others.size,
             steps=self.steps or others.steps,
@@ -84,20 +87,23 @@ class StageUpdate(msgspec.Struct, frozen=True, tag=True, kw_only=True):
 
 
 class Drawn(msgspec.Struct, frozen=True, tag=True):
+    """One finished picture, as the worker reports it."""
+
     png: bytes
     settings: ImageSettings
     flagged: bool = False  # The checkpoint's safety checker has made it black.
 
 
 def read_size(value: object) -> Size | None:
-    """From `768x512`, a pair, or `auto`."""
-    if value is None or (isinstance(value, str) and value == "auto"):
+    """Reads `768x512` or a pair of numbers. None and `auto` leave the size to the model."""
+    if value is None:
         return None
     sides = value
-    if isinstance(value, str) and (
-        match := re.fullmatch(r" *([0-9]{1,9}) *[xX×] *([0-9]{1,9}) *", value)
-    ):
-        sides = [int(match[1]), int(match[2])]
+    if isinstance(value, str):
+        if value == "auto":
+            return None
+        if match := re.fullmatch(r" *([0-9]{1,9}) *[xX×] *([0-9]{1,9}) *", value):
+            sides = [int(match[1]), int(match[2])]
     if not (isinstance(sides, list | tuple) and len(sides) == 2):
         checks.refuse("size", "WIDTHxHEIGHT, such as 768x512", value)
     return checks.integer("size", sides[0], 1), checks.integer("size", sides[1], 1)

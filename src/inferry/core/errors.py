@@ -113,6 +113,7 @@ class WorkerError(InferryError):
 
 
 def _error_classes(base: type[InferryError] = InferryError) -> dict[str, type[InferryError]]:
+    """Each class by its code. A subclass that inherits its code does not replace its base."""
     classes: dict[str, type[InferryError]] = {}
     for subclass in base.__subclasses__():
         classes |= _error_classes(subclass)
@@ -120,7 +121,7 @@ def _error_classes(base: type[InferryError] = InferryError) -> dict[str, type[In
 
 
 class Failure(msgspec.Struct, frozen=True):
-    """An error as a record."""
+    """An error as a record, which can cross from one process to another."""
 
     code: str
     message: str
@@ -132,10 +133,9 @@ class Failure(msgspec.Struct, frozen=True):
         if isinstance(error, InferryError):
             return cls(error.code, str(error), error.param, error.retry_after)
         if isinstance(error, MemoryError):
-            return cls(
-                MemoryBudgetError.code,
-                str(error) if "device" in str(error) else "the system ran out of memory",
-            )
+            names_a_device = "device" in str(error)
+            message = str(error) if names_a_device else "the system ran out of memory"
+            return cls(MemoryBudgetError.code, message)
         return cls(InferryError.code, f"{type(error).__name__}: {error}")
 
     def exception(self) -> InferryError:

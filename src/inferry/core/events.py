@@ -45,14 +45,16 @@ class _Ending(msgspec.Struct, Generic[Result], frozen=True):
 
 
 class Completed(_Ending[Result], frozen=True):
-    pass
+    """The last event of a job that ran to its end."""
 
 
 class Cancelled(_Ending[Result], frozen=True):
-    pass
+    """The last event of a cancelled job. Its result is what the job had produced."""
 
 
 class Failed(_Ending[Result], frozen=True):
+    """The last event of a failed job. Its result is what the job had produced."""
+
     error: Failure
 
 

@@ -12,6 +12,8 @@ StopReason = str | int | None
 
 
 class Alternative(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One of the likeliest tokens at a position."""
+
     token: int
     bytes: bytes
     logprob: float
@@ -29,6 +31,8 @@ class TokenLogprob(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Choice(msgspec.Struct, kw_only=True):
+    """One of the `n` replies to a prompt."""
+
     text: str = ""
     tokens: list[int] = []
     reasoning: str = ""
@@ -58,13 +62,15 @@ class Choice(msgspec.Struct, kw_only=True):
 
 
 class Usage(msgspec.Struct, frozen=True):
+    """A job's token counts. The cached tokens are among those of the prompt."""
+
     prompt_tokens: int = 0
     cached_tokens: int = 0
     completion_tokens: int = 0
 
 
 class Timings(msgspec.Struct, frozen=True):
-    """Seconds, of which the first two count from the submission."""
+    """A job's times in seconds. `total` and `first_token` count from its submission."""
 
     total: float = 0.0
     first_token: float | None = None

@@ -10,6 +10,8 @@ FULL_WINDOW = 2 * MOST_SEQUENCES  # A batch, and the jobs that take its places a
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The bounds on requests, files and waiting. Each is a whole number of at least 1."""
+
     body_bytes: int = 64 * 2**20
     body_values: int = 2**21
     json_depth: int = 64
@@ -51,7 +53,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             checks.integer(name, getattr(self, name), 1, 2**62)
 
     def with_flags(self, flags: list[str]) -> "Limits":
-        """Each is `NAME=N`."""
+        """A copy with the changes that command-line flags give, each as `NAME=N`."""
         values = msgspec.structs.asdict(self)
         for flag in flags:
             name, _, value = flag.partition("=")
@@ -63,6 +65,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return f"the limit {limit} is {getattr(self, limit):,}"
 
     def enforce(self, limit: str, amount: int, param: str, unit: str = "") -> None:
+        """Raises `LimitError` if `param`, which has `amount` of `unit`, is past the named limit."""
         if amount > getattr(self, limit):
             found = f"has {amount:,} {unit}" if unit else f"is {amount:,}"
             raise LimitError(f"{param} {found}, and {self.describe(limit)}", param=param)

@@ -37,6 +37,8 @@ class Buckets(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """Which model to load, and how."""
+
     source: str  # A hub name, an absolute path, or `IN_MEMORY` and a hash.
     quant: str | None = None
     backend: str = "auto"
@@ -73,44 +75,63 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
         A model that is given as `onnx_data` needs no source. The paths of parts and LoRAs start at
         `base`.
         """
-        given = {name: value for name, value in values.items() if value is not None}
-        for name, value in given.items():
-            checks.one_of("a model option", name, cls.__struct_fields__[1:])
+        given: dict[str, Any] = {}
+        for name, value in values.items():
+            if value is None:
+                continue
+            checks.one_of("a model option", name, _OPTION_NAMES)
             if name in PART_OPTIONS:
                 given[name] = absolute(name, value, base)
             elif name == "loras":
-                paths = checks.record(name, value, dict[str, Any])
-                given[name] = {each: absolute(name, path, base) for each, path in paths.items()}
-                for path in given[name].values():
-                    if not os.path.exists(path):  # noqa: PTH110 (pathlib's raises for a long name)
-                        checks.refuse(name, "files or folders that exist", path)
-            else:
-                given[name] = _CHECKS.get(name, partial(checks.record, kind=bool))(name, value)
+                given[name] = _lora_paths(name, value, base)
+            elif name in _CHECKS:
+                given[name] = _CHECKS[name](name, value)
+            else:  # All the others are switches.
+                given[name] = checks.record(name, value, bool)
         if source is None and "onnx_data" in given:
             digest = hashlib.sha256(given["onnx_data"]).hexdigest()
             return cls(source=IN_MEMORY + digest[:12], **given)
         return cls(source=locate(source), **given)
 
 
-def _device(name: str, value: object) -> object:
-    numbered = isinstance(value, str) and re.fullmatch(r"cuda:[0-9]{1,2}", value.lower())
-    return numbered[0] if numbered else checks.word(name, value, DEVICES)
+_OPTION_NAMES = [name for name in ModelOptions.__struct_fields__ if name != "source"]
+
+
+def _lora_paths(name: str, value: object, base: Path) -> dict[str, str]:
+    given = checks.record(name, value, dict[str, Any])
+    paths = {lora: absolute(name, path, base) for lora, path in given.items()}
+    for path in paths.values():
+        if not os.path.exists(path):  # noqa: PTH110 (pathlib's raises for a long name)
+            checks.refuse(name, "files or folders that exist", path)
+    return paths
+
+
+def _device(name: str, value: object) -> str:
+    if isinstance(value, str) and re.fullmatch(r"cuda:[0-9]{1,2}", value.lower()):
+        return value.lower()
+    return checks.word(name, value, DEVICES)
 
 
 def _providers(name: str, value: object) -> dict[str, dict[str, str]]:
-    """Names; or a table from each name to its settings."""
-    names = [value] if isinstance(value, str) else value
+    """From one name, a list of names, or a table from each name to its settings."""
     if not isinstance(value, Mapping):
-        return {each: {} for each in checks.record(name, names, list[str])}
-    table = checks.record(name, value, dict[str, dict[str, Any]])
-    return {each: {key: str(setting) for key, setting in table[each].items()} for each in table}
+        names = [value] if isinstance(value, str) else value
+        return {provider: {} for provider in checks.record(name, names, list[str])}
+    providers = {}
+    for provider, settings in checks.record(name, value, dict[str, dict[str, Any]]).items():
+        providers[provider] = {key: str(setting) for key, setting in settings.items()}
+    return providers
 
 
 def _buckets(name: str, value: object) -> Buckets | None:
-    return None if value is False else checks.record(name, {} if value is True else value, Buckets)
+    if value is False:
+        return None
+    if value is True:
+        return Buckets()
+    return checks.record(name, value, Buckets)
 
 
-def _data(name: str, value: object) -> bytes:
+def _onnx_data(name: str, value: object) -> bytes:
     if not (isinstance(value, bytes) and 0 < len(value) < 2**31):
         checks.refuse(name, "the bytes of an ONNX file, below 2 GiB", value)
     return value
@@ -126,7 +147,7 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "threads": partial(checks.integer, low=1, high=1024),
     "defaults": lambda name, value: Sampling.of(checks.record(name, value, dict[str, Any])),
     "onnx_file": partial(checks.record, kind=str),
-    "onnx_data": _data,
+    "onnx_data": _onnx_data,
     "onnx_providers": _providers,
     "onnx_buckets": _buckets,
     "vae_tile": partial(checks.integer, low=8, high=2**16),
@@ -137,7 +158,9 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
 
 
 def absolute(name: str, value: object, base: Path = Path()) -> str:
-    if not isinstance(value, str | os.PathLike) or not (text := os.fspath(value)) or "\0" in text:
+    """The absolute form of a path that starts at `base`."""
+    text = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
+    if not text or "\0" in text:
         checks.refuse(name, "a path", value)
     return locate(Path(text), base)
 
@@ -148,7 +171,7 @@ def locate(source: str | os.PathLike[str] | None, base: Path = Path()) -> str:
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         checks.refuse("model", "a hub name, a folder or a file", source)
     path = base / expand_home(text)
-    spelled_as_path = isinstance(source, os.PathLike) or text.startswith((".", "~"))
-    spelled_as_path |= "/" not in text and text.lower().endswith((".gguf", ".onnx"))
+    is_file_name = "/" not in text and text.lower().endswith((".gguf", ".onnx"))
+    spelled_as_path = isinstance(source, os.PathLike) or text.startswith((".", "~")) or is_file_name
     exists = os.path.exists(path)  # noqa: PTH110 (pathlib's raises for a name that is too long)
     return str(path.resolve()) if spelled_as_path or exists else text

@@ -5,5 +5,5 @@ from pathlib import Path
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
-    """A tilde that names no user is part of the name, where pathlib's method would raise."""
+    """Expands `~`. A tilde that names no user stays in the name, where pathlib would raise."""
     return Path(os.path.expanduser(path))  # noqa: PTH111

@@ -14,12 +14,11 @@ from inferry.core.results import Answer
 # A job's key is its rank: the lowest goes first. Those of background jobs begin here.
 BACKGROUND_KEYS = 2**48
 
-
 log = logging.getLogger("inferry")
 
 
 def failure_of(error: BaseException) -> Failure:
-    """An error that nobody raised on purpose also leaves its traceback in the log."""
+    """The error as a record. If nobody raised it on purpose, its traceback goes to the log."""
     if not isinstance(error, InferryError | MemoryError):
         log.error("unexpected error", exc_info=error)
     return Failure.of(error)
@@ -51,13 +50,17 @@ class Borrowed(msgspec.Struct, frozen=True, tag=True):
 
 
 class LogitsShape(msgspec.Struct, frozen=True, tag=True):
+    """The shape of the logits that a job will send, row by row."""
+
     tokens: list[int]  # The whole prompt.
     rows: int
     vocab_size: int
 
 
 class LogitsRow(msgspec.Struct, frozen=True, tag=True):
-    rows: list[int]  # A position may be asked for more than once.
+    """The logits of one position."""
+
+    rows: list[int]  # Where they go in the result. A position may be asked for more than once.
     data: bytes  # Float32.
 
 
@@ -108,6 +111,8 @@ class CacheUse(msgspec.Struct, frozen=True):
 
 
 class StepReports(msgspec.Struct, frozen=True, tag=True):
+    """All that an engine has to say since it last published."""
+
     reports: list[tuple[int, Report]]  # Each with its job's key.
     steps: list[Step]
     cache: CacheUse

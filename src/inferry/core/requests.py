@@ -21,10 +21,14 @@ class TextPrompt(msgspec.Struct, frozen=True, tag=True):
 
 
 class TokenPrompt(msgspec.Struct, frozen=True, tag=True):
+    """Token ids to continue."""
+
     tokens: list[int]
 
 
 class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
+    """A conversation, which the model's chat template turns into tokens."""
+
     messages: list[Message]
     tools: list[Tool] = []
     template_kwargs: dict[str, Any] = {}
@@ -50,7 +54,7 @@ class Constraint(msgspec.Struct, frozen=True):
 
 
 class GenerateRequest(msgspec.Struct, frozen=True, tag=True, kw_only=True):
-    """Choice `i * n + j` is the `j`th for prompt `i`."""
+    """Asks for `n` replies to each prompt. Choice `i * n + j` is the `j`th for prompt `i`."""
 
     prompts: list[Prompt]
     sampling: Sampling = Sampling()
@@ -67,23 +71,29 @@ class GenerateRequest(msgspec.Struct, frozen=True, tag=True, kw_only=True):
 
 
 class LogitsRequest(msgspec.Struct, frozen=True, tag=True):
+    """Asks for the logits at some positions of a prompt."""
+
     prompt: Prompt
     positions: list[int] | None = None  # All by default; negative ones count from the end.
 
 
 class TokenizeRequest(msgspec.Struct, frozen=True, tag=True):
+    """Asks for a prompt's `Tokenization`."""
+
     prompt: Prompt
     details: bool = False
     pair: str | None = None  # A second text, for an encoder.
 
 
 class PipelineRequest(msgspec.Struct, frozen=True, tag=True):
+    """Asks an encoder for one output for each input."""
+
     parameters: TaskParameters  # Their kind is the task.
     inputs: list[Input]
 
 
 class ImageRequest(msgspec.Struct, frozen=True, tag=True, kw_only=True):
-    """Picture `i` has the seed `seed + i`."""
+    """Asks for `n` pictures. Picture `i` has the seed `seed + i`."""
 
     prompt: str
     negative_prompt: str | None = None
@@ -100,6 +110,8 @@ class InspectRequest(msgspec.Struct, frozen=True, tag=True):
 
 
 class DetokenizeRequest(msgspec.Struct, frozen=True, tag=True):
+    """Asks for the text of token ids."""
+
     tokens: list[int]
 
 
@@ -111,6 +123,7 @@ class ProfileRequest(msgspec.Struct, frozen=True, tag=True):
     """Gives the seconds spent in each op since it was last asked."""
 
 
+# The requests that a worker answers without running the model.
 Question = TokenizeRequest | DetokenizeRequest | DescribeRequest | ProfileRequest | InspectRequest
 Request = GenerateRequest | LogitsRequest | PipelineRequest | ImageRequest | Question
 
@@ -121,9 +134,8 @@ def purpose_of(request: Request) -> str | None:
         return task_of(request.parameters)
     if isinstance(request, ImageRequest):
         return TEXT_TO_IMAGE
-    if isinstance(request, GenerateRequest | LogitsRequest) or isinstance(
-        getattr(request, "prompt", None), ChatPrompt
-    ):
+    tokenizes_chat = isinstance(request, TokenizeRequest) and isinstance(request.prompt, ChatPrompt)
+    if isinstance(request, GenerateRequest | LogitsRequest) or tokenizes_chat:
         return "vision" if images_of(request) else "text"
     return None
 
@@ -131,14 +143,19 @@ def purpose_of(request: Request) -> str | None:
 def images_of(request: Request) -> list[ImageInput]:
     if isinstance(request, PipelineRequest):
         return [each.image for each in request.inputs if isinstance(each, Picture)]
-    prompts = (
-        request.prompts
-        if isinstance(request, GenerateRequest)
-        else [getattr(request, "prompt", None)]
-    )
-    return [
-        image for prompt in prompts if isinstance(prompt, ChatPrompt) for image in prompt.images
-    ]
+    images = []
+    for prompt in _prompts_of(request):
+        if isinstance(prompt, ChatPrompt):
+            images += prompt.images
+    return images
+
+
+def _prompts_of(request: Request) -> list[Prompt]:
+    if isinstance(request, GenerateRequest):
+        return request.prompts
+    if isinstance(request, LogitsRequest | TokenizeRequest):
+        return [request.prompt]
+    return []
 
 
 def check_request(request: Request, limits: Limits) -> None:
@@ -149,20 +166,26 @@ def check_request(request: Request, limits: Limits) -> None:
         case LogitsRequest() | TokenizeRequest():
             _check_prompt(request.prompt, limits)
         case PipelineRequest():
-            count = sum(
-                len(each.documents) if isinstance(each, Ranking) else 1 for each in request.inputs
-            )
-            limits.enforce(
-                "inputs", max(count, len(request.inputs)), "inputs", "inputs or documents"
-            )
-            limits.enforce("images", len(images_of(request)), "inputs", "images")
+            _check_pipeline(request, limits)
         case ImageRequest():
-            limits.enforce("n", request.n, "n")
-            limits.enforce("loras", len(request.loras), "loras", "LoRAs")
-            request.given.enforce(limits)
-            for name in ("prompt", "negative_prompt"):
-                length = len(getattr(request, name) or "")
-                limits.enforce("tokenize_characters", length, name, "characters")
+            _check_image(request, limits)
+
+
+def _check_pipeline(request: PipelineRequest, limits: Limits) -> None:
+    documents = sum(
+        len(each.documents) if isinstance(each, Ranking) else 1 for each in request.inputs
+    )
+    count = max(documents, len(request.inputs))  # A ranking may have no documents.
+    limits.enforce("inputs", count, "inputs", "inputs or documents")
+    limits.enforce("images", len(images_of(request)), "inputs", "images")
+
+
+def _check_image(request: ImageRequest, limits: Limits) -> None:
+    limits.enforce("n", request.n, "n")
+    limits.enforce("loras", len(request.loras), "loras", "LoRAs")
+    request.given.enforce(limits)
+    for name, text in (("prompt", request.prompt), ("negative_prompt", request.negative_prompt)):
+        limits.enforce("tokenize_characters", len(text or ""), name, "characters")
 
 
 def _check_prompt(prompt: Prompt, limits: Limits) -> None:

@@ -1,4 +1,4 @@
-"""What jobs give back."""
+"""What jobs other than generations give back."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -19,13 +19,15 @@ ModelKind = Literal["text", "pipeline", "image"]
 
 
 class Perplexity(msgspec.Struct, frozen=True):
+    """A model's perplexity on a text, and how much of the text was scored."""
+
     perplexity: float
     windows: int
     scored_tokens: int
 
 
 class Tokenization(msgspec.Struct, frozen=True, tag=True, kw_only=True):
-    """The lists are filled only where details were asked for."""
+    """A prompt's token ids. The other lists are filled only where details were asked for."""
 
     tokens: list[int]
     context: int
@@ -54,6 +56,8 @@ class Cost(NamedTuple):
 
 
 class Profile(msgspec.Struct, frozen=True, tag=True):
+    """What each op of a backend has cost."""
+
     costs: dict[str, Cost]  # By op.
 
 
@@ -64,6 +68,8 @@ class TokenizerInfo(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    """A loaded model: what it is, what it can do, and how it runs."""
+
     source: str
     revision: str | None
     architecture: str
@@ -85,20 +91,25 @@ class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
 
     def summary(self) -> str:
         place = self.instruction_set or self.device
-        context = f", context {self.context}" if self.context else ""
-        return (
-            f"{self.backend} backend ({place}, {self.threads} threads), "
-            f"{self.quantization}{context}{', staged' * self.staged}; {self.reason}"
-        )
+        text = f"{self.backend} backend ({place}, {self.threads} threads), {self.quantization}"
+        if self.context:
+            text += f", context {self.context}"
+        if self.staged:
+            text += ", staged"
+        return f"{text}; {self.reason}"
 
 
 class TensorInfo(msgspec.Struct, frozen=True):
+    """One input or output of an encoder."""
+
     name: str
     type: str
     shape: list[int | str]  # A name stands for a size that varies.
 
 
 class PipelineInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    """A model as one task uses it: its tensors, its labels and its sizes."""
+
     task: str
     model: ModelInfo
     inputs: list[TensorInfo]
@@ -126,7 +137,7 @@ Answer = Tokenization | Detokenization | Profile | ModelInfo | PipelineInfo | Pi
 
 
 class BatchSummary(msgspec.Struct, frozen=True):
-    """How a batch file stands."""
+    """How many rows a batch file has, and what has become of them so far."""
 
     rows: int = 0
     completed: int = 0

@@ -10,7 +10,10 @@ from inferry.core import checks
 
 
 class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """None leaves a value to the model's defaults. `Sampling.of` builds one from outside values."""
+    """The sampling parameters of a request, or a model's defaults for them.
+
+    None leaves a value to the defaults. `Sampling.of` checks outside values and builds the record.
+    """
 
     max_tokens: int | None = None
     temperature: float | None = None
@@ -38,20 +41,25 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @staticmethod
     def check(option: str, value: object, param: str) -> Any:
-        """`param` is what the caller calls the option."""
+        """One option's clean value. An error calls the option `param`, as the caller does."""
         return _CHECKS[option](param, value)
 
     def given(self) -> dict[str, Any]:
+        """The values that are set."""
         values = msgspec.structs.asdict(self)
         return {name: value for name, value in values.items() if value is not None}
 
     def over(self, defaults: "Sampling") -> "Sampling":
+        """These values, with the defaults for any that are not set."""
         return msgspec.structs.replace(defaults, **self.given())
 
     @property
     def ends(self) -> list[int]:
         """Every token that ends a generation."""
-        return (self.stop_token_ids or []) + ([] if self.ignore_eos else self.end_token_ids or [])
+        tokens = list(self.stop_token_ids or [])
+        if not self.ignore_eos:
+            tokens += self.end_token_ids or []
+        return tokens
 
     def without_penalties(self) -> "Sampling":
         return msgspec.structs.replace(

@@ -11,6 +11,8 @@ from typing import Self
 
 @dataclass(eq=False)
 class Span:
+    """One timed piece of work, within its parent's."""
+
     name: str
     parent: "Span | None"
     attributes: dict[str, object]
@@ -19,7 +21,8 @@ class Span:
 
     @property
     def path(self) -> tuple[str, ...]:
-        return (*(self.parent.path if self.parent else ()), self.name)
+        above = self.parent.path if self.parent else ()
+        return (*above, self.name)
 
 
 _current: contextvars.ContextVar[tuple["Trace", Span | None] | None]
@@ -44,12 +47,15 @@ class Trace:
         times: dict[tuple[str, ...], list[float]] = defaultdict(list)
         for each in self.spans:
             times[each.path].append(each.seconds)
-        order = {path: index for index, path in enumerate(times)}
+        first_seen = {path: index for index, path in enumerate(times)}
+
+        def tree_order(path: tuple[str, ...]) -> list[int]:
+            return [first_seen[path[:depth]] for depth in range(1, len(path) + 1)]
+
         lines = [f"{'span':<24}{'count':>7}{'total s':>11}{'mean s':>11}{'most s':>11}"]
-        for path in sorted(
-            times, key=lambda path: [order[path[: n + 1]] for n in range(len(path))]
-        ):
-            name, seconds = "  " * (len(path) - 1) + path[-1], times[path]
+        for path in sorted(times, key=tree_order):
+            name = "  " * (len(path) - 1) + path[-1]
+            seconds = times[path]
             figures = (sum(seconds), sum(seconds) / len(seconds), max(seconds))
             lines.append(f"{name:<24}{len(seconds):>7}" + "".join(f"{x:>11.3f}" for x in figures))
         return "\n".join(lines)
@@ -57,7 +63,7 @@ class Trace:
 
 @contextlib.contextmanager
 def span(name: str, **attributes: object) -> Iterator[dict[str, object]]:
-    """Gives the attributes, to which more may be added."""
+    """Times its `with` block. It gives the attributes, so that the block can add to them."""
     if (current := _current.get()) is None:
         yield attributes
         return

@@ -23,6 +23,8 @@ ModelState = Literal["unloaded", "backoff", "loading", "busy", "idle"]
 
 
 class JobStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """One job, as it stands at the moment."""
+
     id: str
     model: str
     state: JobPhase
@@ -35,13 +37,16 @@ class JobStatus(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Timer(msgspec.Struct, frozen=True):
+    """The time that some repeated piece of work has taken."""
+
     total_seconds: float = 0.0
     count: int = 0
     mean_seconds: float = 0.0
 
     def plus(self, seconds: float, count: int = 1) -> "Timer":
-        seconds, count = self.total_seconds + seconds, self.count + count
-        return Timer(seconds, count, seconds / (count or 1))
+        total_seconds = self.total_seconds + seconds
+        total_count = self.count + count
+        return Timer(total_seconds, total_count, total_seconds / (total_count or 1))
 
 
 class Statistics(msgspec.Struct, kw_only=True):
@@ -82,19 +87,19 @@ class Statistics(msgspec.Struct, kw_only=True):
     cache_hit_rate: float = 0.0
 
     def add_step(self, step: Step) -> None:
-        """A step's time is shared between prefill and decode by their tokens."""
+        """Counts an engine step. Its time is shared between prefill and decode by their tokens."""
         if not step.sequences:
             self.tiles += step.tiles
             self.tower_seconds += step.seconds
             return
-        each = step.seconds / (step.prefill_tokens + step.decode_tokens)
+        seconds_per_token = step.seconds / (step.prefill_tokens + step.decode_tokens)
         self.model = self.model.plus(step.seconds)
         self.steps += 1
         self.step_sequences += step.sequences
         self.prefill_tokens += step.prefill_tokens
-        self.prefill_seconds += each * step.prefill_tokens
+        self.prefill_seconds += seconds_per_token * step.prefill_tokens
         self.decode_tokens += step.decode_tokens
-        self.decode_seconds += each * step.decode_tokens
+        self.decode_seconds += seconds_per_token * step.decode_tokens
         self.preemptions += step.preemptions
 
     def add_query(self, seconds: float, tokenizer_seconds: float, documents: int) -> None:
@@ -104,7 +109,7 @@ class Statistics(msgspec.Struct, kw_only=True):
         self.tokenizer = self.tokenizer.plus(tokenizer_seconds)
 
     def add_result(self, result: PipelineResult, seconds: float) -> None:
-        """A batch that several calls share counts for each of them."""
+        """Counts a pipeline call. A batch that several calls share counts for each of them."""
         self.add_query(seconds, result.tokenizer_seconds, result.documents)
         self.filtered_results += result.filtered
         self.model = self.model.plus(result.model_seconds, result.batches)
@@ -112,6 +117,7 @@ class Statistics(msgspec.Struct, kw_only=True):
         self.step_sequences += result.batched
 
     def snapshot(self) -> "Statistics":
+        """A copy in which the means and rates are filled in."""
         return msgspec.structs.replace(
             self,
             mean_latency_seconds=self.query_seconds / (self.queries or 1),
@@ -132,6 +138,8 @@ class WorkerMemory(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class WorkerStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """One worker process."""
+
     model: str
     pid: int
     state: ModelState
@@ -146,6 +154,8 @@ class WorkerStatus(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """One model that the session knows, whether or not it has a worker."""
+
     model: str
     source: str
     state: ModelState
@@ -155,12 +165,16 @@ class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class BudgetStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """The memory budget, and how much of it the workers and the requests hold."""
+
     total_bytes: int
     worker_bytes: int
     request_bytes: int
 
 
 class Status(msgspec.Struct, frozen=True, kw_only=True):
+    """A whole session: its workers, its models and its budget."""
+
     workers: list[WorkerStatus]
     models: list[ModelStatus]  # Loaded or not.
     budget: BudgetStatus

@@ -16,7 +16,7 @@ Cell = bool | int | float | str | None
 
 
 class Parameters(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Unless a field says otherwise, None leaves it to the model."""
+    """A task's parameters, tagged with its name. Unless noted, None leaves one to the model."""
 
 
 class FeatureExtraction(Parameters, frozen=True, tag="feature-extraction"):
@@ -113,6 +113,8 @@ class Pair(_Input, frozen=True):
 
 
 class Words(_Input, frozen=True):
+    """A text that the caller has split into words."""
+
     words: list[str]
 
 
@@ -121,6 +123,8 @@ class TokenIds(_Input, frozen=True):
 
 
 class Ranking(_Input, frozen=True):
+    """A query, and the documents to order by their relevance to it."""
+
     query: str
     documents: list[str]
 
@@ -130,6 +134,8 @@ class Picture(_Input, frozen=True):
 
 
 class Row(_Input, frozen=True):
+    """One row of a table."""
+
     cells: list[Cell] | dict[str, Cell]  # In order, or by column.
 
 

@@ -8,18 +8,20 @@ from typing import Any
 
 import msgspec
 
+HEADER_BYTES = 4  # A frame begins with the length of the rest, in little-endian order.
+
 
 class Channel:
-    """Any thread may send, and one receives."""
+    """One end of a socket pair that carries messages. Any thread may send, and one receives."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._sending = threading.Lock()
 
     def send(self, message: object) -> None:
-        frame = bytearray(4)
-        msgspec.msgpack.Encoder().encode_into(message, frame, 4)
-        frame[:4] = (len(frame) - 4).to_bytes(4, "little")
+        frame = bytearray(HEADER_BYTES)
+        msgspec.msgpack.Encoder().encode_into(message, frame, HEADER_BYTES)
+        frame[:HEADER_BYTES] = (len(frame) - HEADER_BYTES).to_bytes(HEADER_BYTES, "little")
         with self._sending:
             self._connection.sendall(frame)
 
@@ -28,9 +30,13 @@ class Channel:
         decoder = msgspec.msgpack.Decoder(kind)
         try:
             with self._connection.makefile("rb") as stream:
-                while len(header := stream.read(4)) == 4:
+                while True:
+                    header = stream.read(HEADER_BYTES)
+                    if len(header) < HEADER_BYTES:
+                        return
                     size = int.from_bytes(header, "little")
-                    if len(frame := stream.read(size)) < size:
+                    frame = stream.read(size)
+                    if len(frame) < size:
                         return
                     yield decoder.decode(frame)
                     del frame  # It may be large, and the next may be long in coming.

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from inferry.core import checks
 from inferry.core.errors import BusyError, InvalidRequestError, StorageError
 
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -23,8 +23,11 @@ _MARKS = (
 
 
 def encoding_of(start: bytes) -> str:
-    """By the byte order mark in a file's first four bytes."""
-    return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), "utf-8-sig")
+    """A file's encoding, by the byte order mark in its first four bytes."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if start.startswith(mark):
+            return encoding
+    return "utf-8-sig"
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -53,13 +56,17 @@ def read_text(path: Path) -> str:
 
 @contextlib.contextmanager
 def read_toml(path: Path, version: int, param: str) -> Iterator[dict[str, Any]]:
-    """Gives its fields but for the version. A refusal within the block names the file."""
+    """Checks a TOML file's version, and gives its other fields.
+
+    An `InvalidRequestError` from within the `with` block gets the file's name added.
+    """
     import tomllib
 
     text = read_text(path)
     try:
         fields = tomllib.loads(text)
-        if (found := checks.integer("version", fields.pop("version", version), 1)) != version:
+        found = checks.integer("version", fields.pop("version", version), 1)
+        if found != version:
             raise InvalidRequestError(
                 f"it has the version {found!r}, and this release reads {version}"
             )
@@ -69,12 +76,13 @@ def read_toml(path: Path, version: int, param: str) -> Iterator[dict[str, Any]]:
 
 
 def printable(path: str | os.PathLike[str]) -> str:
-    """A file's name need not be valid text, and may hold what a terminal would act on."""
+    """A path that is safe to show, with escapes for invalid text and for control characters."""
     text = os.fspath(path).encode(errors="backslashreplace").decode()
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of a regular file, in hex."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise InvalidRequestError(
@@ -88,8 +96,13 @@ def file_digest(path: Path) -> str:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A reader, or a run after a crash, finds the old file or the new one, and never a part."""
-    partial = path.with_name(f".{path.name[:50]}{zlib.crc32(os.fsencode(path.name)):08x}.partial")
+    """Gives a temporary file, which takes the place of `path` once the block has written it.
+
+    A reader, or a run after a crash, finds the old file or the new one, and never a part.
+    """
+    # The name is cut so that the temporary one is not too long, and its checksum keeps it apart.
+    checksum = zlib.crc32(os.fsencode(path.name))
+    partial = path.with_name(f".{path.name[:50]}{checksum:08x}.partial")
     try:
         with partial.open("wb") as file:
             with contextlib.suppress(OSError):
@@ -113,7 +126,10 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 @contextlib.contextmanager
 def locked(lock: Path, name: str) -> Iterator[None]:
-    """Keeps other processes from what has this name. It makes the lock's folder."""
+    """Holds a lock file for the block, or raises `BusyError` at once if another run has it.
+
+    It makes the lock's folder. `name` is what errors call the thing that the lock guards.
+    """
     import filelock  # Slow to import.
 
     try:
@@ -129,7 +145,7 @@ def locked(lock: Path, name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def storing(what: str) -> Iterator[None]:
-    """A failure of the disk within the block says what could not be kept."""
+    """Turns a failure of the disk within the block into a `StorageError` that names `what`."""
     import sqlite3
 
     try:

@@ -1,6 +1,5 @@
 """This machine's cores, memory and folders."""
 
-import math
 import os
 import platform
 import sys
@@ -19,7 +18,7 @@ def cache_folder() -> Path:
 
 
 def state_folder() -> Path:
-    """For what cannot be made again, unlike the cache."""
+    """Where the server keeps what cannot be made again, unlike the contents of the cache."""
     chosen = os.environ.get("INFERRY_STATE")
     return expand_home(chosen) if chosen else platformdirs.user_state_path("inferry") / "server"
 
@@ -35,10 +34,15 @@ def _cgroups(controller: str, root: Path) -> Iterator[Path]:
     """This process's cgroup and its ancestors, any of which may set a limit."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
-            group = Path(name.lstrip("/"))
-            yield from (mount / folder for folder in (group, *group.parents))
+        if not controllers:  # Version 2 has one tree for all controllers.
+            mount = root / "sys/fs/cgroup"
+        elif controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / controller
+        else:
+            continue
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            yield mount / folder
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -47,12 +51,12 @@ def usable_cores(root: Path = Path("/")) -> int:
     if hasattr(psutil.Process, "cpu_affinity"):
         counts.append(len(psutil.Process().cpu_affinity()))
     for group in _cgroups("cpu", root):
-        fields = _read(group / "cpu.max").split() or [
-            _read(group / "cpu.cfs_quota_us"),
-            _read(group / "cpu.cfs_period_us"),
-        ]
+        fields = _read(group / "cpu.max").split()
+        if not fields:  # Version 1 has a file for each.
+            fields = [_read(group / "cpu.cfs_quota_us"), _read(group / "cpu.cfs_period_us")]
         if all(field.isdecimal() for field in fields):
-            counts.append(math.floor(int(fields[0]) / int(fields[1])))
+            quota, period = fields
+            counts.append(int(quota) // int(period))
     return max(1, min(counts))
 
 
@@ -60,14 +64,20 @@ def usable_memory(root: Path = Path("/")) -> int:
     """The lesser of the machine's memory and the cgroup's limit, in bytes."""
     sizes = [psutil.virtual_memory().total]
     for group in _cgroups("memory", root):
-        limits = (_read(group / name) for name in ("memory.max", "memory.limit_in_bytes"))
-        sizes.extend(int(limit) for limit in limits if limit.isdecimal())
+        for name in ("memory.max", "memory.limit_in_bytes"):  # In version 2, and in version 1.
+            limit = _read(group / name)
+            if limit.isdecimal():
+                sizes.append(int(limit))
     return min(sizes)
 
 
 def _field(path: Path, name: str) -> str:
-    lines = (line.partition(":") for line in _read(path).splitlines())
-    return next((value.strip() for key, _, value in lines if key.strip() == name), "")
+    """A value from a file of `name: value` lines, such as those in /proc."""
+    for line in _read(path).splitlines():
+        key, _, value = line.partition(":")
+        if key.strip() == name:
+            return value.strip()
+    return ""
 
 
 def processor_name() -> str:
@@ -75,7 +85,7 @@ def processor_name() -> str:
 
 
 def raise_open_file_limit() -> None:
-    """The usual 1,024 files are fewer than a full queue of connections."""
+    """Raises the soft limit, since the usual 1,024 files are fewer than a full queue needs."""
     if sys.platform != "win32":
         import resource
 
@@ -86,12 +96,13 @@ def raise_open_file_limit() -> None:
 
 
 def cap_own_memory(size: int) -> None:
-    """Past it, allocations fail. Only Linux enforces it."""
+    """Makes this process's allocations fail past `size` bytes. Only Linux enforces it."""
     if sys.platform == "linux":
         import resource
 
-        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-        resource.setrlimit(resource.RLIMIT_DATA, (size if hard < 0 else min(size, hard), hard))
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        soft = size if hard < 0 else min(size, hard)
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
 def process_memory(pid: int) -> tuple[int, int]:

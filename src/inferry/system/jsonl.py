@@ -21,6 +21,8 @@ _LINE_BREAKS = {letter.encode(): b"\\u%04x" % ord(letter) for letter in "\x85\u2
 
 
 class Line(NamedTuple):
+    """One line of a file, with either its value or the reason why it has none."""
+
     number: int
     position: int  # About how many bytes have been read.
     value: Any
@@ -38,37 +40,53 @@ def encode_line(value: object) -> bytes:
 
 
 def read_lines(stream: BinaryIO, limits: Limits) -> Iterator[Line]:
-    """Skips blank lines. A bad line has an error, and costs no other."""
+    """Parses each line that is not blank. A bad line carries its error, and the rest go on."""
     for number, (text, position) in enumerate(_split(stream, limits.body_bytes), 1):
-        # Files that were joined keep their byte order marks, and DOS ends one with Ctrl-Z.
-        if text is not None and not (text := text.strip("\ufeff\x1a \t\xa0")):
-            continue
+        if text is not None:
+            # Files that were joined keep their byte order marks, and DOS ends one with Ctrl-Z.
+            text = text.strip("\ufeff\x1a \t\xa0")
+            if not text:
+                continue
         try:
-            yield Line(number, position, _parse(text, f"line {number}", limits), None, text or "")
+            value = _parse(text, f"line {number}", limits)
         except InvalidRequestError as error:
             yield Line(number, position, None, error, text or "")
+        else:
+            yield Line(number, position, value, None, text or "")
 
 
 def _split(stream: BinaryIO, longest: int) -> Iterator[tuple[str | None, int]]:
-    """None stands for a line that is too long to keep."""
+    """Each line's text, and the bytes read so far. None stands for a line that is too long."""
     block = stream.read(4)
     decoder = codecs.getincrementaldecoder(encoding_of(block))("inferry.mark")
-    pieces: list[str] = []
-    size, position, after_return = 0, 0, False
+    read = getattr(stream, "read1", stream.read)  # On a pipe, `read1` waits for no full block.
+    pieces: list[str] = []  # Of the line that is under way.
+    size = 0
+    position = 0
+    after_return = False
     while True:
         position += len(block)
-        if text := decoder.decode(block, final=not block):
-            text, after_return = text.removeprefix("\n" * after_return), text.endswith("\r")
+        text = decoder.decode(block, final=not block)
+        if text:
+            if after_return:  # A CRLF may be split between two blocks.
+                text = text.removeprefix("\n")
+            after_return = text.endswith("\r")
         *ended, rest = re.split(r"\r\n?|\n", text)
         for piece in ended:
-            yield "".join([*pieces, piece]) if size + len(piece) <= longest else None, position
-            pieces, size = [], 0
+            fits = size + len(piece) <= longest
+            yield ("".join([*pieces, piece]) if fits else None), position
+            pieces = []
+            size = 0
         size += len(rest)
-        pieces = [*pieces, rest] if size <= longest else []
+        fits = size <= longest
+        if fits:
+            pieces.append(rest)
+        else:
+            pieces = []
         if not block:
-            yield "".join(pieces) if size <= longest else None, position
+            yield ("".join(pieces) if fits else None), position
             return
-        block = getattr(stream, "read1", stream.read)(BLOCK)
+        block = read(BLOCK)
 
 
 def _parse(text: str | None, name: str, limits: Limits) -> Any:
@@ -76,20 +94,20 @@ def _parse(text: str | None, name: str, limits: Limits) -> Any:
         raise LimitError(f"{name} is too long: {limits.describe('body_bytes')}")
     if UNDECODED in text:
         raise InvalidRequestError(f"{name} is not UTF-8 text; save the file as UTF-8")
-    (gauge := JsonGauge()).add(text.encode(errors="replace"))
+    gauge = JsonGauge()
+    gauge.add(text.encode(errors="replace"))
     gauge.enforce(limits, name)
     try:
         value = json.loads(text, parse_constant=lambda _: None)  # Python and pandas write NaN.
-        if "\\u" in text:
+        if "\\u" in text:  # Encoding it again finds an escape for half of a surrogate pair.
             json.dumps(value, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise InvalidRequestError(f"{name} has half of a surrogate pair") from None
     except (ValueError, RecursionError) as error:
-        cause = (
-            f"{error.msg.removesuffix(' at')} at column {error.colno}"
-            if isinstance(error, json.JSONDecodeError)
-            else error
-        )
-        hint = "; each line must be one whole value" if text[0] in "[]" or text[-1] in ",{" else ""
+        cause = str(error)
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        spans_lines = text[0] in "[]" or text[-1] in ",{"
+        hint = "; each line must be one whole value" if spans_lines else ""
         raise InvalidRequestError(f"{name} is not JSON: {cause}{hint}") from None
     return value

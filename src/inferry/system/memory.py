@@ -36,16 +36,19 @@ def map_file(path: Path) -> mmap.mmap:
     return memory
 
 
-def _tell_glibc(function: str, *arguments: int) -> None:
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), function):
-        getattr(libc, function)(*arguments)
+def _call_glibc(function: str, *arguments: int) -> None:
+    """Calls a function of the C library, if it has one of this name."""
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, function):
+            getattr(libc, function)(*arguments)
 
 
 def trim_heap() -> None:
     """Has glibc give back freed memory, which it otherwise keeps for later."""
-    _tell_glibc("malloc_trim", 0)
+    _call_glibc("malloc_trim", 0)
 
 
 def free_large_blocks_at_once() -> None:
-    """From now on, those past 1 MiB leave no holes in the heap, at the price of page faults."""
-    _tell_glibc("mallopt", M_MMAP_THRESHOLD, 2**20)
+    """Has glibc map each block past 1 MiB by itself. It leaves no holes, but costs page faults."""
+    _call_glibc("mallopt", M_MMAP_THRESHOLD, 2**20)

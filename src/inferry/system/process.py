@@ -29,16 +29,20 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_close_parent_ends)
 
 
+def _module_search_path(module: str) -> str:
+    """The child finds the packages that we do, but not files beside a script that shadow them."""
+    paths = sys.path if sys.flags.safe_path else sys.path[1:]
+    package = sys.modules[module.partition(".")[0]]
+    package_parent = os.path.dirname(package.__path__[0])  # noqa: PTH120
+    return os.pathsep.join([*filter(None, map(str, paths)), package_parent])
+
+
 def start_child(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Runs a module, which calls `connect_to_parent`. Ctrl-C in a terminal does not reach it."""
     ours, theirs = socket.socketpair()
     _parent_ends.add(ours)
     command = [sys.executable, "-P", "-m", module]
-    # The child finds the packages that we do, but not files beside a script that shadow them.
-    paths = sys.path if sys.flags.safe_path else sys.path[1:]
-    home = os.path.dirname(sys.modules[module.partition(".")[0]].__path__[0])  # noqa: PTH120
-    search = os.pathsep.join([*filter(None, map(str, paths)), home])
-    env = {**os.environ, **ENVIRONMENT, "PYTHONPATH": search}
+    env = {**os.environ, **ENVIRONMENT, "PYTHONPATH": _module_search_path(module)}
     with theirs:
         if sys.platform == "win32":
             flags = subprocess.CREATE_NEW_PROCESS_GROUP
@@ -53,6 +57,7 @@ def start_child(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
 
 
 def connect_to_parent() -> socket.socket:
+    """In a child of `start_child`, gives its end of the socket pair."""
     # A service manager signals every process of a service, and the parent decides who ends.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if sys.platform == "win32":
