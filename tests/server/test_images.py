@@ -1,7 +1,11 @@
 """Images and documents over HTTP."""
 
 import base64
+import contextlib
+import gzip
+import os
 import textwrap
+import time
 
 import pytest
 
@@ -72,6 +76,105 @@ def test_no_path_is_read_and_no_other_host_is_fetched(vision, server, hosts, tmp
         assert (response.status_code, "--allow-image-host" in response.text) == (400, True)
     assert ask(vision, {"type": "image", "image": str(path)}).status_code == 400
     assert "--allow-image-host" in ask(server, linking(f"http://{hosts[0]}/a.png")).text
+
+
+def endless(head, piece, pause=0):
+    """A host's answer that goes on until its client leaves."""
+
+    def answer(handler):
+        with contextlib.suppress(ConnectionError):
+            handler.wfile.write(head)
+            while True:
+                handler.wfile.write(piece)
+                time.sleep(pause)
+
+    return answer
+
+
+def redirect(location):
+    return lambda handler: handler.reply(302, Location=location)
+
+
+def echo_credentials(handler):
+    handler.reply(401 if "Authorization" in handler.headers else 200, IMAGE)
+
+
+@pytest.fixture(scope="module")
+def unruly_host():
+    files = {
+        "/0": lambda handler: handler.reply(200, IMAGE),
+        **{f"/{hops}": redirect(f"/{hops - 1}") for hops in range(1, 7)},
+        "/caf%C3%A9%20noir.png?a=%20b": lambda handler: handler.reply(200, IMAGE),
+        "/credentials": echo_credentials,
+        "/missing": lambda handler: handler.reply(404),
+        "/to-a-file": redirect("file://localhost/a.png"),
+        "/long-redirect": endless(b"HTTP/1.0 302 Found\r\nLocation: /0\r\n\r\n", bytes(4096)),
+        "/endless": endless(b"HTTP/1.0 200 OK\r\n\r\n", bytes(4096)),
+        "/half-the-limit": lambda handler: handler.reply(200, IMAGE.ljust(60_000, b"\0")),
+        "/zipped": lambda handler: handler.reply(
+            200, gzip.compress(IMAGE), Content_Encoding="gzip"
+        ),
+        "/torn": lambda handler: handler.reply(200, IMAGE[:99], Content_Length=len(IMAGE)),
+        "/slow-body": endless(b"HTTP/1.0 200 OK\r\n\r\n", b"a", pause=0.1),
+        "/slow-headers": endless(b"HTTP/1.0 200 OK\r\nServer: ", b"a", pause=0.1),
+    }
+    with ScriptedServer(files=files) as host:
+        yield host.address
+
+
+@pytest.fixture(scope="module")
+def strict(seeing, unruly_host):
+    """A server with small limits, whose environment names a proxy that has no images."""
+    limits = ["--limit", "body_bytes=100000", "--limit", "client_seconds=3", "--limit", "images=2"]
+    with ScriptedServer() as proxy:
+        variables = os.environ | {"http_proxy": f"http://{proxy.address}", "no_proxy": ""}
+        flags = ["-m", seeing, "--allow-image-host", unruly_host, *limits]
+        with serve(*flags, env=variables) as server:
+            yield server
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://{host}/5",
+        "http://{host}/long-redirect",
+        "http://{host}/half-the-limit",
+        "HTTP://{host}/café noir.png?a=%20b#c",
+        "http://user:secret@{host}/credentials",
+    ],
+)
+def test_a_link_within_the_limits_is_fetched(strict, unruly_host, url):
+    expected = ask(strict, image_part(IMAGE)).json()["choices"]
+    assert ask(strict, linking(url.format(host=unruly_host))).json()["choices"] == expected
+
+
+@pytest.mark.parametrize(
+    ("paths", "cause"),
+    [
+        (["/6"], "it redirects more than 5 times"),
+        (["/missing"], "its server answers 404"),
+        (["/to-a-file"], "allows only http and https"),
+        (["/endless"], "the limit body_bytes is 100,000"),
+        (["/half-the-limit"] * 2, "cannot fetch messages[0].content[1]: what was fetched has"),
+        (["/0"] * 3, "the limit images is 2"),
+        (["/zipped"], "messages[0].content[0] is no"),
+        (["/torn"], "cannot fetch messages[0].content[0]"),
+        (["/slow-body"], "it is too slow, and the limit client_seconds is 3"),
+        (["/slow-headers"], "it is too slow, and the limit client_seconds is 3"),
+        (["/0\r\nCookie: a"], "cannot fetch messages[0].content[0]"),
+    ],
+)
+def test_a_link_past_a_limit_is_refused_with_the_cause(strict, unruly_host, paths, cause):
+    response = ask(strict, *(linking(f"http://{unruly_host}{path}") for path in paths))
+    assert response.status_code == 400
+    assert cause in response.json()["error"]["message"]
+    eventually(lambda: strict.get("/v1/system")["budget"]["request_bytes"] == 0)
+
+
+def test_an_allowed_name_in_another_part_of_a_url_allows_nothing(vision, hosts):
+    allowed, other = hosts
+    for url in (f"http://{allowed}@{other}/a.png", f"http://{other}/a.png#@{allowed}"):
+        assert f"{other} is not in --allow-image-host" in ask(vision, linking(url)).text
 
 
 @pytest.mark.parametrize(
