@@ -7,7 +7,7 @@ import time
 import pytest
 
 import inferry
-from inferry.service import slot
+from inferry.service import served_model
 from inferry.service.budget import WORKER_OVERHEAD
 from tests.support import ENDLESS, HELLO, eventually, has_exited
 
@@ -50,7 +50,7 @@ def test_a_job_sent_to_a_dying_worker_goes_to_the_next(session, tiny):
 
 
 def test_a_worker_that_keeps_crashing_backs_off(session, tiny, monkeypatch):
-    monkeypatch.setattr(slot, "FIRST_BACKOFF_SECONDS", 2)
+    monkeypatch.setattr(served_model, "FIRST_BACKOFF_SECONDS", 2)
     model = session.text(tiny)
     for crashes, state in [(1, "unloaded"), (2, "backoff")]:
         model.load()

@@ -1,1 +1,1 @@
-"""The HTTP APIs of other vendors that Inferry speaks, each in a package of its own."""
+"""The HTTP APIs that Inferry speaks, each in a package of its own. `base.py` is their contract."""

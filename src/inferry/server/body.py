@@ -10,7 +10,7 @@ from starlette.requests import Request
 from inferry.core.errors import InvalidRequestError, LimitError
 from inferry.core.gauge import JsonGauge
 from inferry.core.limits import Limits
-from inferry.protocols.openai.errors import HttpError
+from inferry.protocols.errors import HttpError
 from inferry.service.budget import Reservation
 
 # A body lives as bytes, then as Python values, then as the request to the worker.
@@ -57,7 +57,7 @@ async def read_bytes(request: Request, limits: Limits, reservation: Reservation)
     return data
 
 
-def parse_json(data: bytearray) -> object:
+def parse_json(data: bytes | bytearray) -> object:
     """No body at all is an empty object."""
     start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     try:

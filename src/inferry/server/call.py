@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import secrets
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -15,22 +15,21 @@ from starlette.responses import Response
 from inferry.core import requests
 from inferry.core.errors import BusyError, JobCancelledError
 from inferry.core.status import JobStatus
-from inferry.protocols.openai.fields import BACKGROUND_HEADER, Body, UnknownFields, read_body
+from inferry.protocols import call as base
+from inferry.protocols.fields import BACKGROUND_HEADER, UnknownFields
+from inferry.protocols.registry import protocol_at
 from inferry.server.batches.queue import Batches
 from inferry.server.body import parse_json, read_bytes
 from inferry.server.config import Config
-from inferry.server.fetch import fill_linked_images, has_parts
+from inferry.server.fetch import fill_linked_images
 from inferry.server.gallery import Gallery
 from inferry.service.budget import Reservation
 from inferry.service.catalog import Catalog
 from inferry.service.job_state import JobState
 from inferry.service.supervisor import Supervisor, check_job_id
 from inferry.system import host
-from inferry.system.concurrency import THREAD_FROM_BYTES
 
-T = TypeVar("T")
-
-UNKNOWN_FIELDS_HEADER = "X-Inferry-Ignored-Fields"
+IGNORED_FIELDS_HEADER = "X-Inferry-Ignored-Fields"
 
 log = logging.getLogger("inferry")
 
@@ -39,7 +38,7 @@ class CompositeJob(NamedTuple):
     """A request that makes many jobs, and is listed and cancelled as one more."""
 
     task: asyncio.Task[Response]
-    call: "Call"
+    call: "HttpCall"
     status: JobStatus
 
 
@@ -49,7 +48,7 @@ class ServerContext:
 
     supervisor: Supervisor
     catalog: Catalog
-    image_hosts: list[str]
+    fetch_images: base.FetchImages | None  # None where no host is allowed.
     gallery: Gallery
     batches: Batches
     errands: dict[str, "CompositeJob"] = field(default_factory=dict)
@@ -57,25 +56,35 @@ class ServerContext:
 
     @classmethod
     def of(cls, supervisor: Supervisor, config: Config) -> "ServerContext":
-        catalog, hosts = Catalog(supervisor, config.offer), config.server.allow_image_hosts
-        batches = Batches(Path(config.server.state_dir or host.state_folder()), catalog, hosts)
-        return cls(supervisor, catalog, hosts, Gallery(config.limits), batches)
+        catalog = Catalog(supervisor, config.offer)
+        hosts = config.server.allow_image_hosts
+        fetch_images = partial(fill_linked_images, hosts, supervisor.limits) if hosts else None
+        state_folder = Path(config.server.state_dir or host.state_folder())
+        batches = Batches(state_folder, catalog, fetch_images)
+        return cls(supervisor, catalog, fetch_images, Gallery(config.limits), batches)
 
 
-class Call:
-    def __init__(self, request: Request, backing: ServerContext) -> None:
+class HttpCall(base.Call):
+    """A call that came over HTTP. Its job is cancelled if the client leaves."""
+
+    def __init__(self, request: Request, context: ServerContext) -> None:
+        super().__init__(
+            protocol_at(request.scope["path"]),
+            context.catalog,
+            Reservation(context.supervisor.budget),
+            context.unknown_fields,
+            context.fetch_images,
+            background=request.headers.get(BACKGROUND_HEADER, "").lower() == "true",
+        )
         self.request = request
-        self.supervisor, self.catalog = backing.supervisor, backing.catalog
-        self.gallery, self.batches = backing.gallery, backing.batches
-        self.reservation = Reservation(self.supervisor.budget)
-        self.headers: dict[str, str] = {}  # For the response, whatever it turns out to be.
-        self.ticket: JobState | None = None
-        self.status: int | None = None
+        self.query_params = request.query_params
+        self.gallery = context.gallery
+        self.batches = context.batches
+        self.route_path = "other"  # The route's template, once one has been found.
+        self.status: int | None = None  # The response's, once it has been sent.
         self.client_left = False
-        self.errands, self._image_hosts = backing.errands, backing.image_hosts
-        self._unknown_fields = backing.unknown_fields
-        self._large = False
-        self._model: str | None = None
+        self.errands = context.errands
+        self._job_id: str | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._began = time.monotonic()
 
@@ -83,45 +92,35 @@ class Call:
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
-    async def read(self, kind: type[Body]) -> Body:
-        data = await read_bytes(self.request, self.supervisor.limits, self.reservation)
-        self._large = len(data) >= THREAD_FROM_BYTES
-        body, unknown = await self.compute(lambda: read_body(parse_json(data), kind))
-        if names := self._unknown_fields.note(unknown):
-            self.headers[UNKNOWN_FIELDS_HEADER] = ", ".join(names)
-        if self._image_hosts and has_parts(body):
-            hosts, limits = self._image_hosts, self.supervisor.limits
-            await asyncio.to_thread(fill_linked_images, hosts, limits, body, self.reservation)
-            self._large = True
-        return body
+    def response_headers(self) -> dict[str, str]:
+        """What to add to the response, whether it is a reply or an error."""
+        headers = {}
+        if self.ignored_fields:
+            headers[IGNORED_FIELDS_HEADER] = ", ".join(self.ignored_fields)
+        if self._job_id:
+            headers["X-Request-Id"] = self._job_id
+        return headers | {"X-Content-Type-Options": "nosniff"}
 
-    async def compute(self, work: Callable[[], T]) -> T:
-        return await asyncio.to_thread(work) if self._large else work()
+    async def _receive(self) -> bytearray:
+        return await read_bytes(self.request, self.supervisor.limits, self.reservation)
 
-    async def choose(self, model: str | None, purpose: str | None) -> str:
-        """With no name, the first model that is for this purpose."""
-        self._model = await self.catalog.choose(model, purpose)
-        return self._model
+    def _parse(self, data: bytes | bytearray) -> object:
+        return parse_json(data)
 
-    async def submit(self, model: str | None, request: requests.Request, prefix: str) -> JobState:
-        """From now on, a client that leaves cancels the job."""
-        name, job_id = await self.choose(model, requests.purpose_of(request)), self._job_id(prefix)
-        background = self.request.headers.get(BACKGROUND_HEADER, "").lower() == "true"
-        self.ticket = ticket = await self.compute(
-            lambda: self.supervisor.submit(
-                name, request, job_id, self.reservation, background=background
-            )
-        )
-        self._watch(lambda: self.supervisor.cancel(ticket))
-        return ticket
+    async def submit(
+        self, model: str | None, request: requests.Request, id_prefix: str = "job"
+    ) -> JobState:
+        job = await super().submit(model, request, id_prefix)
+        self._watch(lambda: self.supervisor.cancel(job))
+        return job
 
     async def run_as_job(self, work: Coroutine[Any, Any, Response], prefix: str) -> Response:
         task = asyncio.create_task(work)
         try:
-            job_id = self._job_id(prefix)
+            job_id = self._new_job_id(prefix)
             status = JobStatus(
                 id=job_id,
-                model=self._model or "",
+                model=self._chosen_model or "",
                 state="reading",
                 created=int(time.time()),
                 seconds=0,
@@ -142,34 +141,21 @@ class Call:
             )
         return task.result()
 
-    def _job_id(self, prefix: str) -> str:
-        job_id = self.request.headers.get("x-request-id") or f"{prefix}-{secrets.token_hex(12)}"
-        self.headers["X-Request-Id"] = check_job_id(job_id)
-        if job_id in self.errands:
-            raise BusyError(f"an unfinished job has the id {job_id} already")
-        return job_id
+    def _new_job_id(self, prefix: str) -> str:
+        given = self.request.headers.get("x-request-id")
+        self._job_id = check_job_id(given or super()._new_job_id(prefix))
+        if self._job_id in self.errands:
+            raise BusyError(f"an unfinished job has the id {self._job_id} already")
+        return self._job_id
 
-    async def wait(self, ticket: JobState, ready: Callable[[], object] = lambda: False) -> None:
-        """Waits for the job's ending or for `ready`, and raises if the job has failed by then."""
-        await ticket.wait_async(ready)
+    def _check_wanted(self, job: JobState) -> None:
         if self.client_left:
             raise ClientDisconnect
-        if not ready():
-            ticket.raise_failure()
-
-    async def ask(self, model: str | None, question: requests.Question, kind: type[T]) -> T:
-        ticket = await self.submit(model, question, "job")
-        await self.wait(ticket)
-        return ticket.answer_as(kind)
 
     def close(self) -> None:
         if self._watcher:
             self._watcher.cancel()
-        if self.ticket:
-            self.supervisor.cancel(self.ticket)
-        if self._model:
-            self.catalog.release(self._model)
-        self.reservation.release()
+        super().close()
         log.info("%s", self._log_line())
 
     def _watch(self, cancel: Callable[[], bool]) -> None:
@@ -185,11 +171,16 @@ class Call:
     def _log_line(self) -> str:
         path = ascii(self.request.scope["path"][:200])[1:-1]
         line = f"{self.request.method} {path} {self.status or '-'} {self.seconds:.3f}s"
-        if ticket := self.ticket:
-            output = ticket.output
-            line += f" id={ticket.id} model={ticket.model} job={ticket.ending}"
-            line += f" error={ticket.failure.code}" if ticket.failure else ""
-            if ticket.computes:
-                line += f" prompt={output.prompt_tokens} cached={output.cached_tokens}"
-                line += f" completion={output.completion_tokens}"
-        return line + " client=left" * self.client_left
+        if job := self.job:
+            line += f" id={job.id} model={job.model} job={job.ending}"
+            if job.failure:
+                line += f" error={job.failure.code}"
+            if job.computes:
+                line += f" prompt={job.output.prompt_tokens} cached={job.output.cached_tokens}"
+                line += f" completion={job.output.completion_tokens}"
+        if self.client_left:
+            line += " client=left"
+        return line
+
+
+Call = HttpCall  # The earlier name.

@@ -2,13 +2,17 @@
 
 import asyncio
 import logging
+import re
 from typing import ClassVar
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from inferry.core.limits import Limits
-from inferry.protocols.openai.errors import error_body
+from inferry.protocols.errors import ErrorDetails
+from inferry.protocols.registry import protocol_at
 from inferry.system.jsonl import encode_line
+
+_REQUEST_PATH = re.compile(rb"\S+ ([^\s?]+)")
 
 log = logging.getLogger("inferry")
 
@@ -33,14 +37,19 @@ class Connection(H11Protocol):
         if not self._refused:
             super().data_received(data)
         elif not self.transport.is_closing():
-            full = f"there are too many connections: {self.limits.describe('connections')}"
-            body = encode_line(error_body(429, "overloaded", full))
-            self.transport.write(
-                b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\n"
-                b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
-                % (len(body), body)
-            )
-            self.transport.close()
+            self._refuse(data)
+
+    def _refuse(self, request_start: bytes) -> None:
+        """Answers 429 without parsing more of the request than the path that names its protocol."""
+        found = _REQUEST_PATH.match(request_start)
+        protocol = protocol_at(found[1].decode("latin-1") if found else "/")
+        full = f"there are too many connections: {self.limits.describe('connections')}"
+        body = encode_line(protocol.error_body(ErrorDetails(429, "overloaded", full)))
+        self.transport.write(
+            b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\n"
+            b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+        )
+        self.transport.close()
 
     def on_response_complete(self) -> None:
         self._restart_timer()

@@ -1,20 +1,5 @@
-"""How a route is declared. The router and the OpenAPI document are both made from these."""
+"""The earlier name of a route."""
 
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from inferry.protocols.base import Route
 
-import msgspec
-from starlette.responses import Response
-
-from inferry.server.call import Call
-
-
-class Endpoint(NamedTuple):
-    """The handler's docstring describes the route to its users."""
-
-    method: str
-    path: str
-    handler: Callable[[Call], Awaitable[Response]]
-    body: type[msgspec.Struct] | None = None
-    public: bool = False  # It needs no API key.
-    produces: tuple[str, ...] = ("application/json",)
+Endpoint = Route

@@ -4,10 +4,12 @@ import hashlib
 import hmac
 import ipaddress
 import re
+from collections.abc import Sequence
 
 from starlette.datastructures import Headers
 
-from inferry.protocols.openai.errors import HttpError
+from inferry.protocols.base import KeyHeader
+from inferry.protocols.errors import HttpError
 from inferry.server.config import ServerOptions
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\s:/@\[\]]+?)\.?)(?::\d*)?")
@@ -32,11 +34,25 @@ def _digest(key: bytes) -> bytes:
     return hashlib.sha256(key).digest()
 
 
+def _sent_key(headers: Headers, key_header: KeyHeader) -> bytes:
+    """The key in this header. It is empty, which no real key is, if there is none."""
+    key = headers.get(key_header.name, "")
+    if key_header.scheme:
+        scheme, _, key = key.partition(" ")
+        if scheme.lower() != key_header.scheme.lower():
+            return b""
+    return key.strip().encode("latin-1")
+
+
 class Guard:
+    """The checks that a request must pass before its route sees it."""
+
     def __init__(self, options: ServerOptions) -> None:
         self._hosts = {"localhost", *map(_host_name, [options.host, *options.allow_hosts])}
         self.origins = [origin.lower().rstrip("/") for origin in options.allow_origins]
-        self._key = options.api_key and _digest(options.api_key.encode(errors="surrogateescape"))
+        self._key_digest: bytes | None = None
+        if options.api_key:
+            self._key_digest = _digest(options.api_key.encode(errors="surrogateescape"))
 
     def check_source(self, headers: Headers) -> None:
         """Keeps out web pages: one that points its own name at us, or one that just posts to us."""
@@ -58,15 +74,17 @@ class Guard:
                 f"the Origin {origin[:200]!r} is not allowed; start the server with --allow-origin",
             )
 
-    def check_key(self, headers: Headers) -> None:
-        if not self._key:
+    def check_key(self, headers: Headers, key_headers: Sequence[KeyHeader]) -> None:
+        if not self._key_digest:
             return
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        right = hmac.compare_digest(_digest(key.strip().encode("latin-1")), self._key)
-        if not right or scheme.lower() != "bearer":
-            raise HttpError(
-                401,
-                "invalid_api_key",
-                "the API key is missing or wrong; send it as `Authorization: Bearer KEY`",
-                {"WWW-Authenticate": "Bearer"},
-            )
+        for key_header in key_headers:
+            if hmac.compare_digest(_digest(_sent_key(headers, key_header)), self._key_digest):
+                return
+        usual = key_headers[0]
+        value = f"{usual.scheme} KEY" if usual.scheme else "KEY"
+        raise HttpError(
+            401,
+            "invalid_api_key",
+            f"the API key is missing or wrong; send it as `{usual.name}: {value}`",
+            {"WWW-Authenticate": usual.scheme} if usual.scheme else {},
+        )

@@ -8,8 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
-from inferry.server.call import Call
-from inferry.server.endpoint import Endpoint
+from inferry.protocols.base import Route
+from inferry.server.call import HttpCall
 from inferry.service.supervisor import Supervisor
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
@@ -67,13 +67,13 @@ class Metrics(Collector):
             buckets=SECONDS,
             registry=registry,
         )
-        self.endpoint = Endpoint("GET", "/metrics", self._serve, produces=("text/plain",))
+        self.route = Route("GET", "/metrics", self._serve, produces=("text/plain",))
 
-    def observe(self, route: str, call: Call) -> None:
-        self._requests.labels(route, call.status or "none").observe(call.seconds)
-        if call.ticket and (first := call.ticket.output.first_token_at):
-            seconds = first - call.ticket.output.submitted_at
-            self._first_tokens.labels(call.ticket.model).observe(seconds)
+    def observe(self, call: HttpCall) -> None:
+        self._requests.labels(call.route_path, call.status or "none").observe(call.seconds)
+        if call.job and (first := call.job.output.first_token_at):
+            seconds = first - call.job.output.submitted_at
+            self._first_tokens.labels(call.job.model).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
         status = self._supervisor.status()
@@ -104,7 +104,7 @@ class Metrics(Collector):
                 f"inferry_budget_{name}", "The memory budget, and its use", size
             )
 
-    async def _serve(self, call: Call) -> Response:
+    async def _serve(self, call: HttpCall) -> Response:
         """Counters, gauges and histograms in Prometheus's text format."""
         text = prometheus.generate_latest(self._registry)
         return Response(text, media_type="text/plain; version=0.0.4")

@@ -8,23 +8,14 @@ import msgspec
 from starlette.responses import HTMLResponse, Response
 
 from inferry import __version__
-from inferry.protocols.openai.messages import Json
-from inferry.server.call import Call
-from inferry.server.endpoint import Endpoint
-from inferry.server.responses import json_response
+from inferry.protocols.base import BEARER, KeyHeader, Route
+from inferry.protocols.fields import Json
+from inferry.protocols.registry import protocol_at
+from inferry.protocols.responses import json_response
+from inferry.server.call import HttpCall
 from inferry.server.routes.playground import PAGE_HEADERS
 
 _TEXT = {"type": "string"}
-_ERROR_FIELDS = {
-    "message": _TEXT,
-    "type": _TEXT,
-    "code": _TEXT,
-    "param": {"type": ["string", "null"]},
-}
-_ERROR = {
-    "type": "object",
-    "properties": {"error": {"type": "object", "properties": _ERROR_FIELDS}},
-}
 _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Inferry API</title>
 <meta name="viewport" content="width=device-width"><link rel="icon" href="playground/icon.svg">
 <link rel="stylesheet" href="playground/style.css"><article class="reference prose">
@@ -33,57 +24,68 @@ As OpenAPI: <a href="openapi.json">openapi.json</a></p>
 <h2>Routes</h2>{routes}<h2>Types</h2>{types}</article></html>"""
 
 
-def _document(endpoints: list[Endpoint]) -> Json:
-    kinds = [endpoint.body for endpoint in endpoints if endpoint.body]
+def _document(routes: list[Route[HttpCall]]) -> Json:
+    body_types = [route.body for route in routes if route.body]
     references, schemas = msgspec.json.schema_components(
-        kinds, ref_template="#/components/schemas/{name}"
+        body_types, ref_template="#/components/schemas/{name}"
     )
-    bodies = dict(zip(kinds, references, strict=True))
+    body_references = dict(zip(body_types, references, strict=True))
     paths: Json = {}
-    for endpoint in endpoints:
-        path = endpoint.path.replace(":path}", "}")
+    security_schemes: Json = {}
+    for route in routes:
+        protocol = protocol_at(route.path)
+        key_schemes = dict(map(_security_scheme, protocol.key_headers))
+        security_schemes |= key_schemes
+        # The empty alternative is for a server that has no key.
+        security: list[Json] = [*({name: []} for name in key_schemes), {}]
+        path = route.path.replace(":path}", "}")
         operation: Json = {
-            "description": inspect.getdoc(endpoint.handler),
+            "description": inspect.getdoc(route.handler) or "",
             "parameters": [
                 {"name": name, "in": "path", "required": True, "schema": _TEXT}
                 for name in re.findall(r"{(\w+)}", path)
             ],
-            "security": [] if endpoint.public else [{"key": []}, {}],
+            "security": [] if route.public else security,
             "responses": {
-                "200": {"description": "Done", "content": {kind: {} for kind in endpoint.produces}},
+                "200": {"description": "Done", "content": {kind: {} for kind in route.produces}},
                 "default": {
                     "description": "An error",
-                    "content": {"application/json": {"schema": _ERROR}},
+                    "content": {"application/json": {"schema": protocol.error_schema()}},
                 },
             },
         }
-        paths.setdefault(path, {})[endpoint.method.lower()] = operation
-        if endpoint.body:
+        if route.body:
             operation["requestBody"] = {
-                "content": {"application/json": {"schema": bodies[endpoint.body]}}
+                "content": {"application/json": {"schema": body_references[route.body]}}
             }
+        paths.setdefault(path, {})[route.method.lower()] = operation
     return {
         "openapi": "3.1.0",
         "info": {"title": "Inferry", "version": __version__},
         "paths": paths,
-        "components": {
-            "schemas": schemas,
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
-        },
+        "components": {"schemas": schemas, "securitySchemes": security_schemes},
     }
 
 
+def _security_scheme(key_header: KeyHeader) -> tuple[str, Json]:
+    """Its name in the document, and its description."""
+    if key_header == BEARER:
+        return "key", {"type": "http", "scheme": "bearer"}
+    return key_header.name, {"type": "apiKey", "in": "header", "name": key_header.name}
+
+
 def _type_of(schema: Json) -> str:
+    """A schema in a few words of HTML."""
     if "$ref" in schema:
         name = schema["$ref"].rpartition("/")[2]
         return f'<a href="#{name}">{name}</a>'
     if "anyOf" in schema:
         return " or ".join(_type_of(each) for each in schema["anyOf"] if each.get("type") != "null")
     if "enum" in schema:
-        return " or ".join(f"<code>{escape(value)}</code>" for value in schema["enum"])
-    return (
-        f"list of ({_type_of(schema['items'])})" if "items" in schema else schema.get("type", "any")
-    )
+        return " or ".join(f"<code>{escape(str(value))}</code>" for value in schema["enum"])
+    if "items" in schema:
+        return f"list of ({_type_of(schema['items'])})"
+    return str(schema.get("type", "any"))
 
 
 def _page(document: Json) -> str:
@@ -95,25 +97,24 @@ def _page(document: Json) -> str:
                 description += f" Body: {_type_of(body['content']['application/json']['schema'])}."
             routes += f"<h3><code>{method.upper()} {path}</code></h3><p>{description}</p>"
     for name, schema in document["components"]["schemas"].items():
-        rows = "".join(
-            f"<tr><td><code>{field}</code>{' (required)' * (field in schema['required'])}"
-            f"<td>{_type_of(kind)}"
-            for field, kind in schema["properties"].items()
-        )
+        rows = ""
+        for field, field_schema in schema["properties"].items():
+            required = " (required)" if field in schema["required"] else ""
+            rows += f"<tr><td><code>{field}</code>{required}<td>{_type_of(field_schema)}"
         types += f'<h3 id="{name}">{name}</h3><table>{rows}</table>'
     return _PAGE.format(routes=routes, types=types)
 
 
-def reference_endpoints(endpoints: list[Endpoint]) -> list[Endpoint]:
-    """They describe the product and not this server's models, so they need no key."""
+def reference_routes(routes: list[Route[HttpCall]]) -> list[Route[HttpCall]]:
+    """/openapi.json and /docs. They say nothing of this server's models, so they need no key."""
 
-    async def openapi(call: Call) -> Response:
-        return json_response(_document(endpoints))
+    async def openapi(call: HttpCall) -> Response:
+        return json_response(_document(routes))
 
-    async def docs(call: Call) -> Response:
-        return HTMLResponse(_page(_document(endpoints)), headers=PAGE_HEADERS)
+    async def docs(call: HttpCall) -> Response:
+        return HTMLResponse(_page(_document(routes)), headers=PAGE_HEADERS)
 
     return [
-        Endpoint("GET", "/openapi.json", openapi, public=True),
-        Endpoint("GET", "/docs", docs, public=True),
+        Route("GET", "/openapi.json", openapi, public=True),
+        Route("GET", "/docs", docs, public=True),
     ]

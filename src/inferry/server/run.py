@@ -30,8 +30,8 @@ log = logging.getLogger("inferry")
 def serve(config: Config, session: Session) -> None:
     """Returns after SIGTERM or Ctrl-C, once the jobs have drained."""
     host.raise_open_file_limit()
-    backing = ServerContext.of(supervisor_of(session), config)
-    app = make_app(config, backing)
+    context = ServerContext.of(supervisor_of(session), config)
+    app = make_app(config, context)
     with _bind(config.server) as listener:
         for name in config.models if config.server.preload else ():
             TextModel(supervisor_of(session), name).load()
@@ -50,7 +50,7 @@ def serve(config: Config, session: Session) -> None:
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=FLUSH_SECONDS,
         )
-        asyncio.run(_Server(settings, config, backing).serve([listener]))
+        asyncio.run(_Server(settings, config, context).serve([listener]))
 
 
 def _bind(options: ServerOptions) -> socket.socket:
@@ -81,9 +81,9 @@ def _bind(options: ServerOptions) -> socket.socket:
 class _Server(uvicorn.Server):
     """Sleeps until a signal, where uvicorn would wake ten times a second."""
 
-    def __init__(self, settings: uvicorn.Config, config: Config, backing: ServerContext) -> None:
+    def __init__(self, settings: uvicorn.Config, config: Config, context: ServerContext) -> None:
         super().__init__(settings)
-        self._backing, self._supervisor, self._served = backing, backing.supervisor, config
+        self._context, self._supervisor, self._served = context, context.supervisor, config
         self._signals: asyncio.Queue[int] = asyncio.Queue()
 
     @contextlib.contextmanager
@@ -103,10 +103,10 @@ class _Server(uvicorn.Server):
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         log.info("serving %s at %s/v1", ", ".join(self._served.models), url)
         log.info("the playground is at %s/", url)
-        self._backing.gallery.watch()  # An earlier server may have left pictures.
-        self._backing.batches.resume()
+        self._context.gallery.watch()  # An earlier server may have left pictures.
+        self._context.batches.resume()
         await self._signals.get()
-        await self._backing.batches.suspend()
+        await self._context.batches.suspend()
         seconds = self._served.server.drain
         log.info("taking no more jobs, and waiting up to %g s for the others", seconds)
         drained = asyncio.create_task(asyncio.to_thread(self._supervisor.drain, seconds))

@@ -1,1 +1,1 @@
-"""OpenAI's bodies to our requests, and our results to its replies. No HTTP here."""
+"""OpenAI's API, with the fields and routes that vLLM and llama.cpp add to it."""

@@ -4,10 +4,17 @@ from typing import Any, Literal
 
 import msgspec
 
-from inferry.protocols.openai.messages import Json, MessageBody, ToolBody, ToolChoiceBody
+from inferry.protocols.fields import Body, ImageLink, Json
+from inferry.protocols.openai.messages import (
+    MessageBody,
+    ToolBody,
+    ToolChoiceBody,
+    image_links,
+    placed_parts,
+)
 
 
-class ModelBody(msgspec.Struct, kw_only=True):
+class ModelBody(Body, kw_only=True):
     model: str | None = None
 
 
@@ -83,7 +90,7 @@ class GenerationBody(ModelBody, kw_only=True):
 class ChatBody(GenerationBody, kw_only=True):
     messages: list[MessageBody]
     tools: list[ToolBody] | None = None
-    chat_template_kwargs: Json = {}
+    chat_template_kwargs: Json = msgspec.field(default_factory=dict)
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     tool_choice: ToolChoiceBody | None = None
@@ -92,6 +99,9 @@ class ChatBody(GenerationBody, kw_only=True):
     logprobs: bool = False
     top_logprobs: int | None = None
     reasoning_effort: Literal["none", "medium"] | None = None
+
+    def image_links(self) -> list[ImageLink]:
+        return image_links("messages", placed_parts(self.messages))
 
 
 class CompletionBody(GenerationBody, kw_only=True):
@@ -109,9 +119,12 @@ class PromptBody(ModelBody, kw_only=True):
     add_special_tokens: bool | None = None
     messages: list[MessageBody] | None = None
     tools: list[ToolBody] | None = None
-    chat_template_kwargs: Json = {}
+    chat_template_kwargs: Json = msgspec.field(default_factory=dict)
     add_generation_prompt: bool = True
     continue_final_message: bool = False
+
+    def image_links(self) -> list[ImageLink]:
+        return image_links("messages", placed_parts(self.messages or []))
 
 
 class LogitsBody(PromptBody, kw_only=True):
@@ -150,7 +163,7 @@ class RerankBody(ModelBody, kw_only=True):
 
 class PipelineBody(ModelBody, kw_only=True):
     inputs: Any
-    parameters: Json = {}
+    parameters: Json = msgspec.field(default_factory=dict)
 
 
 class OcrBody(ModelBody, kw_only=True):
@@ -175,7 +188,7 @@ class ImageBody(ModelBody, kw_only=True):
     steps: int | None = None
     guidance: float | None = None
     negative_prompt: str | None = None
-    loras: list[str | LoraBody] = []
+    loras: list[str | LoraBody] = msgspec.field(default_factory=list)
 
     # OpenAI's, with the values that ask for nothing
     background: Literal["auto", "opaque"] = "auto"

@@ -1,17 +1,12 @@
-"""Reads a body: each field is honoured, refused by name, harmless, or reported as unknown."""
+"""The fields of OpenAI, vLLM and llama.cpp that our bodies do not declare."""
 
-import functools
-import logging
-import re
-from typing import Any, TypeVar, get_args
+from typing import Any
 
-import msgspec
+from inferry.protocols import fields
+from inferry.protocols.fields import BACKGROUND_HEADER as BACKGROUND_HEADER
+from inferry.protocols.fields import UnknownFields as UnknownFields
 
-from inferry.core import checks
-from inferry.core.errors import InvalidRequestError
-from inferry.protocols.openai.messages import unsupported
-
-# Fields of OpenAI, vLLM and llama.cpp that cannot change a result here.
+# Those that cannot change a result here.
 HARMLESS = {
     "annotations",
     "cache_control",
@@ -94,76 +89,8 @@ NEUTRAL: dict[str, object] = {
     "whitespace_pattern": None,
     "xtc_probability": 0,
 }
-
-Body = TypeVar("Body", bound=msgspec.Struct)
-
-BACKGROUND_HEADER = "X-Inferry-Background"
-MOST_NAMED_FIELDS = 16
-MOST_REMEMBERED_FIELDS = 1024
-
-log = logging.getLogger("inferry")
+FIELD_RULES = fields.FieldRules(HARMLESS, NEUTRAL)
 
 
-class UnknownFields:
-    """Logs each field that we have never heard of, once."""
-
-    def __init__(self) -> None:
-        self._logged: set[str] = set()
-
-    def note(self, unknown: list[str]) -> list[str]:
-        """Returns the names in a form that is safe in a header."""
-        names = [
-            re.sub(r"[^\w.-]", "?", name[:64], flags=re.ASCII) or "?"
-            for name in unknown[:MOST_NAMED_FIELDS]
-        ]
-        for name in names:
-            if name not in self._logged and len(self._logged) < MOST_REMEMBERED_FIELDS:
-                self._logged.add(name)
-                log.warning("ignoring the unknown field %s", name)
-        return names
-
-
-def read_body(data: Any, kind: type[Body]) -> tuple[Body, list[str]]:
-    """The body, and the names of the fields that we have never heard of. A null is no field."""
-    if not isinstance(data, dict):
-        raise InvalidRequestError("the body must be a JSON object")
-    unknown: dict[str, None] = {}
-    return checks.record("", _known(data, kind, "", unknown), kind), list(unknown)
-
-
-def _known(value: Any, kind: type[msgspec.Struct], path: str, unknown: dict[str, None]) -> Any:
-    """The value with only the fields that its record has, at every depth."""
-    if isinstance(value, list):
-        return [
-            _known(each, kind, path, unknown) if isinstance(each, dict) else each for each in value
-        ]
-    if not isinstance(value, dict):
-        return value
-    fields, records = {}, _records_within(kind)
-    for name, each in value.items():
-        if each is None and (name in records or name in NEUTRAL):
-            continue
-        if name in records:
-            each = checks.whole(each)
-            fields[name] = (
-                _known(each, inner, f"{path}{name}.", unknown) if (inner := records[name]) else each
-            )
-        elif name in NEUTRAL:
-            if each != NEUTRAL[name]:
-                raise unsupported(path + name)
-        elif name not in HARMLESS:
-            unknown[path + name] = None
-    return fields
-
-
-@functools.cache
-def _records_within(kind: type[msgspec.Struct]) -> dict[str, type[msgspec.Struct] | None]:
-    """Each field's name, and the kind of record that it holds, if any."""
-
-    def find(hint: Any) -> type[msgspec.Struct] | None:
-        if isinstance(hint, type) and issubclass(hint, msgspec.Struct):
-            return hint
-        return next(filter(None, map(find, get_args(hint))), None)
-
-    tag = {"type": None} if kind.__struct_config__.tag else {}
-    return tag | {field.name: find(field.type) for field in msgspec.structs.fields(kind)}
+def read_body(data: Any, kind: type[fields.BodyT]) -> tuple[fields.BodyT, list[str]]:
+    return fields.read_body(data, kind, FIELD_RULES)

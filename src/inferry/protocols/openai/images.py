@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from inferry.core import checks
 from inferry.core.drawing import LARGEST_SEED, Drawn, ImageDefaults, Lora
 from inferry.core.requests import ImageRequest
+from inferry.protocols.fields import Json
 from inferry.protocols.openai.bodies import ImageBody
-from inferry.protocols.openai.messages import Json
 
 RANDOM_SEEDS = 2**31  # Any JSON reader keeps these exact.
 LARGEST_SCALE = 100

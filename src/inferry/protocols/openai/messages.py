@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 from urllib.parse import unquote
 
@@ -12,8 +12,9 @@ from inferry.core import checks
 from inferry.core.chat import Detail, ImageInput, Message, Role, Tool, ToolCall, ToolChoice
 from inferry.core.errors import InvalidRequestError
 from inferry.core.requests import Constraint
-
-Json = dict[str, Any]
+from inferry.protocols.errors import unsupported, unsupported_type
+from inferry.protocols.fields import ImageLink
+from inferry.protocols.fields import Json as Json
 
 
 class ImageUrl(msgspec.Struct):
@@ -33,6 +34,9 @@ class Part(msgspec.Struct):
         if self.type != "image_url":
             return None
         return ImageUrl(self.image_url) if isinstance(self.image_url, str) else self.image_url
+
+    def fill(self, image: ImageInput) -> None:
+        self.image = image
 
 
 class CalledFunction(msgspec.Struct):
@@ -78,12 +82,14 @@ class NamedTool(msgspec.Struct, tag="function"):
 ToolChoiceBody = Literal["none", "auto", "required"] | NamedTool
 
 
-def unsupported(param: str, what: str = "") -> InvalidRequestError:
-    return InvalidRequestError(f"{what or param} is not supported", param=param)
-
-
-def unsupported_type(place: str, kind: str) -> InvalidRequestError:
-    return unsupported(place, f"{place} has the type {kind[:40]!r}, which")
+def image_links(param: str, parts: Iterable[tuple[str, Part]]) -> list[ImageLink]:
+    """The parts that give an image by an HTTP URL. Each part comes with its place in `param`."""
+    links = []
+    for place, part in parts:
+        link = part.link
+        if link and link.url[:4].lower() == "http":
+            links.append(ImageLink(link.url, link.detail or "auto", param, place, part.fill))
+    return links
 
 
 def placed_parts(bodies: list[MessageBody]) -> Iterator[tuple[str, Part]]:

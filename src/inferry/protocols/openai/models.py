@@ -7,7 +7,7 @@ from inferry.checkpoints import advice, kinds
 from inferry.core.errors import InferryError
 from inferry.core.options import DEFAULT_QUANT, ModelOptions
 from inferry.core.sampling import Sampling
-from inferry.protocols.openai.messages import Json
+from inferry.protocols.fields import Json
 from inferry.service.catalog import on_disk, purposes_of
 from inferry.service.served_model import ServedModel
 

@@ -1,4 +1,4 @@
-"""The routes that make one job and one JSON reply, for the server and for batch rows alike."""
+"""The earlier table of the routes that a batch may name. `protocols/rows.py` replaces it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +8,8 @@ from inferry.core import checks
 from inferry.core.errors import InferryError
 from inferry.core.requests import GenerateRequest, Request
 from inferry.core.results import PipelineResult
+from inferry.protocols.fields import Json
 from inferry.protocols.openai import bodies, pipelines
-from inferry.protocols.openai.messages import Json
 from inferry.protocols.openai.replies import ChatWriter, CompletionWriter, Writer
 from inferry.protocols.openai.responses.body import ResponsesBody
 from inferry.protocols.openai.responses.request import responses_request, use_own_names

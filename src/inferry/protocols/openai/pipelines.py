@@ -11,8 +11,9 @@ from inferry.core import checks, tasks
 from inferry.core.chat import ImageInput
 from inferry.core.requests import PipelineRequest
 from inferry.core.results import PipelineResult
+from inferry.protocols.fields import Json
 from inferry.protocols.openai.bodies import EmbeddingBody, RerankBody, RerankDocument
-from inferry.protocols.openai.messages import Json, read_data_uri
+from inferry.protocols.openai.messages import read_data_uri
 
 ReadImage = Callable[[object, str], ImageInput]  # From a value and its name.
 ALIASES = {

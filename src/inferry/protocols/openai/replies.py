@@ -9,7 +9,7 @@ import msgspec
 from inferry.core.events import ToolCallDelta, Update
 from inferry.core.requests import GenerateRequest
 from inferry.core.results import Alternative, Choice, Generation, TokenLogprob, Usage
-from inferry.protocols.openai.messages import Json
+from inferry.protocols.fields import Json
 
 
 def _encoded(value: object) -> msgspec.Raw:

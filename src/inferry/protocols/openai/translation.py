@@ -15,15 +15,15 @@ from inferry.core.requests import (
     TokenPrompt,
 )
 from inferry.core.sampling import Sampling
+from inferry.protocols.errors import unsupported
+from inferry.protocols.fields import Json
 from inferry.protocols.openai import bodies
 from inferry.protocols.openai.messages import (
     ConstraintFields,
-    Json,
     read_constraint,
     read_messages,
     read_tool_choice,
     read_tools,
-    unsupported,
 )
 
 OPENAI_TEMPERATURE = 1.0

@@ -10,11 +10,11 @@ from inferry.batch_files.local import LocalTarget
 from inferry.batch_files.records import route_of
 from inferry.core import checks
 from inferry.core.errors import BusyError, InferryError, OverloadedError, ShutdownError
-from inferry.protocols.openai.operations import route_at
+from inferry.protocols.call import FetchImages
+from inferry.protocols.rows import batch_route
 from inferry.server.batches.progress import BatchProgress
 from inferry.server.batches.records import Batch, BatchBody, Counts, File, Order, now
 from inferry.server.batches.store import Store
-from inferry.server.fetch import fill_linked_images
 from inferry.service.catalog import Catalog
 
 AT_ONCE = 4  # So that a small batch need not wait for the end of a large one.
@@ -25,11 +25,9 @@ log = logging.getLogger("inferry")
 class Batches:
     """It takes the state folder only once it is needed, so other servers may run beside it."""
 
-    def __init__(self, folder: Path, catalog: Catalog, image_hosts: list[str]) -> None:
+    def __init__(self, folder: Path, catalog: Catalog, fetch_images: FetchImages | None) -> None:
         self._folder, self._catalog, self._limits = folder, catalog, catalog.supervisor.limits
-        self._fetch = (
-            partial(fill_linked_images, image_hosts, self._limits) if image_hosts else None
-        )
+        self._fetch = fetch_images
         self._store: Store | None = None
         self._unfinished: dict[str, BatchProgress] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -63,7 +61,7 @@ class Batches:
 
     def create(self, body: BatchBody) -> Batch:
         store, endpoint = self.store, route_of(body.endpoint)
-        route_at(endpoint, "endpoint")
+        batch_route(endpoint, "endpoint")
         if store.get(File, body.input_file_id).purpose != "batch":
             checks.refuse("input_file_id", "a file with the purpose batch", body.input_file_id)
         if not self._catalog.supervisor.accepting:

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from inferry.protocols.fields import Body
+
 Status = Literal[
     "validating", "in_progress", "finalizing", "completed", "failed", "cancelling", "cancelled"
 ]
@@ -24,7 +26,7 @@ class Expiry(msgspec.Struct):
     anchor: Literal["created_at"] = "created_at"
 
 
-class BatchBody(msgspec.Struct, kw_only=True):
+class BatchBody(Body, kw_only=True):
     input_file_id: str
     endpoint: str
     completion_window: Literal["24h"] = "24h"

@@ -16,7 +16,7 @@ import msgspec
 
 from inferry.core.errors import BusyError, InferryError, InvalidRequestError
 from inferry.core.limits import Limits
-from inferry.protocols.openai.errors import HttpError
+from inferry.protocols.errors import HttpError
 from inferry.server.batches.records import ENDED, Batch, File, Order, now
 from inferry.system.files import locked, printable
 

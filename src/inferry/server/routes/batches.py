@@ -7,75 +7,75 @@ from collections.abc import Sequence
 from starlette.responses import FileResponse, Response
 
 from inferry.core import checks
+from inferry.protocols.base import Route
+from inferry.protocols.responses import json_response
 from inferry.server.batches.records import Batch, BatchBody, File
 from inferry.server.batches.store import Page
 from inferry.server.batches.upload import receive_file
-from inferry.server.call import Call
-from inferry.server.endpoint import Endpoint
-from inferry.server.responses import json_response
+from inferry.server.call import HttpCall
 from inferry.system.files import storing
 
 CONTENT = "application/octet-stream"
 
 
-async def upload(call: Call) -> Response:
+async def upload(call: HttpCall) -> Response:
     """Stores a batch's input. The body is a form with `file`, and `purpose` set to `batch`."""
     file = await receive_file(call.request, call.batches.store, call.supervisor.limits)
     return json_response(file)
 
 
-async def list_files(call: Call) -> Response:
+async def list_files(call: HttpCall) -> Response:
     """The files, newest first. The query may have `limit`, `after`, `order` and `purpose`."""
-    query = call.request.query_params
+    query = call.query_params
     order = checks.one_of("order", query.get("order", "desc"), ["asc", "desc"])
     page = _page(call, 10000)._replace(newest_first=order == "desc", purpose=query.get("purpose"))
     return _list(call.batches.store.page(File, page), page)
 
 
-async def retrieve_file(call: Call) -> Response:
+async def retrieve_file(call: HttpCall) -> Response:
     """A file's name, size and purpose."""
     return json_response(_file(call))
 
 
-async def content(call: Call) -> Response:
+async def content(call: HttpCall) -> Response:
     """A file's bytes."""
     return FileResponse(call.batches.store.path(_file(call).id), media_type=CONTENT)
 
 
-async def delete_file(call: Call) -> Response:
+async def delete_file(call: HttpCall) -> Response:
     """Deletes a file. While an unfinished batch reads it, that is a 409."""
     call.batches.store.delete_file(file_id := _file(call).id)
     return json_response({"id": file_id, "object": "file", "deleted": True})
 
 
-async def create(call: Call) -> Response:
+async def create(call: HttpCall) -> Response:
     """Runs a stored file's rows, behind all other requests. It carries on after a restart."""
     return json_response(call.batches.create(await call.read(BatchBody)))
 
 
-async def list_batches(call: Call) -> Response:
+async def list_batches(call: HttpCall) -> Response:
     """The batches, newest first. The query may have `limit` and `after`."""
     stored = call.batches.store.page(Batch, page := _page(call, 20))
     return _list(list(map(call.batches.latest, stored)), page)
 
 
-async def retrieve(call: Call) -> Response:
+async def retrieve(call: HttpCall) -> Response:
     """A batch's status and counts; and once it has ended, its output and error files."""
-    stored = call.batches.store.get(Batch, call.request.path_params["batch_id"])
+    stored = call.batches.store.get(Batch, call.path_params["batch_id"])
     return json_response(call.batches.latest(stored))
 
 
-async def cancel(call: Call) -> Response:
+async def cancel(call: HttpCall) -> Response:
     """Stops a batch. The rows that it has finished are in its files."""
-    return json_response(call.batches.cancel(call.request.path_params["batch_id"]))
+    return json_response(call.batches.cancel(call.path_params["batch_id"]))
 
 
-def _file(call: Call) -> File:
-    return call.batches.store.get(File, call.request.path_params["file_id"])
+def _file(call: HttpCall) -> File:
+    return call.batches.store.get(File, call.path_params["file_id"])
 
 
-def _page(call: Call, usual: int) -> Page:
-    query = call.request.query_params
+def _page(call: HttpCall, usual: int) -> Page:
+    query = call.query_params
     text = query.get("limit", str(usual))
     limit = int(text) if re.fullmatch("[0-9]{1,9}", text) else text
     return Page(checks.integer("limit", limit, 1, 10000), query.get("after"))
@@ -89,24 +89,24 @@ def _list(found: Sequence[File | Batch], page: Page) -> Response:
     )
 
 
-def _on_disk(endpoint: Endpoint) -> Endpoint:
-    @functools.wraps(endpoint.handler)
-    async def handler(call: Call) -> Response:
+def _on_disk(route: Route[HttpCall]) -> Route[HttpCall]:
+    @functools.wraps(route.handler)
+    async def handler(call: HttpCall) -> Response:
         with storing("files and batches in the state folder"):
-            return await endpoint.handler(call)
+            return await route.handler(call)
 
-    return endpoint._replace(handler=handler)
+    return route._replace(handler=handler)
 
 
-_ENDPOINTS = [
-    Endpoint("POST", "/v1/files", upload),
-    Endpoint("GET", "/v1/files", list_files),
-    Endpoint("GET", "/v1/files/{file_id}", retrieve_file),
-    Endpoint("DELETE", "/v1/files/{file_id}", delete_file),
-    Endpoint("GET", "/v1/files/{file_id}/content", content, produces=(CONTENT,)),
-    Endpoint("POST", "/v1/batches", create, BatchBody),
-    Endpoint("GET", "/v1/batches", list_batches),
-    Endpoint("GET", "/v1/batches/{batch_id}", retrieve),
-    Endpoint("POST", "/v1/batches/{batch_id}/cancel", cancel),
+_ROUTES = [
+    Route("POST", "/v1/files", upload),
+    Route("GET", "/v1/files", list_files),
+    Route("GET", "/v1/files/{file_id}", retrieve_file),
+    Route("DELETE", "/v1/files/{file_id}", delete_file),
+    Route("GET", "/v1/files/{file_id}/content", content, produces=(CONTENT,)),
+    Route("POST", "/v1/batches", create, BatchBody),
+    Route("GET", "/v1/batches", list_batches),
+    Route("GET", "/v1/batches/{batch_id}", retrieve),
+    Route("POST", "/v1/batches/{batch_id}/cancel", cancel),
 ]
-ENDPOINTS = list(map(_on_disk, _ENDPOINTS))
+ROUTES = list(map(_on_disk, _ROUTES))

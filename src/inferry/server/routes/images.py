@@ -5,27 +5,27 @@ import base64
 
 from starlette.responses import Response
 
+from inferry.protocols.base import Route
+from inferry.protocols.errors import HttpError
+from inferry.protocols.fields import Json
 from inferry.protocols.openai.bodies import ImageBody
-from inferry.protocols.openai.errors import HttpError
 from inferry.protocols.openai.images import body_request, image_reply
-from inferry.protocols.openai.messages import Json
-from inferry.server.call import Call
-from inferry.server.endpoint import Endpoint
-from inferry.server.responses import json_response
+from inferry.protocols.responses import json_response
+from inferry.server.call import HttpCall
 
 FILES = "/v1/images/files"
 REPLY_BYTES_PER_BYTE = 4  # Base64, as bytes, as text and within the JSON.
 
 
-async def generate(call: Call) -> Response:
+async def generate(call: HttpCall) -> Response:
     """OpenAI's, with `seed`, `steps`, `guidance`, `negative_prompt` and `loras` too."""
     body = await call.read(ImageBody)
     request = body_request(body)
     if body.response_format == "url":
         await asyncio.to_thread(call.gallery.prepare)
-    ticket = await call.submit(body.model, request, "img")
-    await call.wait(ticket)
-    pictures = ticket.output.pictures
+    job = await call.submit(body.model, request, "img")
+    await call.wait(job)
+    pictures = job.output.pictures
     pngs, names = [each.png for each in pictures], []
     if body.response_format == "url":
         names = await call.gallery.keep(pngs)
@@ -38,14 +38,14 @@ async def generate(call: Call) -> Response:
         fields: list[Json] = [{"url": f"{address}/{name}"} for name in names]
         fields = fields or [{"b64_json": base64.b64encode(png).decode()} for png in pngs]
         data = list(zip(pictures, fields, strict=True))
-        return json_response(image_reply(ticket.id, ticket.model, ticket.created, data))
+        return json_response(image_reply(job.id, job.model, job.created, data))
 
     return await asyncio.to_thread(reply)
 
 
-async def fetch(call: Call) -> Response:
+async def fetch(call: HttpCall) -> Response:
     """A generated picture. Its name cannot be guessed, so it needs no key."""
-    png = await asyncio.to_thread(call.gallery.read, call.request.path_params["name"])
+    png = await asyncio.to_thread(call.gallery.read, call.path_params["name"])
     call.request.scope["path"] = FILES  # The log must not give the name away.
     if png is None:
         raise HttpError(404, "image_not_found", "there is no such picture, or it has expired")
@@ -53,7 +53,7 @@ async def fetch(call: Call) -> Response:
     return Response(png, media_type="image/png", headers={"Cache-Control": "private"})
 
 
-ENDPOINTS = [
-    Endpoint("POST", "/v1/images/generations", generate, ImageBody),
-    Endpoint("GET", f"{FILES}/{{name}}", fetch, public=True, produces=("image/png",)),
+ROUTES = [
+    Route("POST", "/v1/images/generations", generate, ImageBody),
+    Route("GET", f"{FILES}/{{name}}", fetch, public=True, produces=("image/png",)),
 ]

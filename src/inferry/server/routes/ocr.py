@@ -12,11 +12,11 @@ from starlette.responses import Response
 from inferry.api.ocr import ocr_of
 from inferry.api.text import TextModel
 from inferry.documents.records import Page
+from inferry.protocols.base import Route
 from inferry.protocols.openai.bodies import OcrBody
 from inferry.protocols.openai.messages import read_data_uri
-from inferry.server.call import Call
-from inferry.server.endpoint import Endpoint
-from inferry.server.responses import json_response
+from inferry.protocols.responses import json_response
+from inferry.server.call import HttpCall
 
 WORKING_BYTES = 256 * 2**20  # The renderer's process, and the pages in flight.
 PAGE_IMAGE_SIDE = 1600  # A letter page at 144 dpi fits.
@@ -29,7 +29,7 @@ def _page_image(picture: Image.Image) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-async def ocr(call: Call) -> Response:
+async def ocr(call: HttpCall) -> Response:
     """Reads a PDF or an image, given as a data URI, into `markdown` and `pages` of blocks.
 
     `page_images` adds an upright picture of each page, as a data URI.
@@ -58,4 +58,4 @@ async def ocr(call: Call) -> Response:
     return await call.run_as_job(work(), "ocr")
 
 
-ENDPOINTS = [Endpoint("POST", "/v1/ocr", ocr, OcrBody)]
+ROUTES = [Route("POST", "/v1/ocr", ocr, OcrBody)]

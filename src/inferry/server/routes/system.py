@@ -7,20 +7,20 @@ from starlette.responses import Response
 
 from inferry import __version__
 from inferry.core.errors import ShutdownError
-from inferry.server.call import Call
-from inferry.server.endpoint import Endpoint
-from inferry.server.responses import json_response
+from inferry.protocols.base import Route
+from inferry.protocols.responses import json_response
+from inferry.server.call import HttpCall
 from inferry.system import host
 
 
-async def health(call: Call) -> Response:
+async def health(call: HttpCall) -> Response:
     """Liveness. It needs no key, and is a 503 while the server drains."""
     if not call.supervisor.accepting:
         raise ShutdownError("the server is shutting down")
     return json_response({"status": "ok"})
 
 
-async def system(call: Call) -> Response:
+async def system(call: HttpCall) -> Response:
     """Workers with their memory and statistics, queues, the memory budget and the limits."""
     resident, peak = host.process_memory(os.getpid())
     server = {
@@ -33,7 +33,7 @@ async def system(call: Call) -> Response:
     return json_response(status | {"server": server, "limits": call.supervisor.limits})
 
 
-async def list_jobs(call: Call) -> Response:
+async def list_jobs(call: HttpCall) -> Response:
     """The unfinished jobs, oldest first."""
     errands = [
         msgspec.structs.replace(each.status, seconds=each.call.seconds)
@@ -43,17 +43,17 @@ async def list_jobs(call: Call) -> Response:
     return json_response({"object": "list", "data": jobs})
 
 
-async def cancel_job(call: Call) -> Response:
+async def cancel_job(call: HttpCall) -> Response:
     """Cancels a job, whose reply ends normally. An unknown or finished id is a 404."""
-    job_id = call.request.path_params["id"]
+    job_id = call.path_params["id"]
     if (errand := call.errands.get(job_id)) and errand.task.cancel():
         return json_response(msgspec.structs.replace(errand.status, state="cancelled"))
     return json_response(call.supervisor.cancel_by_id(job_id))
 
 
-ENDPOINTS = [
-    Endpoint("GET", "/health", health, public=True),
-    Endpoint("GET", "/v1/system", system),
-    Endpoint("GET", "/v1/jobs", list_jobs),
-    Endpoint("POST", "/v1/jobs/{id:path}/cancel", cancel_job),
+ROUTES = [
+    Route("GET", "/health", health, public=True),
+    Route("GET", "/v1/system", system),
+    Route("GET", "/v1/jobs", list_jobs),
+    Route("POST", "/v1/jobs/{id:path}/cancel", cancel_job),
 ]

@@ -4,13 +4,15 @@ Items, parts and tools each have one record for all their types, so that a type 
 refused by its name.
 """
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
 
 from inferry.core.chat import Detail
+from inferry.protocols.fields import ImageLink, Json
 from inferry.protocols.openai.bodies import GenerationBody, JsonSchemaFormat
-from inferry.protocols.openai.messages import ImageUrl, Json, Part
+from inferry.protocols.openai.messages import ImageUrl, Part, image_links
 
 Include = Literal[
     "message.output_text.logprobs",
@@ -61,6 +63,16 @@ class InputItem(msgspec.Struct):
     # A chat's message has these, and they are refused.
     tool_calls: Any = None
     reasoning_content: Any = None
+
+
+def placed_parts(items: list[InputItem]) -> Iterator[tuple[str, Part]]:
+    """Every part of these items, with its place in the body."""
+    for item_index, item in enumerate(items):
+        field = "output" if item.type == "function_call_output" else "content"
+        parts = getattr(item, field)
+        if isinstance(parts, list):
+            for part_index, part in enumerate(parts):
+                yield f"input[{item_index}].{field}[{part_index}]", part
 
 
 class FlatTool(msgspec.Struct):
@@ -128,3 +140,7 @@ class ResponsesBody(GenerationBody, kw_only=True):
     messages: Any = None
     logprobs: Any = None
     reasoning_effort: Any = None
+
+    def image_links(self) -> list[ImageLink]:
+        items = self.input if isinstance(self.input, list) else []
+        return image_links("input", placed_parts(items))

@@ -1,14 +1,14 @@
 """From a list of input items to the messages of a chat."""
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from inferry.core import checks
 from inferry.core.chat import ImageInput, Message, ToolCall
 from inferry.core.errors import InvalidRequestError
-from inferry.protocols.openai.messages import Part, read_part, unsupported, unsupported_type
+from inferry.protocols.errors import unsupported, unsupported_type
+from inferry.protocols.openai.messages import Part, read_part
 from inferry.protocols.openai.responses.body import InputItem, InputPart
+from inferry.protocols.openai.responses.body import placed_parts as placed_parts
 
 CHAT_TYPES = {
     "input_text": "text",
@@ -19,13 +19,6 @@ CHAT_TYPES = {
 }
 # What a chat's message holds, and the type of the item that holds it here.
 OWN_ITEMS = {"tool_calls": "function_call", "reasoning_content": "reasoning"}
-
-
-def placed_parts(items: list[InputItem]) -> Iterator[tuple[str, Part]]:
-    for index, item in enumerate(items):
-        name = "output" if item.type == "function_call_output" else "content"
-        if isinstance(parts := getattr(item, name), list):
-            yield from ((f"input[{index}].{name}[{n}]", part) for n, part in enumerate(parts))
 
 
 def read_input(given: str | list[InputItem] | None) -> list[Message]:

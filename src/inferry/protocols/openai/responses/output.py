@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import msgspec
 
-from inferry.protocols.openai.messages import Json
+from inferry.protocols.fields import Json
 
 
 class Item(ABC):

@@ -6,7 +6,7 @@ from inferry.core import checks
 from inferry.core.chat import Message, Tool, ToolChoice
 from inferry.core.errors import InferryError, InvalidRequestError
 from inferry.core.requests import ChatPrompt, GenerateRequest
-from inferry.protocols.openai.messages import unsupported, unsupported_type
+from inferry.protocols.errors import unsupported, unsupported_type
 from inferry.protocols.openai.responses.body import FlatTool, ResponsesBody
 from inferry.protocols.openai.responses.items import read_input
 from inferry.protocols.openai.translation import format_schema, generate_request, template_variables

@@ -9,8 +9,8 @@ import msgspec
 from inferry.core.events import ToolCallDelta, Update
 from inferry.core.requests import GenerateRequest
 from inferry.core.results import TokenLogprob
+from inferry.protocols.fields import Json
 from inferry.protocols.openai.errors import describe_error
-from inferry.protocols.openai.messages import Json
 from inferry.protocols.openai.replies import describe_logprob
 from inferry.protocols.openai.responses.body import FlatToolChoice, ResponsesBody, TextFormat
 from inferry.protocols.openai.responses.output import CallItem, Item, MessageItem, ReasoningItem

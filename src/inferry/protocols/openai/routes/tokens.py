@@ -8,11 +8,11 @@ from starlette.responses import Response
 
 from inferry.core import checks, requests
 from inferry.core.results import Detokenization, ModelInfo, Tokenization
+from inferry.protocols.base import Route
+from inferry.protocols.call import Call
 from inferry.protocols.openai.bodies import DetokenizeBody, LogitsBody, TokenizeBody
 from inferry.protocols.openai.translation import read_prompt
-from inferry.server.call import Call
-from inferry.server.endpoint import Endpoint
-from inferry.server.responses import Stream, json_response
+from inferry.protocols.responses import Stream, json_response
 
 PIECE_BYTES = 2**18
 BINARY = "application/octet-stream"
@@ -24,9 +24,9 @@ async def logits(call: Call) -> Response:
     body = await call.read(LogitsBody)
     positions = None if body.positions is None else checks.positions(body.positions)
     request = requests.LogitsRequest(await call.compute(lambda: read_prompt(body)), positions)
-    ticket = await call.submit(body.model, request, "logits")
-    await call.wait(ticket)
-    shape, data = ticket.logits()
+    job = await call.submit(body.model, request, "logits")
+    await call.wait(job)
+    shape, data = job.logits()
 
     # Written here, because the library would hold a second copy of what may be gigabytes.
     tokens = struct.pack(f"<{len(shape.tokens)}q", *shape.tokens)
@@ -78,7 +78,7 @@ async def detokenize(call: Call) -> Response:
 
 async def tokenizer_info(call: Call) -> Response:
     """The special tokens and the chat template of the model that `?model=` names."""
-    model = call.request.query_params.get("model")
+    model = call.query_params.get("model")
     info = await call.ask(model, requests.DescribeRequest(), ModelInfo)
     if info.tokenizer is None:
         checks.refuse("model", "one that reads text", model)
@@ -93,9 +93,9 @@ async def tokenizer_info(call: Call) -> Response:
     )
 
 
-ENDPOINTS = [
-    Endpoint("POST", "/v1/logits", logits, LogitsBody, produces=(BINARY,)),
-    Endpoint("POST", "/tokenize", tokenize, TokenizeBody),
-    Endpoint("POST", "/detokenize", detokenize, DetokenizeBody),
-    Endpoint("GET", "/tokenizer_info", tokenizer_info),
+ROUTES = [
+    Route("POST", "/v1/logits", logits, LogitsBody, produces=(BINARY,)),
+    Route("POST", "/tokenize", tokenize, TokenizeBody),
+    Route("POST", "/detokenize", detokenize, DetokenizeBody),
+    Route("GET", "/tokenizer_info", tokenizer_info),
 ]

@@ -6,11 +6,11 @@ from starlette.responses import Response
 
 from inferry.core.requests import DescribeRequest
 from inferry.core.results import ModelInfo
+from inferry.protocols.base import Route
+from inferry.protocols.call import Call
 from inferry.protocols.openai.bodies import ModelBody, UnloadBody
 from inferry.protocols.openai.models import describe_model
-from inferry.server.call import Call
-from inferry.server.endpoint import Endpoint
-from inferry.server.responses import json_response
+from inferry.protocols.responses import json_response
 
 
 async def list_models(call: Call) -> Response:
@@ -22,7 +22,7 @@ async def list_models(call: Call) -> Response:
 
 async def retrieve(call: Call) -> Response:
     """One served model."""
-    return await _describe(call, call.catalog.find(call.request.path_params["model"]))
+    return await _describe(call, call.catalog.find(call.path_params["model"]))
 
 
 async def load(call: Call) -> Response:
@@ -44,9 +44,9 @@ async def _describe(call: Call, name: str) -> Response:
     return json_response(await asyncio.to_thread(describe_model, call.supervisor.slot(name)))
 
 
-ENDPOINTS = [
-    Endpoint("GET", "/v1/models", list_models),
-    Endpoint("POST", "/v1/models/load", load, ModelBody),
-    Endpoint("POST", "/v1/models/unload", unload, UnloadBody),
-    Endpoint("GET", "/v1/models/{model:path}", retrieve),
+ROUTES = [
+    Route("GET", "/v1/models", list_models),
+    Route("POST", "/v1/models/load", load, ModelBody),
+    Route("POST", "/v1/models/unload", unload, UnloadBody),
+    Route("GET", "/v1/models/{model:path}", retrieve),
 ]

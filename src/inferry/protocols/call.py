@@ -1,0 +1,145 @@
+"""One request to a route, from its body to its job, whether it came over HTTP or in a batch."""
+
+import asyncio
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any, TypeVar
+
+from starlette.responses import Response
+
+from inferry.core import requests
+from inferry.protocols.base import Protocol, Route
+from inferry.protocols.fields import BodyT, UnknownFields, read_body
+from inferry.service.budget import Reservation
+from inferry.service.catalog import Catalog
+from inferry.service.job_state import JobState
+from inferry.system.concurrency import THREAD_FROM_BYTES
+
+T = TypeVar("T")
+FetchImages = Callable[[Any, Reservation], None]  # Fills in a body's `image_links`. It blocks.
+
+
+class Call(ABC):
+    """One request, as a route's handler sees it: it reads the body, submits a job and waits.
+
+    The server has a subclass for HTTP, and `rows.py` one for batch rows. Whoever makes a call
+    must `close` it once the reply has been delivered.
+    """
+
+    # Whether a generation that is cancelled, or fails midway, answers with what it has so far.
+    allows_partial_reply = True
+
+    def __init__(
+        self,
+        protocol: Protocol,
+        catalog: Catalog,
+        reservation: Reservation,
+        unknown_fields: UnknownFields,
+        fetch_images: FetchImages | None,
+        *,
+        background: bool,
+        threads: Executor | None = None,
+    ) -> None:
+        self.protocol = protocol
+        self.catalog = catalog
+        self.supervisor = catalog.supervisor
+        self.reservation = reservation  # Its share of the memory budget, until it is closed.
+        self.path_params: Mapping[str, str] = {}
+        self.query_params: Mapping[str, str] = {}
+        self.ignored_fields: list[str] = []  # The server names these to the client.
+        self.job: JobState | None = None
+        self._unknown_fields = unknown_fields
+        self._fetch_images = fetch_images
+        self._background = background
+        self._threads = threads
+        self._body_is_large = False
+        self._chosen_model: str | None = None
+        self._closed = False
+
+    async def run(self, route: Route[Any], path_params: Mapping[str, str]) -> Response:
+        """Runs the route on this call's body, and gives the reply. A refusal is raised."""
+        self.path_params = path_params
+        if route.check_path:
+            route.check_path(path_params)
+        return await route.handler(self)
+
+    @abstractmethod
+    async def _receive(self) -> bytes | bytearray:
+        """The body's bytes."""
+
+    @abstractmethod
+    def _parse(self, data: bytes | bytearray) -> object:
+        """The JSON value in those bytes."""
+
+    async def read(self, kind: type[BodyT]) -> BodyT:
+        """The body as a record, with its linked images fetched where that is allowed."""
+        data = await self._receive()
+        self._body_is_large = len(data) >= THREAD_FROM_BYTES
+        rules = self.protocol.field_rules
+        body, unknown = await self.compute(lambda: read_body(self._parse(data), kind, rules))
+        self.ignored_fields += self._unknown_fields.note(unknown)
+        if self._fetch_images:
+            links = await self.compute(body.image_links)
+            if links:
+                self._body_is_large = True
+                await self.compute(partial(self._fetch_images, body, self.reservation))
+        return body
+
+    async def compute(self, work: Callable[[], T], size: int = 0) -> T:
+        """Does the work in a thread if the body or `size` is large, so that others are served."""
+        if self._body_is_large or size >= THREAD_FROM_BYTES:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        return work()
+
+    async def choose(self, model: str | None, purpose: str | None) -> str:
+        """The served model's name. With none given, the first model that is for this purpose."""
+        self._chosen_model = await self.catalog.choose(model, purpose)
+        return self._chosen_model
+
+    async def submit(
+        self, model: str | None, request: requests.Request, id_prefix: str = "job"
+    ) -> JobState:
+        """Makes the call's one job, which is cancelled if it outlasts the call."""
+        name = await self.choose(model, requests.purpose_of(request))
+        job_id = self._new_job_id(id_prefix)
+
+        def submit() -> JobState:
+            self.job = self.supervisor.submit(
+                name, request, job_id, self.reservation, background=self._background
+            )
+            if self._closed:  # This thread has outlived the call.
+                self.supervisor.cancel(self.job)
+            return self.job
+
+        return await self.compute(submit)
+
+    def _new_job_id(self, prefix: str) -> str:
+        return f"{prefix}-{secrets.token_hex(12)}"
+
+    async def wait(self, job: JobState, ready: Callable[[], object] = lambda: False) -> None:
+        """Waits for the job's ending or for `ready`, and raises if the job has failed by then."""
+        await job.wait_async(ready)
+        self._check_wanted(job)
+        if not ready():
+            job.raise_failure()
+
+    @abstractmethod
+    def _check_wanted(self, job: JobState) -> None:
+        """Raises if no reply should be written for this job."""
+
+    async def ask(self, model: str | None, question: requests.Question, kind: type[T]) -> T:
+        """Submits a request that computes nothing, such as to tokenize, and gives its answer."""
+        job = await self.submit(model, question)
+        await self.wait(job)
+        return job.answer_as(kind)
+
+    def close(self) -> None:
+        self._closed = True
+        if self.job:
+            self.supervisor.cancel(self.job)
+        if self._chosen_model:
+            self.catalog.release(self._chosen_model)
+        self.reservation.release()

@@ -1,0 +1,89 @@
+"""Chat, completions and responses, whole or streamed."""
+
+from collections.abc import Callable
+from functools import partial
+
+from starlette.responses import Response
+
+from inferry.core.errors import InferryError
+from inferry.core.requests import GenerateRequest
+from inferry.protocols.base import Route
+from inferry.protocols.call import Call
+from inferry.protocols.fields import Json
+from inferry.protocols.openai.bodies import ChatBody, CompletionBody, GenerationBody
+from inferry.protocols.openai.errors import describe_error
+from inferry.protocols.openai.replies import ChatWriter, CompletionWriter, Writer
+from inferry.protocols.openai.responses.body import ResponsesBody
+from inferry.protocols.openai.responses.request import responses_request, use_own_names
+from inferry.protocols.openai.responses.writer import ID_PREFIX, ResponseWriter
+from inferry.protocols.openai.streams import EVENT_STREAM, ChunkStream, ResponseStream
+from inferry.protocols.openai.translation import chat_request, completion_request
+from inferry.protocols.responses import json_response, stream_response
+from inferry.service.job_state import JobState
+
+
+async def chat(call: Call) -> Response:
+    """Answers a conversation."""
+    body = await call.read(ChatBody)
+    request = await call.compute(lambda: chat_request(body))
+    return await _generate(call, body, request, ChatWriter)
+
+
+async def completions(call: Call) -> Response:
+    """Continues one prompt or many, given as text or as token ids."""
+    body = await call.read(CompletionBody)
+    request = await call.compute(lambda: completion_request(body))
+    return await _generate(call, body, request, CompletionWriter)
+
+
+async def responses(call: Call) -> Response:
+    """Answers a list of items. Nothing is stored, so each request holds the whole conversation."""
+    body = await call.read(ResponsesBody)
+    request = await call.compute(lambda: responses_request(body))
+    try:
+        job = await call.submit(body.model, request, ID_PREFIX)
+        writer = ResponseWriter(body, request, job)
+        if body.stream:
+            return await stream_response(call, job, ResponseStream(writer))
+        return await _whole_response(call, job, writer.whole)
+    except InferryError as error:
+        use_own_names(error)
+        raise
+
+
+async def _generate(
+    call: Call, body: GenerationBody, request: GenerateRequest, writer_class: type[Writer]
+) -> Response:
+    job = await call.submit(body.model, request, writer_class.id_prefix)
+    writer = writer_class(request, job.id, job.model, job.created)
+    if body.stream:
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        return await stream_response(call, job, ChunkStream(job, writer, with_usage))
+    return await _whole_response(call, job, lambda: writer.whole(job.generation))
+
+
+async def _whole_response(call: Call, job: JobState, write: Callable[[], Json]) -> Response:
+    try:
+        await call.wait(job)
+    except InferryError as error:
+        if not (call.allows_partial_reply and job.output.completion_tokens):
+            raise
+        return await call.compute(partial(_partial_response, error, write), call.reservation.size)
+    return await call.compute(lambda: json_response(write()), call.reservation.size)
+
+
+def _partial_response(error: InferryError, write: Callable[[], Json]) -> Response:
+    """The error of a job that failed midway, with the reply so far."""
+    status, body = describe_error(error)
+    body["error"]["partial"] = write()
+    return json_response(body, status)
+
+
+_PRODUCES = ("application/json", EVENT_STREAM)
+ROUTES = [
+    Route("POST", "/v1/chat/completions", chat, ChatBody, produces=_PRODUCES, in_batches=True),
+    Route(
+        "POST", "/v1/completions", completions, CompletionBody, produces=_PRODUCES, in_batches=True
+    ),
+    Route("POST", "/v1/responses", responses, ResponsesBody, produces=_PRODUCES, in_batches=True),
+]
