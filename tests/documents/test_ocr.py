@@ -14,6 +14,7 @@ from PIL import Image
 
 from inferry import InvalidRequestError, Limits
 from inferry.batch import Client, Profile
+from inferry.documents.journal import Journal, JournalHeader
 from inferry.ocr import Ocr
 from tests.support import DOCLING, eventually, has_exited, noise, pages, saved
 from tests.support.scripted import ScriptedServer
@@ -211,10 +212,11 @@ def test_a_folder_leaves_out_no_document(tmp_path):
 
 
 def test_a_version_1_journal(tmp_path):
-    from inferry.documents.journal import Header, Journal
 
     (tmp_path / "a").write_text(JOURNAL)
-    (page,) = Journal(tmp_path / "a").pages(Header(sha256="f"), "m").values()
+    contents = Journal(tmp_path / "a").read(JournalHeader(sha256="f"), "m")
+    assert contents.written == {".json": "1a", ".md": "2b"}
+    (page,) = contents.reusable.values()
     assert (page.number, page.flags, page.blocks[0].table.merges[0].columns) == (2, ["cut"], 2)
 
 

@@ -1,10 +1,11 @@
-"""Many documents into a folder, resumably."""
+"""Converts many documents into an output folder, in a run that can be resumed."""
 
 import asyncio
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,21 +13,24 @@ from inferry.batch.client import Client, model_identity
 from inferry.core.errors import InvalidRequestError
 from inferry.core.events import Progress
 from inferry.documents.document import Document
-from inferry.documents.journal import Entry, Header, latest_pages
+from inferry.documents.inputs import find_inputs
+from inferry.documents.journal import JournalEntry, JournalHeader
+from inferry.documents.outputs import STATE_FOLDER, OutputFiles, OutputFolder, replace_output
 from inferry.documents.pages import PageMaker, draw_boxes
-from inferry.documents.places import STATE_FOLDER, Place, Places, find_inputs, real
 from inferry.documents.ranges import PageRanges
 from inferry.documents.records import Flag, Page
 from inferry.documents.renderer import Source
 from inferry.system.concurrency import for_each
-from inferry.system.files import file_digest, locked, printable, write_atomically
+from inferry.system.files import file_digest, locked, printable, real_path, write_atomically
 
 # Settings that change how a request travels, and not what it gives.
-NO_PART_OF_THE_METHOD = ("timeout", "concurrency", "retry_wait", "cache_prompt")
-TASK = "Reading pages"
+TRANSPORT_SETTINGS = ("timeout", "concurrency", "retry_wait", "cache_prompt")
+PROGRESS_TITLE = "Reading pages"
 
 
 class FlaggedPage(msgspec.Struct, frozen=True):
+    """A doubtful page of an input, with the reasons."""
+
     page: int
     flags: list[Flag]
     error: str | None
@@ -45,24 +49,89 @@ class Outcome(msgspec.Struct, kw_only=True):
 
 
 @dataclass
-class _Task:
-    """One document. Its pages stay on disk until the last is done."""
+class _DocumentPlan:
+    """What a run has to do for one document. It holds no pages, since a run plans all at once."""
 
     source: Source
-    header: Header
-    place: Place
+    header: JournalHeader
+    files: OutputFiles
     outcome: Outcome
-    count: int
-    numbers: list[int]
-    unread: set[int]
-    left: int = 0
-    failed: dict[int, Page] = field(default_factory=dict)  # The next run tries them again.
+    page_count: int
+    asked: list[int]  # The numbers of the pages that the caller wants.
+    unread: set[int]  # Those of them that no earlier run has finished.
 
     def drawing(self, number: int) -> Path:
-        return self.place.boxes / f"page-{number:0{len(str(self.count))}}.png"
+        """The file that shows a page's boxes."""
+        digits = len(str(self.page_count))
+        return self.files.boxes / f"page-{number:0{digits}}.png"
+
+
+class _OpenDocument:
+    """A document whose turn has come. It holds its pages until its outputs are written."""
+
+    def __init__(self, plan: _DocumentPlan, method: str, pages_left: int) -> None:
+        self.plan = plan
+        self.pages_left = pages_left
+        self.finished = plan.files.journal.read(plan.header, method)
+        self._method = method
+        self._failed: dict[int, Page] = {}
+
+    def add_page(self, page: Page) -> None:
+        """A failed page stays out of the journal, so that the next run tries it again."""
+        if "error" in page.flags:
+            self._failed[page.number] = page
+        else:
+            self._record(JournalEntry(page, self._method))
+
+    def write_outputs(self) -> None:
+        """Writes the Markdown and the JSON, unless every page failed, and fills in the outcome."""
+        plan, outcome = self.plan, self.plan.outcome
+        this_run = self.finished.reusable | self._failed
+        asked = [this_run[number] for number in plan.asked]
+        outcome.flagged = [
+            FlaggedPage(page.number, page.flags, page.error) for page in asked if page.flags
+        ]
+        if len(self._failed) == len(asked):
+            outcome.error = f"{outcome.source}: {asked[0].error}"
+            return
+        document = self._assemble(asked)
+        outputs = {
+            plan.files.json: msgspec.json.format(msgspec.json.encode(document)) + b"\n",
+            plan.files.markdown: document.markdown.encode(),
+        }
+        before = self.finished.written
+        written = {}
+        for path, data in outputs.items():
+            written[path.suffix] = replace_output(path, data, before.get(path.suffix))
+        if written != before:
+            self._record(JournalEntry(written=written))
+        outcome.markdown = printable(plan.files.markdown)
+        outcome.json = printable(plan.files.json)
+
+    def _assemble(self, asked: list[Page]) -> Document:
+        """Each page is this run's if that is good, or else an earlier run's, or else a failure."""
+        good = {page.number: page for page in asked if page.number not in self._failed}
+        pages = self._failed | self.finished.latest | good
+        return Document(
+            source=self.plan.header.source,
+            sha256=self.plan.header.sha256,
+            page_count=self.plan.page_count,
+            pages=[pages[number] for number in sorted(pages)],
+        )
+
+    def _record(self, entry: JournalEntry) -> None:
+        self.plan.files.journal.append(self.plan.header, entry)
+        self.finished.add(entry)
+
+
+class _PageTask(NamedTuple):
+    document: _OpenDocument
+    number: int
 
 
 class Conversion:
+    """One run of `Ocr.convert`. It plans every document, and then reads their pages in order."""
+
     def __init__(
         self,
         maker: PageMaker,
@@ -71,112 +140,81 @@ class Conversion:
         boxes: bool,
         on_progress: Callable[[Progress], object],
     ) -> None:
-        self._maker, self._folder, self._boxes, self._on_progress = (
-            maker,
-            folder,
-            boxes,
-            on_progress,
-        )
-        self._places = Places(folder)
-        profile = msgspec.to_builtins(client.profile) | {"model": model_identity(client)}
-        for name in NO_PART_OF_THE_METHOD:
-            del profile["settings"][name]
-        self._method = hashlib.sha256(msgspec.json.encode(profile, order="sorted")).hexdigest()
-        self._done = self._total = 0
+        self._maker = maker
+        self._folder = folder
+        self._boxes = boxes
+        self._on_progress = on_progress
+        self._outputs = OutputFolder(folder)
+        self._method = _method_of(client)
+        self._pages_done = 0
+        self._pages_total = 0
 
     async def convert(self, paths: list[Path], ranges: PageRanges, at_once: int) -> list[Outcome]:
         inputs = find_inputs(paths, self._folder)
+        outcomes = [Outcome(source=printable(path)) for path in inputs]
         with locked(self._folder / STATE_FOLDER / "lock", printable(self._folder)):
-            outcomes, tasks = [Outcome(source=printable(path)) for path in inputs], []
+            plans = []
             for path, outcome in zip(inputs, outcomes, strict=True):
                 try:
-                    tasks.append(await self._survey(path, ranges, outcome))
+                    plans.append(await self._plan(path, ranges, outcome))
                 except InvalidRequestError as error:
                     outcome.error = str(error)
-            self._total = sum(len(task.unread) for task in tasks)
-            self._on_progress(Progress(TASK, 0, self._total, "pages"))
-            await for_each(self._pages(tasks), self._do_page, at_once)
+            self._pages_total = sum(len(plan.unread) for plan in plans)
+            self._report_progress()
+            await for_each(self._page_tasks(plans), self._do_page, at_once)
         return outcomes
 
-    async def _survey(self, path: Path, ranges: PageRanges, outcome: Outcome) -> _Task:
-        digest, source = await asyncio.to_thread(file_digest, path), Source.of(path)
-        count = await self._maker.renderer.count(source)
-        numbers = ranges.within(count, source.name)
-        header = Header(source=printable(real(path)), sha256=digest)
-        place = self._places.claim(path, header)
-        unread = set(numbers) - place.journal.pages(header, self._method).keys()
-        outcome.pages, outcome.resumed = len(numbers), len(numbers) - len(unread)
-        return _Task(source, header, place, outcome, count, numbers, unread)
+    async def _plan(self, path: Path, ranges: PageRanges, outcome: Outcome) -> _DocumentPlan:
+        digest = await asyncio.to_thread(file_digest, path)
+        source = Source.of(path)
+        page_count = await self._maker.renderer.count(source)
+        asked = ranges.within(page_count, source.name)
+        header = JournalHeader(source=printable(real_path(path)), sha256=digest)
+        files = self._outputs.claim(path, header)
+        unread = set(asked) - files.journal.read(header, self._method).reusable.keys()
+        outcome.pages = len(asked)
+        outcome.resumed = len(asked) - len(unread)
+        return _DocumentPlan(source, header, files, outcome, page_count, asked, unread)
 
-    def _pages(self, tasks: list[_Task]) -> Iterator[tuple[_Task, int, Page | None]]:
-        for task in tasks:
-            known = task.place.journal.pages(task.header, self._method) if self._boxes else {}
-            numbers = [
-                n
-                for n in task.numbers
-                if n in task.unread or (self._boxes and not task.drawing(n).exists())
-            ]
-            task.left = len(numbers)
+    def _page_tasks(self, plans: list[_DocumentPlan]) -> Iterator[_PageTask]:
+        """Opens each document only when its first page is wanted, so that memory stays flat."""
+        for plan in plans:
+            numbers = [number for number in plan.asked if self._needs_work(plan, number)]
+            document = _OpenDocument(plan, self._method, len(numbers))
             if not numbers:
-                self._write(task)
-            yield from ((task, number, known.get(number)) for number in numbers)
+                document.write_outputs()
+            for number in numbers:
+                yield _PageTask(document, number)
 
-    async def _do_page(self, entry: tuple[_Task, int, Page | None]) -> None:
-        task, number, known = entry
-        page, picture = await self._maker.make(task.source, number, known)
+    def _needs_work(self, plan: _DocumentPlan, number: int) -> bool:
+        """A page that has been read may still lack its drawing."""
+        return number in plan.unread or (self._boxes and not plan.drawing(number).exists())
+
+    async def _do_page(self, task: _PageTask) -> None:
+        document, number = task
+        plan = document.plan
+        known = document.finished.reusable.get(number)
+        page, picture = await self._maker.make(plan.source, number, known)
         if known is None:
-            task.drawing(number).unlink(missing_ok=True)  # It shows another method's boxes.
-            if "error" in page.flags:
-                task.failed[number] = page
-            else:
-                task.place.journal.append(task.header, Entry(page, self._method))
-            self._done += 1
-            self._on_progress(Progress(TASK, self._done, self._total, "pages"))
+            plan.drawing(number).unlink(missing_ok=True)  # It shows another method's boxes.
+            document.add_page(page)
+            self._pages_done += 1
+            self._report_progress()
         if self._boxes and picture:
-            task.place.boxes.mkdir(exist_ok=True)
-            write_atomically(
-                task.drawing(number), await asyncio.to_thread(draw_boxes, page, picture)
-            )
-        task.left -= 1
-        if not task.left:
-            self._write(task)
+            plan.files.boxes.mkdir(exist_ok=True)
+            png = await asyncio.to_thread(draw_boxes, page, picture)
+            write_atomically(plan.drawing(number), png)
+        document.pages_left -= 1
+        if not document.pages_left:
+            document.write_outputs()
 
-    def _write(self, task: _Task) -> None:
-        """The outputs keep the pages of earlier runs, where this one has nothing better."""
-        header, place, outcome = task.header, task.place, task.outcome
-        entries = place.journal.entries(header)
-        current = latest_pages(entries, self._method) | task.failed
-        asked = [current[number] for number in task.numbers]
-        outcome.flagged = [
-            FlaggedPage(page.number, page.flags, page.error) for page in asked if page.flags
-        ]
-        if len(task.failed) == len(asked):
-            outcome.error = f"{outcome.source}: {asked[0].error}"
-            return
-        good = {page.number: page for page in asked if page.number not in task.failed}
-        pages = task.failed | latest_pages(entries) | good
-        document = Document(
-            source=header.source,
-            sha256=header.sha256,
-            page_count=task.count,
-            pages=[pages[number] for number in sorted(pages)],
-        )
-        as_json = msgspec.json.format(msgspec.json.encode(document)) + b"\n"
-        before = next((each.written for each in reversed(entries) if each.written), {})
-        written = {
-            path.suffix: _replace(path, data, before.get(path.suffix))
-            for path, data in ((place.json, as_json), (place.markdown, document.markdown.encode()))
-        }
-        if written != before:
-            place.journal.append(header, Entry(written=written))
-        outcome.markdown, outcome.json = printable(place.markdown), printable(place.json)
+    def _report_progress(self) -> None:
+        self._on_progress(Progress(PROGRESS_TITLE, self._pages_done, self._pages_total, "pages"))
 
 
-def _replace(path: Path, data: bytes, last_written: str | None) -> str:
-    """Returns the data's hash. A file that was corrected by hand is left alone, or backed up."""
-    digest, found = hashlib.sha256(data).hexdigest(), file_digest(path) if path.exists() else None
-    if found is None or digest not in (found, last_written):
-        if found and last_written and found != last_written:
-            write_atomically(path.with_name(f"{path.name}.{found[:8]}.bak"), path.read_bytes())
-        write_atomically(path, data)
-    return digest
+def _method_of(client: Client) -> str:
+    """A hash of the model and of all else that shapes a page. Journals store it with each page."""
+    profile = msgspec.to_builtins(client.profile) | {"model": model_identity(client)}
+    for name in TRANSPORT_SETTINGS:
+        del profile["settings"][name]
+    return hashlib.sha256(msgspec.json.encode(profile, order="sorted")).hexdigest()

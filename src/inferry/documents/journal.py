@@ -1,7 +1,8 @@
 """The finished pages of one document, kept so that a run can resume.
 
-The file is JSON lines: a `Header`, then an `Entry` a line, each flushed to disk as it is made. A
-line that a kill has torn is skipped. Nothing is removed until the document itself changes.
+The file is JSON lines: a `JournalHeader`, and then one `JournalEntry` a line. Each is flushed to
+disk as it is made, and a line that a kill has torn is skipped. Nothing is removed until the
+document itself changes.
 """
 
 import contextlib
@@ -18,34 +19,51 @@ from inferry.system.jsonl import encode_line
 FORMAT_VERSION = 1
 
 
-class Header(msgspec.Struct, frozen=True, kw_only=True):
+class JournalHeader(msgspec.Struct, frozen=True, kw_only=True):
+    """A journal's first line, which says what file its pages came from."""
+
     version: int = FORMAT_VERSION
     source: str | None = None
     sha256: str = ""
 
 
-class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A finished page; or a note of the outputs that were written."""
+class JournalEntry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A later line: either a finished page, or a note of the outputs that were written."""
 
     page: Page | None = None
     method: str = ""  # A hash of the model, and of all else that shaped the page.
     written: dict[str, str] = {}  # Each output's hash, by its suffix.
 
 
-def latest_pages(entries: list[Entry], method: str | None = None) -> dict[int, Page]:
-    """The latest of each: by this method, or by any."""
-    chosen = (each for each in entries if method in (None, each.method))
-    return {each.page.number: each.page for each in chosen if each.page}
+class JournalContents:
+    """What a journal's entries add up to, for a run with one method. A later entry wins."""
+
+    def __init__(self, method: str) -> None:
+        self._method = method
+        self.reusable: dict[int, Page] = {}  # By number, the pages that this method made.
+        self.latest: dict[int, Page] = {}  # The pages that any method made.
+        self.written: dict[str, str] = {}
+
+    def add(self, entry: JournalEntry) -> None:
+        if page := entry.page:
+            self.latest[page.number] = page
+            if entry.method == self._method:
+                self.reusable[page.number] = page
+        if entry.written:
+            self.written = entry.written
 
 
 class Journal:
+    """One document's journal file."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def header(self) -> Header | None:
+    def header(self) -> JournalHeader | None:
+        """None where the file is missing, or does not begin with a header."""
         try:
             with self._path.open("rb") as file:
-                header = msgspec.json.decode(file.readline(), type=Header)
+                header = msgspec.json.decode(file.readline(), type=JournalHeader)
         except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             return None
         if header.version != FORMAT_VERSION:
@@ -55,20 +73,19 @@ class Journal:
             )
         return header
 
-    def entries(self, header: Header) -> list[Entry]:
-        """Those that were made from the same bytes, oldest first."""
-        entries = []
+    def read(self, header: JournalHeader, method: str) -> JournalContents:
+        """The contents are empty unless the journal was made from the bytes that `header` names."""
+        contents = JournalContents(method)
         if self._continues(header):
             with self._path.open("rb") as file:
+                file.readline()  # The header.
                 for line in file:
                     with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                        entries.append(msgspec.json.decode(line, type=Entry))
-        return entries
+                        contents.add(msgspec.json.decode(line, type=JournalEntry))
+        return contents
 
-    def pages(self, header: Header, method: str) -> dict[int, Page]:
-        return latest_pages(self.entries(header), method)
-
-    def append(self, header: Header, entry: Entry) -> None:
+    def append(self, header: JournalHeader, entry: JournalEntry) -> None:
+        """Adds an entry. A journal of other bytes is first replaced by an empty one."""
         if not self._continues(header):
             write_atomically(self._path, encode_line(header))
         with self._path.open("ab") as file:
@@ -77,5 +94,6 @@ class Journal:
             file.flush()
             os.fsync(file.fileno())
 
-    def _continues(self, header: Header) -> bool:
-        return (found := self.header()) is not None and found.sha256 == header.sha256
+    def _continues(self, header: JournalHeader) -> bool:
+        found = self.header()
+        return found is not None and found.sha256 == header.sha256

@@ -16,8 +16,7 @@ from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.paths import expand_home
 from inferry.core.spans import span
-from inferry.documents import conversion
-from inferry.documents.conversion import Outcome
+from inferry.documents.conversion import Conversion, Outcome
 from inferry.documents.document import Document
 from inferry.documents.pages import PageMaker
 from inferry.documents.ranges import PageRanges, PagesInput
@@ -34,18 +33,22 @@ OnPicture = Callable[[Page, Image.Image | None], Awaitable[object]]
 
 
 class Ocr:
-    """Made by `Session.ocr`, or from a batch client. The client's profile shapes its work."""
+    """Reads PDFs and images with a vision model, in the way that its client's profile says.
+
+    `Session.ocr` makes one for a local model. For a server's model, make one from a batch client.
+    """
 
     def __init__(
         self, client: Client, *, pages_at_once: int | None = None, limits: Limits | None = None
     ) -> None:
-        self._client, self._limits = client, limits or Limits()
-        self._pages_at_once = checks.integer(
-            "pages_at_once", PAGES_AT_ONCE if pages_at_once is None else pages_at_once, 1, 4096
-        )
+        self._client = client
+        self._limits = limits or Limits()
+        if pages_at_once is None:
+            pages_at_once = PAGES_AT_ONCE
+        self._pages_at_once = checks.integer("pages_at_once", pages_at_once, 1, 4096)
 
     def read(self, document: ImageSource, pages: PagesInput = None) -> Document:
-        """A PDF or an image, as a path, bytes or a PIL image. `pages` is such as "1-3,7"."""
+        """Reads a PDF or an image from a path, bytes or a PIL image. `pages` is like "1-3,7"."""
         return run_blocking(self.read_async(document, pages))
 
     __call__ = read
@@ -102,18 +105,16 @@ class Ocr:
         Pages that an earlier call has finished are not read again. A file that cannot be read has
         its error in its outcome. `boxes` also draws each page's blocks, into NAME.boxes/.
         """
-        paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+        given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+        paths = [expand_home(path) for path in given]
+        folder = expand_home(output)
         ranges = PageRanges(pages)
 
         async def work() -> list[Outcome]:
             with span("ocr"):
                 async with self._page_maker() as maker:
-                    run = conversion.Conversion(
-                        maker, self._client, expand_home(output), boxes, on_progress or id
-                    )
-                    return await run.convert(
-                        list(map(expand_home, paths)), ranges, self._pages_at_once
-                    )
+                    conversion = Conversion(maker, self._client, folder, boxes, on_progress or id)
+                    return await conversion.convert(paths, ranges, self._pages_at_once)
 
         return run_blocking(work())
 
@@ -124,16 +125,22 @@ class Ocr:
                 yield PageMaker(renderer, runner)
 
 
+def _as_tiff(image: Image.Image) -> bytes:
+    """A file with every page of a TIFF image, or with the one frame of any other."""
+    frames = ImageSequence.Iterator(image) if image.format == "TIFF" else [image]
+    first, *rest = map(to_rgb, frames)
+    file = io.BytesIO()
+    first.save(file, "TIFF", save_all=True, append_images=rest)
+    return file.getvalue()
+
+
 def _identify(document: ImageSource) -> tuple[Source, str | None, str]:
     """The source, its path and its hash."""
     if isinstance(document, str | os.PathLike):
         path = expand_home(document)
         return Source.of(path), printable(path.absolute()), file_digest(path)
     if isinstance(document, Image.Image):
-        frames = ImageSequence.Iterator(document) if document.format == "TIFF" else [document]
-        first, *rest = map(to_rgb, frames)
-        first.save(file := io.BytesIO(), "TIFF", save_all=True, append_images=rest)
-        document = file.getvalue()
+        document = _as_tiff(document)
     if not isinstance(document, bytes | bytearray):
         raise InvalidRequestError("document must be a path, bytes or a PIL image", param="document")
     return Source("the document", data=bytes(document)), None, hashlib.sha256(document).hexdigest()

@@ -22,13 +22,15 @@ _OTHER_COLOUR = "#0072b2"
 
 
 class PageMaker(NamedTuple):
+    """Renders a page, and has the model read it."""
+
     renderer: Renderer
     runner: Runner
 
     async def make(
         self, source: Source, number: int, known: Page | None = None
     ) -> tuple[Page, Image.Image | None]:
-        """A page that is `known` is only rendered."""
+        """The page, and its picture if it rendered. A `known` page is not read again."""
         profile = self.runner.profile
         with span("page", source=source.name, number=number):
             try:
@@ -50,17 +52,18 @@ class PageMaker(NamedTuple):
 def draw_boxes(page: Page, picture: Image.Image) -> bytes:
     """A PNG, with each block's place in the reading order and its label."""
     draw = ImageDraw.Draw(picture)
-    scales = (picture.width / page.width, picture.height / page.height) * 2
+    x_scale, y_scale = picture.width / page.width, picture.height / page.height
     font = ImageFont.load_default(max(10, max(picture.size) // 100))
     for order, block in enumerate(page.blocks, 1):
-        if block.box:
-            left, top, right, bottom = (
-                side * scale for side, scale in zip(block.box, scales, strict=True)
-            )
-            colour = _COLOURS.get(block.label, _OTHER_COLOUR)
-            draw.rectangle((left, top, right, bottom), outline=colour, width=2)
-            draw.text(
-                (left, top), f"{order} {block.label}", colour, font, "ld" if top > 20 else "la"
-            )
-    picture.save(file := io.BytesIO(), "PNG")
+        if not block.box:
+            continue
+        left, top, right, bottom = block.box
+        left, right = left * x_scale, right * x_scale
+        top, bottom = top * y_scale, bottom * y_scale
+        colour = _COLOURS.get(block.label, _OTHER_COLOUR)
+        draw.rectangle((left, top, right, bottom), outline=colour, width=2)
+        anchor = "ld" if top > 20 else "la"  # Above the box where there is room, or else inside.
+        draw.text((left, top), f"{order} {block.label}", colour, font, anchor)
+    file = io.BytesIO()
+    picture.save(file, "PNG")
     return file.getvalue()

@@ -1,4 +1,4 @@
-"""The renderer's process."""
+"""The renderer's child process, which opens PDFs and scans and turns their pages into pixels."""
 
 import io
 import math
@@ -11,7 +11,7 @@ from PIL import Image
 
 from inferry.core.errors import Failure, InferryError, InvalidRequestError
 from inferry.core.limits import Limits
-from inferry.documents.renderer import Job, Refusal, Rendering, Source
+from inferry.documents.renderer import Refusal, Rendering, RenderRequest, Source
 from inferry.media import images
 from inferry.system import host, process
 from inferry.system.channel import Channel
@@ -22,8 +22,12 @@ LONGEST_SIDE = 2**15
 
 
 class _Pdf:
+    """An open PDF."""
+
     def __init__(self, file: Path | bytes, name: str, limits: Limits) -> None:
-        self._file, self._name, self._rendered = file, name, 0
+        self._file = file
+        self._name = name
+        self._rendered = 0
         self._open()
         self.count: int = len(self._document)
         limits.enforce("document_pages", self.count, name, "pages")
@@ -34,12 +38,10 @@ class _Pdf:
             self._document = pdfium.PdfDocument(file, autoclose=True)
             self._document.init_forms()  # Or what was typed into a form would not show.
         except pdfium.PdfiumError as error:
-            locked = error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
-            problem = (
-                "encrypted; save a copy without its password"
-                if locked
-                else f"a damaged PDF: {error}"
-            )
+            if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
+                problem = "encrypted; save a copy without its password"
+            else:
+                problem = f"a damaged PDF: {error}"
             raise InvalidRequestError(f"{self._name} is {problem}") from None
 
     def render(self, number: int, dpi: float, max_pixels: int) -> Rendering:
@@ -63,6 +65,8 @@ class _Pdf:
 
 
 class _Scan:
+    """An open image file, of one page or of many."""
+
     def __init__(self, file: Path | bytes, name: str, limits: Limits) -> None:
         stream = file if isinstance(file, Path) else io.BytesIO(file)
         self._pages = images.Pages(stream, name, limits, "document_pages")
@@ -83,49 +87,53 @@ def _largest_scale(width: float, height: float, max_pixels: int) -> float:
 
 
 def _open(source: Source, limits: Limits) -> _Pdf | _Scan:
-    """The kind of file is read from its bytes."""
+    """Opens a document as the kind of file that its first bytes show."""
     file = Path(os.fsdecode(source.path)) if source.path else source.data or b""
     with file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream:
         head = stream.read(1024)
     if not head:
         raise InvalidRequestError(f"{source.name} is empty")
-    named_pdf = source.name.lower().endswith(".pdf")
+    if head.startswith(b"%PDF-"):
+        return _Pdf(file, source.name, limits)
     try:
-        return (_Pdf if head.startswith(b"%PDF-") else _Scan)(file, source.name, limits)
+        return _Scan(file, source.name, limits)
     except InvalidRequestError:
-        if head.startswith(b"%PDF-") or not (named_pdf or b"%PDF-" in head):
+        # A PDF may have some rubbish before its header.
+        may_be_pdf = b"%PDF-" in head or source.name.lower().endswith(".pdf")
+        if not may_be_pdf:
             raise
-    return _Pdf(file, source.name, limits)  # A PDF may have some rubbish before its header.
+    return _Pdf(file, source.name, limits)
+
+
+def _refusal(error: InferryError | MemoryError | OSError, name: str, limits: Limits) -> Refusal:
+    if isinstance(error, MemoryError):
+        limit = limits.describe("render_bytes")
+        error = InvalidRequestError(f"{name} takes too much memory to render: {limit}")
+    elif isinstance(error, OSError):
+        error = InvalidRequestError(f"cannot read {name}: {error.strerror}")
+    return Refusal(Failure.of(error))
 
 
 def main() -> None:
     images.trust_our_own_limit()
     channel = Channel(process.connect_to_parent())
-    jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
-    channel.listen(Job, jobs.put)
+    requests: queue.SimpleQueue[RenderRequest] = queue.SimpleQueue()
+    channel.listen(RenderRequest, requests.put)
     while True:
-        job = jobs.get()
-        host.cap_own_memory(job.limits.render_bytes)
+        request = requests.get()
+        host.cap_own_memory(request.limits.render_bytes)
         try:
-            if job.source:
-                name = job.source.name
-                document = _open(job.source, job.limits)
-            answer = (
-                document.count
-                if job.page is None
-                else document.render(job.page, job.dpi, job.max_pixels)
-            )
-        except InferryError as error:
-            channel.send(Refusal(Failure.of(error)))
-        except MemoryError:
-            large = f"{name} takes too much memory to render: {job.limits.describe('render_bytes')}"
-            channel.send(Refusal(Failure.of(InvalidRequestError(large))))
-        except OSError as error:
-            channel.send(
-                Refusal(Failure.of(InvalidRequestError(f"cannot read {name}: {error.strerror}")))
-            )
-        else:
-            channel.send(answer)
+            if request.source:
+                name = request.source.name
+                document = _open(request.source, request.limits)
+            answer: int | Rendering | Refusal
+            if request.page is None:
+                answer = document.count
+            else:
+                answer = document.render(request.page, request.dpi, request.max_pixels)
+        except (InferryError, MemoryError, OSError) as error:
+            answer = _refusal(error, name, request.limits)
+        channel.send(answer)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import asyncio
 import bisect
 import json
 import re
+from collections.abc import Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
@@ -19,7 +20,8 @@ from inferry.documents.records import Block, Box, Flag, Page, Table
 from inferry.system.concurrency import for_each
 
 # Ink is this many grey levels from the paper's: on a clean page, and on the noisiest.
-INK_CONTRAST = (8, 32)
+INK_CONTRAST_CLEAN = 8
+INK_CONTRAST_NOISY = 32
 LEAST_INK = 8  # Pixels. A full stop has about as many.
 LABELS = [
     "title",
@@ -35,11 +37,11 @@ LABELS = [
     "page_header",
     "page_footer",
 ]
-EQUAL_BLOCKS = 5  # In a row, they are too few to stop a reply, and enough to doubt it.
+EQUAL_BLOCKS = 5  # So many in a row are too few to stop a reply, and enough to flag it as a loop.
 MOST_BLOCKS = 200
 BLOCKS_AT_ONCE = 8
 CROP_MARGIN = 0.005  # Of the page, since a box is seldom exact.
-# No other page would fare better.
+# These end the whole run, since no other page would fare better.
 FATAL = (
     errors.ModelNotFoundError,
     errors.DownloadError,
@@ -55,20 +57,25 @@ _FLAGS: dict[str, Flag] = {"loop": "loop", "length": "cut", "error": "error"}
 
 
 def is_blank(picture: Image.Image) -> bool:
+    """Whether no colour band has more than a few pixels that stand out from the paper."""
     for band in picture.split():
         counts = band.histogram()
-        paper, away = counts.index(max(counts)), [0] * 256
+        paper = counts.index(max(counts))
+        by_distance = [0] * 256  # How many pixels lie so many levels from the paper's.
         for level, count in enumerate(counts):
-            away[abs(level - paper)] += count
-        noise = bisect.bisect_left(list(accumulate(away)), 0.75 * sum(away))
-        if sum(away[min(INK_CONTRAST[0] + 4 * noise, INK_CONTRAST[1]) + 1 :]) >= LEAST_INK:
+            by_distance[abs(level - paper)] += count
+        # Three pixels in four lie within this distance.
+        noise = bisect.bisect_left(list(accumulate(by_distance)), 0.75 * sum(by_distance))
+        contrast = min(INK_CONTRAST_CLEAN + 4 * noise, INK_CONTRAST_NOISY)
+        if sum(by_distance[contrast + 1 :]) >= LEAST_INK:
             return False
     return True
 
 
 def layout_schema(scale: int) -> dict[str, Any]:
-    place = {"type": "integer", "minimum": 0, "maximum": scale}
-    box = {"type": "array", "items": place, "minItems": 4, "maxItems": 4}
+    """The JSON schema of a first pass's reply: a list of labels with boxes."""
+    coordinate = {"type": "integer", "minimum": 0, "maximum": scale}
+    box = {"type": "array", "items": coordinate, "minItems": 4, "maxItems": 4}
     block = {
         "type": "object",
         "properties": {"label": {"enum": LABELS}, "box": box},
@@ -79,15 +86,13 @@ def layout_schema(scale: int) -> dict[str, Any]:
 
 
 class PageReader:
-    """Fills in one page."""
+    """Asks the model about one page's picture, and fills in the page's blocks and flags."""
 
     def __init__(self, runner: Runner, page: Page, picture: Image.Image) -> None:
-        self._runner, self._profile, self._page, self._picture = (
-            runner,
-            runner.profile,
-            page,
-            picture,
-        )
+        self._runner = runner
+        self._profile = runner.profile
+        self._page = page
+        self._picture = picture
 
     async def read(self) -> None:
         page, scale = self._page, self._profile.box_scale
@@ -98,20 +103,12 @@ class PageReader:
         else:
             page.blocks = self._parse(await self._ask(self._picture, "page"), (0, 0, scale, scale))
         for block in page.blocks:
-            block.box = block.box and _rescale(
-                block.box, page.width / scale, page.height / scale, scale
-            )
-        rated = [
-            (block.confidence, len(block.text))
-            for block in page.blocks
-            if block.confidence is not None
-        ]
-        if letters := sum(length for _, length in rated):
-            page.confidence = round(sum(rating * length for rating, length in rated) / letters, 4)
-            if page.confidence < self._profile.min_confidence:
-                self._flag("low_confidence")
-        runs = groupby(block.text for block in page.blocks)
-        if any(len(text.split()) >= 3 and len(list(run)) >= EQUAL_BLOCKS for text, run in runs):
+            if block.box:
+                block.box = _rescale(block.box, page.width / scale, page.height / scale, scale)
+        page.confidence = _mean_confidence(page.blocks)
+        if page.confidence is not None and page.confidence < self._profile.min_confidence:
+            self._flag("low_confidence")
+        if _repeats_a_block(page.blocks):
             self._flag("loop")
         if not page.flags and not any(block.text for block in page.blocks):
             self._flag("empty")
@@ -121,22 +118,27 @@ class PageReader:
             self._page.flags.append(flag)
 
     async def _ask(self, picture: Image.Image, prompt_type: str, schema: Any = None) -> Result:
+        """Runs one request, and adds its tokens, tries, error and flag to the page's."""
         item = Item(picture, prompt_type=prompt_type, json_schema=schema)
         result = await self._runner.run(Order.of(item, self._profile))
-        if (error := result.error) and isinstance(error.cause, FATAL):
+        error = result.error
+        if error and isinstance(error.cause, FATAL):
             raise error.cause
         if error and (error.status in (401, 403, 404) or error.code in FATAL_CODES):
             raise errors.InferryError(error.message)
         self._page.tokens += result.token_count
         self._page.tries += result.tries
-        self._page.error = self._page.error or (error.message if error else None)
+        if error and not self._page.error:
+            self._page.error = error.message
         if flag := _FLAGS.get(result.finish_reason):
             self._flag(flag)
         return result
 
     def _parse(self, result: Result, whole: Box) -> list[Block]:
+        """The blocks of a reply about the whole page. Plain paragraphs get the box `whole`."""
         with span("parse"):
-            text, confidence = result.text, Confidence(result)
+            text = result.text
+            confidence = Confidence(result)
             if self._profile.parser == "doctags":
                 if doctags.is_doctags(text):
                     return doctags.read_blocks(text, confidence)
@@ -151,6 +153,7 @@ class PageReader:
             return blocks
 
     async def _read_layout(self) -> list[Block]:
+        """Two passes: one request for the boxes, and then one for the text in each."""
         scale = self._profile.box_scale
         layout = await self._ask(self._picture, "layout", layout_schema(scale))
         found = json.loads(layout.text) if layout.finish_reason in ("stop", "length") else []
@@ -159,25 +162,29 @@ class PageReader:
         ]
         # With no layout, the page is one block: its text is still worth having.
         blocks = blocks or [Block(label="text", box=(0, 0, scale, scale))]
-        await for_each(
-            (each for each in blocks if each.label != "picture"), self._read_block, BLOCKS_AT_ONCE
-        )
+        with_text = [block for block in blocks if block.label != "picture"]
+        await for_each(with_text, self._read_block, BLOCKS_AT_ONCE)
         return blocks
+
+    def _crop(self, box: Box) -> Image.Image:
+        """The part of the picture in and just around a box that is in the model's scale."""
+        scale = self._profile.box_scale
+        width, height = self._picture.size
+        margin = CROP_MARGIN * scale
+        left, top, right, bottom = box
+        grown = (left - margin, top - margin, right + margin, bottom + margin)
+        left, top, right, bottom = _rescale(grown, width / scale, height / scale, scale)
+        return self._picture.crop(
+            (int(left), int(top), min(int(right) + 1, width), min(int(bottom) + 1, height))
+        )
 
     async def _read_block(self, block: Block) -> None:
         assert block.box
-        scale, (width, height) = self._profile.box_scale, self._picture.size
-        margins = [CROP_MARGIN * scale * sign for sign in (-1, -1, 1, 1)]
-        grown = [side + margin for side, margin in zip(block.box, margins, strict=True)]
-        left, top, right, bottom = _rescale(grown, width / scale, height / scale, scale)
-        crop = self._picture.crop(
-            (int(left), int(top), int(right) + (right < width), int(bottom) + (bottom < height))
-        )
+        crop = self._crop(block.box)
         if not min(crop.size) or is_blank(crop):
             return
-        result = await self._ask(
-            crop, block.label if block.label in self._profile.prompts else "block"
-        )
+        prompt_type = block.label if block.label in self._profile.prompts else "block"
+        result = await self._ask(crop, prompt_type)
         block.text = result.text.strip()
         block.confidence = Confidence(result).of([(0, len(result.text))])
         if not block.text and result.finish_reason == "stop":
@@ -188,13 +195,32 @@ class PageReader:
                 self._flag("unparsed")
 
 
+def _mean_confidence(blocks: list[Block]) -> float | None:
+    """Each block counts by the length of its text."""
+    rated = [(each.confidence, len(each.text)) for each in blocks if each.confidence is not None]
+    letters = sum(length for _, length in rated)
+    if not letters:
+        return None
+    return round(sum(confidence * length for confidence, length in rated) / letters, 4)
+
+
+def _repeats_a_block(blocks: list[Block]) -> bool:
+    """Blocks of one or two words may well repeat, as in a form."""
+    for text, equal in groupby(block.text for block in blocks):
+        if len(text.split()) >= 3 and len(list(equal)) >= EQUAL_BLOCKS:
+            return True
+    return False
+
+
 def _take_table(block: Block, table: Table | None) -> None:
     if table:
-        block.label, block.table, block.text = "table", table, tables.table_text(table)
+        block.label = "table"
+        block.table = table
+        block.text = tables.table_text(table)
 
 
-def _rescale(box: Any, across: float, down: float, scale: int) -> Box:
-    """Kept within the page, and with its corners in order."""
+def _rescale(box: Sequence[float], across: float, down: float, scale: int) -> Box:
+    """Keeps a box within 0 and `scale`, multiplies its sides, and puts its corners in order."""
     left, right = sorted(round(min(max(x, 0), scale) * across, 1) for x in box[::2])
     top, bottom = sorted(round(min(max(y, 0), scale) * down, 1) for y in box[1::2])
     return left, top, right, bottom

@@ -20,12 +20,16 @@ class Merge(msgspec.Struct, frozen=True):
 
 
 class Table(msgspec.Struct, frozen=True):
+    """A table's cells as text, row by row."""
+
     rows: list[list[str]]  # All of one length. A merged cell's text stands at its top left.
     header_rows: int = 0
     merges: list[Merge] = []
 
 
 class Block(msgspec.Struct, kw_only=True):
+    """One part of a page, such as a paragraph, a heading, a table or a picture."""
+
     label: str
     box: Box | None = None
     text: str = ""  # A table's has tabs between cells, and line breaks between rows.
@@ -37,6 +41,8 @@ class Block(msgspec.Struct, kw_only=True):
 
 
 class Page(msgspec.Struct, kw_only=True):
+    """One page: its size, its blocks, and any reasons to doubt them."""
+
     number: int  # From 1.
     width: float = 0
     height: float = 0

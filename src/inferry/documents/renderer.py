@@ -18,6 +18,8 @@ from inferry.system.files import printable
 
 
 class Source(msgspec.Struct, frozen=True):
+    """A document to render: either a file's path, or its bytes."""
+
     name: str  # For errors.
     path: bytes | None = None  # As the file system spells it.
     data: bytes | None = None
@@ -27,7 +29,9 @@ class Source(msgspec.Struct, frozen=True):
         return cls(printable(path), bytes(path.absolute()))
 
 
-class Job(msgspec.Struct, frozen=True):
+class RenderRequest(msgspec.Struct, frozen=True):
+    """Asks the renderer's process for a page's `Rendering`, or for the number of pages."""
+
     source: Source | None  # None is the same as last time.
     limits: Limits
     page: int | None = None  # From 1. None counts the pages.
@@ -36,6 +40,8 @@ class Job(msgspec.Struct, frozen=True):
 
 
 class Rendering(msgspec.Struct, frozen=True, tag=True):
+    """A page as 8-bit RGB pixels."""
+
     pixels: bytes
     size: tuple[int, int]
     width: float  # The page's own.
@@ -47,11 +53,16 @@ class Rendering(msgspec.Struct, frozen=True, tag=True):
 
 
 class Refusal(msgspec.Struct, frozen=True, tag=True):
+    """The answer for a document or a page that cannot be rendered."""
+
     failure: Failure
 
 
 class Renderer:
-    """A process that crashes or passes `render_seconds` costs one page, and is replaced."""
+    """Renders one page at a time, in a child process that it starts on first use.
+
+    A process that crashes or passes `render_seconds` costs one page, and is replaced.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -66,33 +77,31 @@ class Renderer:
         self._stop()
 
     async def count(self, source: Source) -> int:
-        return int(await self._ask(source, source.name))
+        """The document's number of pages."""
+        return int(await self._ask(RenderRequest(source, self._limits), source.name))
 
     async def render(self, source: Source, page: int, dpi: float, max_pixels: int) -> Rendering:
-        result: Rendering = await self._ask(
-            source, f"page {page} of {source.name}", page, dpi, max_pixels
-        )
+        request = RenderRequest(source, self._limits, page, dpi, max_pixels)
+        result: Rendering = await self._ask(request, f"page {page} of {source.name}")
         return result
 
-    async def _ask(self, source: Source, what: str, *request: Any) -> Any:
+    async def _ask(self, request: RenderRequest, what: str) -> Any:
+        """`what` is the name that errors give the document or the page."""
         async with self._lock:
-            if self._child is None:
-                self._child, connection = process.start_child("inferry.documents.rasterizer")
-                self._channel = Channel(connection)
-                self._answers = self._channel.receive(int | Rendering | Refusal)
-            job = Job(None if source is self._source else source, self._limits, *request)
-            self._source, child = source, self._child
+            child = self._child or self._start()
+            if request.source is self._source:  # The process has it open already.
+                request = msgspec.structs.replace(request, source=None)
+            else:
+                self._source = request.source
             try:
                 with span("render"):
                     async with asyncio.timeout(self._limits.render_seconds):
-                        answer = await asyncio.to_thread(self._exchange, job)
+                        answer = await asyncio.to_thread(self._exchange, request)
             except BaseException as error:
                 self._stop()  # Its answer would be taken for the next one's.
                 if isinstance(error, TimeoutError):
-                    slow = (
-                        f"{what} does not render in time: {self._limits.describe('render_seconds')}"
-                    )
-                    raise InvalidRequestError(slow) from None
+                    limit = self._limits.describe("render_seconds")
+                    raise InvalidRequestError(f"{what} does not render in time: {limit}") from None
                 raise
             if answer is None:
                 self._stop()
@@ -104,16 +113,25 @@ class Renderer:
             raise answer.failure.exception()
         return answer
 
-    def _exchange(self, job: Job) -> object:
+    def _exchange(self, request: RenderRequest) -> object:
+        """Sends a request, and waits for its answer. None means that the process has gone."""
         channel, answers = self._channel, self._answers
         with contextlib.suppress(OSError):
-            channel.send(job)
+            channel.send(request)
             return next(answers, None)
         return None
 
+    def _start(self) -> subprocess.Popen[bytes]:
+        child, connection = process.start_child("inferry.documents.rasterizer")
+        self._child = child
+        self._channel = Channel(connection)
+        self._answers = self._channel.receive(int | Rendering | Refusal)
+        return child
+
     def _stop(self) -> None:
         if child := self._child:
-            self._child = self._source = None
+            self._child = None
+            self._source = None
             child.kill()
             child.wait()
             self._channel.close()

@@ -2,6 +2,7 @@
 
 import re
 from html.parser import HTMLParser
+from typing import NamedTuple
 
 from inferry.documents.records import Merge, Table
 
@@ -10,29 +11,41 @@ _OTSL = re.compile(f"<({'|'.join(OTSL_CELLS)}|nl)>")
 _RULE = re.compile(r"\s*\|?\s*:?-+:?\s*(\|\s*:?-+:?\s*)*\|?\s*")
 _LARGEST_SPAN = 100
 
-# A place in the grid: an OTSL kind, and its text. `lcel` continues the cell to its left, `ucel` the
-# one above, and `xcel` both.
-Place = tuple[str, str]
+
+class GridCell(NamedTuple):
+    """One place in a table's grid. Every format is read into OTSL's kinds of cell.
+
+    `fcel` is a cell with text, `ecel` an empty one, and `ched` a column's header. `lcel` continues
+    the cell to its left, `ucel` the one above, and `xcel` both.
+    """
+
+    kind: str
+    text: str = ""
+
+
+_EMPTY = GridCell("ecel")
 
 
 def read_table(text: str) -> Table | None:
+    """The table in a reply, in whichever of the three formats it has."""
     if _OTSL.search(text):
         return from_otsl(re.sub(r"</?(otsl|doctag|loc_\d+)>", "", text))
     return _from_html(text) if "<tr" in text.lower() else from_markdown(text)
 
 
 def table_text(table: Table) -> str:
+    """A line for each row, with tabs between its cells."""
     return "\n".join("\t".join(" ".join(cell.split()) for cell in row) for row in table.rows)
 
 
 def from_otsl(text: str) -> Table | None:
-    grid: list[list[Place]] = [[]]
+    grid: list[list[GridCell]] = [[]]
     pieces = _OTSL.split(text)
     for kind, content in zip(pieces[1::2], pieces[2::2], strict=True):
         if kind == "nl":
             grid.append([])
         else:
-            grid[-1].append((kind, content.strip()))
+            grid[-1].append(GridCell(kind, content.strip()))
     return _from_grid(grid)
 
 
@@ -42,80 +55,102 @@ def from_markdown(text: str) -> Table | None:
     if len(lines) < 2 or not _RULE.fullmatch(lines[1]) or not all("|" in line for line in lines):
         return None
     del lines[1]
-    rows = (re.split(r"(?<!\\)\|", re.sub(r"^\||(?<!\\)\|$", "", line)) for line in lines)
-    kinds = ["ched"] + ["fcel"] * (len(lines) - 1)
-    return _from_grid(
-        [
-            [(kind, cell.strip().replace(r"\|", "|")) for cell in row]
-            for kind, row in zip(kinds, rows, strict=True)
-        ]
-    )
+    grid = []
+    for index, line in enumerate(lines):
+        kind = "ched" if index == 0 else "fcel"
+        inner = re.sub(r"^\||(?<!\\)\|$", "", line)
+        cells = re.split(r"(?<!\\)\|", inner)
+        grid.append([GridCell(kind, cell.strip().replace(r"\|", "|")) for cell in cells])
+    return _from_grid(grid)
 
 
-def _from_grid(grid: list[list[Place]]) -> Table | None:
-    if not (grid := [row for row in grid if row]):
+def _from_grid(grid: list[list[GridCell]]) -> Table | None:
+    grid = [row for row in grid if row]
+    if not grid:
         return None
     width = max(map(len, grid))
-    grid = [row + [("ecel", "")] * (width - len(row)) for row in grid]
+    grid = [row + [_EMPTY] * (width - len(row)) for row in grid]
+    header_rows = 0
+    for row in grid:
+        if not any(cell.kind == "ched" for cell in row):
+            break
+        header_rows += 1
+    return Table([[cell.text for cell in row] for row in grid], header_rows, _merges(grid))
 
-    def run(places: list[Place], kind: str) -> int:
-        return next((count for count, place in enumerate(places) if place[0] != kind), len(places))
 
+def _merges(grid: list[list[GridCell]]) -> list[Merge]:
     merges = []
     for y, row in enumerate(grid):
-        for x, (kind, _) in enumerate(row):
-            if kind not in ("lcel", "ucel", "xcel"):
-                down = run([below[x] for below in grid[y + 1 : y + _LARGEST_SPAN]], "ucel")
-                across = run(row[x + 1 :], "lcel")
-                merges += [Merge(y, x, down + 1, across + 1)] if down or across else []
-    headers = next(
-        (y for y, row in enumerate(grid) if all(kind != "ched" for kind, _ in row)), len(grid)
-    )
-    return Table([[text for _, text in row] for row in grid], headers, merges)
+        for x, cell in enumerate(row):
+            if cell.kind in ("lcel", "ucel", "xcel"):
+                continue
+            below = [each[x] for each in grid[y + 1 : y + _LARGEST_SPAN]]
+            rows = 1 + _count_leading(below, "ucel")
+            columns = 1 + _count_leading(row[x + 1 :], "lcel")
+            if rows > 1 or columns > 1:
+                merges.append(Merge(y, x, rows, columns))
+    return merges
+
+
+def _count_leading(cells: list[GridCell], kind: str) -> int:
+    for count, cell in enumerate(cells):
+        if cell.kind != kind:
+            return count
+    return len(cells)
 
 
 class _HtmlTable(HTMLParser):
+    """Lays the cells of an HTML table out on a grid."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.places: dict[tuple[int, int], Place] = {}
-        self._row = self._column = -1
-        self._open = False
+        self.cells: dict[tuple[int, int], GridCell] = {}  # By row and column.
+        self._row = -1
+        self._column = -1
+        self._in_cell = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag == "tr":
-            self._row, self._column, self._open = self._row + 1, 0, False
+            self._row += 1
+            self._column = 0
+            self._in_cell = False
         elif tag == "br":
             self.handle_data("\n")
         elif tag in ("td", "th") and self._row >= 0:
-            while (self._row, self._column) in self.places:
-                self._column += 1
-            spans = (
-                re.match(r"\d{1,3}", dict(attrs).get(name) or "") for name in ("rowspan", "colspan")
-            )
-            down, across = (
-                min(_LARGEST_SPAN, max(1, int(span[0]))) if span else 1 for span in spans
-            )
-            kinds = [["ched" if tag == "th" else "fcel", "lcel"], ["ucel", "xcel"]]
-            for y in range(down):
-                for x in range(across):
-                    self.places[self._row + y, self._column + x] = (kinds[y > 0][x > 0], "")
-            self._open = True
+            self._begin_cell("ched" if tag == "th" else "fcel", dict(attrs))
 
     def handle_endtag(self, tag: str) -> None:
-        self._open &= tag not in ("td", "th", "table")
+        if tag in ("td", "th", "table"):
+            self._in_cell = False
 
     def handle_data(self, data: str) -> None:
-        if self._open:
-            kind, text = self.places[self._row, self._column]
-            self.places[self._row, self._column] = (kind, text + data)
+        if self._in_cell:
+            kind, text = self.cells[self._row, self._column]
+            self.cells[self._row, self._column] = GridCell(kind, text + data)
+
+    def _begin_cell(self, kind: str, attributes: dict[str, str | None]) -> None:
+        while (self._row, self._column) in self.cells:
+            self._column += 1
+        columns = _span(attributes.get("colspan"))
+        for y in range(_span(attributes.get("rowspan"))):
+            first, rest = (kind, "lcel") if y == 0 else ("ucel", "xcel")
+            for x in range(columns):
+                self.cells[self._row + y, self._column + x] = GridCell(first if x == 0 else rest)
+        self._in_cell = True
+
+
+def _span(attribute: str | None) -> int:
+    digits = re.match(r"\d{1,3}", attribute or "")
+    return min(_LARGEST_SPAN, max(1, int(digits[0]))) if digits else 1
 
 
 def _from_html(text: str) -> Table | None:
     parser = _HtmlTable()
     parser.feed(text)
     parser.close()
-    rows: dict[int, list[Place]] = {}
-    for (y, x), (kind, content) in sorted(parser.places.items()):
+    rows: dict[int, list[GridCell]] = {}
+    for (y, x), cell in sorted(parser.cells.items()):
         row = rows.setdefault(y, [])
-        row += [("ecel", "")] * (x - len(row)) + [(kind, content.strip())]
+        row += [_EMPTY] * (x - len(row))
+        row.append(GridCell(cell.kind, cell.text.strip()))
     return _from_grid(list(rows.values()))

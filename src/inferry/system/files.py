@@ -81,6 +81,11 @@ def printable(path: str | os.PathLike[str]) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
+def real_path(path: Path) -> Path:
+    """The path with its links followed. Unlike pathlib's method, it takes a link that loops."""
+    return Path(os.path.realpath(path))
+
+
 def file_digest(path: Path) -> str:
     """The SHA-256 of a regular file, in hex."""
     try:
