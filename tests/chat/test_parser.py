@@ -2,12 +2,16 @@
 
 import pytest
 
-from inferry.chat.parser import ReplyParser
-from inferry.chat.tool_formats import HERMES, LLAMA3, MISTRAL
-from inferry.core.events import Update
-from inferry.service.job_output import gather
+from inferry.chat.reply_formats import FORMATS
+from inferry.chat.reply_formats.base import ReplyOptions
+from inferry.core.chat import Tool, ToolChoice
+from tests.chat.replies import every_split, parse_pieces
 
-FIRST, SECOND = r'{"city": "K\u00f6ln \"}\\", "at": [1, {"a": null}]}', '{"note": "</tool_call>"}'
+HERMES = FORMATS["hermes"]
+LLAMA3 = FORMATS["llama3"]
+MISTRAL = FORMATS["mistral"]
+FIRST = r'{"city": "K\u00f6ln \"}\\", "at": [1, {"a": null}]}'
+SECOND = '{"note": "</tool_call>"}'
 CALLS = [("weather", FIRST), ("save", SECOND)]
 
 
@@ -52,35 +56,20 @@ PLAIN = [
 ]
 
 
-def parse(pieces, tools, thinking="optional", parallel=True):
-    parser, updates = ReplyParser(thinking, tools, ["weather", "save"], parallel), []
-    for index, piece in enumerate(pieces):
-        parser.feed(piece, last=index == len(pieces) - 1)
-        parsed = parser.take()
-        updates.append(
-            Update(text=parsed.text, reasoning=parsed.reasoning, tool_calls=parsed.calls)
-        )
-    (choice,) = gather(updates, 1)
-    assert len({each.id for each in choice.tool_calls}) == len(choice.tool_calls)
-    return (
-        choice.reasoning,
-        choice.text,
-        [(each.name, each.arguments) for each in choice.tool_calls],
-    )
+def parse(pieces, reply_format, thinking="optional", parallel=True):
+    """With no format, the request has no tools."""
+    tools = [Tool("weather"), Tool("save")] if reply_format else []
+    options = ReplyOptions(thinking, tools, ToolChoice(parallel=parallel))
+    return parse_pieces(pieces, reply_format or HERMES, options)
 
 
 @pytest.mark.parametrize(
-    ("tools", "output", "reasoning", "text", "calls"),
-    CASES + [(tools, text, "", text, []) for tools, text in PLAIN],
+    ("reply_format", "output", "reasoning", "text", "calls"),
+    CASES + [(reply_format, text, "", text, []) for reply_format, text in PLAIN],
 )
-def test_every_split_gives_the_same_result(tools, output, reasoning, text, calls):
-    splits = [
-        [output],
-        list(output),
-        *([output[:at], output[at:]] for at in range(len(output) + 1)),
-    ]
-    for pieces in splits:
-        assert parse(pieces, tools) == (reasoning, text, calls), pieces
+def test_every_split_gives_the_same_result(reply_format, output, reasoning, text, calls):
+    for pieces in every_split(output):
+        assert parse(pieces, reply_format) == (reasoning, text, calls), pieces
 
 
 def test_thinking_that_the_prompt_opened():

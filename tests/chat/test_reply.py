@@ -8,12 +8,15 @@ import pytest
 from inferry.chat.loop_guard import LoopGuard
 from inferry.chat.parser import ReplyParser
 from inferry.chat.reply import Reply
-from inferry.chat.tool_formats import HERMES
+from inferry.chat.reply_formats import FORMATS
+from inferry.chat.reply_formats.base import ReplyOptions
+from inferry.core.chat import Tool
 from tests.support import PROSE
 
 
 def stream(pieces, stops=()):
-    reply, updates = Reply(0, list(stops), ReplyParser()), []
+    reply = Reply(0, list(stops), ReplyParser(None, ReplyOptions()))
+    updates = []
     for token, piece in enumerate(pieces):
         if not reply.finish_reason:
             reply.add(token, piece)
@@ -90,7 +93,7 @@ def test_loop_guard(text, loops):
 
 @pytest.mark.parametrize(("ending", "reason"), [('is"}', "tool_calls"), ("", "stop")])
 def test_a_call_that_an_end_token_cuts_short_is_not_ready_to_run(ending, reason):
-    reply = Reply(0, [], ReplyParser("never", HERMES))
+    reply = Reply(0, [], ReplyParser(FORMATS["hermes"], ReplyOptions(tools=[Tool("f")])))
     reply.add(1, f'<tool_call>{{"name": "f", "arguments": {{"city": "Par{ending}'.encode())
     reply.end(2)
     assert reply.finish_reason == reason

@@ -1,7 +1,7 @@
-"""Generating one choice."""
+"""Generating one choice: from each step's logits to the next tokens, and on to updates."""
 
 import bisect
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from inferry.backends.base import Logits
 from inferry.chat.loop_guard import CONSTRAINED, LoopGuard
 from inferry.chat.parser import ReplyParser
-from inferry.chat.reply import Characters, Reply
+from inferry.chat.reply import Reply, Utf8Decoder
+from inferry.chat.reply_formats.base import ReplyFormat, ReplyOptions
 from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.events import Update
 from inferry.core.reports import Report
@@ -31,49 +32,65 @@ class PromptSettings:
     request: GenerateRequest
     tokenizer: Tokenizer
     prompt: EncodedPrompt
-    prompt_text: str  # With `echo`.
+    echo_text: str  # The prompt's text, if the request asks for it.
     sampling: Sampling  # With the model's defaults.
     seed: int
     max_tokens: int
-    hidden: Collection[int]  # Tokens that add no text.
+    hidden_tokens: Collection[int]  # They add no text.
     strip_first_space: bool
-    parser: Callable[[], ReplyParser]
-    guide: "Guide | None"
-    executor: Executor
+    reply_format: ReplyFormat | None  # None for a plain completion.
+    reply_options: ReplyOptions
+    guide: "Guide | None"  # At the start of the grammar. Each choice takes a fork of it.
+    executor: Executor  # Runs the guide, which may be too slow for the engine's thread.
     supports_rollback: bool  # Whether the backend can forget a wrong draft.
 
 
 class ChoiceRun(Run):
-    def __init__(self, brief: PromptSettings, index: int) -> None:
-        request, length = brief.request, len(brief.prompt.tokens)
-        first = 0 if request.prompt_logprobs else length - 1
-        super().__init__(brief.prompt, range(first, length - (brief.max_tokens == 0)))
-        self.counts_prompt = index % request.n == 0
+    """One choice of a generation request, as the engine runs it.
+
+    `index` counts the choices of all the request's prompts.
+    """
+
+    def __init__(self, settings: PromptSettings, index: int) -> None:
+        super().__init__(settings.prompt, _prompt_logit_positions(settings))
+        request = settings.request
+        index_in_prompt = index % request.n
+        self.counts_prompt = index_in_prompt == 0
         self.keeps_cache = request.cache_prompt
-        self._brief, self._index = brief, index
-        self._ends = frozenset(brief.sampling.ends)
-        guard = LoopGuard(CONSTRAINED if brief.guide else None) if request.loop_guard else None
-        self._reply = Reply(index, brief.sampling.stop or [], brief.parser(), guard)
-        self._guide = brief.guide and brief.guide.fork()
+        self._settings = settings
+        self._index = index
+        self._ends = frozenset(settings.sampling.ends)
+        self._guide = settings.guide.fork() if settings.guide else None
+
+        loop_guard = None
+        if request.loop_guard:
+            loop_guard = LoopGuard(CONSTRAINED if self._guide else None)
+        parser = ReplyParser(settings.reply_format, settings.reply_options)
+        self._reply = Reply(index, settings.sampling.stop or [], parser, loop_guard)
+
+        wants_drafts = settings.sampling.drafts is not False
         self._chooser = Chooser(
             self.sequence.tokens,
-            Sampler(brief.sampling, brief.seed, index % request.n),
+            Sampler(settings.sampling, settings.seed, index_in_prompt),
             self._guide,
             self._ends,
-            brief.max_tokens,
+            settings.max_tokens,
             scores=request.logprobs is not None,
-            forces=brief.sampling.drafts is not False,
-            drafts=brief.sampling.drafts is not False and brief.supports_rollback,
+            forces=wants_drafts,
+            drafts=wants_drafts and settings.supports_rollback,
         )
-        self._offsets = self._prompt_offsets() if request.prompt_logprobs else []
+        self._prompt_offsets = self._find_prompt_offsets() if request.prompt_logprobs else []
 
     def start(self) -> Iterator[Report]:
-        brief = self._brief
-        if brief.request.echo or brief.request.prompt_logprobs:
-            token = self.sequence.tokens[0]
-            first = TokenLogprob(token, brief.tokenizer.token_bytes(token), None, [], 0)
-            scored = [first] if brief.request.prompt_logprobs else []
-            yield Update(choice=self._index, prompt_text=brief.prompt_text, prompt_logprobs=scored)
+        request = self._settings.request
+        if request.echo or request.prompt_logprobs:
+            scored = []
+            if request.prompt_logprobs:  # Nothing predicts the first token, so it has no logprob.
+                token = self.sequence.tokens[0]
+                spelled = self._settings.tokenizer.token_bytes(token)
+                scored.append(TokenLogprob(token, spelled, None, [], 0))
+            text = self._settings.echo_text
+            yield Update(choice=self._index, prompt_text=text, prompt_logprobs=scored)
         if not self.sequence.logit_positions:
             self._reply.finish("length")
         elif self._guide and self._guide.complete:  # Only the empty reply fits.
@@ -82,41 +99,42 @@ class ChoiceRun(Run):
 
     def accept(self, positions: Sequence[int], logits: Logits) -> Iterator[Report]:
         require_finite(logits)
-        tokens, draft = self.sequence.tokens, self.sequence.draft.tokens
-        prompted = bisect.bisect_left(positions, len(tokens) - 1)
-        if prompted:
-            scored = [
-                self._score(log_softmax(row), tokens[position + 1], self._offsets[position + 1])
-                for position, row in zip(positions[:prompted], logits, strict=False)
-            ]
-            yield Update(choice=self._index, prompt_logprobs=scored)
-        rows, draft = logits[prompted:], draft[: len(logits) - prompted - 1]
-        if not len(rows):
-            if not self.sequence.logit_positions:
-                self._reply.finish("length")
-        elif self._guide:
-            self.pending = self._brief.executor.submit(self._chooser.choose, rows.copy(), draft)
-        else:
-            self._add(self._chooser.choose(rows, draft))
+        # A row before the last token's scores the prompt. The rest choose the next tokens.
+        prompt_rows = bisect.bisect_left(positions, len(self.sequence.tokens) - 1)
+        if prompt_rows:
+            yield self._score_prompt(positions[:prompt_rows], logits[:prompt_rows])
+        if prompt_rows < len(logits):
+            self._choose(logits[prompt_rows:])
+        elif not self.sequence.logit_positions:  # The prompt is scored, and no reply is wanted.
+            self._reply.finish("length")
         yield from self._updates()
 
     def resume(self) -> Iterator[Report]:
-        pending, self.pending = self.pending, None
+        pending = self.pending
         assert pending
+        self.pending = None
         self._add(pending.result())
         yield from self._updates()
 
+    def _choose(self, rows: Logits) -> None:
+        """There is a row for the last token, and one for each drafted token that the step took."""
+        draft = self.sequence.draft.tokens[: len(rows) - 1]
+        if self._guide:
+            self.pending = self._settings.executor.submit(self._chooser.choose, rows.copy(), draft)
+        else:
+            self._add(self._chooser.choose(rows, draft))
+
     def _add(self, chosen: Chosen) -> None:
-        brief, reply, tokens = self._brief, self._reply, self.sequence.tokens
+        """Adds the chosen tokens, and then ends the reply or asks for the next step."""
+        sequence = self.sequence
+        reply = self._reply
         for index, (token, logprobs) in enumerate(chosen.tokens):
             scored = None if logprobs is None else self._score(logprobs, token, reply.length)
             if token in self._ends:
                 reply.end(token, scored)
                 return
-            data = b"" if token in brief.hidden else brief.tokenizer.token_bytes(token)
-            if brief.strip_first_space and len(tokens) == self.sequence.prompt_length:
-                data = data.removeprefix(b" ")
-            self.sequence.append(token, drafted=index < chosen.drafted)
+            data = self._visible_bytes(token)
+            sequence.append(token, drafted=index < chosen.drafted)
             reply.add(token, data, scored)
             if reply.finish_reason:
                 return
@@ -124,28 +142,60 @@ class ChoiceRun(Run):
             raise chosen.failure
         if self._guide and self._guide.complete:
             reply.finish("stop")
-        elif len(tokens) - self.sequence.prompt_length < brief.max_tokens:
-            self.sequence.logit_positions.append(len(tokens) - 1)
-            self.sequence.draft = chosen.draft
-        else:
+        elif self._generated >= self._settings.max_tokens:
             reply.finish("length")
+        else:
+            sequence.logit_positions.append(len(sequence.tokens) - 1)
+            sequence.draft = chosen.draft
+
+    @property
+    def _generated(self) -> int:
+        return len(self.sequence.tokens) - self.sequence.prompt_length
+
+    def _visible_bytes(self, token: int) -> bytes:
+        """What the next token adds to the reply's text."""
+        if token in self._settings.hidden_tokens:
+            return b""
+        data = self._settings.tokenizer.token_bytes(token)
+        if self._settings.strip_first_space and self._generated == 0:
+            return data.removeprefix(b" ")
+        return data
 
     def _updates(self) -> Iterator[Update]:
         self.done = self._reply.finish_reason is not None
         if update := self._reply.take():
             yield update
 
+    def _score_prompt(self, positions: Sequence[int], rows: Logits) -> Update:
+        scored = []
+        for position, row in zip(positions, rows, strict=True):
+            token = self.sequence.tokens[position + 1]
+            scored.append(self._score(log_softmax(row), token, self._prompt_offsets[position + 1]))
+        return Update(choice=self._index, prompt_logprobs=scored)
+
     def _score(self, logprobs: Logits, token: int, offset: int) -> TokenLogprob:
-        spell = self._brief.tokenizer.token_bytes
-        best = likeliest(logprobs, self._brief.request.logprobs or 0).tolist()
+        spell = self._settings.tokenizer.token_bytes
+        best = likeliest(logprobs, self._settings.request.logprobs or 0).tolist()
         top = [Alternative(other, spell(other), float(logprobs[other])) for other in best]
         return TokenLogprob(token, spell(token), float(logprobs[token]), top, offset)
 
-    def _prompt_offsets(self) -> list[int]:
-        characters, offsets = Characters(), []
+    def _find_prompt_offsets(self) -> list[int]:
+        """Where each of the prompt's tokens begins in its text."""
+        decoder = Utf8Decoder()
+        offsets = []
         for token in self.sequence.tokens:
-            offsets.append(characters.length)
-            characters.add(self._brief.tokenizer.token_bytes(token))
+            offsets.append(decoder.length)
+            decoder.add(self._settings.tokenizer.token_bytes(token))
+        if not self._settings.request.echo:
+            return offsets
         # What the tokenizer put before the text (a BOS token, a space) is not echoed.
-        added = characters.length - len(self._brief.prompt_text) if self._brief.request.echo else 0
-        return [max(0, offset - max(0, added)) for offset in offsets]
+        added = max(0, decoder.length - len(self._settings.echo_text))
+        return [max(0, offset - added) for offset in offsets]
+
+
+def _prompt_logit_positions(settings: PromptSettings) -> range:
+    """The positions in the prompt whose logits are needed. Each predicts the token after it."""
+    last = len(settings.prompt.tokens) - 1
+    start = 0 if settings.request.prompt_logprobs else last
+    stop = last if settings.max_tokens == 0 else last + 1
+    return range(start, stop)

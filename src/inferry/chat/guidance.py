@@ -11,7 +11,7 @@ from typing import NamedTuple
 import llguidance
 import numpy as np
 
-from inferry.chat.parser import END_THINK, THINK, Thinking
+from inferry.chat.reply_formats.base import Thinking
 from inferry.checkpoints.tokenizer import QUOTE_MARK, Tokenizer
 from inferry.core.errors import InvalidRequestError
 from inferry.engine.sampler import Mask
@@ -20,11 +20,14 @@ CACHED_GRAMMARS = 32
 COMPILED_AT_ONCE = 4  # A compilation cannot be stopped, even when its client has left.
 
 
-class _Tokens(NamedTuple):
-    size: int
-    grammar_end: int
-    think: int
-    end_think: int
+class _GuideTokens(NamedTuple):
+    """What a guide must know of the vocabulary."""
+
+    vocab_size: int
+    grammar_end: int  # What llguidance takes for the end token.
+    ends: list[int]  # The request's own end tokens.
+    thinking_start: int | None
+    thinking_end: int | None
 
 
 def _refusal(matcher: llguidance.LLMatcher, param: str) -> InvalidRequestError:
@@ -33,41 +36,45 @@ def _refusal(matcher: llguidance.LLMatcher, param: str) -> InvalidRequestError:
 
 
 class Guide:
-    """One choice's place in a grammar. The grammar begins after any thinking."""
+    """One choice's place in a grammar: the engine's `TokenGuide`, on llguidance.
+
+    The grammar begins after any thinking. While the model thinks, only end tokens are barred.
+    """
 
     def __init__(
-        self,
-        matcher: llguidance.LLMatcher,
-        param: str,
-        tokens: _Tokens,
-        ends: Collection[int],
-        thinking: Thinking,
+        self, matcher: llguidance.LLMatcher, param: str, tokens: _GuideTokens, thinking: Thinking
     ) -> None:
-        self._matcher, self._shared = matcher, False
-        self._param, self._tokens, self._ends = param, tokens, list(ends)
-        self._thinking = thinking
+        self._matcher = matcher
+        self._matcher_is_shared = False
+        self._param = param
+        self._tokens = tokens
+        self._thinking = thinking  # It becomes "never" once the grammar has begun.
         self.complete = False  # Nothing more may follow.
         self.mask = self._grammar_mask()  # Even before thinking, so that a fault shows at once.
         if thinking == "open":
             self.mask = self._thinking_mask()
         elif thinking == "optional":
-            self.mask[self._tokens.think] = True
+            self.mask[tokens.thinking_start] = True
 
     def fork(self) -> "Guide":
-        twin = copy.copy(self)
-        twin._shared = True
-        return twin
+        """A guide at the same place. It copies the matcher only when it first advances."""
+        fork = copy.copy(self)
+        fork._matcher_is_shared = True
+        return fork
 
     def advance(self, token: int) -> bool:
         """Takes a sampled token, finds the next mask, and returns whether the reply is complete."""
-        if self._shared:
-            self._matcher, self._shared = self._matcher.deep_copy(), False
-        if self._thinking == "optional" and token == self._tokens.think:
-            self._thinking, self.mask = "open", self._thinking_mask()
-        elif self._thinking != "open" or token == self._tokens.end_think:
-            if self._thinking != "open":
-                self._matcher.consume_token(token)
-            self._thinking, self.mask = "never", self._grammar_mask()
+        if self._matcher_is_shared:
+            self._matcher = self._matcher.deep_copy()
+            self._matcher_is_shared = False
+        if self._thinking == "optional" and token == self._tokens.thinking_start:
+            self._thinking = "open"
+            self.mask = self._thinking_mask()
+        elif self._thinking != "open":
+            self._matcher.consume_token(token)
+            self._follow_grammar()
+        elif token == self._tokens.thinking_end:
+            self._follow_grammar()
         return self.complete
 
     @property
@@ -82,79 +89,84 @@ class Guide:
         """How many of these may follow."""
         return self._matcher.validate_tokens(tokens) if self._thinking == "never" else len(tokens)
 
+    def _follow_grammar(self) -> None:
+        self._thinking = "never"
+        self.mask = self._grammar_mask()
+
     def _thinking_mask(self) -> Mask:
-        mask = np.ones(self._tokens.size, np.bool_)
-        mask[self._ends] = False
+        mask = np.ones(self._tokens.vocab_size, np.bool_)
+        mask[self._tokens.ends] = False
         return mask
 
     def _grammar_mask(self) -> Mask:
+        """The tokens that the grammar allows next. It also sets `complete`."""
+        tokens = self._tokens
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         if self._matcher.is_error():
             raise _refusal(self._matcher, self._param)
-        mask = np.unpackbits(bits, count=self._tokens.size, bitorder="little").view(np.bool_)
-        mask[self._ends] = mask[self._tokens.grammar_end : self._tokens.grammar_end + 1] = False
+        mask = np.unpackbits(bits, count=tokens.vocab_size, bitorder="little").view(np.bool_)
+        if tokens.grammar_end < tokens.vocab_size:
+            mask[tokens.grammar_end] = False
+        mask[tokens.ends] = False
         self.complete = not mask.any()
-        mask[self._ends] = accepting = self._matcher.is_accepting()
-        if self.complete and not accepting:
+        may_end = self._matcher.is_accepting()
+        if self.complete and not may_end:
             raise InvalidRequestError(
                 f"{self._param} cannot be enforced: it needs text that no allowed token spells",
                 param=self._param,
             )
+        mask[tokens.ends] = may_end
         return mask
 
 
-def _unspellable(tokenizer: Tokenizer) -> str:
-    """The tokenizer's definition, in which no text spells a token that a grammar names only by id.
-
-    Otherwise text that a grammar forces, such as `<think>`, would become a token that it forbids.
-    """
-    definition = json.loads(tokenizer.definition())
-    model, names = definition["model"], {}
-    for entry in definition["added_tokens"]:
-        if entry["special"] or re.fullmatch(r"<.*>", entry["content"]):
-            names[entry["content"]] = entry["content"] = f"<{QUOTE_MARK}{entry['id']}>"
-            entry["special"] = True
-    if isinstance(model["vocab"], dict):
-        model["vocab"] = {names.get(piece, piece): token for piece, token in model["vocab"].items()}
-        model["unk_token"] = names.get(model.get("unk_token"), model.get("unk_token"))
-        merges = model.get("merges", [])
-        model["merges"] = [
-            pair for pair in merges if names.keys().isdisjoint([*pair, "".join(pair)])
-        ]
-    else:
-        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
-    return json.dumps(definition | {"post_processor": None})
-
-
-class Guidance:
+class GrammarCompiler:
     """Compiles grammars for one vocabulary, and keeps the recent ones. Any thread may call it."""
 
     def __init__(self, tokenizer: Tokenizer, vocab_size: int, ends: list[int]) -> None:
         self._tokenizer = tokenizer
+        self._vocab_size = vocab_size
         # llguidance needs an end token. Guides hide it, since each request chooses its own.
-        end = min([*ends[:1], tokenizer.size - 1])
+        last_token = tokenizer.size - 1
+        self._grammar_end = min(ends[0], last_token) if ends else last_token
         self._vocabulary = llguidance.LLTokenizer(
-            _unspellable(tokenizer), n_vocab=max(vocab_size, tokenizer.size), eos_token=end
+            _with_unspellable_markers(tokenizer),
+            n_vocab=max(vocab_size, tokenizer.size),
+            eos_token=self._grammar_end,
         )
-        tags = (tokenizer.token_id(tag) or 0 for tag in (THINK, END_THINK))
-        self._tokens = _Tokens(vocab_size, end, *tags)
         self._compiled: OrderedDict[str, llguidance.LLMatcher] = OrderedDict()
         self._lock = threading.Lock()
         self._compiling = threading.Semaphore(COMPILED_AT_ONCE)
 
-    def special(self, text: str) -> int | None:
+    def special_token(self, text: str) -> int | None:
         """The token that a grammar must name by id to allow this text."""
         token = self._tokenizer.token_id(text)
         return token if token is not None and self._vocabulary.is_special_token(token) else None
 
-    def guide(self, grammar: str, param: str, ends: Collection[int], thinking: Thinking) -> Guide:
-        """Thinking needs a token for each of its tags."""
-        if (matcher := self._recall(grammar)) is None:
-            with self._compiling:
-                matcher = self._recall(grammar) or self._compile(grammar, param)
-        return Guide(matcher, param, self._tokens, ends, thinking)
+    def guide(
+        self,
+        grammar: str,
+        param: str,
+        ends: Collection[int],
+        thinking: Thinking,
+        thinking_tokens: tuple[str, str] | None,
+    ) -> Guide:
+        """A guide at the start of the grammar. Its errors name `param`.
 
-    def _recall(self, grammar: str) -> llguidance.LLMatcher | None:
+        With no `thinking_tokens`, the grammar holds from the first token on.
+        """
+        matcher = self._cached(grammar)
+        if matcher is None:
+            with self._compiling:  # Another thread may have compiled it during the wait.
+                matcher = self._cached(grammar) or self._compile(grammar, param)
+        start = end = None
+        if thinking_tokens:
+            start, end = map(self._tokenizer.token_id, thinking_tokens)
+        if start is None or end is None:
+            thinking = "never"
+        tokens = _GuideTokens(self._vocab_size, self._grammar_end, list(ends), start, end)
+        return Guide(matcher, param, tokens, thinking)
+
+    def _cached(self, grammar: str) -> llguidance.LLMatcher | None:
         with self._lock:
             if grammar not in self._compiled:
                 return None
@@ -171,3 +183,33 @@ class Guidance:
             if len(self._compiled) > CACHED_GRAMMARS:
                 self._compiled.popitem(last=False)
         return matcher
+
+
+def _with_unspellable_markers(tokenizer: Tokenizer) -> str:
+    """The tokenizer's definition, in which no text spells a token that a grammar names only by id.
+
+    Otherwise, where a grammar forces text that looks like a marker, llguidance would encode that
+    text as the marker's token, which the grammar forbids.
+    """
+    definition = json.loads(tokenizer.definition())
+    renamed = {}
+    for added in definition["added_tokens"]:
+        spelling = added["content"]
+        if added["special"] or re.fullmatch(r"<.*>", spelling):
+            renamed[spelling] = f"<{QUOTE_MARK}{added['id']}>"
+            added["content"] = renamed[spelling]
+            added["special"] = True
+
+    model = definition["model"]
+    vocab = model["vocab"]
+    if isinstance(vocab, dict):  # BPE.
+        model["vocab"] = {renamed.get(piece, piece): token for piece, token in vocab.items()}
+        unknown = model.get("unk_token")
+        model["unk_token"] = renamed.get(unknown, unknown)
+        merges = model.get("merges", [])
+        model["merges"] = [
+            pair for pair in merges if renamed.keys().isdisjoint([*pair, "".join(pair)])
+        ]
+    else:  # Unigram.
+        model["vocab"] = [[renamed.get(piece, piece), score] for piece, score in vocab]
+    return json.dumps(definition | {"post_processor": None})

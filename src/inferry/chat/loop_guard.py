@@ -4,6 +4,7 @@ A loop is more than 4 + 12 / L repeats of a unit of L characters. Real documents
 each kind of unit must also go on for longer than it would on a page.
 """
 
+import math
 import re
 from typing import NamedTuple
 
@@ -17,57 +18,75 @@ _ROW_BREAK = re.compile(r"\n|<nl>|<tr")
 _LOCATION = re.compile(r"<loc_\d+>")
 
 
-class Spans(NamedTuple):
-    """The characters that a loop must cover, by its kind of unit."""
+class LoopLengths(NamedTuple):
+    """How many characters a loop must cover, by its kind of unit."""
 
     words: int = 400
     numbers: int = 400
     layout: int = 4000  # Rules, leader dots, a run of one letter, and rows of a table.
-    rows: int = MOST_CELLS
+    rows: int = MOST_CELLS  # A table's row must also repeat this many times.
 
 
-CONSTRAINED = Spans(words=4000, numbers=4000)  # A list of equal answers may be the right reply.
-_ENDED = Spans(words=0)
-_CUT = Spans(words=0, layout=1000, rows=0)
+# Under a constraint, a list of equal answers may be the right reply.
+CONSTRAINED = LoopLengths(words=4000, numbers=4000)
+_ENDED = LoopLengths(words=0)  # For a reply that has ended by itself.
+_CUT = LoopLengths(words=0, layout=1000, rows=0)  # For one that was cut short.
 
 
-def _repeats_needed(unit: str, spans: Spans) -> int:
-    twice, length = unit * 2, len(unit)
-    letters = "".join(filter(str.isalnum, _TAG.sub("", twice)))
+def _repeats_needed(unit: str, lengths: LoopLengths) -> int:
+    """How often this unit must repeat to go on for longer than it would on a page."""
+    twice = unit * 2  # A unit may begin anywhere, and two of them show each tag whole.
     if _CELL_BORDER.search(twice):
-        return max(spans.rows, spans.layout // length) if _ROW_BREAK.search(twice) else MOST_CELLS
+        if _ROW_BREAK.search(twice):
+            return max(lengths.rows, lengths.layout // len(unit))
+        return MOST_CELLS
+    letters = "".join(filter(str.isalnum, _TAG.sub("", twice)))
     if not letters or len(set(unit)) == 1:
-        return spans.layout // length
-    return -(-(spans.numbers if letters.isdigit() else spans.words) // length)
+        return lengths.layout // len(unit)
+    characters = lengths.numbers if letters.isdigit() else lengths.words
+    return math.ceil(characters / len(unit))
 
 
-def _loops(text: str, spans: Spans, fewest: int = 0) -> bool:
+def _loops(text: str, lengths: LoopLengths, fewest_repeats: int = 0) -> bool:
+    """Whether the text ends in a loop."""
     for length in range(1, min(LONGEST_UNIT, len(text) // 5) + 1):
         if text[-1] != text[-1 - length]:
             continue
-        unit, repeats = text[-length:], max(fewest, 5 + 12 // length)
+        unit = text[-length:]
+        repeats = max(fewest_repeats, 5 + 12 // length)
+        if not text.endswith(unit * repeats):
+            continue
         # Only the shortest unit counts: any longer one would be several of it.
-        repeated = text.endswith(unit * repeats) and unit not in (unit * 2)[1:-1]
-        if repeated and text.endswith(unit * _repeats_needed(unit, spans)):
+        is_shortest = unit not in (unit * 2)[1:-1]
+        if is_shortest and text.endswith(unit * _repeats_needed(unit, lengths)):
             return True
     return False
 
 
 def ends_in_loop(text: str, *, cut: bool) -> bool:
-    """For a reply that has ended. Repeated words are a loop however briefly they went on."""
-    return any(_loops(each, _CUT if cut else _ENDED) for each in (text, text[:-IGNORED_ENDING]))
+    """Whether a finished reply looped. Repeated words count however briefly they went on."""
+    lengths = _CUT if cut else _ENDED
+    return _loops(text, lengths) or _loops(text[:-IGNORED_ENDING], lengths)
 
 
 class LoopGuard:
-    def __init__(self, spans: Spans | None = None) -> None:
-        self._spans, self._tail = spans or Spans(), ""
+    """Watches one reply for a loop while it streams."""
+
+    def __init__(self, lengths: LoopLengths | None = None) -> None:
+        self._lengths = lengths or LoopLengths()
+        self._tail = ""
 
     def is_looping(self, more: str) -> bool:
-        text = self._tail = (self._tail + more)[-LONGEST_UNIT * MOST_CELLS :]
-        if not more or len(text) < self._spans.words:
+        """Takes the reply's next text, and returns whether the reply now ends in a loop."""
+        self._tail = (self._tail + more)[-LONGEST_UNIT * MOST_CELLS :]
+        if not more or len(self._tail) < self._lengths.words:
             return False
-        if "<loc_" in text and (closing := text.rfind("</", -len(more) - 1)) >= 0:
-            unplaced = _LOCATION.sub("", text[:closing])
-            if _loops(unplaced, self._spans, MOST_PLACED_BLOCKS):
-                return True
-        return _loops(text, self._spans)
+        return self._repeats_placed_block(more) or _loops(self._tail, self._lengths)
+
+    def _repeats_placed_block(self, more: str) -> bool:
+        """Compares DocTags blocks without their locations, each time that one closes."""
+        closing = self._tail.rfind("</", -len(more) - 1)
+        if closing < 0 or "<loc_" not in self._tail:
+            return False
+        unplaced = _LOCATION.sub("", self._tail[:closing])
+        return _loops(unplaced, self._lengths, MOST_PLACED_BLOCKS)

@@ -1,19 +1,18 @@
 """A loaded text model: it checks requests, and turns them into runs or answers."""
 
 import secrets
-import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Executor
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from inferry.backends.base import TextBackend
 from inferry.chat.choice import ChoiceRun, PromptSettings
-from inferry.chat.conversation import Conversation
-from inferry.chat.parser import END_THINK, THINK, ReplyParser, Thinking
-from inferry.chat.prompts import Prompts
+from inferry.chat.constraints import GuideFactory, needs_guide
+from inferry.chat.prompts import PromptEncoder
+from inferry.chat.renderer import ChatRenderer
+from inferry.chat.reply_formats.base import ReplyFormat, ReplyOptions, Thinking
 from inferry.checkpoints.advice import advice_for, sampling_defaults
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tokenizer import QUOTE_MARK, Tokenizer
@@ -25,12 +24,10 @@ from inferry.core.reports import Accepted, LogitsShape, Report
 from inferry.core.requests import ChatPrompt, GenerateRequest, LogitsRequest, Prompt, TextPrompt
 from inferry.core.results import Detokenization, TokenizerInfo
 from inferry.core.sampling import Sampling
-from inferry.engine.run import LogitsRun, Run
+from inferry.engine.run import EncodedPrompt, LogitsRun, Run
 
 if TYPE_CHECKING:
-    from inferry.chat.guidance import Guidance, Guide
     from inferry.chat.vision import Vision
-    from inferry.core.chat import Tool
 
 
 class Prepared(NamedTuple):
@@ -43,7 +40,10 @@ class Prepared(NamedTuple):
 
 
 class TextModel:
-    """Any thread may call it."""
+    """All of a text model but its weights: the tokenizer, chat template, grammars and defaults.
+
+    Any thread may call it.
+    """
 
     def __init__(
         self,
@@ -54,40 +54,34 @@ class TextModel:
         limits: Limits,
         executor: Executor,
     ) -> None:
+        self._context = context
+        self._limits = limits
+        self._executor = executor
+        self._vocab_size = backend.vocab_size
+        self._supports_rollback = backend.supports_rollback
         self._tokenizer = tokenizer = Tokenizer(checkpoint)
         if not tokenizer.spells_bytes:
             raise UnsupportedModelError(
                 f"the tokenizer of {checkpoint.source} is neither byte-level nor SentencePiece"
             )
-        vision, vocab_size = (
-            _vision(checkpoint, tokenizer, backend, options, limits),
-            backend.vocab_size,
-        )
-        advice = advice_for(checkpoint)
+        vision = _load_vision(checkpoint, tokenizer, backend, options, limits)
         placeholder = vision.placeholder if vision else None
-        self._conversation = Conversation(
+        advice = advice_for(checkpoint)
+        self._renderer = ChatRenderer(
             checkpoint, tokenizer, options.tool_format, placeholder, advice.template
         )
-        self.prompts = Prompts(tokenizer, self._conversation, vision, vocab_size, context, limits)
-        self._vocab_size, self._context, self._executor = vocab_size, context, executor
-        self._limits, self._supports_rollback = limits, backend.supports_rollback
-        self._guidance: Guidance | None = None
-        self._guidance_lock = threading.Lock()
-
-        # Many chat checkpoints declare the end of a turn only in their tokenizer.
-        declared = sampling_defaults(checkpoint)
-        ends = [
-            *(declared.end_token_ids or []),
-            *map(tokenizer.token_id, [tokenizer.roles.get("eos_token", ""), *advice.end_tokens]),
-        ]
-        known = [token for token in dict.fromkeys(ends) if token is not None and token < vocab_size]
-        self.defaults = options.defaults.over(
-            msgspec.structs.replace(declared, end_token_ids=known)
+        self.prompts = PromptEncoder(
+            tokenizer, self._renderer, vision, self._vocab_size, context, limits
         )
+
+        declared = sampling_defaults(checkpoint)
+        ends = self._end_tokens(declared.end_token_ids or [], advice.end_tokens)
+        self.defaults = options.defaults.over(msgspec.structs.replace(declared, end_token_ids=ends))
         self._check_token_ids(self.defaults)
+        self._guides = GuideFactory(tokenizer, self._vocab_size, self.defaults.ends, limits)
 
     def tokenizer_info(self) -> TokenizerInfo:
-        template = self._conversation.templates.get("default")
+        template = self._renderer.templates.get("default")
         return self._tokenizer.describe(template.source if template else None)
 
     def detokenize(self, tokens: list[int]) -> Detokenization:
@@ -96,7 +90,8 @@ class TextModel:
         return Detokenization(self._tokenizer.decode(tokens))
 
     def trim(self) -> None:
-        self._guidance = None
+        """Frees what an idle model can make again."""
+        self._guides.trim()
 
     def prepare_logits(self, request: LogitsRequest) -> Prepared:
         encoded = self.prompts.encode(request.prompt)
@@ -105,6 +100,7 @@ class TextModel:
         asked = range(count) if request.positions is None else request.positions
         if not 0 < len(asked) <= self._context:
             checks.refuse("positions", f"a list of 1 to {self._context} positions", asked)
+        # A negative position counts from the end.
         positions = [checks.integer("positions", each, -count, count - 1) % count for each in asked]
         shape = LogitsShape(tokens, len(positions), self._vocab_size)
         accepted = Accepted(count, self.prompts.held_bytes([encoded]))
@@ -112,103 +108,113 @@ class TextModel:
 
     def prepare_generation(self, request: GenerateRequest) -> Prepared:
         self._check_token_ids(request.sampling)
-        briefs = [self._brief(request, prompt) for prompt in request.prompts]
-        count = len(briefs) * request.n
-        runs = (ChoiceRun(briefs[index // request.n], index) for index in range(count))
-        prompts = [brief.prompt for brief in briefs]
-        accepted = Accepted(
-            sum(len(each.tokens) for each in prompts), self.prompts.held_bytes(prompts)
-        )
-        return Prepared(accepted, count, runs)
+        settings = [self._prompt_settings(request, prompt) for prompt in request.prompts]
+        count = len(settings) * request.n
+        runs = (ChoiceRun(settings[index // request.n], index) for index in range(count))
+        prompts = [each.prompt for each in settings]
+        prompt_tokens = sum(len(prompt.tokens) for prompt in prompts)
+        return Prepared(Accepted(prompt_tokens, self.prompts.held_bytes(prompts)), count, runs)
+
+    def _end_tokens(self, declared: list[int], advised: list[str]) -> list[int]:
+        """Many chat checkpoints declare the end of a turn only in their tokenizer."""
+        spellings = [
+            self._tokenizer.roles.get("eos_token", ""),
+            *advised,
+            *self._renderer.reply_format.end_tokens,
+        ]
+        tokens = dict.fromkeys([*declared, *map(self._tokenizer.token_id, spellings)])
+        return [token for token in tokens if token is not None and token < self._vocab_size]
 
     def _check_token_ids(self, sampling: Sampling) -> None:
         for name in ("logit_bias", "end_token_ids", "stop_token_ids"):
             self.prompts.check_tokens(name, list(getattr(sampling, name) or []))
 
-    def _brief(self, request: GenerateRequest, prompt: Prompt) -> PromptSettings:
-        if isinstance(prompt, ChatPrompt) and prompt.or_text and not self._conversation.templates:
-            prompt = TextPrompt(str(prompt.messages[0].content))
-        tokenizer, is_chat = self._tokenizer, isinstance(prompt, ChatPrompt)
-        # Evaluations send plain completions, and depend on the model's own distribution.
-        defaults = self.defaults if is_chat else self.defaults.without_penalties()
-        fallback = Sampling(temperature=request.fallback_temperature)
-        sampling = request.sampling.over(defaults).over(fallback)
-        if request.tool_choice.mode == "required":  # There is no text, and a call must be whole.
-            sampling = msgspec.structs.replace(sampling, stop=None)
-        tools = []
-        if isinstance(prompt, ChatPrompt):
-            if request.tool_choice.mode == "none":
-                prompt = msgspec.structs.replace(prompt, tools=[])
-            tools = prompt.tools
+    def _prompt_settings(self, request: GenerateRequest, prompt: Prompt) -> PromptSettings:
+        prompt = self._prompt_to_show(request, prompt)
+        sampling = self._sampling(request, prompt)
+        encoded = self.prompts.encode(prompt, spare=0 if sampling.max_tokens == 0 else 1)
+        max_tokens = self._context - len(encoded.tokens)
+        if sampling.max_tokens is not None:
+            max_tokens = min(max_tokens, sampling.max_tokens)
 
-        tokens, text, *_ = encoded = self.prompts.encode(
-            prompt, spare=int(sampling.max_tokens != 0)
-        )
-        room = self._context - len(tokens)
-        continues = not isinstance(prompt, ChatPrompt) or prompt.continue_final_message
-        thinking = "never" if continues else self._conversation.thinking(text or "")
-        guide, thinking = self._guide(request, tools, sampling, thinking)
-        spelling = self._conversation.tool_format if tools else None
-        markers = [spelling.opening, spelling.closing] if spelling else []
-        markers += [THINK, END_THINK] if thinking != "never" else []
-        hidden = tokenizer.special.keys() - set(map(tokenizer.token_id, markers))
-        echoed = ""
-        if request.echo:
-            echoed = tokenizer.decode(tokens.tolist()) if text is None else text
-        names = [tool.name for tool in tools]
+        reply_format = self._renderer.reply_format if isinstance(prompt, ChatPrompt) else None
+        options = self._reply_options(request, prompt, encoded)
+        guide = None
+        if options.guided:
+            guide = self._guides.guide(request.constraint, reply_format, options, sampling.ends)
+        strips_space = self._tokenizer.strips_first_space and _begins_message(prompt) and not guide
         return PromptSettings(
             request=request,
-            tokenizer=tokenizer,
+            tokenizer=self._tokenizer,
             prompt=encoded,
-            prompt_text=echoed.replace(QUOTE_MARK, ""),
+            echo_text=self._echo_text(encoded) if request.echo else "",
             sampling=sampling,
             seed=secrets.randbits(63) if sampling.seed is None else sampling.seed,
-            max_tokens=room if sampling.max_tokens is None else min(room, sampling.max_tokens),
-            hidden=hidden if request.skip_special_tokens else (),
-            strip_first_space=tokenizer.strips_first_space and not continues and not guide,
-            parser=partial(
-                ReplyParser,
-                thinking,
-                spelling,
-                names,
-                request.tool_choice.parallel,
-                exact=guide is not None,
-            ),
+            max_tokens=max_tokens,
+            hidden_tokens=self._hidden_tokens(request, reply_format, options),
+            strip_first_space=strips_space,
+            reply_format=reply_format,
+            reply_options=options,
             guide=guide,
             executor=self._executor,
             supports_rollback=self._supports_rollback,
         )
 
-    def _guide(
-        self, request: GenerateRequest, tools: "list[Tool]", sampling: Sampling, thinking: Thinking
-    ) -> "tuple[Guide | None, Thinking]":
-        """The guide, if the request needs one, and the thinking that it leaves room for."""
-        constraint, choice = request.constraint, request.tool_choice
-        if not (constraint or choice.mode == "required" or any(tool.strict for tool in tools)):
-            return None, thinking
-        from inferry.chat import grammars, guidance  # Most requests need neither.
+    def _prompt_to_show(self, request: GenerateRequest, prompt: Prompt) -> Prompt:
+        if not isinstance(prompt, ChatPrompt):
+            return prompt
+        if prompt.or_text and not self._renderer.templates:
+            return TextPrompt(str(prompt.messages[0].content))
+        if request.tool_choice.mode == "none":
+            return msgspec.structs.replace(prompt, tools=[])
+        return prompt
 
-        with self._guidance_lock:
-            compiler = self._guidance or guidance.Guidance(
-                self._tokenizer, self._vocab_size, self.defaults.ends
-            )
-            self._guidance = compiler
-        if None in map(self._tokenizer.token_id, (THINK, END_THINK)):
+    def _sampling(self, request: GenerateRequest, prompt: Prompt) -> Sampling:
+        """The request's sampling, filled in from the model's defaults."""
+        defaults = self.defaults
+        if not isinstance(prompt, ChatPrompt):
+            # Evaluations send plain completions, and depend on the model's own distribution.
+            defaults = defaults.without_penalties()
+        fallback = Sampling(temperature=request.fallback_temperature)
+        sampling = request.sampling.over(defaults).over(fallback)
+        if request.tool_choice.mode == "required":  # There is no text, and a call must be whole.
+            sampling = msgspec.structs.replace(sampling, stop=None)
+        return sampling
+
+    def _reply_options(
+        self, request: GenerateRequest, prompt: Prompt, encoded: EncodedPrompt
+    ) -> ReplyOptions:
+        tools = prompt.tools if isinstance(prompt, ChatPrompt) else []
+        guided = needs_guide(request, tools)
+        thinking: Thinking = "never"
+        if _begins_message(prompt):
+            thinking = self._renderer.thinking_after(encoded.text or "")
+        if guided and not self._guides.can_guide_thinking(self._renderer.reply_format):
             thinking = "never"
-        grammar = ""
-        if constraint:
-            grammar = grammars.for_constraint(constraint)
-            grammars.check_size(grammar, constraint.param, self._limits)
-            guide = compiler.guide(grammar, constraint.param, sampling.ends, thinking)
-        if tools:
-            spelling = self._conversation.tool_format
-            grammar = grammars.for_tools(tools, choice, spelling, compiler.special, grammar)
-            grammars.check_size(grammar, "tools", self._limits)
-            guide = compiler.guide(grammar, "tools", sampling.ends, thinking)
-        return guide, thinking
+        return ReplyOptions(thinking, tools, request.tool_choice, guided)
+
+    def _hidden_tokens(
+        self, request: GenerateRequest, reply_format: ReplyFormat | None, options: ReplyOptions
+    ) -> Collection[int]:
+        """The special tokens that add no text: all but the markers that the parser needs."""
+        if not request.skip_special_tokens:
+            return ()
+        markers = reply_format.markers(options) if reply_format else []
+        return self._tokenizer.special.keys() - set(map(self._tokenizer.token_id, markers))
+
+    def _echo_text(self, encoded: EncodedPrompt) -> str:
+        text = encoded.text
+        if text is None:
+            text = self._tokenizer.decode(encoded.tokens.tolist())
+        return text.replace(QUOTE_MARK, "")
 
 
-def _vision(
+def _begins_message(prompt: Prompt) -> bool:
+    """Whether the reply is a message of its own, and not the rest of the prompt's text."""
+    return isinstance(prompt, ChatPrompt) and not prompt.continue_final_message
+
+
+def _load_vision(
     checkpoint: Checkpoint,
     tokenizer: Tokenizer,
     backend: TextBackend,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
-from inferry.chat.conversation import Conversation
+from inferry.chat.renderer import ChatRenderer
 from inferry.checkpoints.tokenizer import Tokenizer, details_of
 from inferry.core import checks
 from inferry.core.errors import ContextLengthError, InvalidRequestError
@@ -15,60 +15,64 @@ from inferry.core.results import Tokenization
 from inferry.engine.run import EncodedPrompt
 
 if TYPE_CHECKING:
-    from inferry.chat.vision import Pictures, Vision
+    from inferry.chat.vision import LoadImages, Vision
 
 # Tokenizing takes a second and 100 MB a megabyte, so a longer text is first counted in slices.
 SLICE = 2**17
 TOKENS_ADDED_BY_A_CUT = 8
 
 
-class Prompts:
+class PromptEncoder:
+    """Turns one model's prompts into token ids, and refuses those that do not fit it."""
+
     def __init__(
         self,
         tokenizer: Tokenizer,
-        conversation: Conversation,
+        renderer: ChatRenderer,
         vision: "Vision | None",
         vocab_size: int,
         context: int,
         limits: Limits,
     ) -> None:
-        self._tokenizer, self._conversation, self._vision = tokenizer, conversation, vision
-        self._vocab_size, self._context, self._limits = vocab_size, context, limits
+        self._tokenizer = tokenizer
+        self._renderer = renderer
+        self._vision = vision
+        self._vocab_size = vocab_size
+        self._context = context
+        self._limits = limits
 
     def encode(self, prompt: Prompt, *, spare: int = 0) -> EncodedPrompt:
-        """The prompt must leave `spare` positions of the context."""
+        """Encodes a prompt, which must leave `spare` positions of the context free."""
         param = "messages" if isinstance(prompt, ChatPrompt) else "prompt"
+        text = None
         if isinstance(prompt, TokenPrompt):
-            tokens, text = prompt.tokens, None
+            tokens = prompt.tokens
         else:
             text, add_special_tokens = self._text(prompt)
             self._refuse_huge(text, param)
             tokens = self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
-        tokens, pictures = self._expand(prompt, tokens)
+        tokens, load_images = self._expand_images(prompt, tokens)
         if not tokens:
             raise InvalidRequestError("the prompt is empty", param=param)
         if len(tokens) + spare > self._context:
-            raise self._too_long(
-                f"{len(tokens)} tokens{', with its images' * bool(pictures)}", param
-            )
+            size = f"{len(tokens)} tokens"
+            if load_images:
+                size += ", with its images"
+            raise self._too_long(size, param)
         self.check_tokens(param, tokens)
-        return EncodedPrompt(
-            np.array(tokens, np.int32), text, *(pictures() if pictures else ([], None))
-        )
+        tiles, media = load_images() if load_images else ([], None)
+        return EncodedPrompt(np.array(tokens, np.int32), text, tiles, media)
 
     def held_bytes(self, prompts: list[EncodedPrompt]) -> int:
-        tiles = sum(len(each.tiles) for each in prompts) * (
-            self._vision.tile_bytes if self._vision else 0
-        )
-        return tiles + sum(each.media.size for each in prompts if each.media)
-
-    def _expand(self, prompt: Prompt, tokens: list[int]) -> "tuple[list[int], Pictures | None]":
-        if self._vision and isinstance(prompt, ChatPrompt) and (images := prompt.images):
-            return self._vision.expand(tokens, images)
-        return tokens, None
+        """The memory that these prompts' images take while their request runs."""
+        tile_bytes = self._vision.tile_bytes if self._vision else 0
+        tile_count = sum(len(prompt.tiles) for prompt in prompts)
+        media_bytes = sum(prompt.media.size for prompt in prompts if prompt.media)
+        return tile_count * tile_bytes + media_bytes
 
     def check_tokens(self, param: str, tokens: list[int]) -> None:
-        if (highest := max(tokens, default=0)) >= self._vocab_size:
+        highest = max(tokens, default=0)
+        if highest >= self._vocab_size:
             checks.refuse(
                 param, f"token ids below {self._vocab_size}, the vocabulary's size", highest
             )
@@ -81,32 +85,41 @@ class Prompts:
         encoding = self._tokenizer.encode(
             text, add_special_tokens=add_special_tokens, offsets=request.details
         )
-        tokens, pictures = self._expand(request.prompt, encoding.ids)
+        tokens, load_images = self._expand_images(request.prompt, encoding.ids)
         if not request.details:
             return Tokenization(tokens=tokens, context=self._context)
-        if pictures:
+        if load_images:
             raise InvalidRequestError("details cannot be given for images", param="details")
         offsets = self._tokenizer.unquoted_offsets(text, encoding.offsets)
         return msgspec.structs.replace(details_of(encoding, self._context), offsets=offsets)
 
+    def _expand_images(
+        self, prompt: Prompt, tokens: list[int]
+    ) -> "tuple[list[int], LoadImages | None]":
+        if self._vision and isinstance(prompt, ChatPrompt) and prompt.images:
+            return self._vision.expand(tokens, prompt.images)
+        return tokens, None
+
     def _text(self, prompt: TextPrompt | ChatPrompt) -> tuple[str, bool]:
         """The text, and whether the tokenizer adds special tokens: a template writes its own."""
         if isinstance(prompt, ChatPrompt):
-            return self._conversation.render(prompt), False
+            return self._renderer.render(prompt), False
         return prompt.text, prompt.add_special_tokens
 
     def _refuse_huge(self, text: str, param: str) -> None:
+        """Refuses a text as soon as its first slices alone overflow the context."""
         count = 0
         for start in range(0, len(text) - SLICE, SLICE):
             encoding = self._tokenizer.encode(text[start : start + SLICE], add_special_tokens=False)
             count += len(encoding) - TOKENS_ADDED_BY_A_CUT
             if count > self._context:
-                raise self._too_long(f"about {count * len(text) // (start + SLICE)} tokens", param)
+                estimate = count * len(text) // (start + SLICE)
+                raise self._too_long(f"about {estimate} tokens", param)
 
-    def _too_long(self, count: str, param: str) -> ContextLengthError:
+    def _too_long(self, size: str, param: str) -> ContextLengthError:
         # Clients such as LangChain and LiteLLM recognize the error by OpenAI's words.
         return ContextLengthError(
             f"This model's maximum context length is {self._context} tokens, for the prompt and "
-            f"the reply together, and the prompt has {count}",
+            f"the reply together, and the prompt has {size}",
             param=param,
         )

@@ -13,7 +13,7 @@ from inferry.core.events import Update
 from inferry.core.results import FinishReason, StopReason, TokenLogprob
 
 
-class Characters:
+class Utf8Decoder:
     """Decodes tokens' bytes. A character that the last token leaves unfinished never comes out."""
 
     def __init__(self) -> None:
@@ -26,74 +26,90 @@ class Characters:
         return text
 
     @property
-    def reach(self) -> int:
-        """The length, with an unfinished character."""
-        return self.length + bool(self._decoder.getstate()[0])
+    def length_begun(self) -> int:
+        """The length, counting a character of which only the first bytes have come."""
+        unfinished, _ = self._decoder.getstate()
+        return self.length + 1 if unfinished else self.length
 
 
-class _Held(NamedTuple):
+class _HeldToken(NamedTuple):
+    """A token that has not been sent."""
+
     token: int
     logprob: TokenLogprob | None
-    reach: int  # The token goes out with this many characters.
+    text_end: int  # It is sent once this many characters have been released.
 
 
 class Reply:
-    """One choice's output. A token is held back as long as any of its text is."""
+    """One choice's output, which takes tokens and gives updates.
+
+    Text that may be the start of a stop string is held back, and the rest is released to the
+    parser. A token is held back as long as any of its text is.
+    """
 
     def __init__(
         self, choice: int, stops: list[str], parser: ReplyParser, guard: LoopGuard | None = None
     ) -> None:
         self.finish_reason: FinishReason | None = None
         self._stop_reason: StopReason = None
-        self._choice, self._stops, self._parser, self._guard = choice, stops, parser, guard
-        self._characters = Characters()
-        self._text = ""  # Held back.
-        self._sent = 0
-        self._held: deque[_Held] = deque()
-        self._reaches: deque[int] = deque()  # Of the tokens not counted as thinking.
+        self._choice = choice
+        self._stops = stops
+        self._parser = parser
+        self._guard = guard
+        self._decoder = Utf8Decoder()
+        self._held_text = ""
+        self._held_tokens: deque[_HeldToken] = deque()
+        self._released = 0  # How many characters have gone to the parser.
+        self._uncounted_ends: deque[int] = deque()  # Of the tokens not counted as thinking.
 
     @property
     def length(self) -> int:
-        return self._characters.length
+        """How many characters the tokens have spelled."""
+        return self._decoder.length
 
     def add(self, token: int, data: bytes, logprob: TokenLogprob | None = None) -> None:
-        """`data` is what the token adds to the text."""
-        text = self._characters.add(data)
-        self._text += text
-        self._held.append(_Held(token, logprob, self._characters.reach))
-        self._reaches.append(self._characters.reach)
-        # The stop string that ends first wins, as it would if tokens were single characters.
-        found = [(at + len(s), at, s) for s in self._stops if (at := self._text.find(s)) >= 0]
-        if found:
-            _, at, stop = min(found)
-            self._cut(at)
+        """Takes a token, and the bytes that it adds to the text."""
+        text = self._decoder.add(data)
+        text_end = self._decoder.length_begun
+        self._held_text += text
+        self._held_tokens.append(_HeldToken(token, logprob, text_end))
+        self._uncounted_ends.append(text_end)
+        stop = self._first_stop()
+        if stop is not None:
+            self._cut(self._held_text.index(stop))
             self.finish("stop", stop)
             return
-        starts = (possible_start(self._text, stop) for stop in self._stops)
-        self._release(min(starts, default=len(self._text)))
+        starts = (possible_start(self._held_text, stop) for stop in self._stops)
+        self._release(min(starts, default=len(self._held_text)))
         if self._parser.finished:
             self.finish("stop")
         elif self._guard and self._guard.is_looping(text):
             self.finish("stop", "loop")
 
     def end(self, token: int, logprob: TokenLogprob | None = None) -> None:
-        """The model wrote an end token."""
-        self._held.append(_Held(token, logprob and msgspec.structs.replace(logprob, part="end"), 0))
+        """Takes an end token."""
+        if logprob:
+            logprob = msgspec.structs.replace(logprob, part="end")
+        self._held_tokens.append(_HeldToken(token, logprob, 0))
         self.finish("stop", token)
 
     def finish(self, reason: FinishReason, stop_reason: StopReason = None) -> None:
-        self._release(len(self._text), last=True)
-        # A call that was cut short must not look ready to run.
-        whole = self._parser.calls and not self._parser.cut
-        called = whole and reason == "stop" and not isinstance(stop_reason, str)
-        self.finish_reason = "tool_calls" if called else reason
-        self._stop_reason = None if called else stop_reason
+        self._release(len(self._held_text), last=True)
+        # Calls that a limit, a stop string or a loop cut short must not look ready to run.
+        ended_by_itself = reason == "stop" and not isinstance(stop_reason, str)
+        if ended_by_itself and self._parser.has_whole_calls:
+            self.finish_reason = "tool_calls"
+            self._stop_reason = None
+        else:
+            self.finish_reason = reason
+            self._stop_reason = stop_reason
 
     def take(self) -> Update | None:
         """What has become ready since the last call."""
         ready = []
-        while self._held and (self.finish_reason or self._held[0].reach <= self._sent):
-            ready.append(self._held.popleft())
+        waiting = self._held_tokens
+        while waiting and (self.finish_reason or waiting[0].text_end <= self._released):
+            ready.append(waiting.popleft())
         parsed = self._parser.take()
         if not (ready or self.finish_reason or parsed.text or parsed.reasoning or parsed.calls):
             return None
@@ -102,29 +118,42 @@ class Reply:
             tokens=[held.token for held in ready],
             text=parsed.text,
             reasoning=parsed.reasoning,
-            reasoning_tokens=self._take_thinking(),
+            reasoning_tokens=self._count_thinking_tokens(),
             tool_calls=parsed.calls,
             logprobs=[held.logprob for held in ready if held.logprob],
             finish_reason=self.finish_reason,
             stop_reason=self._stop_reason,
         )
 
-    def _take_thinking(self) -> int:
-        """Counts the tokens that have gone out and lie wholly in the thinking block."""
-        end = self._parser.thought if self.finish_reason else min(self._parser.thought, self._sent)
-        before = len(self._reaches)
-        while end and self._reaches and self._reaches[0] <= end:
-            self._reaches.popleft()
-        return before - len(self._reaches)
+    def _first_stop(self) -> str | None:
+        """The stop string that ends first, as it would if tokens were single characters."""
+        found = []
+        for stop in self._stops:
+            start = self._held_text.find(stop)
+            if start >= 0:
+                found.append((start + len(stop), start, stop))
+        return min(found)[2] if found else None
+
+    def _count_thinking_tokens(self) -> int:
+        """How many more of the tokens that have gone out lie wholly in the thinking block."""
+        end = self._parser.thinking_length
+        if not self.finish_reason:
+            end = min(end, self._released)
+        count = 0
+        while end > 0 and self._uncounted_ends and self._uncounted_ends[0] <= end:
+            self._uncounted_ends.popleft()
+            count += 1
+        return count
 
     def _release(self, count: int, *, last: bool = False) -> None:
-        self._parser.feed(self._text[:count], last=last)
-        self._text = self._text[count:]
-        self._sent += count
+        self._parser.feed(self._held_text[:count], last=last)
+        self._held_text = self._held_text[count:]
+        self._released += count
 
     def _cut(self, at: int) -> None:
-        self._text = self._text[:at]
-        for index, held in enumerate(list(self._held)):
-            if held.logprob and held.logprob.offset >= self._sent + at:
+        """Drops the held text from a stop string on, and marks the logprobs of its tokens."""
+        self._held_text = self._held_text[:at]
+        for index, held in enumerate(list(self._held_tokens)):
+            if held.logprob and held.logprob.offset >= self._released + at:
                 logprob = msgspec.structs.replace(held.logprob, part="stop")
-                self._held[index] = held._replace(logprob=logprob)
+                self._held_tokens[index] = held._replace(logprob=logprob)

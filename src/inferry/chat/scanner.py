@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from typing import TypeVar
 
 T = TypeVar("T")
-# A reading step. It yields whenever it needs more text.
+# A step of a parser. It yields whenever it needs more text, so its caller writes `yield from`.
 Reading = Generator[None, None, T]
 Sink = Callable[[str], None]
 
@@ -20,69 +20,94 @@ def possible_start(text: str, marker: str) -> int:
 
 
 class Scanner:
+    """A cursor in a text that is still arriving.
+
+    Each step waits until more text could not change its answer, so a parser made of these steps
+    gives the same result wherever the text was cut.
+    """
+
     def __init__(self) -> None:
-        self.buffer = ""
-        self.ended = False
-        self.taken: list[str] = []  # Since the last `mark`.
+        self.unread = ""
+        self.position = 0  # How many characters have been read.
+        self.ended = False  # No more text will come.
+        self.tentative: list[str] = []  # What has been read since the last `commit`.
 
-    def mark(self) -> None:
-        self.taken.clear()
+    def feed(self, text: str, *, last: bool) -> None:
+        self.unread += text
+        self.ended = last
 
-    def take(self, count: int) -> str:
-        text, self.buffer = self.buffer[:count], self.buffer[count:]
-        self.taken.append(text)
+    def commit(self) -> None:
+        """Says that everything read so far has been understood."""
+        self.tentative.clear()
+
+    def advance(self, count: int) -> str:
+        """Reads this many characters, which must have arrived."""
+        text = self.unread[:count]
+        self.unread = self.unread[count:]
+        self.position += len(text)
+        self.tentative.append(text)
         return text
 
     def peek(self) -> Reading[str]:
         """The next character; empty at the end."""
-        while not self.buffer and not self.ended:
+        while not self.unread and not self.ended:
             yield
-        return self.buffer[:1]
+        return self.unread[:1]
 
     def accept(self, literal: str) -> Reading[bool]:
-        """Takes the literal if it comes next."""
-        while self.buffer != literal and literal.startswith(self.buffer) and not self.ended:
+        """Reads the literal if it comes next."""
+        while self.unread != literal and literal.startswith(self.unread) and not self.ended:
             yield
-        return self.buffer.startswith(literal) and bool(self.take(len(literal)))
-
-    def skip(self, characters: str = "") -> Reading[None]:
-        """Takes white space, and these characters."""
-        while (letter := (yield from self.peek())) and (letter.isspace() or letter in characters):
-            self.take(1)
-
-    def copy_until(self, marker: str | None, sink: Sink) -> Reading[bool]:
-        """Hands on text up to the marker and the white space before it, both of which are taken.
-
-        Returns False if the text ends first.
-        """
-        while marker is None or (at := self.buffer.find(marker)) < 0:
-            safe = len(self.buffer)
-            if marker and not self.ended:
-                safe = len(self.buffer[: possible_start(self.buffer, marker)].rstrip())
-            sink(self.take(safe))
-            self.mark()
-            if self.ended:
-                return False
-            yield
-        sink(self.take(len(self.buffer[:at].rstrip())))
-        self.mark()
-        self.take(self.buffer.index(marker) + len(marker))
+        if not self.unread.startswith(literal):
+            return False
+        self.advance(len(literal))
         return True
 
-    def copy_value(self, sink: Sink) -> Reading[bool]:
-        """Hands on one JSON value, without checking it. Returns False if the text ends first."""
-        depth, quoted, escaped = 0, False, False
+    def skip(self, characters: str = "") -> Reading[None]:
+        """Reads past white space, and past any of these characters."""
         while letter := (yield from self.peek()):
-            if not depth and not quoted and letter in ",]}":
-                return True
-            sink(self.take(1))
-            if escaped:
-                escaped = False
-            elif quoted:
-                escaped, quoted = letter == "\\", letter != '"'
-            else:
-                quoted = letter == '"'
-                depth += (letter in "[{") - (letter in "]}")
-            if not depth and not quoted and letter in '"]}':
-                return True
-        return False
+            if not letter.isspace() and letter not in characters:
+                return
+            self.advance(1)
+
+    def read_until(self, marker: str) -> Reading[str | None]:
+        """Reads past the marker, and returns the exact text before it.
+
+        If the text ends first, it reads nothing and returns None.
+        """
+        searched = 0
+        while (at := self.unread.find(marker, searched)) < 0:
+            if self.ended:
+                return None
+            searched = max(0, len(self.unread) - len(marker))
+            yield
+        text = self.advance(at)
+        self.advance(len(marker))
+        return text
+
+    def copy_until(self, marker: str, sink: Sink) -> Reading[bool]:
+        """Streams text to the sink, up to the marker. Returns False if the text ends first.
+
+        What the sink gets is committed. The marker and the white space before it are read too, but
+        stay tentative.
+        """
+        while (at := self.unread.find(marker)) < 0:
+            if self.ended:
+                self._copy(len(self.unread), sink)
+                return False
+            certain = self.unread[: possible_start(self.unread, marker)].rstrip()
+            self._copy(len(certain), sink)
+            yield
+        before = self.unread[:at].rstrip()
+        self._copy(len(before), sink)
+        self.advance(at - len(before) + len(marker))
+        return True
+
+    def copy_rest(self, sink: Sink) -> Reading[None]:
+        """Streams all the remaining text to the sink."""
+        while (yield from self.peek()):
+            self._copy(len(self.unread), sink)
+
+    def _copy(self, count: int, sink: Sink) -> None:
+        sink(self.advance(count))
+        self.commit()

@@ -8,10 +8,9 @@ from typing import Any, NoReturn
 import jinja2
 from jinja2 import ext, meta, nodes, parser, sandbox
 
+from inferry.chat.messages import Json, joined_text, text_part
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import CheckpointError, InvalidRequestError
-
-Json = dict[str, Any]
 
 _PROBE = "the probing text"
 
@@ -44,9 +43,13 @@ _environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(p
 
 
 class ChatTemplate:
-    def __init__(self, source: str, special_tokens: dict[str, str], model: str) -> None:
+    """A Jinja program that turns messages into a prompt, and what probing has shown of it."""
+
+    def __init__(self, source: str, special_tokens: dict[str, str], model_name: str) -> None:
         self.source = source
-        self._special_tokens, self._model = special_tokens, model
+        self._special_tokens = special_tokens
+        self._model_name = model_name
+        self._accepted_roles: dict[tuple[str, ...], bool] = {}
 
     def mentions(self, word: str) -> bool:
         return word in self.source
@@ -56,15 +59,26 @@ class ChatTemplate:
         tree = self._template.environment.parse(self.source)
         return "tools" in meta.find_undeclared_variables(tree)
 
+    def accepts_roles(self, *roles: str) -> bool:
+        """Whether it renders messages of these roles, in this order, without raising."""
+        if roles not in self._accepted_roles:
+            messages = [self._shaped(_probing_message(role)) for role in roles]
+            self._accepted_roles[roles] = self._probe(messages) is not None
+        return self._accepted_roles[roles]
+
     def render(self, messages: list[Json], variables: Json) -> str:
         """Each content is a list of parts. A template that takes only text gets them joined."""
+        return self._render([self._shaped(message) for message in messages], variables)
+
+    def _shaped(self, message: Json) -> Json:
+        """The message, with its content in a shape of which the template shows all."""
         if not self._takes_parts:
-            messages = [
-                message
-                | {"content": "\n".join(part.get("text", "") for part in message["content"])}
-                for message in messages
-            ]
-        return self._render(messages, variables)
+            return message | {"content": joined_text(message)}
+        parts = message["content"]
+        several_texts = len(parts) > 1 and all("text" in part for part in parts)
+        if message["role"] == "system" and several_texts and self._drops_system_parts:
+            return message | {"content": [text_part(joined_text(message))]}
+        return message
 
     @cached_property
     def _template(self) -> jinja2.Template:
@@ -72,29 +86,35 @@ class ChatTemplate:
             return _environment.from_string(self.source)
         except jinja2.TemplateSyntaxError as error:
             raise CheckpointError(
-                f"the chat template of {self._model} is damaged: {error}"
+                f"the chat template of {self._model_name} is damaged: {error}"
             ) from None
 
     @cached_property
     def _takes_parts(self) -> bool:
         """Some templates loop over the parts, and drop a plain string without a word."""
+        messages = [_probing_message(role) for role in ("user", "assistant", "user")]
+        text = self._probe(messages)
+        if text is None:
+            return False
+        prints_the_list = "'type'" in text or '"type"' in text
+        return text.count(_PROBE) == len(messages) and not prints_the_list
 
-        def shows(*roles: str) -> bool:
-            messages = [
-                {"role": role, "content": [{"type": "text", "text": _PROBE}]} for role in roles
-            ]
-            try:
-                text = self._render(messages, {})
-            except InvalidRequestError:
-                return False
-            return (
-                text.count(_PROBE) == len(roles) and "'type'" not in text and '"type"' not in text
-            )
+    @cached_property
+    def _drops_system_parts(self) -> bool:
+        """Gemma 3's template shows only the first part of a system message."""
+        system = {"role": "system", "content": [text_part(_PROBE), text_part(_PROBE)]}
+        text = self._probe([system, {"role": "user", "content": [text_part("Hello")]}])
+        return text is not None and text.count(_PROBE) == 1
 
-        return shows("user", "assistant", "user")
+    def _probe(self, messages: list[Json]) -> str | None:
+        """None if the template refuses the messages."""
+        try:
+            return self._render(messages, {})
+        except InvalidRequestError:
+            return None
 
     def _render(self, messages: list[Json], variables: Json) -> str:
-        template = self._template
+        template = self._template  # A damaged one is the checkpoint's fault, so it raises here.
         defaults = self._special_tokens | {"tools": None, "documents": None}
         try:
             return template.render(defaults | variables | {"messages": messages})
@@ -104,10 +124,14 @@ class ChatTemplate:
             ) from None
 
 
+def _probing_message(role: str) -> Json:
+    return {"role": role, "content": [text_part(_PROBE)]}
+
+
 def read_templates(
     checkpoint: Checkpoint, config: Json, special_tokens: dict[str, str]
 ) -> dict[str, ChatTemplate]:
-    """By name: `default`, and in a few checkpoints `tool_use`."""
+    """A checkpoint's templates by name: `default`, and in a few checkpoints `tool_use`."""
     declared = config.get("chat_template")
     declared = declared or checkpoint.read_optional("chat_template.json").get("chat_template")
     sources: dict[Any, Any] = {"default": declared}
@@ -118,9 +142,9 @@ def read_templates(
         "default": "chat_template.jinja",
         "tool_use": "additional_chat_templates/tool_use.jinja",
     }
-    sources |= {
-        name: checkpoint.read_text(file) for name, file in files.items() if checkpoint.has(file)
-    }
+    for name, file in files.items():
+        if checkpoint.has(file):
+            sources[name] = checkpoint.read_text(file)
     return {
         name: ChatTemplate(source, special_tokens, checkpoint.source)
         for name, source in sources.items()

@@ -19,7 +19,7 @@ from inferry.media import images
 from inferry.media.tiling import FRAME, IMAGE, Cut, Tiling
 
 
-class Picture(NamedTuple):
+class PlannedPage(NamedTuple):
     """One page of an image, of which only the header has been read."""
 
     pages: images.Pages
@@ -28,21 +28,21 @@ class Picture(NamedTuple):
     start: int  # Where its tokens begin.
 
 
-# Called once the prompt is known to fit, it gives what the backend needs of the images.
-Pictures = Callable[[], tuple[list[Placed], Media | None]]
+# Gives what the backend needs of the images. It is called once the prompt is known to fit.
+LoadImages = Callable[[], tuple[list[Placed], Media | None]]
 
 
 class Vision(Protocol):
-    """Any thread may call it."""
+    """How one model's prompts take images. Any thread may call it."""
 
-    placeholder: str
-    tile_bytes: int
+    placeholder: str  # The token that the chat template writes for each image.
+    tile_bytes: int  # The memory that a tile takes until it is encoded.
 
-    def expand(self, tokens: list[int], given: list[ImageInput]) -> tuple[list[int], Pictures]:
+    def expand(self, tokens: list[int], given: list[ImageInput]) -> tuple[list[int], LoadImages]:
         """Puts each image's tokens in its placeholder's place."""
 
 
-def _check_places(count: int, given: list[ImageInput]) -> None:
+def _check_placeholders(count: int, given: list[ImageInput]) -> None:
     if count != len(given):
         raise InvalidRequestError(
             f"the model's chat template has a place for {count} images, and there are {len(given)}",
@@ -51,7 +51,7 @@ def _check_places(count: int, given: list[ImageInput]) -> None:
 
 
 class ProcessedVision:
-    """For a backend that encodes images itself."""
+    """Vision through transformers' processor, for a backend that encodes images itself."""
 
     tile_bytes = 0
 
@@ -65,21 +65,27 @@ class ProcessedVision:
             raise UnsupportedModelError(
                 f"the processor of {checkpoint.source} names no image token"
             )
-        self.placeholder = max(known, key=lambda each: any(each in one.source for one in templates))
+        template_source = "".join(template.source for template in templates)
+        in_template = [each for each in known if each in template_source]
+        self.placeholder = (in_template or known)[0]
         self._token = tokenizer.token_id(self.placeholder) or 0
-        self._processor, self._limits, self._decoding = processor, limits, threading.Lock()
+        self._processor = processor
+        self._limits = limits
+        self._decoding = threading.Lock()  # One at a time, since a decoded image can be huge.
 
-    def expand(self, tokens: list[int], given: list[ImageInput]) -> tuple[list[int], Pictures]:
-        _check_places(tokens.count(self._token), given)
+    def expand(self, tokens: list[int], given: list[ImageInput]) -> tuple[list[int], LoadImages]:
+        _check_placeholders(tokens.count(self._token), given)
         for image in given:
             checks.one_of("detail, on the torch backend,", image.detail, ("auto", "high"))
         files = [images.Pages.of(image, self._limits) for image in given]
-        counts = (len(file.sizes) for file in files)
-        repeated = [
-            each
-            for token in tokens
-            for each in [token] * (next(counts) if token == self._token else 1)
-        ]
+        # The processor takes each page for an image, so each needs a placeholder of its own.
+        page_counts = iter([len(file.sizes) for file in files])
+        repeated = []
+        for token in tokens:
+            if token == self._token:
+                repeated += [token] * next(page_counts)
+            else:
+                repeated.append(token)
         pixels = sum(width * height for file in files for width, height in file.sizes)
         self._limits.enforce("image_pixels", pixels, "messages", "pixels in all")
         with self._decoding:
@@ -89,7 +95,7 @@ class ProcessedVision:
 
 
 class TiledVision:
-    """For a backend with a tower."""
+    """Vision through tiles that we cut, for a backend with a vision tower."""
 
     placeholder = IMAGE
 
@@ -102,49 +108,53 @@ class TiledVision:
         upscale: bool,
     ) -> None:
         images.trust_our_own_limit()
-        self._tokenizer, self._limits, self._length = tokenizer, limits, tower.tokens_per_tile
+        self._tokenizer = tokenizer
+        self._limits = limits
+        self._tokens_per_tile = tower.tokens_per_tile
         self._usual_detail: Detail = "high" if upscale else "original"
         self._decoding = threading.Lock()  # One at a time, since a decoded image can be huge.
         self._tiling = _read_tiling(checkpoint)
-        self._token = tokenizer.token_id(IMAGE)
-        if self._tiling.side != tower.tile_side or None in (self._token, tokenizer.token_id(FRAME)):
+        token = tokenizer.token_id(IMAGE)
+        has_frame = tokenizer.token_id(FRAME) is not None
+        if token is None or not has_frame or self._tiling.side != tower.tile_side:
             raise CheckpointError(
                 f"the processor or tokenizer of {checkpoint.source} does not fit its model"
             )
+        self._token = token
         self.tile_bytes = 3 * tower.tile_side**2
 
-    def expand(self, tokens: list[int], given: list[ImageInput]) -> tuple[list[int], Pictures]:
-        _check_places(tokens.count(self._token or 0), given)
+    def expand(self, tokens: list[int], given: list[ImageInput]) -> tuple[list[int], LoadImages]:
+        _check_placeholders(tokens.count(self._token), given)
         expanded: list[int] = []
-        pictures, remaining = [], iter(given)
+        planned = []
+        remaining = iter(given)
         for token in tokens:
             if token != self._token:
                 expanded.append(token)
                 continue
             image = next(remaining)
             pages = images.Pages.of(image, self._limits)
+            detail = self._usual_detail if image.detail == "auto" else image.detail
             for page, size in enumerate(pages.sizes):
-                cut = self._tiling.plan(
-                    size, self._usual_detail if image.detail == "auto" else image.detail
-                )
-                pictures.append(Picture(pages, page, cut, len(expanded)))
-                expanded += self._tokenizer.encode(
-                    cut.markup(self._length), add_special_tokens=False
-                ).ids
-        return expanded, lambda: (list(self._place(expanded, pictures)), None)
+                cut = self._tiling.plan(size, detail)
+                planned.append(PlannedPage(pages, page, cut, len(expanded)))
+                markup = cut.markup(self._tokens_per_tile)
+                expanded += self._tokenizer.encode(markup, add_special_tokens=False).ids
+        return expanded, lambda: (list(self._place_tiles(expanded, planned)), None)
 
-    def _place(self, tokens: list[int], pictures: list[Picture]) -> Iterator[Placed]:
-        """Decodes the pictures, and lets go of each once it is cut."""
-        while pictures:
-            pages, page, cut, at = pictures.pop(0)
+    def _place_tiles(self, tokens: list[int], planned: list[PlannedPage]) -> Iterator[Placed]:
+        """Decodes the pages, and lets go of each once it is cut into tiles."""
+        while planned:
+            pages, page, cut, searched = planned.pop(0)
             with self._decoding:
                 tiles = self._tiling.tiles(pages.decode(page), cut)
                 del pages
             for pixels in tiles:
-                start = tokens.index(self._token or 0, at)
-                at = start + self._length
+                start = tokens.index(self._token, searched)
+                end = start + self._tokens_per_tile
                 digest = hashlib.sha256(pixels.tobytes()).digest()
-                yield Placed(start, at, Tile(digest, partial(self._tiling.normalize, pixels)))
+                yield Placed(start, end, Tile(digest, partial(self._tiling.normalize, pixels)))
+                searched = end
 
 
 def _read_tiling(checkpoint: Checkpoint) -> Tiling:
