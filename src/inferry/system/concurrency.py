@@ -1,12 +1,21 @@
-"""Running coroutines from plain code or a few at a time, and reading ahead."""
+"""Running coroutines from plain code or a few at a time, and reading ahead in a thread."""
 
 import asyncio
 import contextlib
 import contextvars
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
-from typing import Any, TypeVar
+from collections import deque
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+)
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -14,11 +23,13 @@ THREAD_FROM_BYTES = 2**16  # A larger body is worked on in a thread, so that oth
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
-    """Runs it on a loop in another thread, so that the caller may have a loop, as a notebook does.
+    """Runs a coroutine to its end, from plain code.
 
-    An interruption cancels it, and waits for it to clean up.
+    It gets an event loop in another thread, so the caller may have a loop of its own, as a
+    notebook does. An interruption cancels the coroutine, and waits for it to clean up.
     """
-    loop, finished = asyncio.new_event_loop(), threading.Event()
+    loop = asyncio.new_event_loop()
+    finished = threading.Event()
     task = loop.create_task(work, context=contextvars.copy_context())
 
     def spin() -> None:
@@ -39,24 +50,110 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     return task.result()
 
 
-async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], most: int) -> None:
-    """Takes an item only when there is room to begin it. The first error cancels the rest."""
-    remaining = iter(items)
+class _Waiter(NamedTuple):
+    weight: int
+    admitted: asyncio.Future[None]
 
-    async def drain() -> None:
-        for item in remaining:
+
+class Gate:
+    """A semaphore whose capacity can change, and whose holders can have different weights.
+
+    Tasks are admitted strictly in the order of their arrival, so light ones cannot starve a heavy
+    one. A task that weighs more than the whole capacity is admitted once the gate is empty. Like
+    asyncio's own semaphore, it is not safe across threads.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._held = 0  # The sum of the holders' weights.
+        self._waiters: deque[_Waiter] = deque()
+
+    def resize(self, capacity: int) -> None:
+        """A smaller capacity evicts nobody: new tasks wait until enough holders have left."""
+        self._capacity = capacity
+        self._admit_waiters()
+
+    @contextlib.asynccontextmanager
+    async def hold(self, weight: int = 1) -> AsyncIterator[None]:
+        await self.acquire(weight)
+        try:
+            yield
+        finally:
+            self.release(weight)
+
+    async def acquire(self, weight: int = 1) -> None:
+        waiter = _Waiter(weight, asyncio.get_running_loop().create_future())
+        self._waiters.append(waiter)
+        self._admit_waiters()
+        try:
+            await waiter.admitted
+        except asyncio.CancelledError:
+            if waiter.admitted.cancelled():
+                self._admit_waiters()  # Those behind it may fit.
+            else:
+                self.release(weight)  # It was admitted, and cancelled before it could run.
+            raise
+
+    def release(self, weight: int = 1) -> None:
+        self._held -= weight
+        self._admit_waiters()
+
+    def _admit_waiters(self) -> None:
+        while self._waiters:
+            first = self._waiters[0]
+            if not first.admitted.cancelled():
+                if self._held > 0 and self._held + first.weight > self._capacity:
+                    return
+                self._held += first.weight
+                first.admitted.set_result(None)
+            self._waiters.popleft()
+
+
+async def for_each(
+    items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int | Gate
+) -> None:
+    """Does `work` for every item, with as many in flight as `at_once` allows.
+
+    An item is taken from `items` only when there is room to begin it. The first error cancels
+    the other items at once: none of them runs on past the `await` that it is in.
+    """
+    gate = at_once if isinstance(at_once, Gate) else Gate(at_once)
+    running: set[asyncio.Task[None]] = set()
+
+    async def run(item: T) -> None:
+        try:
             await work(item)
+        except Exception:
+            # The task group would cancel them too, but only after those that are ready have run.
+            for task in running - {asyncio.current_task()}:
+                task.cancel()
+            raise
 
+    def finished(task: asyncio.Task[None]) -> None:
+        running.remove(task)
+        gate.release()
+
+    remaining = iter(items)
     try:
         async with asyncio.TaskGroup() as group:
-            for _ in range(most):
-                group.create_task(drain())
+            while True:
+                await gate.acquire()
+                try:
+                    task = group.create_task(run(next(remaining)))
+                except StopIteration:
+                    gate.release()
+                    break
+                except BaseException:
+                    gate.release()
+                    raise
+                running.add(task)
+                task.add_done_callback(finished)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
 
 async def work_through(steps: Generator[Any, None, None]) -> None:
-    """Takes the steps in a thread. A cancellation waits for the one that is under way."""
+    """Runs a generator to its end in a thread. A cancellation stops it at its next `yield`."""
     cancelled = threading.Event()
 
     def take() -> None:
@@ -74,7 +171,12 @@ async def work_through(steps: Generator[Any, None, None]) -> None:
 
 
 def bursts(items: Iterator[T], pause: float = 0.02, ahead: int = 64) -> Iterator[Iterator[T]]:
-    """Reads ahead in a thread, and ends a burst whenever the next item keeps it waiting."""
+    """Splits a slow source into runs of the items that arrive close together.
+
+    A thread reads up to `ahead` items in advance. A burst ends when the next item takes longer
+    than `pause` seconds, so that the caller can finish what it has instead of waiting for more.
+    """
+    # It holds an item in a tuple, the source's error, or None for the source's end.
     ready: queue.Queue[tuple[T] | Exception | None] = queue.Queue(ahead)
 
     def read() -> None:
@@ -92,7 +194,7 @@ def bursts(items: Iterator[T], pause: float = 0.02, ahead: int = 64) -> Iterator
                 entry = ready.get(timeout=pause)
             except queue.Empty:
                 return
-        ready.put(entry)
+        ready.put(entry)  # The loop below ends on it.
 
     threading.Thread(target=read, daemon=True).start()
     while (first := ready.get()) is not None:
