@@ -12,9 +12,10 @@ import pytest
 from PIL import Image, JpegImagePlugin
 
 from inferry import InvalidRequestError
-from inferry.batch import Client, Item, Settings, Trace, gbnf
+from inferry.batch import Client, Item, Settings, Trace
 from inferry.batch.pictures import fitted_size
 from inferry.chat.loop_guard import ends_in_loop
+from inferry.targets import gbnf
 from tests.support import PROSE, noise, saved
 from tests.support.scripted import ScriptedServer, in_turn
 from tests.support.server import serve

@@ -104,6 +104,19 @@ def test_replies_that_do_not_fit_the_budget_together_take_turns(tiny, files):
         assert 0 < model.statistics().failed_jobs < 200
 
 
+def test_no_row_is_recorded_after_one_could_not_be(local, files):
+    def fails_at_the_third(summary):
+        if summary.completed + summary.failed == 3:
+            raise OSError("the disk is full")
+
+    source, output = files
+    # A row with a wrong method ends without waiting, so many are ready to write at once.
+    write_rows(source, [row("good"), *(row(n) | {"method": "GET"} for n in range(50))])
+    with pytest.raises(OSError, match="disk is full"):
+        local.batch(source, output, on_progress=fails_at_the_third)
+    assert lines_in(output) == 3
+
+
 def test_another_model_or_precision_does_not_resume(tiny, files):
     source, output = files
     write_rows(source, [row("a")])

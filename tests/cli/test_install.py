@@ -52,7 +52,7 @@ def test_a_fresh_install_answers_and_serves(origin, programs, smol, tmp_path):
     run(
         programs / "python",
         "-c",
-        "import inferry.batch.remote, inferry.ocr; inferry.batch.Profile.load('doctags')",
+        "import inferry.targets.remote, inferry.ocr; inferry.batch.Profile.load('doctags')",
     )
     with serve("-m", SMOL, **outside) as server:
         for path in ("/", "/playground/main.js", "/playground/style.css", "/v1/files"):

@@ -10,7 +10,7 @@ from inferry.cluster import head
 
 
 def join(address):
-    os.environ.update(head.PRIVATE | head.LEAN)
+    os.environ.update(head.PRIVATE_ENV | head.LEAN_ENV)
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 

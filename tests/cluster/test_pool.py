@@ -1,6 +1,7 @@
 """The pool's decisions, with scripted nodes in Ray's place."""
 
 import asyncio
+import itertools
 from collections import Counter
 from types import SimpleNamespace
 
@@ -8,8 +9,8 @@ import msgspec
 import pytest
 
 from inferry.cluster import pool
-from inferry.cluster.actors import CALLS_AT_ONCE, LostError, Node
-from inferry.cluster.messages import Answer, TokenizeCall
+from inferry.cluster.actors import CALLS_AT_ONCE, ActorLostError, Node
+from inferry.cluster.messages import ReplicaAnswer, TokenizeCall
 from inferry.core.errors import InferryError
 
 
@@ -17,12 +18,12 @@ from inferry.core.errors import InferryError
 def spread(monkeypatch):
     """Each node is a function that answers its calls. Gives the calls' results."""
 
-    def run(nodes, calls, patience=30):
+    def run(nodes, calls, patience=30, on_resize=lambda replicas: None):
         class Actor:
             def __init__(self, node, replicas):
                 self.behave = nodes[node.name]
 
-            async def start(self, plan):
+            async def start(self, config):
                 pass
 
             async def answer(self, call):
@@ -38,7 +39,7 @@ def spread(monkeypatch):
         cluster = SimpleNamespace(replicas=1, patience=patience, join=lambda: asyncio.sleep(0))
 
         async def work():
-            replicas = pool.Pool(cluster, None)
+            replicas = pool.ReplicaPool(cluster, None, on_resize)
             async with asyncio.timeout(30), replicas.open():
                 return await asyncio.gather(
                     *(replicas.call(TokenizeCall(""), str) for _ in range(calls))
@@ -49,15 +50,15 @@ def spread(monkeypatch):
     return run
 
 
-def says(text, unable=None, crashed=False):
+def says(text, load_error=None, crashed=False):
     async def behave():
-        return Answer(msgspec.Raw(msgspec.msgpack.encode(text)), unable, crashed)
+        return ReplicaAnswer(msgspec.Raw(msgspec.msgpack.encode(text)), load_error, crashed)
 
     return behave
 
 
 async def dies():
-    raise LostError("it ran out of memory")
+    raise ActorLostError("it ran out of memory")
 
 
 def test_calls_go_to_the_least_loaded(spread):
@@ -111,6 +112,23 @@ def test_with_no_node_left_the_run_stops(spread):
     nodes = {"a": goes}
     with pytest.raises(InferryError, match=r"no live node.*same command resumes"):
         spread(nodes, 3, patience=0.2)
+
+
+def test_the_pool_says_how_many_replicas_take_calls(spread):
+    sizes = []
+
+    async def leaves():
+        del nodes["b"]
+        await dies()
+
+    async def outlasts():
+        while sizes[-1] != 1:
+            await asyncio.sleep(0.001)
+        return await says("done")()
+
+    nodes = {"a": outlasts, "b": leaves}
+    assert spread(nodes, 2, on_resize=sizes.append) == {"done": 2}
+    assert [size for size, _ in itertools.groupby(sizes)] == [0, 1, 2, 1]
 
 
 def test_a_call_that_kills_every_replica_is_not_sent_for_ever(spread):

@@ -7,6 +7,9 @@ from typing import Any
 from inferry.api.text import TextModel
 from inferry.batch import Client, Profile
 from inferry.documents.ocr import Ocr
+from inferry.targets.base import VisionModel
+
+DEFAULT_PROFILE = "doctags"  # It also names the default model.
 
 ProfileInput = str | os.PathLike[str] | Profile
 
@@ -17,24 +20,33 @@ def ocr_of(
     settings: Mapping[str, Any] | None,
     pages_at_once: int | None = None,
 ) -> Ocr:
+    """Reads documents with a local model. Without a profile, its tokenizer chooses one."""
     if profile is None:
-        profile = ocr_profile(lambda text: model.tokenize(text, add_special_tokens=False).tokens)
+        profile = profile_for_tokenizer(
+            lambda text: model.tokenize(text, add_special_tokens=False).tokens
+        )
     client = ocr_client(model, profile, settings)
-    return Ocr(client, pages_at_once=pages_at_once, limits=model._supervisor.limits)
+    return Ocr(client, pages_at_once=pages_at_once, limits=model.limits)
 
 
 def ocr_source(
     model: str | os.PathLike[str] | None, profile: ProfileInput | None
 ) -> tuple[str | os.PathLike[str], ProfileInput | None]:
-    """The model, and the profile where it is known before anything loads."""
-    source = model or Profile.load(profile or "doctags").model or Profile.load("doctags").model
-    return source or "", profile or (None if model else "doctags")
+    """The model, and the profile if it can be known before the model loads."""
+    if model:
+        return model, profile or None
+    profile = profile or DEFAULT_PROFILE
+    source = Profile.load(profile).model or Profile.load(DEFAULT_PROFILE).model
+    return source or "", profile
 
 
-def ocr_profile(tokenize: Callable[[str], Sequence[int]]) -> str:
+def profile_for_tokenizer(tokenize: Callable[[str], Sequence[int]]) -> str:
+    """A model that writes DocTags has one token for their opening tag."""
     return "doctags" if len(tokenize("<doctag>")) == 1 else "plain"
 
 
-def ocr_client(model: object, profile: ProfileInput, settings: Mapping[str, Any] | None) -> Client:
+def ocr_client(
+    model: TextModel | VisionModel, profile: ProfileInput, settings: Mapping[str, Any] | None
+) -> Client:
     # No page shares another's prefix, and keeping each would grow the cache to its limit.
     return Client(model, profile=profile, **{"cache_prompt": False, **(settings or {})})

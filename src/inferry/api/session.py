@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 
 class Session:
-    """Runs each model in a worker process of its own. Any thread or event loop may use it.
+    """The models and jobs of one program. Any thread or event loop may use it.
+
+    Each model runs in a worker process of its own.
 
     `memory` is the budget for workers, caches and results: bytes, or text such as "8GB"; by
     default 80% of the machine or its cgroup. An idle worker gives its cache back after `idle_trim`
@@ -67,7 +69,10 @@ class Session:
         defaults: Mapping[str, Any] | None = None,
         download: bool = True,
     ) -> TextModel:
-        """From a hub name, a folder or a GGUF file. The same arguments give the same worker."""
+        """A text model, from a hub name, a folder or a GGUF file.
+
+        The same arguments give the same worker.
+        """
         values = {
             "quant": quant,
             "backend": backend,
@@ -80,8 +85,7 @@ class Session:
             "defaults": defaults,
             "download": download,
         }
-        name = None if name is None else checks.record("name", name, str)
-        name = self._supervisor.register(ModelOptions.of(model, values), name)
+        name = self._supervisor.register(ModelOptions.of(model, values), _checked_name(name))
         return TextModel(self._supervisor, name)
 
     def pipeline(
@@ -111,10 +115,14 @@ class Session:
         from inferry.api.pipeline import Pipeline
         from inferry.protocols.openai.pipelines import read_task
 
-        task, source, file = read_task(task), _name_or_bytes(model), _name_or_bytes(onnx_file)
-        data = [each for each in (source, file) if isinstance(each, bytes)]
-        if data and file is not None and isinstance(source, bytes):
-            checks.refuse("onnx_file", "left out where the model is bytes", file)
+        task = read_task(task)
+        source = _name_or_bytes(model)
+        onnx = _name_or_bytes(onnx_file)
+        if isinstance(source, bytes):
+            if onnx is not None:
+                checks.refuse("onnx_file", "left out where the model is bytes", onnx)
+            onnx = source
+            source = None
         values = {
             "quant": quant,
             "backend": backend,
@@ -122,14 +130,13 @@ class Session:
             "context": context,
             "threads": threads,
             "accept_token_ids": accept_token_ids,
-            "onnx_data" if data else "onnx_file": data[0] if data else file,
+            "onnx_data" if isinstance(onnx, bytes) else "onnx_file": onnx,
             "onnx_providers": onnx_providers,
             "onnx_buckets": onnx_buckets,
             "download": download,
         }
-        options = ModelOptions.of(None if isinstance(source, bytes) else source, values)
-        name = None if name is None else checks.record("name", name, str)
-        return Pipeline(self._supervisor, task, options, name, parameters)
+        options = ModelOptions.of(source, values)
+        return Pipeline(self._supervisor, task, options, _checked_name(name), parameters)
 
     def images(
         self,
@@ -158,6 +165,10 @@ class Session:
         budget together. Each may come from a folder of its own. `loras` gives names to files.
         """
         values = {
+            "quant": quant,
+            "backend": backend,
+            "device": device,
+            "threads": threads,
             "staged": staged,
             "text_encoder": text_encoder,
             "text_encoder_2": text_encoder_2,
@@ -168,11 +179,10 @@ class Session:
             "truncate": truncate,
             "loras": loras,
             "image_defaults": image_defaults,
+            "download": download,
         }
-        shared = {"quant": quant, "backend": backend, "device": device, "threads": threads}
-        options = ModelOptions.of(model, values | shared | {"download": download})
-        name = None if name is None else checks.record("name", name, str)
-        return ImageModel(self._supervisor, self._supervisor.register(options, name))
+        name = self._supervisor.register(ModelOptions.of(model, values), _checked_name(name))
+        return ImageModel(self._supervisor, name)
 
     def ocr(
         self,
@@ -210,16 +220,19 @@ class Session:
         A row's model is the `name` of one of this session's, a hub name or a path. For a row that
         names none, the session's first model answers.
         """
-        from inferry.batch_files.local import LocalTarget, identity
-        from inferry.batch_files.run import Run
+        from inferry.batch_files.run import BatchRun
         from inferry.service.catalog import Catalog, CatalogConfig
+        from inferry.targets.identity import row_identity
+        from inferry.targets.local import LocalTarget
 
-        named = {slot.name: slot.options for slot in self._supervisor.slots()}
-        usual = ModelOptions(source=DEFAULT_MODEL)
-        named = named or {DEFAULT_MODEL: usual}
-        offer = CatalogConfig(named, usual, trusted=True, defaults=list(named)[:1])
-        target, limits = LocalTarget(Catalog(self._supervisor, offer)), self._supervisor.limits
-        run = Run(target, limits, partial(identity, offer), on_progress or id)
+        default_options = ModelOptions(source=DEFAULT_MODEL)
+        named = {model.name: model.options for model in self._supervisor.slots()}
+        if not named:
+            named = {DEFAULT_MODEL: default_options}
+        first_model = next(iter(named))
+        config = CatalogConfig(named, default_options, trusted=True, defaults=[first_model])
+        target = LocalTarget(Catalog(self._supervisor, config))
+        run = BatchRun(target, self._supervisor.limits, partial(row_identity, config), on_progress)
         return run.convert_blocking(Path(input), Path(output))
 
     def jobs(self) -> list[JobStatus]:
@@ -227,7 +240,7 @@ class Session:
         return self._supervisor.jobs()
 
     def cancel(self, job_id: str) -> JobStatus:
-        """Raises `JobNotFoundError` for a job that is unknown or has ended."""
+        """Cancels a job. It raises `JobNotFoundError` for one that is unknown or has ended."""
         return self._supervisor.cancel_by_id(job_id)
 
     def status(self) -> Status:
@@ -239,7 +252,12 @@ class Session:
         self._supervisor.shutdown(force)
 
 
+def _checked_name(name: str | None) -> str | None:
+    return None if name is None else checks.record("name", name, str)
+
+
 def _name_or_bytes(given: Any) -> Any:
+    """Reads a stream or a buffer into bytes. A name or a path stays as it is."""
     data = given.read() if hasattr(given, "read") else given
     return bytes(data) if isinstance(data, bytearray | memoryview) else data
 

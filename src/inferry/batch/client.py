@@ -1,25 +1,25 @@
 """The batch client."""
 
 import contextlib
-import copy
 import os
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
-from inferry.batch.local import LocalTransport
 from inferry.batch.profile import Profile
 from inferry.batch.records import Item, Result
-from inferry.batch.runner import Order, Runner
-from inferry.batch.transport import Transport
+from inferry.batch.runner import CheckedItem, Runner
 from inferry.core import checks
 from inferry.core.spans import span
 from inferry.system.concurrency import for_each, run_blocking
+from inferry.targets.base import VisionModel
+from inferry.targets.pacing import Pacing
 
 
 class Client:
-    """`target` is a `Session` with `model`, a `TextModel`, or an OpenAI-compatible URL.
+    """Sends many images to one vision model, and retries those that fail or loop.
 
-    Further keywords change the profile's `Settings`.
+    `target` is a `Session` with `model`, a `TextModel`, or an OpenAI-compatible URL. Further
+    keywords change the profile's `Settings`.
     """
 
     def __init__(
@@ -32,21 +32,7 @@ class Client:
         **settings: Any,
     ) -> None:
         self.profile = Profile.load(profile).with_settings(settings)
-        self._transport: Transport
-        if isinstance(target, str):
-            from inferry.batch.remote import RemoteTransport  # The SDK is slow to import.
-
-            name = None if model is None else os.fspath(model)
-            self._transport = RemoteTransport(target, name, api_key, self.profile.settings)
-            return
-        if hasattr(target, "transport"):  # A model that a higher layer knows how to reach.
-            self._transport = target.transport(self.profile.settings)
-            return
-        if hasattr(target, "text"):
-            target = target.text(model or self.profile.model)
-        if not hasattr(target, "submit"):
-            checks.refuse("target", "a Session, a TextModel or a URL", target)
-        self._transport = LocalTransport(target, self.profile.settings)
+        self._model = _find_model(target, model, api_key, self.profile)
 
     def run(self, items: Iterable[Item]) -> list[Result]:
         """The results, in the items' order. An item that fails has its error in its result.
@@ -56,28 +42,47 @@ class Client:
         return run_blocking(self.run_async(items))
 
     async def run_async(self, items: Iterable[Item]) -> list[Result]:
-        orders = [Order.of(item, self.profile) for item in items]
+        checked = [CheckedItem.of(item, self.profile) for item in items]
+        indices = range(len(checked))
         results: dict[int, Result] = {}
-        with span("batch", items=len(orders)):
+        with span("batch", items=len(checked)):
             async with open_runner(self) as runner:
 
                 async def run_one(index: int) -> None:
                     with span("item", index=index):
-                        results[index] = await runner.run(orders[index])
+                        results[index] = await runner.run(checked[index])
 
-                await for_each(
-                    range(len(orders)), run_one, min(len(orders), self.profile.settings.concurrency)
-                )
-        return [results[index] for index in range(len(orders))]
+                await for_each(indices, run_one, runner.target.window)
+        return [results[index] for index in indices]
 
 
 @contextlib.asynccontextmanager
 async def open_runner(client: Client) -> AsyncIterator[Runner]:
-    """For work whose next items depend on its results."""
-    transport = copy.copy(client._transport)  # A connection belongs to one event loop.
-    async with transport.connect():
-        yield Runner(transport, client.profile)
+    """Connects for one run. OCR uses it directly, since its next items depend on its results."""
+    settings = client.profile.settings
+    target = client._model.make_target(Pacing(settings.concurrency, settings.timeout))
+    async with target.connect():
+        yield Runner(target, client.profile)
 
 
 def model_identity(client: Client) -> str:
-    return client._transport.identity
+    return client._model.identity
+
+
+def _find_model(
+    target: Any, model: str | os.PathLike[str] | None, api_key: str | None, profile: Profile
+) -> VisionModel:
+    """`Session` and `TextModel` are in a higher layer, so they are known by their methods."""
+    if isinstance(target, VisionModel):
+        return target
+    if isinstance(target, str):
+        from inferry.targets.remote import remote_model  # The SDK is slow to import.
+
+        return remote_model(target, None if model is None else os.fspath(model), api_key)
+    if hasattr(target, "text"):
+        target = target.text(model or profile.model)
+    if not hasattr(target, "submit") or not hasattr(target, "identity"):
+        checks.refuse("target", "a Session, a TextModel or a URL", target)
+    from inferry.targets.local import local_model  # A client of a URL does not need the service.
+
+    return local_model(target._supervisor, target.name, target.identity)

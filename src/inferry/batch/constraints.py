@@ -7,7 +7,7 @@ from collections.abc import Callable
 from inferry.batch.records import Item
 from inferry.core.errors import InvalidRequestError
 
-Check = Callable[[str], str | None]  # Gives what is wrong with a reply.
+Check = Callable[[str], str | None]  # Gives what is wrong with a reply, or None.
 
 
 def check_for(item: Item) -> Check:
@@ -31,14 +31,15 @@ def _schema_check(item: Item) -> Check:
 
     try:
         schema = json.loads(json.dumps(item.json_schema))
-        kind = jsonschema.validators.validator_for(schema)
-        kind.check_schema(schema)
+        validator_class = jsonschema.validators.validator_for(schema)
+        validator_class.check_schema(schema)
     except (jsonschema.SchemaError, TypeError, ValueError) as error:
         cause = getattr(error, "message", error)
         raise InvalidRequestError(
             f"json_schema is not valid: {cause}", param="json_schema"
         ) from None
-    validator = kind(schema, registry=referencing.Registry())  # An empty one fetches nothing.
+    # With an empty registry, a `$ref` to a URL fetches nothing.
+    validator = validator_class(schema, registry=referencing.Registry())
 
     def check(text: str) -> str | None:
         try:

@@ -18,16 +18,20 @@ LARGEST_JPEG_SIDE = 65500
 def fitted_size(size: tuple[int, int], settings: Settings) -> tuple[int, int]:
     """The nearest size on the grid whose area is within bounds."""
     grid = settings.grid
-    fewest, most = math.ceil(settings.min_pixels / grid**2), settings.max_pixels // grid**2
-    short, long = (max(1, round(side / grid)) for side in sorted(size))
+    # From here on, sides and areas are counted in squares of the grid.
+    least_area = math.ceil(settings.min_pixels / grid**2)
+    most_area = settings.max_pixels // grid**2
+    short = max(1, round(min(size) / grid))
+    long = max(1, round(max(size) / grid))
     ratio = max(size) / min(size)
-    if short * long > most:
-        short = max(1, math.floor(math.sqrt(most / ratio)))
-        long = min(most // short, math.floor(math.sqrt(most * ratio)))
-    elif short * long < fewest:
-        short = math.ceil(math.sqrt(fewest / ratio))
-        long = min(max(1, most // short), math.ceil(math.sqrt(fewest * ratio)))
-    return (long * grid, short * grid) if size[0] >= size[1] else (short * grid, long * grid)
+    if short * long > most_area:
+        short = max(1, math.floor(math.sqrt(most_area / ratio)))
+        long = min(most_area // short, math.floor(math.sqrt(most_area * ratio)))
+    elif short * long < least_area:
+        short = math.ceil(math.sqrt(least_area / ratio))
+        long = min(max(1, most_area // short), math.ceil(math.sqrt(least_area * ratio)))
+    width, height = size
+    return (long * grid, short * grid) if width >= height else (short * grid, long * grid)
 
 
 def scale(source: images.ImageSource, settings: Settings) -> Image.Image:
@@ -39,7 +43,8 @@ def scale(source: images.ImageSource, settings: Settings) -> Image.Image:
                 f"{image.name} has {len(pages.sizes)} pages; make each an item"
             )
         picture = pages.decode(0)
-        attributes["size"] = size = fitted_size(picture.size, settings)
+        size = fitted_size(picture.size, settings)
+        attributes["size"] = size
         return picture.resize(size, Image.Resampling.LANCZOS)
 
 
@@ -47,6 +52,7 @@ def data_uri(picture: Image.Image, settings: Settings) -> str:
     kind = settings.image_format if max(picture.size) <= LARGEST_JPEG_SIDE else "png"
     with span("encode", format=kind) as attributes:
         options = {"quality": settings.jpeg_quality, "subsampling": 0} if kind == "jpeg" else {}
-        picture.save(file := io.BytesIO(), kind, **options)
+        file = io.BytesIO()
+        picture.save(file, kind, **options)
         attributes["bytes"] = file.tell()
         return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

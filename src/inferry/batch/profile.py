@@ -25,6 +25,8 @@ Temperature = Annotated[float, Meta(ge=0, le=2)]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How an image is scaled and encoded, how the model samples, and how an item is retried."""
+
     min_pixels: Count = 50_176
     max_pixels: Count = 6_291_456
     grid: Annotated[int, Meta(ge=1, le=1024)] = 28
@@ -56,6 +58,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A model's prompts and settings, and how OCR renders pages for it and reads its replies."""
+
     prompts: dict[str, str]
     settings: Settings = Settings()
     # For OCR:
@@ -81,12 +85,11 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             base = checks.word("extends", fields.pop("extends", "plain"), BUILT_IN)
             if "parser" in fields:
                 fields["parser"] = checks.word("parser", fields["parser"], get_args(Parser))
-            merged = msgspec.to_builtins(cls.load(base))
-            for table in ("prompts", "settings"):
-                fields[table] = merged[table] | checks.record(
-                    table, fields.get(table, {}), dict[str, Any]
-                )
-            return checks.record("", merged | fields, cls)
+            inherited = msgspec.to_builtins(cls.load(base))
+            for table in ("prompts", "settings"):  # These are merged key by key.
+                own = checks.record(table, fields.get(table, {}), dict[str, Any])
+                fields[table] = inherited[table] | own
+            return checks.record("", inherited | fields, cls)
 
     def prompt(self, kind: str) -> str:
         text = self.prompts[checks.one_of("prompt_type", kind, list(self.prompts))]

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from inferry.media.images import ImageSource
+from inferry.targets.records import TokenScore as TokenScore
 
 
 @dataclass(frozen=True)
@@ -22,24 +23,19 @@ class Item:
     metadata: Any = None
 
 
-class TokenScore(NamedTuple):
-    bytes: bytes
-    logprob: float
-
-
 @dataclass(frozen=True)
 class ItemError:
     """Why an item's last try failed."""
 
     code: str
     message: str
-    status: int | None = None  # Of HTTP.
+    status: int | None = None  # The HTTP status, if there was one.
     cause: BaseException | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """An item's last try. One that looped or failed keeps the text that it had."""
+    """What an item's last try gave. One that looped or failed keeps the text that it had."""
 
     text: str
     token_count: int
@@ -55,4 +51,6 @@ class Result:
 
 
 def mean_probability(scores: list[TokenScore]) -> float | None:
-    return math.fsum(math.exp(score.logprob) for score in scores) / len(scores) if scores else None
+    if not scores:
+        return None
+    return math.fsum(math.exp(score.logprob) for score in scores) / len(scores)

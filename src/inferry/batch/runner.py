@@ -1,155 +1,161 @@
 """Takes one item through its tries."""
 
 import asyncio
-import contextlib
-import dataclasses
 from typing import Any, NamedTuple
 
+import msgspec
+
 from inferry.batch import constraints, pictures
-from inferry.batch.pacing import BUSY_STATUSES, Flight, Pacer
 from inferry.batch.profile import Profile
-from inferry.batch.records import Item, ItemError, Result, TokenScore
-from inferry.batch.transport import Attempt, AttemptError, Transport
-from inferry.chat.loop_guard import CONSTRAINED, LoopGuard, ends_in_loop
+from inferry.batch.records import Item, ItemError, Result
+from inferry.chat.loop_guard import ends_in_loop
 from inferry.core import checks
+from inferry.core.chat import ImageInput
 from inferry.core.errors import InferryError
 from inferry.core.spans import span
+from inferry.media.images import image_input
+from inferry.system.concurrency import Gate
+from inferry.targets.base import Target
+from inferry.targets.pacing import Backoff
+from inferry.targets.records import Completion, SendFailure, VisionRequest
 
 DECODED_AT_ONCE = 2
+LONGEST_RETRY_AFTER = 600  # Seconds, unless the timeout is longer.
 
 
-class Order(NamedTuple):
-    """An item that has been checked."""
+class CheckedItem(NamedTuple):
+    """An item that has been validated, with the profile's defaults filled in."""
 
     item: Item
     prompt: str
     max_tokens: int
-    check: constraints.Check
+    check_reply: constraints.Check
 
     @classmethod
-    def of(cls, item: Item, profile: Profile) -> "Order":
+    def of(cls, item: Item, profile: Profile) -> "CheckedItem":
         if not isinstance(item, Item):
             checks.refuse("an item", "an inferry.batch.Item", item)
         prompt = profile.prompt(item.prompt_type) if item.prompt is None else item.prompt
-        limit = profile.settings.max_tokens if item.max_tokens is None else item.max_tokens
-        prompt, limit = checks.record("prompt", prompt, str), checks.integer("max_tokens", limit, 1)
-        return cls(item, prompt, limit, constraints.check_for(item))
+        max_tokens = profile.settings.max_tokens if item.max_tokens is None else item.max_tokens
+        return cls(
+            item,
+            checks.record("prompt", prompt, str),
+            checks.integer("max_tokens", max_tokens, 1),
+            constraints.check_for(item),
+        )
 
 
-@dataclasses.dataclass
-class _Reply:
-    text: str = ""
-    scores: list[TokenScore] = dataclasses.field(default_factory=list)
-    tokens: int = 0
-    finish_reason: Any = None
-    failure: AttemptError | None = None
+Order = CheckedItem  # The name that `documents.reading` imports.
 
 
 class Runner:
-    """Its items share one connection and one window of requests."""
+    """Runs items on one connected target, and tries again those that fail or loop."""
 
-    def __init__(self, transport: Transport, profile: Profile) -> None:
+    def __init__(self, target: Target, profile: Profile) -> None:
+        self.target = target
         self.profile = profile
-        self._transport, self._settings = transport, profile.settings
-        self._pacer = Pacer(profile.settings.concurrency, profile.settings.timeout)
-        self._decoding = asyncio.Semaphore(DECODED_AT_ONCE)
-
-    async def run(self, order: Order) -> Result:
-        """Whatever goes wrong is in the result."""
-        settings, item = self._settings, order.item
-        try:
-            async with self._decoding:
-                image = await asyncio.to_thread(
-                    lambda: self._transport.prepare(pictures.scale(item.image, settings))
-                )
-        except InferryError as error:
-            unread = AttemptError(ItemError(error.code, str(error), cause=error))
-            return _result(_Reply(failure=unread), 0, item)
-        attempt = Attempt(
-            image,
-            order.prompt,
-            order.max_tokens,
-            settings.temperature,
-            settings.top_p,
-            settings.logprobs if item.logprobs is None else bool(item.logprobs),
-            item.json_schema,
-            item.regex,
+        self._settings = profile.settings
+        self._decoding = Gate(DECODED_AT_ONCE)
+        self._backoff = Backoff(
+            profile.settings.retry_wait,
+            longest_asked=max(profile.settings.timeout, LONGEST_RETRY_AFTER),
         )
-        for tries in range(1, settings.retries + 2):
-            reply = await self._try(attempt, order, tries)
-            again = reply.failure.retry if reply.failure else reply.finish_reason == "loop"
-            if not again or tries > settings.retries:
-                break
-            warmer = round(settings.temperature + tries * settings.retry_temperature_step, 6)
-            warmer = max(settings.temperature, min(warmer, settings.retry_temperature_limit))
-            attempt = attempt._replace(temperature=warmer)
-            if reply.failure is None:
-                attempt = attempt._replace(top_p=settings.loop_top_p)
-            elif reply.failure.after is None:
-                await asyncio.sleep(settings.retry_wait * tries)
-            else:
-                await asyncio.sleep(min(reply.failure.after, max(settings.timeout, 600)))
-        return _result(reply, tries, item)
 
-    async def _try(self, attempt: Attempt, order: Order, number: int) -> _Reply:
-        reply = _Reply()
+    async def run(self, checked: CheckedItem) -> Result:
+        """Whatever goes wrong with the item is in its result."""
         try:
-            async with self._pacer.flight() as flight:
-                with span("request", attempt=number, temperature=attempt.temperature) as attributes:
-                    await self._read(attempt, flight, reply)
-                    attributes |= {"tokens": reply.tokens, "finish_reason": reply.finish_reason}
-        except TimeoutError as error:
-            stalled = f"the server made no progress for {self._settings.timeout:g} s"
-            reply.failure = AttemptError(ItemError("timeout", stalled, cause=error))
-        except AttemptError as error:
-            reply.failure = error
-            if error.error.status in BUSY_STATUSES or error.after is not None:
-                self._pacer.shrink(flight)
-        else:
-            with span("parse"):
-                _judge(reply, order)
-        return reply
+            async with self._decoding.hold():
+                image = await asyncio.to_thread(self._prepare_image, checked.item)
+        except InferryError as error:
+            return _result(Completion(failure=SendFailure.of(error)), 0, checked.item)
+        request = self._first_request(checked, image)
+        while True:
+            completion = await self.target.complete(request)
+            if completion.failure is None:
+                with span("parse"):
+                    _judge(completion, checked)
+            if request.attempt > self._settings.retries or not _deserves_retry(completion):
+                return _result(completion, request.attempt, checked.item)
+            if completion.failure:
+                await self._backoff.wait(request.attempt, completion.failure.retry_after)
+            request = self._next_request(request, has_looped=completion.failure is None)
 
-    async def _read(self, attempt: Attempt, flight: Flight, reply: _Reply) -> None:
-        guard = LoopGuard(CONSTRAINED if attempt.regex or attempt.json_schema else None)
-        async with contextlib.aclosing(self._transport.stream(attempt)) as pieces:
-            async for piece in pieces:
-                if piece.tokens or piece.finish_reason:
-                    flight.progressed()
-                reply.text += piece.text
-                reply.scores += piece.scores
-                reply.tokens = piece.total_tokens or reply.tokens + piece.tokens
-                reply.finish_reason = piece.finish_reason or reply.finish_reason
-                if guard.is_looping(piece.text):
-                    reply.finish_reason = "loop"
-                    return
+    def _prepare_image(self, item: Item) -> ImageInput | str:
+        picture = pictures.scale(item.image, self._settings)
+        if self.target.takes_pixels:
+            return image_input(picture, self._settings.detail)
+        return pictures.data_uri(picture, self._settings)
+
+    def _first_request(self, checked: CheckedItem, image: ImageInput | str) -> VisionRequest:
+        settings = self._settings
+        item = checked.item
+        return VisionRequest(
+            image=image,
+            detail=settings.detail,
+            prompt=checked.prompt,
+            max_tokens=checked.max_tokens,
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            logprobs=settings.logprobs if item.logprobs is None else bool(item.logprobs),
+            json_schema=item.json_schema,
+            regex=item.regex,
+            special_tokens=settings.special_tokens,
+            cache_prompt=settings.cache_prompt,
+        )
+
+    def _next_request(self, failed: VisionRequest, *, has_looped: bool) -> VisionRequest:
+        """Each retry is a step warmer, up to a limit. After a loop, top-p is wider too."""
+        settings = self._settings
+        warmer = round(settings.temperature + failed.attempt * settings.retry_temperature_step, 6)
+        return msgspec.structs.replace(
+            failed,
+            attempt=failed.attempt + 1,
+            temperature=max(settings.temperature, min(warmer, settings.retry_temperature_limit)),
+            top_p=settings.loop_top_p if has_looped else failed.top_p,
+        )
 
 
-def _judge(reply: _Reply, order: Order) -> None:
-    reason, constrained = reply.finish_reason, order.item.regex or order.item.json_schema
-    if reason not in ("stop", "length", "loop"):
-        ended = f"ended with {reason!r}" if reason else "broke off"
-        reply.failure = AttemptError(ItemError("broken_reply", f"the reply {ended}"))
-    elif reason == "loop":
+def _judge(completion: Completion, checked: CheckedItem) -> None:
+    """Marks a reply that broke off, ends in a loop, or breaks its constraint."""
+    reason = completion.finish_reason
+    if reason == "loop":
         return
-    elif not (constrained and reason == "stop") and ends_in_loop(
-        reply.text, cut=reason == "length"
-    ):
-        reply.finish_reason = "loop"
-    elif problem := order.check(reply.text):
-        if reason == "length":
-            problem = f"it was cut at {order.max_tokens} tokens, and {problem}"
-        failure = ItemError("constraint_violated", f"the reply breaks its constraint: {problem}")
-        reply.failure = AttemptError(failure)
+    if reason not in ("stop", "length"):
+        ending = f"ended with {reason!r}" if reason else "broke off"
+        completion.failure = SendFailure("broken_reply", f"the reply {ending}")
+        return
+    was_cut = reason == "length"
+    is_constrained = bool(checked.item.regex or checked.item.json_schema)
+    may_repeat = is_constrained and not was_cut  # A list of equal answers may be the right reply.
+    if not may_repeat and ends_in_loop(completion.text, cut=was_cut):
+        completion.finish_reason = "loop"
+        return
+    problem = checked.check_reply(completion.text)
+    if problem:
+        if was_cut:
+            problem = f"it was cut at {checked.max_tokens} tokens, and {problem}"
+        message = f"the reply breaks its constraint: {problem}"
+        completion.failure = SendFailure("constraint_violated", message)
 
 
-def _result(reply: _Reply, tries: int, item: Item) -> Result:
+def _deserves_retry(completion: Completion) -> bool:
+    if completion.failure:
+        return completion.failure.retryable
+    return completion.finish_reason == "loop"
+
+
+def _result(completion: Completion, tries: int, item: Item) -> Result:
+    finish_reason: Any = completion.finish_reason  # `_judge` has failed any that `Result` lacks.
+    error = None
+    if failure := completion.failure:
+        finish_reason = "error"
+        error = ItemError(failure.code, failure.message, failure.status, failure.cause)
     return Result(
-        text=reply.text,
-        token_count=reply.tokens,
-        logprobs=reply.scores or None,
-        finish_reason="error" if reply.failure else reply.finish_reason,
+        text=completion.text,
+        token_count=completion.token_count,
+        logprobs=completion.scores or None,
+        finish_reason=finish_reason,
         tries=tries,
-        error=reply.failure.error if reply.failure else None,
+        error=error,
         metadata=item.metadata,
     )

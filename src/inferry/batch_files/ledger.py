@@ -1,4 +1,4 @@
-"""The rows of one run and which of them are done, in a temporary database: so memory is flat."""
+"""The rows of one run, and which of them are done."""
 
 import json
 import sqlite3
@@ -7,14 +7,24 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 
 import msgspec
 
-from inferry.batch_files.records import Row, custom_id_of, read_row, record_id
+from inferry.batch_files.records import custom_id_of, read_row, record_id
 from inferry.core.errors import Failure, InvalidRequestError
 from inferry.core.limits import Limits
-from inferry.system.jsonl import read_lines
+from inferry.system.jsonl import Line, read_lines
+from inferry.targets.records import Row
 
-# From a row's `model` to all else that shapes its result.
+# Gives the identity of the model that a row names, as in `inferry.targets.identity`.
 Identify = Callable[[str | None], str]
 
+# What an earlier run's record is to this run:
+# - done: the result of a row that is still the same;
+# - outdated: the result of a row that has changed since, or a second result of one row;
+# - discard: an error or a torn line, whose row will run again;
+# - unrelated: the record of a row that is no longer in the input.
+Verdict = Literal["done", "outdated", "discard", "unrelated"]
+
+# `key` is the custom id as text. A line that is no valid row has an empty `url`, and its `body`
+# is the `Failure` that says why.
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -256;
@@ -31,20 +41,25 @@ class DuplicateIdError(InvalidRequestError):
     line: int | None = None
 
 
-class Entry(NamedTuple):
+class LedgerEntry(NamedTuple):
+    """A row without its body, which stays on disk until there is room to send it."""
+
     line: int
-    id: str  # Its record's.
+    record_id: str
     custom_id: str | int | None
-    size: int
+    size: int  # Of the body, in bytes.
 
 
 class Ledger:
-    """One thread at a time may use it."""
+    """A run's copy of its input, in a temporary database, so that memory stays flat.
+
+    One thread at a time may use it.
+    """
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.executescript(_SCHEMA)
-        self.rows = 0
+        self.row_count = 0
 
     def close(self) -> None:
         self._database.close()
@@ -52,52 +67,66 @@ class Ledger:
     def fill(
         self, stream: BinaryIO, name: str, limits: Limits, identify: Identify, endpoint: str | None
     ) -> Generator[None, None, None]:
-        """A step a row. Refuses a file with an id twice, or with no sound row."""
-        sound, first_error = False, None
+        """Reads the input, and yields after each row.
+
+        It refuses a file that has an id twice, or that has no valid row.
+        """
+        has_valid_row = False
+        first_error = None
         for line in read_lines(stream, limits):
-            custom_id, model = custom_id_of(line), None
+            model = None
             try:
                 url, body = read_row(line, endpoint)
-                model = body.get("model") if isinstance(body.get("model"), str) else None
-                own_id = record_id(_key(custom_id), url, body, identify(model or None))
-                data, sound = json.dumps(body).encode(), True
+                if isinstance(body.get("model"), str):
+                    model = body["model"]
+                own_id = record_id(_key(custom_id_of(line)), url, body, identify(model or None))
+                row = Row(url, json.dumps(body).encode())
+                has_valid_row = True
             except InvalidRequestError as error:
                 first_error = first_error or error
-                url, data = "", msgspec.json.encode(Failure.of(error))
                 own_id = record_id(line.number)
-            values = (line.number, _key(custom_id), own_id, json.dumps(custom_id), len(data), model)
+                row = Row("", msgspec.json.encode(Failure.of(error)))
             try:
-                self._database.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, 0)", values)
+                self._insert(line, own_id, model, row)
             except sqlite3.IntegrityError:
-                raise self._duplicate(name, line.number, custom_id) from None
-            self._database.execute("INSERT INTO bodies VALUES (?, ?, ?)", (line.number, url, data))
-            self.rows += 1
+                raise self._duplicate_error(name, line) from None
             yield
-        if not sound:
-            cause = f"no row that can run: {first_error}" if first_error else "no rows"
-            raise InvalidRequestError(f"{name} has {cause}")
+        if not has_valid_row:
+            problem = f"no row that can run: {first_error}" if first_error else "no rows"
+            raise InvalidRequestError(f"{name} has {problem}")
 
-    def _duplicate(self, name: str, line: int, custom_id: object) -> DuplicateIdError:
-        (first,) = self._one("SELECT line FROM rows WHERE key = ?", _key(custom_id))
+    def _insert(self, line: Line, own_id: str, model: str | None, row: Row) -> None:
+        custom_id = custom_id_of(line)
+        self._database.execute(
+            "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, 0)",
+            (line.number, _key(custom_id), own_id, json.dumps(custom_id), len(row.body), model),
+        )
+        self._database.execute(
+            "INSERT INTO bodies VALUES (?, ?, ?)", (line.number, row.url, row.body)
+        )
+        self.row_count += 1
+
+    def _duplicate_error(self, name: str, line: Line) -> DuplicateIdError:
+        custom_id = custom_id_of(line)
+        (first,) = self._fetch_one("SELECT line FROM rows WHERE key = ?", _key(custom_id))
         error = DuplicateIdError(
-            f"lines {first} and {line} of {name} have the same custom_id, {custom_id!r:.200}; "
-            "give each row its own",
+            f"lines {first} and {line.number} of {name} have the same custom_id, "
+            f"{custom_id!r:.200}; give each row its own",
             param="custom_id",
         )
-        error.line = line
+        error.line = line.number
         return error
 
-    def match(self, record: dict[str, Any]) -> Literal["done", "outdated", "void", "other"]:
-        """What an earlier run's record is to this one. Each row takes only one as done."""
-        found = self._one(
-            "SELECT line, id, done FROM rows WHERE key = ?", _key(record.get("custom_id"))
-        )
-        if record.get("error") and (found or record.get("custom_id") is None):
-            return "void"
+    def match(self, record: dict[str, Any]) -> Verdict:
+        """Judges an earlier run's record, and marks its row as done if the result still holds."""
+        custom_id = record.get("custom_id")
+        found = self._fetch_one("SELECT line, id, done FROM rows WHERE key = ?", _key(custom_id))
+        if record.get("error") and (found or custom_id is None):
+            return "discard"
         if found is None:
-            return "other"
-        line, own_id, done = found
-        if done or own_id != record["id"]:
+            return "unrelated"
+        line, own_id, is_done = found
+        if is_done or own_id != record["id"]:
             return "outdated"
         self._database.execute("UPDATE rows SET done = 1 WHERE line = ?", (line,))
         return "done"
@@ -105,17 +134,18 @@ class Ledger:
     def forget_matches(self) -> None:
         self._database.execute("UPDATE rows SET done = 0")
 
-    def unfinished(self) -> Iterator[Entry]:
-        """A model at a time, which keeps its batches full, and loads it once."""
+    def unfinished(self) -> Iterator[LedgerEntry]:
+        """The rows that are left, grouped by model: so each loads once, and has full batches."""
         query = "SELECT line, id, custom_id, size FROM rows WHERE NOT done ORDER BY model, line"
         for line, own_id, custom_id, size in self._database.execute(query):
-            yield Entry(line, own_id, json.loads(custom_id), size)
+            yield LedgerEntry(line, own_id, json.loads(custom_id), size)
 
-    def row(self, entry: Entry) -> Row | Failure:
-        row = Row(*self._one("SELECT url, body FROM bodies WHERE line = ?", entry.line))
-        return row if row.url else msgspec.json.decode(row.body, type=Failure)
+    def read(self, entry: LedgerEntry) -> Row | Failure:
+        """The row, or the reason why its line is none."""
+        url, body = self._fetch_one("SELECT url, body FROM bodies WHERE line = ?", entry.line)
+        return Row(url, body) if url else msgspec.json.decode(body, type=Failure)
 
-    def _one(self, query: str, value: object) -> Any:
+    def _fetch_one(self, query: str, value: object) -> Any:
         return self._database.execute(query, (value,)).fetchone()
 
 

@@ -5,51 +5,77 @@ import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from inferry.batch_files.ledger import Ledger
+from inferry.batch_files.ledger import Ledger, Verdict
 from inferry.batch_files.records import read_records
 from inferry.core.errors import InvalidRequestError
-from inferry.system.files import printable, replacing
+from inferry.system.files import printable, replacing, storing
 from inferry.system.jsonl import encode_line
 
 OUTDATED_SUFFIX = ".old"
 
 
-class Output:
+class OutputFile:
+    """The file of a run's records, with its lock and the file that outdated records move to."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.name = Path(os.path.realpath(path)), printable(path)
+        self.name = printable(path)
+        self.path = Path(os.path.realpath(path))
         self.outdated_path = self.path.with_name(self.path.name + OUTDATED_SUFFIX)
         self.lock_path = self.path.with_name(f".{self.path.name}.lock")
-        self.resumed = self.outdated = 0
+        self.resumed = 0  # `resume` counts these two.
+        self.outdated = 0
         if path.exists() and not path.is_file():
             raise InvalidRequestError(
                 f"{self.name} is not a file, so a run could not resume from it", param="output"
             )
 
-    def resume(self, ledger: Ledger) -> Generator[None, None, None]:
-        """A step a record. Of the input's rows, it leaves only good results that still hold.
+    def storing(self) -> contextlib.AbstractContextManager[None]:
+        """Turns an error of the disk into one that names this file."""
+        return storing(f"the results in {self.name}")
 
-        Failed rows are tried again. Results of rows that have since changed move to another file,
-        and records of rows that are no longer there stay.
+    def resume(self, ledger: Ledger) -> Generator[None, None, None]:
+        """Marks the rows that an earlier run has done, and yields after each record.
+
+        Errors and torn lines are removed, so their rows run again. Results of rows that have since
+        changed move to another file. Records of rows that are no longer in the input stay.
         """
         if not self.path.exists():
             return
-        kept_bytes, whole = 0, True
-        for line, verdict in self._sorted(ledger):
-            self.resumed += verdict == "done"
-            self.outdated += verdict == "outdated"
-            kept_bytes, whole = kept_bytes + len(line), whole and verdict in ("done", "other")
+        kept_bytes = 0
+        must_rewrite = False
+        for line, verdict in self._judged_lines(ledger):
+            if verdict == "done":
+                self.resumed += 1
+            elif verdict == "outdated":
+                self.outdated += 1
+            if verdict in ("done", "unrelated"):
+                kept_bytes += len(line)
+            else:
+                must_rewrite = True
             yield
-        if whole and kept_bytes == self.path.stat().st_size:
-            return
-        ledger.forget_matches()
+        # The sizes differ where the file was saved in another encoding, or with other line ends.
+        if must_rewrite or kept_bytes != self.path.stat().st_size:
+            ledger.forget_matches()
+            yield from self._rewrite(ledger)
+
+    def _rewrite(self, ledger: Ledger) -> Generator[None, None, None]:
         with replacing(self.path) as kept, contextlib.ExitStack() as stack:
-            old = stack.enter_context(self.outdated_path.open("ab")) if self.outdated else kept
-            for line, verdict in self._sorted(ledger):
-                (old if verdict == "outdated" else kept).write(line)
+            if self.outdated:
+                outdated = stack.enter_context(self.outdated_path.open("ab"))
+            for line, verdict in self._judged_lines(ledger):
+                if verdict == "outdated":
+                    outdated.write(line)
+                elif verdict != "discard":
+                    kept.write(line)
                 yield
 
-    def _sorted(self, ledger: Ledger) -> Iterator[tuple[bytes, str]]:
+    def _judged_lines(self, ledger: Ledger) -> Iterator[tuple[bytes, Verdict]]:
         with self.path.open("rb") as file:
             for record in read_records(file, self.name):
-                verdict = ledger.match(record) if record else "void"
-                yield b"" if verdict == "void" else encode_line(record) + b"\n", verdict
+                if record is None:
+                    yield b"", "discard"
+                else:
+                    yield encode_line(record) + b"\n", ledger.match(record)
+
+
+Output = OutputFile  # The name that the server imports.

@@ -5,176 +5,167 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Callable
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 import msgspec
 
-from inferry.batch_files.ledger import Entry, Identify, Ledger
-from inferry.batch_files.output import Output
-from inferry.batch_files.records import Reply, Row, encode_record
+from inferry.batch_files.ledger import Identify, Ledger, LedgerEntry
+from inferry.batch_files.output import OutputFile
+from inferry.batch_files.records import encode_record
 from inferry.core.errors import Failure, InvalidRequestError, WorkerError
 from inferry.core.limits import Limits
 from inferry.core.paths import expand_home
 from inferry.core.results import BatchSummary
-from inferry.system.concurrency import for_each, run_blocking, work_through
+from inferry.system.concurrency import Gate, for_each, run_blocking, work_through
 from inferry.system.files import locked, printable, storing
+from inferry.targets.base import Target
+from inferry.targets.records import RowReply
 
-WINDOW_BYTES = 2**26  # Of the rows in flight, unless one is larger.
-TRIES_ALONE = 2  # A worker may also be killed from outside.
-
-
-class Target(Protocol):
-    """What answers rows."""
-
-    @property
-    def window(self) -> int:
-        """The most rows that it wants in flight. It is read once the target is connected."""
-
-    def connect(self) -> contextlib.AbstractAsyncContextManager[object]:
-        """Rows are answered within it. A run that has nothing to do never enters it."""
-
-    async def answer(self, row: Row) -> Reply:
-        """A row's own failure is a reply. It raises where no other row would fare better."""
+BYTES_IN_FLIGHT = 2**26  # Of all the rows that are running. A larger row runs alone.
+TRIES_ALONE = 2  # One would not do, since a worker may also be killed from outside.
 
 
-class Run:
-    """One file to another. `on_progress` hears of the start, and then of every record."""
+class BatchRun:
+    """One run from an input file to an output file, which resumes whatever the output has.
+
+    `on_progress` is called at the start, and then after every record. With an `endpoint`, a row
+    for any other route is an error.
+    """
 
     def __init__(
         self,
         target: Target,
         limits: Limits,
         identify: Identify,
-        on_progress: Callable[[BatchSummary], object] = id,
+        on_progress: Callable[[BatchSummary], object] | None = None,
         endpoint: str | None = None,
     ) -> None:
-        self._target, self._limits, self._identify = target, limits, identify
-        self._on_progress, self._endpoint = on_progress, endpoint
-        self._turns, self._recording = _Turns(), False
+        self._target = target
+        self._limits = limits
+        self._identify = identify
+        self._on_progress = on_progress
+        self._endpoint = endpoint
+        self._bytes_in_flight = Gate(BYTES_IN_FLIGHT)
         self._summary = BatchSummary()
 
-    def convert_blocking(self, source: Path, path: Path) -> BatchSummary:
+    def convert_blocking(self, source: Path, destination: Path) -> BatchSummary:
         """A pipe is copied first, in this thread, where Ctrl-C can end a wait for it."""
-        source, path = expand_home(source), expand_home(path)
+        source = expand_home(source)
+        destination = expand_home(destination)
         if source.is_file() or not source.exists():
-            return run_blocking(self.convert(source, path))
-        with _open_input(source, Output(path)) as pipe, tempfile.TemporaryDirectory() as folder:
-            with storing("a copy of the input"), (copy := Path(folder, "in")).open("wb") as file:
+            return run_blocking(self.convert(source, destination))
+        with (
+            _open_input(source, OutputFile(destination)) as pipe,
+            tempfile.TemporaryDirectory() as folder,
+        ):
+            copy = Path(folder, "in")
+            with storing("a copy of the input"), copy.open("wb") as file:
                 shutil.copyfileobj(pipe, file)
-            return run_blocking(self.convert(copy, path, printable(source)))
+            return run_blocking(self.convert(copy, destination, printable(source)))
 
-    async def convert(self, source: Path, path: Path, name: str | None = None) -> BatchSummary:
-        output, name = Output(path), name or printable(source)
-        self._storing = partial(storing, f"the results in {output.name}")
+    async def convert(
+        self, source: Path, destination: Path, name: str | None = None
+    ) -> BatchSummary:
+        """`name` is what errors call the input, in place of its path."""
+        output = OutputFile(destination)
+        name = name or printable(source)
         with _open_input(source, output) as stream, contextlib.closing(Ledger()) as ledger:
             with storing(f"a temporary copy of {name}"):
                 await work_through(
                     ledger.fill(stream, name, self._limits, self._identify, self._endpoint)
                 )
             with locked(output.lock_path, output.name):
-                with self._storing():
+                with output.storing():
                     await work_through(output.resume(ledger))
-                await self._finish(ledger, output)
+                self._report(
+                    BatchSummary(
+                        rows=ledger.row_count,
+                        completed=output.resumed,
+                        resumed=output.resumed,
+                        outdated=output.outdated,
+                    )
+                )
+                if output.resumed < ledger.row_count:  # Or a cluster would start for nothing.
+                    await self._run_unfinished(ledger, output)
                 with contextlib.suppress(OSError):  # Windows deletes it on its release.
                     output.lock_path.unlink()
         return self._summary
 
-    async def _finish(self, ledger: Ledger, output: Output) -> None:
-        done = output.resumed
-        self._summary = BatchSummary(ledger.rows, done, 0, done, output.outdated)
-        self._on_progress(self._summary)
-        if done == ledger.rows:
-            return
+    async def _run_unfinished(self, ledger: Ledger, output: OutputFile) -> None:
+        async def run_row(entry: LedgerEntry) -> None:
+            reply = await self._answer(ledger, entry)
+            # If this fails, the other rows are cancelled before any can write after the torn line.
+            with output.storing():
+                _write_all(file, encode_record(entry.record_id, entry.custom_id, entry.line, reply))
+            self._count(entry, reply)
+
         async with self._target.connect():
-            with self._storing():
+            with output.storing():
                 file = output.path.open("ab", buffering=0)
             with file:
-                await for_each(
-                    ledger.unfinished(),
-                    lambda entry: self._do(ledger, entry, file),
-                    min(self._target.window, ledger.rows - done),
-                )
-                with self._storing():
+                await for_each(ledger.unfinished(), run_row, self._target.window)
+                with output.storing():
                     await asyncio.to_thread(os.fsync, file.fileno())
 
-    async def _do(self, ledger: Ledger, entry: Entry, file: BinaryIO) -> None:
+    async def _answer(self, ledger: Ledger, entry: LedgerEntry) -> RowReply:
         """A crash fails all the rows that were running. Only one that crashes alone is to blame."""
-        for tries in range(1 + TRIES_ALONE):
-            async with self._turns.take(entry.size, alone=tries > 0):
-                row = ledger.row(entry)
-                reply = (
-                    Reply.of(row.exception())
-                    if isinstance(row, Failure)
-                    else await self._target.answer(row)
-                )
-                del row
+        reply = await self._send(ledger, entry, weight=entry.size)
+        for _ in range(TRIES_ALONE):
             if reply.code != WorkerError.code:
                 break
-        if self._recording:  # Another row has failed at it, and this one is not cancelled yet.
-            return
-        self._recording = True
-        self._record(entry, reply, file)
-        self._recording = False
-        await asyncio.sleep(0)  # Rows that fail at once must not keep the loop to themselves.
+            reply = await self._send(ledger, entry, weight=BYTES_IN_FLIGHT)  # The whole gate.
+        return reply
 
-    def _record(self, entry: Entry, reply: Reply, file: BinaryIO) -> None:
-        with self._storing():
-            record = memoryview(encode_record(entry.id, entry.custom_id, entry.line, reply))
-            while record:
-                record = record[file.write(record) :]
-        before, failed = self._summary, reply.code is not None
-        self._summary = msgspec.structs.replace(
-            before,
-            completed=before.completed + (not failed),
-            failed=before.failed + failed,
-            first_error=before.first_error or (_describe(entry, reply) if failed else None),
-        )
-        self._on_progress(self._summary)
+    async def _send(self, ledger: Ledger, entry: LedgerEntry, weight: int) -> RowReply:
+        async with self._bytes_in_flight.hold(weight):
+            row = ledger.read(entry)
+            if isinstance(row, Failure):
+                return RowReply.of(row.exception())
+            return await self._target.answer(row)
 
+    def _count(self, entry: LedgerEntry, reply: RowReply) -> None:
+        before = self._summary
+        if reply.code is None:
+            after = msgspec.structs.replace(before, completed=before.completed + 1)
+        else:
+            first_error = before.first_error or _describe_error(entry, reply)
+            after = msgspec.structs.replace(
+                before, failed=before.failed + 1, first_error=first_error
+            )
+        self._report(after)
 
-class _Turns:
-    """Rows fly together up to a size, or one flies alone. Those that wait to do so go first."""
-
-    def __init__(self) -> None:
-        self._flying = self._bytes = self._suspects = 0
-        self._changed = asyncio.Event()
-
-    @contextlib.asynccontextmanager
-    async def take(self, size: int, *, alone: bool) -> AsyncIterator[None]:
-        self._suspects += alone
-        try:
-            while not self._has_room(size, alone):
-                self._changed.clear()
-                await self._changed.wait()
-            self._flying, self._bytes = self._flying + 1, self._bytes + size
-            try:
-                yield
-            finally:
-                self._flying, self._bytes = self._flying - 1, self._bytes - size
-        finally:
-            self._suspects -= alone
-            self._changed.set()
-
-    def _has_room(self, size: int, alone: bool) -> bool:
-        if alone or self._suspects:
-            return alone and not self._flying
-        return not self._flying or self._bytes + size <= WINDOW_BYTES
+    def _report(self, summary: BatchSummary) -> None:
+        self._summary = summary
+        if self._on_progress:
+            self._on_progress(summary)
 
 
-def _describe(entry: Entry, reply: Reply) -> str:
-    place, message = f"line {entry.line}", printable(reply.message or "")
-    return message if message.startswith(place) else f"{place}: {message}"
+Run = BatchRun  # The name that the server imports.
 
 
-def _open_input(source: Path, output: Output) -> BinaryIO:
+def _write_all(file: BinaryIO, data: bytes) -> None:
+    """An unbuffered file may take only a part at a time."""
+    remaining = memoryview(data)
+    while remaining:
+        written = file.write(remaining)
+        remaining = remaining[written:]
+
+
+def _describe_error(entry: LedgerEntry, reply: RowReply) -> str:
+    where = f"line {entry.line}"
+    message = printable(reply.message or "")
+    return message if message.startswith(where) else f"{where}: {message}"
+
+
+def _open_input(source: Path, output: OutputFile) -> BinaryIO:
     try:
-        if any(
-            path.exists() and source.samefile(path) for path in (output.path, output.outdated_path)
-        ):
-            raise InvalidRequestError("the output is the same file as the input", param="output")
+        for written in (output.path, output.outdated_path):
+            if written.exists() and source.samefile(written):
+                raise InvalidRequestError(
+                    "the output is the same file as the input", param="output"
+                )
         return source.open("rb")
     except OSError as error:
         raise InvalidRequestError(f"cannot read {printable(source)}: {error.strerror}") from None

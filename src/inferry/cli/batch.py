@@ -8,22 +8,25 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from inferry.cli import options, terminal
+from inferry.cli.model_flags import GivenOptions, with_model_flags
 from inferry.core import checks
 from inferry.core.events import Progress
 from inferry.system.files import printable
 
 if TYPE_CHECKING:
-    from inferry.batch_files.remote import RemoteTarget
-    from inferry.batch_files.run import Target
+    from inferry.api.session import Session
     from inferry.cluster.connection import Cluster
     from inferry.core.results import BatchSummary
     from inferry.server.config import Config
     from inferry.service.catalog import CatalogConfig
+    from inferry.targets.base import Target
+    from inferry.targets.remote import RemoteTarget
 
 REQUESTS_AT_ONCE = 64
 TIMEOUT_SECONDS = 600
 
 
+@with_model_flags
 def batch(
     source: Annotated[Path, Argument(metavar="IN.jsonl", help="A request a line.")],
     output: Annotated[
@@ -53,14 +56,9 @@ def batch(
         float | None,
         Option(metavar="S", help=f"With --url, seconds without progress ({TIMEOUT_SECONDS})."),
     ] = None,
-    truncate: options.Truncate = False,
     limit: options.Limit = None,
-    quant: options.Quant = None,
-    backend: options.Backend = None,
-    device: options.Device = None,
-    context: options.Context = None,
-    threads: options.Threads = None,
-    onnx_file: options.OnnxFile = None,
+    *,
+    model_options: GivenOptions,
     memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
@@ -68,30 +66,19 @@ def batch(
 
     Results are appended as they finish. The same command resumes a run, and retries failed rows.
     """
-    from inferry.api.session import supervisor_of
-    from inferry.batch_files.local import LocalTarget, identity
-    from inferry.batch_files.run import Run, Target
+    from inferry.batch_files.run import BatchRun
     from inferry.server.config import read_config
-    from inferry.service.catalog import Catalog, CatalogConfig
+    from inferry.service.catalog import CatalogConfig
+    from inferry.targets.identity import row_identity
 
-    local = {
-        "quant": quant,
-        "backend": backend,
-        "device": device,
-        "context": context,
-        "threads": threads,
-        "truncate": truncate or None,
-        "onnx_file": onnx_file,
-    }
     if url:
-        options.refuse_given(
-            local | {"memory": memory, "config": config}, "a local model, not for --url"
-        )
+        local_flags = model_options | {"memory": memory, "config": config}
+        options.refuse_given(local_flags, "a local model, not for --url")
+        local_models = []
     else:
         options.refuse_given({"concurrency": concurrency, "timeout": timeout}, "--url")
-    chosen = read_config(
-        config, [] if url else models or [], {"memory": memory}, local, limit or []
-    )
+        local_models = models or []
+    chosen = read_config(config, local_models, {"memory": memory}, model_options, limit or [])
     with contextlib.ExitStack() as stack:
         cluster = options.open_cluster(stack, ray, ray_address, replicas, ray_wait, url)
         display = stack.enter_context(contextlib.closing(terminal.ProgressDisplay()))
@@ -100,48 +87,61 @@ def batch(
             display(Progress("Rows", now.completed + now.failed, now.rows, "rows"))
 
         if url:
-            server = _remote(url, api_key, models or [], concurrency, timeout)
-            run = Run(server, chosen.limits, server.identity, show)
+            server = _remote_target(url, api_key, models or [], concurrency, timeout)
+            run = BatchRun(server, chosen.limits, server.identity, show)
         else:
-            offer = CatalogConfig(chosen.models, chosen.other_models, trusted=True)
+            catalog = CatalogConfig(chosen.models, chosen.other_models, trusted=True)
             session = stack.enter_context(
                 terminal.open_session(display, memory=chosen.server.memory, limits=chosen.limits)
             )
-            target: Target = (
-                _spread(cluster, offer, chosen)
-                if cluster
-                else LocalTarget(Catalog(supervisor_of(session), offer))
-            )
-            run = Run(target, chosen.limits, partial(identity, offer), show)
+            if cluster:
+                target = _cluster_target(cluster, catalog, chosen)
+            else:
+                target = _local_target(session, catalog)
+            run = BatchRun(target, chosen.limits, partial(row_identity, catalog), show)
         summary = run.convert_blocking(source, output)
-    terminal.print_json(summary) if as_json else _summarize(summary, printable(output))
+    if as_json:
+        terminal.print_json(summary)
+    else:
+        _summarize(summary, printable(output))
     if summary.failed:
         raise Exit(1)
 
 
-def _spread(cluster: "Cluster", offer: "CatalogConfig", chosen: "Config") -> "Target":
-    from inferry.cluster.messages import Plan
-    from inferry.cluster.rows import ClusterTarget
+def _local_target(session: "Session", catalog: "CatalogConfig") -> "Target":
+    from inferry.api.session import supervisor_of
+    from inferry.service.catalog import Catalog
+    from inferry.targets.local import LocalTarget
 
-    return ClusterTarget(cluster, Plan(offer, chosen.limits, chosen.server.memory))
+    return LocalTarget(Catalog(supervisor_of(session), catalog))
 
 
-def _remote(
+def _cluster_target(cluster: "Cluster", catalog: "CatalogConfig", chosen: "Config") -> "Target":
+    from inferry.cluster.messages import ReplicaConfig
+    from inferry.cluster.target import ClusterTarget
+
+    return ClusterTarget(cluster, ReplicaConfig(catalog, chosen.limits, chosen.server.memory))
+
+
+def _remote_target(
     url: str, api_key: str | None, models: list[str], concurrency: int | None, timeout: float | None
 ) -> "RemoteTarget":
-    from inferry.batch_files.remote import RemoteTarget  # The SDK is slow to import.
+    from inferry.targets.pacing import Pacing
+    from inferry.targets.remote import RemoteTarget  # The SDK is slow to import.
 
-    pairs = [text.split("=", 1) for text in models]
-    names: dict[str | None, str] = {pair[0]: pair[-1] for pair in pairs}
-    return RemoteTarget(
-        url,
-        api_key,
-        names | ({None: pairs[0][-1]} if pairs else {}),
-        checks.integer(
-            "concurrency", REQUESTS_AT_ONCE if concurrency is None else concurrency, 1, 4096
-        ),
-        checks.number("timeout", TIMEOUT_SECONDS if timeout is None else timeout, 0.1),
+    renames: dict[str | None, str] = {}
+    for text in models:
+        alias, equals, served_name = text.partition("=")
+        renames[alias] = served_name if equals else alias
+        renames.setdefault(None, renames[alias])  # The first also answers rows that name none.
+    if concurrency is None:
+        concurrency = REQUESTS_AT_ONCE
+    if timeout is None:
+        timeout = TIMEOUT_SECONDS
+    pacing = Pacing(
+        checks.integer("concurrency", concurrency, 1, 4096), checks.number("timeout", timeout, 0.1)
     )
+    return RemoteTarget(url, api_key, renames, pacing)
 
 
 def _summarize(summary: "BatchSummary", output: str) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from inferry.cli import options, terminal
+from inferry.cli.model_flags import GivenOptions, with_model_flags
 from inferry.core import checks
 from inferry.core.options import DEFAULT_MODEL
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from inferry.backends.native.machine import Peaks
 
 
+@with_model_flags
 def bench(
     model: options.Model = DEFAULT_MODEL,
     prefill: Annotated[int, Option(metavar="N", help="Tokens in the prompt; 0 skips it.")] = 512,
@@ -23,11 +25,8 @@ def bench(
     profile: Annotated[
         bool, Option("--profile", help="Show each op's share, and its limit.")
     ] = False,
-    quant: options.Quant = None,
-    backend: options.Backend = None,
-    device: options.Device = None,
-    context: options.Context = None,
-    threads: options.Threads = None,
+    *,
+    model_options: GivenOptions,
     memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
@@ -45,51 +44,52 @@ def bench(
     checks.integer("streams", streams, 1, MOST_SEQUENCES)
     checks.integer("runs", runs, 1)
     with terminal.open_session(memory=memory) as session:
-        handle = session.text(
-            model, quant=quant, backend=backend, device=device, context=context, threads=threads
-        )
+        handle = session.text(model, **model_options)
         meter = speed.Meter(session, handle)
         terminal.note(f"{model}: {meter.info.summary()}")
         phases = {
             "prefill": meter.prefill(prefill, runs) if prefill else None,
             "decode": meter.decode(decode, depth, streams, runs) if decode else None,
         }
-        peak = session.status().workers[0].memory.peak_bytes
+        peak_bytes = session.status().workers[0].memory.peak_bytes
     info = meter.info
     peaks = machine.Peaks.measure(info.threads, min(2**29, host.usable_memory() // 8))
-    read = decoded.bytes_per_second if (decoded := phases["decode"]) else None
+    decode_bandwidth = phases["decode"].bytes_per_second if phases["decode"] else None
     if as_json:
         about = {"model": model, "quantization": info.quantization, "threads": info.threads}
         sizes = {
             "instruction_set": info.instruction_set,
             "weight_bytes": info.weight_bytes,
-            "peak_bytes": peak,
-            "decode_bytes_per_second": read,
+            "peak_bytes": peak_bytes,
+            "decode_bytes_per_second": decode_bandwidth,
             "read_bytes_per_second": peaks.bytes,
             "int8_products_per_second": peaks.byte_products,
             "float_products_per_second": peaks.float_products,
         }
-        described = {name: phase and _describe(phase, peaks) for name, phase in phases.items()}
+        described = {
+            name: _describe(phase, peaks) if phase else None for name, phase in phases.items()
+        }
         terminal.print_json(about | described | sizes)
         return
     for name, phase in phases.items():
         if phase:
             _show(name, phase, peaks if profile else None)
-    if read:
-        print(f"decode reads {read / 1e9:.1f} GB/s")
+    if decode_bandwidth:
+        print(f"decode reads {decode_bandwidth / 1e9:.1f} GB/s")
     bandwidth, integers, floats = (each / 1e9 for each in peaks)
     print(
         f"this machine reads {bandwidth:.1f} GB/s, "
         f"and does {integers:.0f} G int8 or {floats:.0f} G float products a second"
     )
     print(
-        f"peak memory {checks.format_size(peak)}, "
+        f"peak memory {checks.format_size(peak_bytes)}, "
         f"with {checks.format_size(info.weight_bytes)} of weights"
     )
 
 
 def _describe(phase: "Phase", peaks: "Peaks") -> dict[str, Any]:
-    total, ops = sum(cost.seconds for cost in phase.costs.values()), []
+    total = sum(cost.seconds for cost in phase.costs.values())
+    ops = []
     for op, cost in sorted(phase.costs.items(), key=lambda entry: -entry[1].seconds):
         limit, reached = peaks.limit(cost) or (None, None)
         ops.append({"op": op, "share": cost.seconds / total, "limit": limit, "reached": reached})

@@ -17,14 +17,16 @@ def doctor(as_json: options.Json = False) -> None:
     from inferry.core.checks import format_size
     from inferry.system import host
 
-    cores, memory, cache = host.usable_cores(), host.usable_memory(), host.cache_folder().absolute()
-    existing: Path = next(folder for folder in (cache, *cache.parents) if folder.exists())
-    chosen, usable = machine.instruction_set(), _native.instruction_sets()
+    cores = host.usable_cores()
+    memory = host.usable_memory()
+    chosen = machine.instruction_set()
+    usable = _native.instruction_sets()
     bandwidth = machine.read_bandwidth(cores, min(2**29, memory // 8))
-    free, writable = (
-        shutil.disk_usage(existing).free,
-        existing.is_dir() and os.access(existing, os.W_OK),
-    )
+    cache = host.cache_folder().absolute()
+    # The cache's folder may not have been made yet.
+    existing: Path = next(folder for folder in (cache, *cache.parents) if folder.exists())
+    free = shutil.disk_usage(existing).free
+    writable = existing.is_dir() and os.access(existing, os.W_OK)
     warnings = []
     if chosen == "portable":
         warnings.append(

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from inferry.cli import options, terminal
+from inferry.cli.model_flags import GivenOptions, with_model_flags
 from inferry.core.checks import format_size
 from inferry.core.drawing import StageUpdate
 from inferry.core.errors import InvalidRequestError
@@ -16,9 +17,10 @@ from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.system.files import printable
 
-TASKS = {"encode": "Reading the prompt", "denoise": "Denoising", "decode": "Decoding"}
+STAGE_TITLES = {"encode": "Reading the prompt", "denoise": "Denoising", "decode": "Decoding"}
 
 
+@with_model_flags
 def image(
     prompt: Annotated[str, Argument(metavar="PROMPT", help="What to draw.")],
     model: options.Model,
@@ -36,29 +38,8 @@ def image(
     lora: Annotated[
         list[str] | None, Option(metavar="FILE[:SCALE]", help="A LoRA; repeatable.")
     ] = None,
-    text_encoder: Annotated[
-        Path | None, Option(metavar="DIR", help="Another text encoder.")
-    ] = None,
-    text_encoder_2: Annotated[
-        Path | None, Option(metavar="DIR", help="Another second text encoder.")
-    ] = None,
-    transformer: Annotated[
-        Path | None, Option(metavar="DIR", help="Another transformer or UNet.")
-    ] = None,
-    vae: Annotated[Path | None, Option(metavar="DIR", help="Another VAE.")] = None,
-    vae_tile: Annotated[
-        int | None, Option(metavar="N", help="Decode in tiles of this side, past it (1024).")
-    ] = None,
-    truncate: Annotated[
-        bool, Option("--truncate", help="Cut a prompt that is too long, and not refuse it.")
-    ] = False,
-    quant: Annotated[
-        str | None, Option(metavar="q8|q4|f16|f32", help="Pack or convert float weights.")
-    ] = None,
-    staged: options.Staged = True,
-    backend: options.Backend = None,
-    device: options.Device = None,
-    threads: options.Threads = None,
+    *,
+    model_options: GivenOptions,
     memory: options.Memory = None,
     limit: options.Limit = None,
     as_json: options.Json = False,
@@ -69,27 +50,17 @@ def image(
     """
     limits = Limits().with_flags(limit or [])
     limits.enforce("n", n, "n")
-    numbered = (output.parent / f"{output.stem}-{at + 1}{output.suffix}" for at in range(n))
-    paths = [output] if n == 1 else list(numbered)
+    paths = [output]
+    if n != 1:
+        paths = [output.parent / f"{output.stem}-{at + 1}{output.suffix}" for at in range(n)]
     for path in paths:
         _check_output(path)
-    display, start, most = terminal.ProgressDisplay(), time.monotonic(), 0
+    display = terminal.ProgressDisplay()
+    start = time.monotonic()
+    peak_bytes = 0
     with terminal.open_session(display, memory=memory, limits=limits) as session:
-        painter = session.images(
-            model,
-            quant=quant,
-            backend=backend,
-            device=device,
-            threads=threads,
-            staged=staged,
-            text_encoder=text_encoder,
-            text_encoder_2=text_encoder_2,
-            transformer=transformer,
-            vae=vae,
-            vae_tile=vae_tile,
-            truncate=truncate,
-        )
-        job = painter.submit(
+        handle = session.images(model, **model_options)
+        job = handle.submit(
             prompt,
             negative_prompt=negative_prompt,
             size=size,
@@ -97,13 +68,13 @@ def image(
             guidance=guidance,
             seed=seed,
             n=n,
-            loras=[_scaled(each) for each in lora or []],
+            loras=[_read_lora(each) for each in lora or []],
         )
         try:
             for event in job:
                 if isinstance(event, StageUpdate):
-                    display(Progress(TASKS[event.stage], event.step, event.total, "steps"))
-                    most = max(most, event.memory_bytes)
+                    display(Progress(STAGE_TITLES[event.stage], event.step, event.total, "steps"))
+                    peak_bytes = max(peak_bytes, event.memory_bytes)
         finally:  # An interruption or a failure keeps the pictures that were finished.
             job.cancel()
             *_, ending = job
@@ -116,8 +87,9 @@ def image(
                     )
                 if not as_json:
                     print(f"{printable(path)} (seed {picture.seed})")
-        pictures, info = job.result(), painter.load()
-    terminal.note(f"{time.monotonic() - start:.1f} s, {format_size(most)}; {info.summary()}")
+        pictures = job.result()
+        info = handle.load()
+    terminal.note(f"{time.monotonic() - start:.1f} s, {format_size(peak_bytes)}; {info.summary()}")
     if as_json:
         terminal.print_json(
             [
@@ -133,7 +105,7 @@ def image(
 
 
 def _check_output(path: Path) -> None:
-    """Before minutes are spent on the picture."""
+    """Refuses a path that cannot be written, before minutes are spent on the picture."""
     if path.suffix.lower() != ".png" or path.is_dir():
         raise InvalidRequestError(f"{printable(path)} is no .png file", param="output")
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
@@ -142,7 +114,8 @@ def _check_output(path: Path) -> None:
         )
 
 
-def _scaled(text: str) -> tuple[str, float]:
+def _read_lora(text: str) -> tuple[str, float]:
+    """From FILE or FILE:SCALE. A file whose own name ends like a scale is taken whole."""
     path, _, scale = text.rpartition(":")
     with contextlib.suppress(ValueError):
         if path and not os.path.exists(text):  # noqa: PTH110 (pathlib's raises for a long name)

@@ -1,12 +1,17 @@
 """`inferry ls`: the models on this machine."""
 
+from typing import TYPE_CHECKING
+
 from inferry.cli import options, terminal
+from inferry.core.checks import format_size
+
+if TYPE_CHECKING:
+    from inferry.backends.store import LocalModel
 
 
 def ls(as_json: options.Json = False) -> None:
     """List downloaded models and their packed weights."""
     from inferry.backends.store import local_models
-    from inferry.core.checks import format_size
 
     models = local_models()
     if as_json:
@@ -14,16 +19,11 @@ def ls(as_json: options.Json = False) -> None:
     elif not models:
         terminal.note("There are no models yet. `inferry pull` fetches one.")
     else:
-        rows = [
-            (
-                each.model,
-                (each.revision or "-")[:7],
-                format_size(each.download_bytes) if each.download_bytes else "-",
-                ", ".join(
-                    f"{quant} {format_size(size)}" for quant, size in each.packed_bytes.items()
-                )
-                or "-",
-            )
-            for each in models
-        ]
-        terminal.print_table([("MODEL", "REVISION", "DOWNLOAD", "PACKED"), *rows])
+        terminal.print_table([("MODEL", "REVISION", "DOWNLOAD", "PACKED"), *map(_row, models)])
+
+
+def _row(model: "LocalModel") -> tuple[str, str, str, str]:
+    revision = (model.revision or "-")[:7]
+    download = format_size(model.download_bytes) if model.download_bytes else "-"
+    packed = [f"{quant} {format_size(size)}" for quant, size in model.packed_bytes.items()]
+    return model.model, revision, download, ", ".join(packed) or "-"

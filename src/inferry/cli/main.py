@@ -74,11 +74,14 @@ def main() -> None:
         app(prog_name="inferry")
     except InferryError as error:
         print("inferry:", " ".join(str(error).splitlines()), file=sys.stderr)
-        # An error that names an option is about how the command was used.
-        misused = isinstance(error, InvalidRequestError) and not isinstance(
-            error, ContextLengthError
-        )
-        sys.exit(2 if misused and error.param else 1)
+        sys.exit(2 if _is_wrong_usage(error) else 1)
     except OSError as error:
         print("inferry:", error, file=sys.stderr)
         os._exit(1)  # If it is the output that failed, flushing it at exit would fail again.
+
+
+def _is_wrong_usage(error: InferryError) -> bool:
+    """An error that names an option is about how the command was used. A long prompt is not."""
+    if isinstance(error, ContextLengthError):
+        return False
+    return isinstance(error, InvalidRequestError) and bool(error.param)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from inferry.cli import options, terminal
+from inferry.cli.model_flags import GivenOptions, with_model_flags
 from inferry.core import checks
 from inferry.core.limits import Limits
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from inferry.documents.conversion import Outcome
 
 
+@with_model_flags
 def ocr(
     paths: Annotated[list[Path], Argument(metavar="PATH", help="PDFs, images and folders.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the outputs go.")],
@@ -41,13 +43,9 @@ def ocr(
         int | None, Option(metavar="N", help="Pages in flight; with Ray, for each replica (4).")
     ] = None,
     timings: Annotated[bool, Option("--timings", help="Show where the time went.")] = False,
-    no_upscale: options.NoUpscale = False,
     limit: options.Limit = None,
-    quant: options.Quant = None,
-    backend: options.Backend = None,
-    device: options.Device = None,
-    context: options.Context = None,
-    threads: options.Threads = None,
+    *,
+    model_options: GivenOptions,
     memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
@@ -59,18 +57,13 @@ def ocr(
     from inferry.documents.ocr import Ocr
     from inferry.documents.ranges import PageRanges
 
-    PageRanges(pages)
+    PageRanges(pages)  # It refuses wrong ranges before anything loads.
     if concurrency is not None:
         checks.integer("concurrency", concurrency, 1, 4096)
     limits = Limits().with_flags(limit or [])
-    settings = {"max_tokens": max_tokens, "detail": "original" if no_upscale else None}
-    local = {
-        "quant": quant,
-        "backend": backend,
-        "device": device,
-        "context": context,
-        "threads": threads,
-    }
+    # Here --no-upscale is a setting of each request, so that it also reaches a server.
+    upscale = model_options.pop("upscale", True)
+    settings = {"max_tokens": max_tokens, "detail": None if upscale else "original"}
     with contextlib.ExitStack() as stack:
         cluster = options.open_cluster(stack, ray, ray_address, replicas, ray_wait, url)
         trace = stack.enter_context(Trace()) if timings else None
@@ -79,28 +72,35 @@ def ocr(
             session = stack.enter_context(
                 terminal.open_session(display, memory=memory, limits=limits)
             )
-            make: Callable[..., Ocr] = session.ocr
+            make_reader: Callable[..., Ocr] = session.ocr
             if cluster:
                 from inferry.cluster.pages import cluster_ocr
 
-                make = partial(cluster_ocr, cluster, session, memory=memory)
-            reader = make(
+                make_reader = partial(cluster_ocr, cluster, session, memory=memory)
+            reader = make_reader(
                 model,
                 profile=profile,
                 settings=settings,
                 pages_at_once=concurrency,
-                **local,
+                **model_options,
             )
         else:
-            options.refuse_given(local | {"memory": memory}, "a local model, not for --url")
+            options.refuse_given(model_options | {"memory": memory}, "a local model, not for --url")
             client = Client(url, model, profile=profile or "doctags", api_key=api_key, **settings)
             reader = Ocr(client, pages_at_once=concurrency, limits=limits)
         outcomes = reader.convert(paths, output, pages=pages, boxes=boxes, on_progress=display)
     if trace:
         terminal.note(trace.summary())
-    terminal.print_json(outcomes) if as_json else _summarize(outcomes)
-    if any(each.error or any("error" in page.flags for page in each.flagged) for each in outcomes):
+    if as_json:
+        terminal.print_json(outcomes)
+    else:
+        _summarize(outcomes)
+    if any(map(_has_error, outcomes)):
         raise Exit(1)
+
+
+def _has_error(outcome: "Outcome") -> bool:
+    return bool(outcome.error) or any("error" in page.flags for page in outcome.flagged)
 
 
 def _summarize(outcomes: "list[Outcome]") -> None:

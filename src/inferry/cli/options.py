@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share. Those that say how a model loads are in `model_flags`."""
 
 import contextlib
 from collections.abc import Mapping
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from inferry.core.errors import InvalidRequestError
-from inferry.core.options import BACKENDS, DEVICES, QUANTS
 
 if TYPE_CHECKING:
     from inferry.cluster.connection import Cluster
@@ -18,19 +17,6 @@ RAY_WAIT_SECONDS = 120
 Model = Annotated[
     str, Option("--model", "-m", metavar="MODEL", help="A hub name, a folder or a file.")
 ]
-Quant = Annotated[
-    str | None,
-    Option(metavar="|".join(QUANTS), help="How float weights are packed (q8; encoders q16)."),
-]
-Backend = Annotated[str | None, Option(metavar="|".join(BACKENDS), help="What runs the model.")]
-Device = Annotated[str | None, Option(metavar="|".join(DEVICES), help="Where the model runs.")]
-Context = Annotated[
-    int | None,
-    Option(
-        metavar="N", help="Tokens of a prompt and its reply (all that the model has and that fit)."
-    ),
-]
-Threads = Annotated[int | None, Option(metavar="N", help="Threads (one for each usable core).")]
 Memory = Annotated[
     str | None, Option(metavar="SIZE", help="The memory budget, such as 8GB (80% of the machine).")
 ]
@@ -38,27 +24,7 @@ ApiKey = Annotated[
     str | None, Option(envvar="INFERRY_API_KEY", metavar="KEY", help="The server's API key.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-NoUpscale = Annotated[
-    bool, Option("--no-upscale", help="Give a small image only the tiles that its size needs.")
-]
 Limit = Annotated[list[str] | None, Option(metavar="NAME=N", help="Change a limit; repeatable.")]
-Truncate = Annotated[
-    bool,
-    Option(
-        "--truncate",
-        help="Cut an input that is too long for an encoder or an image model, and not refuse it.",
-    ),
-]
-Staged = Annotated[
-    bool | None,
-    Option("--staged/--warm", help="Load an image model's parts in turn, or keep them all."),
-]
-OnnxFile = Annotated[
-    str | None, Option(metavar="NAME", help="Which of a model's ONNX files to run.")
-]
-OnnxProvider = Annotated[
-    list[str] | None, Option(metavar="NAME", help="An ONNX Runtime execution provider; repeatable.")
-]
 Url = Annotated[
     str | None, Option(metavar="ADDRESS", help="Use an OpenAI-compatible server's model.")
 ]
@@ -91,7 +57,7 @@ def open_cluster(
     wait: float | None,
     url: str | None,
 ) -> "Cluster | None":
-    """None where the flags ask for none."""
+    """The cluster that the Ray flags ask for, if any. It closes with the stack."""
     if not ray and address is None:
         refuse_given({"replicas": replicas, "ray_wait": wait}, "--ray")
         return None
@@ -99,6 +65,8 @@ def open_cluster(
     from inferry.cluster.connection import Cluster
 
     cluster = Cluster(
-        address, 1 if replicas is None else replicas, RAY_WAIT_SECONDS if wait is None else wait
+        address,
+        replicas=1 if replicas is None else replicas,
+        patience=RAY_WAIT_SECONDS if wait is None else wait,
     )
     return stack.enter_context(contextlib.closing(cluster))

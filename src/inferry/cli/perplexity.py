@@ -7,21 +7,21 @@ import msgspec
 from typer import Argument, Option
 
 from inferry.cli import options, terminal
+from inferry.cli.model_flags import GivenOptions, with_model_flags
 from inferry.core import checks
 from inferry.core.options import DEFAULT_MODEL
 from inferry.system.files import read_text
 
 
+@with_model_flags
 def perplexity(
     file: Annotated[Path, Argument(metavar="FILE", help="A text file.")],
     model: options.Model = DEFAULT_MODEL,
     window: Annotated[
         int, Option("--window", "--context", metavar="N", help="Tokens in a window.")
     ] = 512,
-    quant: options.Quant = None,
-    backend: options.Backend = None,
-    device: options.Device = None,
-    threads: options.Threads = None,
+    *,
+    model_options: GivenOptions,
     memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
@@ -32,9 +32,7 @@ def perplexity(
     checks.integer("window", window, 4, 2**24)
     text = read_text(file)
     with terminal.open_session(memory=memory) as session:
-        handle = session.text(
-            model, quant=quant, backend=backend, device=device, threads=threads, cache_tokens=window
-        )
+        handle = session.text(model, cache_tokens=window, **model_options)
         info = handle.load()
         terminal.note(f"{model}: {info.summary()}")
         result = handle.perplexity(text, window)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 from typer import Argument, Exit, Option
 
 from inferry.cli import options, terminal
+from inferry.cli.model_flags import GivenOptions, with_model_flags
 from inferry.core import checks
 from inferry.core.errors import InferryError, InvalidRequestError
 from inferry.core.events import Progress
@@ -23,7 +24,10 @@ from inferry.system.files import printable
 if TYPE_CHECKING:
     from inferry.system.jsonl import Line
 
+FLUSH_ROWS = 32
 
+
+@with_model_flags
 def pipe(
     task: Annotated[str, Argument(metavar="TASK", help="Such as feature-extraction.")],
     model: options.Model,
@@ -42,15 +46,9 @@ def pipe(
             help="One of the task's, as JSON or text; repeatable.",
         ),
     ] = None,
-    truncate: options.Truncate = False,
     limit: options.Limit = None,
-    quant: options.Quant = None,
-    backend: options.Backend = None,
-    device: options.Device = None,
-    context: options.Context = None,
-    threads: options.Threads = None,
-    onnx_file: options.OnnxFile = None,
-    onnx_provider: options.OnnxProvider = None,
+    *,
+    model_options: GivenOptions,
     memory: options.Memory = None,
     as_json: Annotated[
         bool, Option("--json", help="Print the statistics as JSON, to standard error.")
@@ -66,33 +64,26 @@ def pipe(
     from inferry.system.concurrency import bursts
     from inferry.system.jsonl import BLOCK, encode_line, read_lines
 
-    task, limits = pipelines.read_task(task), Limits().with_flags(limit or [])
+    task = pipelines.read_task(task)
+    limits = Limits().with_flags(limit or [])
     parameters = dict(_read_parameter(task, flag) for flag in parameter or [])
-    parameters |= {"truncate": True} if truncate else {}
+    if model_options.pop("truncate", False):  # For a pipeline, it is a parameter of the task.
+        parameters["truncate"] = True
     pipelines.read_parameters(task, parameters)
-    rows = failed = 0
+    source = _file_or_none(source)
+    output_file = _file_or_none(output)
+    rows = 0
+    failed = 0
     with contextlib.ExitStack() as stack:
-        stream, size = _open_input(stack, source, output)
-        size = size if size > BLOCK else 0  # One read takes it all, so only rows show progress.
+        stream, size = _open_input(stack, source, output_file)
+        if size <= BLOCK:  # One read takes it all, so only rows can show progress.
+            size = 0
         display = terminal.ProgressDisplay(bars=bool(output) or not sys.stdout.isatty())
         session = stack.enter_context(terminal.open_session(display, memory=memory, limits=limits))
-        pipeline = session.pipeline(
-            task,
-            model,
-            quant=quant,
-            backend=backend,
-            device=device,
-            context=context,
-            threads=threads,
-            onnx_file=onnx_file,
-            onnx_providers=onnx_provider,
-            **parameters,
-        )
+        pipeline = session.pipeline(task, model, **model_options, **parameters)
         terminal.note(f"{model}: {pipeline.metadata().model.summary()}")
-        sink = (
-            sys.stdout.buffer if _is_standard(output) else stack.enter_context(_open(output, "wb"))
-        )
-        waiting: deque[Line] = deque()
+        sink = stack.enter_context(_open(output_file, "wb")) if output_file else sys.stdout.buffer
+        waiting: deque[Line] = deque()  # The lines whose results have not come yet.
 
         def inputs(lines: "Iterator[Line]") -> Iterator[object]:
             for line in lines:
@@ -104,12 +95,17 @@ def pipe(
             for result in pipeline.map(inputs(burst), return_errors=True):
                 line = waiting.popleft()
                 sink.write(encode_line(_record(line, result)) + b"\n")
-                rows, failed = rows + 1, failed + isinstance(result, InferryError)
-                if rows % 32 == 0 or not waiting:
+                rows += 1
+                if isinstance(result, InferryError):
+                    failed += 1
+                if rows % FLUSH_ROWS == 0 or not waiting:
                     sink.flush()
-                    done = min(line.position, size - 1)
-                    display(Progress(task, done, size) if size else Progress(task, rows, 0, "rows"))
-        seconds, statistics = time.monotonic() - began, pipeline.statistics()
+                    if size:  # Reading runs ahead, and the whole size would close the bar.
+                        display(Progress(task, min(line.position, size - 1), size))
+                    else:
+                        display(Progress(task, rows, 0, "rows"))
+        seconds = time.monotonic() - began
+        statistics = pipeline.statistics()
     if as_json:
         summary = {"rows": rows, "failed": failed, "seconds": seconds, "statistics": statistics}
         terminal.note(msgspec.json.encode(summary).decode())
@@ -120,7 +116,11 @@ def pipe(
 
 
 def _read_parameter(task: str, flag: str) -> tuple[str, Any]:
-    """JSON, where the parameter takes that; otherwise text."""
+    """Reads NAME=VALUE.
+
+    The value is text if the parameter takes text, and it does not look like a JSON list, string or
+    null. Otherwise it is JSON, if it parses as that.
+    """
     from inferry.protocols.openai.pipelines import read_parameters
 
     name, equals, text = flag.partition("=")
@@ -136,12 +136,12 @@ def _read_parameter(task: str, flag: str) -> tuple[str, Any]:
         return name, text
 
 
-def _is_standard(path: Path | None) -> bool:
-    return path is None or str(path) == "-"
+def _file_or_none(path: Path | None) -> Path | None:
+    """None stands for standard input or output, which the user may also write as "-"."""
+    return None if str(path) == "-" else path
 
 
-def _open(path: Path | None, mode: str) -> Any:
-    assert path is not None
+def _open(path: Path, mode: str) -> Any:
     try:
         return path.open(mode)
     except OSError as error:
@@ -152,29 +152,32 @@ def _open_input(
     stack: contextlib.ExitStack, source: Path | None, output: Path | None
 ) -> tuple[BinaryIO, int]:
     """The stream, and its size if it is a file."""
-    if _is_standard(source) and sys.stdin.isatty():
+    if source is None and sys.stdin.isatty():
         raise InvalidRequestError("give the rows with --input, or through a pipe", param="input")
+    stream = stack.enter_context(_open(source, "rb")) if source else sys.stdin.buffer
     # With no buffer it has no lock, which a thread that waits for more would hold at the exit.
-    stream = sys.stdin.buffer if _is_standard(source) else stack.enter_context(_open(source, "rb"))
     stream = getattr(stream, "raw", stream)
     read = os.fstat(stream.fileno())
     if not stat.S_ISREG(read.st_mode):
         return stream, 0
     with contextlib.suppress(OSError):
-        written = os.fstat(sys.stdout.fileno()) if _is_standard(output) else output.stat()  # type: ignore[union-attr]
+        written = output.stat() if output else os.fstat(sys.stdout.fileno())
         if os.path.samestat(read, written):
             raise InvalidRequestError("the output is the same file as the input", param="output")
     return stream, read.st_size
 
 
 def _input_of(line: "Line") -> object:
-    if line.error or not (isinstance(line.value, dict) and "input" in line.value):
-        return line.error or InvalidRequestError(f'line {line.number} is no object with an "input"')
+    """The line's input; or an error, which the pipeline passes on as its result."""
+    if line.error:
+        return line.error
+    if not isinstance(line.value, dict) or "input" not in line.value:
+        return InvalidRequestError(f'line {line.number} is no object with an "input"')
     return line.value["input"]
 
 
 def _record(line: "Line", result: Any) -> dict[str, Any]:
-    """An earlier run's output or error gives way."""
+    """The row with its result, which replaces any output or error from an earlier run."""
     row = line.value if isinstance(line.value, dict) else {}
     row = {key: value for key, value in row.items() if key not in ("output", "error")}
     if isinstance(result, InferryError):

@@ -1,5 +1,6 @@
 """`inferry ps`: what a running server is doing."""
 
+import contextlib
 from typing import Annotated, Any
 
 from typer import Option
@@ -11,6 +12,7 @@ from inferry.core.options import DEFAULT_PORT
 
 TIMEOUT_SECONDS = 10
 HEADINGS = "MODEL PID STATE RESIDENT PEAK WEIGHTS CACHE RUNNING QUEUED PREFILL/S DECODE/S HITS"
+JOB_HEADINGS = "JOB MODEL STATE SECONDS TOKENS"
 
 
 def ps(
@@ -27,29 +29,25 @@ def ps(
     base = (url or f"http://127.0.0.1:{port}").rstrip("/").removesuffix("/v1")
     if not base.startswith(("http://", "https://")):
         checks.refuse("url", "an address that begins with http:// or https://", base)
-    system, jobs = _get(base, "/v1/system", api_key), _get(base, "/v1/jobs", api_key)["data"]
+    system = _get(base, "/v1/system", api_key, expected_key="workers")
+    jobs = _get(base, "/v1/jobs", api_key, expected_key="data")["data"]
     if as_json:
         terminal.print_json(system | {"jobs": jobs})
         return
     workers = {worker["model"]: worker for worker in system["workers"]}
-    rows = [_row(model, workers.get(model["model"])) for model in system["models"]]
+    rows = [_model_row(model, workers.get(model["model"])) for model in system["models"]]
     terminal.print_table([HEADINGS.split(), *rows])
     if jobs:
         print()
-        rows = [
-            [
-                job["id"],
-                job["model"],
-                job["state"],
-                f"{job['seconds']:.1f}",
-                job["completion_tokens"],
-            ]
-            for job in jobs
-        ]
-        terminal.print_table([["JOB", "MODEL", "STATE", "SECONDS", "TOKENS"], *rows])
+        terminal.print_table([JOB_HEADINGS.split(), *map(_job_row, jobs)])
 
 
-def _row(model: dict[str, Any], worker: dict[str, Any] | None) -> list[object]:
+def _job_row(job: dict[str, Any]) -> list[object]:
+    seconds = f"{job['seconds']:.1f}"
+    return [job["id"], job["model"], job["state"], seconds, job["completion_tokens"]]
+
+
+def _model_row(model: dict[str, Any], worker: dict[str, Any] | None) -> list[object]:
     sizes = ("resident_bytes", "peak_bytes", "weight_bytes", "cache_bytes")
     totals = model["statistics"]
     return [
@@ -65,7 +63,8 @@ def _row(model: dict[str, Any], worker: dict[str, Any] | None) -> list[object]:
     ]
 
 
-def _get(base: str, path: str, api_key: str | None) -> Any:
+def _get(base: str, path: str, api_key: str | None, expected_key: str) -> Any:
+    """The route's JSON. One that lacks `expected_key` comes from some other kind of server."""
     import http.client
     import json
     from urllib.parse import urlsplit
@@ -73,21 +72,21 @@ def _get(base: str, path: str, api_key: str | None) -> Any:
     # No proxy and no redirect, so that the key goes only where the user said.
     try:
         parts = urlsplit(base)
-        kind = (
-            http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        )
-        connection = kind(parts.netloc, timeout=TIMEOUT_SECONDS)
+        connection: http.client.HTTPConnection
+        if parts.scheme == "https":
+            connection = http.client.HTTPSConnection(parts.netloc, timeout=TIMEOUT_SECONDS)
+        else:
+            connection = http.client.HTTPConnection(parts.netloc, timeout=TIMEOUT_SECONDS)
         headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
         connection.request("GET", parts.path + path, headers=headers)
         with connection.getresponse() as response:
-            status, data = response.status, response.read()
+            data = response.read()
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise InferryError(f"no server answers at {base}: {error}") from None
-    try:
+    with contextlib.suppress(ValueError, LookupError, TypeError):
         reply = json.loads(data)
-        if status != 200:
+        if response.status != 200:
             raise InferryError(f"{base} refuses: {reply['error']['message']}")
-        reply["workers" if path == "/v1/system" else "data"]
-    except (ValueError, LookupError, TypeError):
-        raise InferryError(f"what answers at {base} is no Inferry server") from None
-    return reply
+        if isinstance(reply, dict) and expected_key in reply:
+            return reply
+    raise InferryError(f"what answers at {base} is no Inferry server")

@@ -5,18 +5,19 @@ from typing import Annotated, cast
 from typer import Argument, Option
 
 from inferry.cli import options, terminal
+from inferry.cli.model_flags import GivenOptions, with_model_flags
 from inferry.core.options import DEFAULT_MODEL, ModelOptions
 
 
+@with_model_flags
 def pull(
     names: Annotated[
         list[str] | None,
         Argument(metavar="MODEL", help="A hub name, a folder or a file (the default model)."),
     ] = None,
     models: Annotated[list[str] | None, Option("--model", "-m", hidden=True)] = None,
-    quant: options.Quant = None,
-    backend: options.Backend = None,
-    onnx_file: options.OnnxFile = None,
+    *,
+    model_options: GivenOptions,
     as_json: options.Json = False,
 ) -> None:
     """Download or update models, and pack their weights for a quick start."""
@@ -30,9 +31,10 @@ def pull(
     from inferry.service.wire import Grant
     from inferry.system import host
 
-    display, pulled = terminal.ProgressDisplay(), []
+    display = terminal.ProgressDisplay()
+    pulled = []
     for name in [*(names or []), *(models or [])] or [DEFAULT_MODEL]:
-        chosen = ModelOptions.of(name, {"quant": quant, "backend": backend, "onnx_file": onnx_file})
+        chosen = ModelOptions.of(name, model_options)
         try:
             checkpoint, choice = open_model(chosen, display, refresh=True)
             runtime = make_runtime(Opened(checkpoint, choice, chosen, Limits()))
@@ -43,7 +45,8 @@ def pull(
                 cast(DiffusionBackend, runtime.backend).pack(host.usable_cores(), display)
         finally:
             display.close()
-        size, precision = runtime.backend.weight_bytes, runtime.backend.precision
+        size = runtime.backend.weight_bytes
+        precision = runtime.backend.precision
         pulled.append(
             {
                 "model": chosen.source,

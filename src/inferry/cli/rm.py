@@ -21,7 +21,8 @@ def rm(
     from inferry.backends import store
     from inferry.core.checks import format_size
 
-    found = [store.find(locate(name)) for name in dict.fromkeys(models)]  # All, or none.
+    # Every model is found first, so that one wrong name removes nothing.
+    found = [store.find(locate(name)) for name in dict.fromkeys(models)]
     freed = {model.model: store.remove(model, keep_download=packed) for model in found}
     if as_json:
         terminal.print_json([{"model": name, "freed_bytes": size} for name, size in freed.items()])

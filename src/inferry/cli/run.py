@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from inferry.cli import options, terminal
+from inferry.cli.model_flags import GivenOptions, with_model_flags
 from inferry.core.errors import ContextLengthError, InvalidRequestError
 from inferry.core.options import DEFAULT_MODEL
 from inferry.system import process
@@ -24,8 +25,10 @@ INTERRUPTED = 130
 MODEL_NAME = re.compile(r"[\w.-]+/[\w.:-]+|\S+\.gguf", re.IGNORECASE)
 # A terminal would act on these, and a model can be made to write them.
 CONTROL_CHARACTERS = dict.fromkeys((*range(9), 11, 12, *range(14, 32), *range(127, 160)), "�")
+JSON_FIELDS = ("text", "reasoning", "tokens", "finish_reason", "stop_reason", "usage", "timings")
 
 
+@with_model_flags
 def run(
     prompt: Annotated[
         list[str] | None,
@@ -35,7 +38,6 @@ def run(
     image: Annotated[
         list[Path] | None, Option(metavar="FILE", help="An image to ask about; repeatable.")
     ] = None,
-    no_upscale: options.NoUpscale = False,
     system: Annotated[str | None, Option(metavar="TEXT", help="A system message.")] = None,
     raw: Annotated[
         bool, Option("--raw", help="Continue the prompt, with no chat template.")
@@ -56,11 +58,8 @@ def run(
     stop: Annotated[
         list[str] | None, Option(metavar="TEXT", help="A stop string; repeatable.")
     ] = None,
-    quant: options.Quant = None,
-    backend: options.Backend = None,
-    device: options.Device = None,
-    context: options.Context = None,
-    threads: options.Threads = None,
+    *,
+    model_options: GivenOptions,
     memory: options.Memory = None,
     as_json: options.Json = False,
 ) -> None:
@@ -95,47 +94,24 @@ def run(
 
         images = [{"type": "image", "image": image_input(path)} for path in image]
     with terminal.open_session(memory=memory) as session:
-        handle = session.text(
-            model,
-            quant=quant,
-            backend=backend,
-            device=device,
-            context=context,
-            threads=threads,
-            upscale=not no_upscale,
-        )
+        handle = session.text(model, **model_options)
         info = handle.load()
         terminal.note(f"{model}: {info.summary()}")
-        chats = info.tokenizer and info.tokenizer.chat_template
-        if "text" in info.tasks and not (raw or chats):
+        has_template = info.tokenizer and info.tokenizer.chat_template
+        if "text" in info.tasks and not (raw or has_template):
             terminal.note(f"{model} has no chat template, so it continues the prompt")
         if text is None:
             _chat(handle, opening, images, sampling)
             return
         given = [*opening, _question(text, images)] if opening or images else text
         job = handle.submit(given, raw=raw, **sampling)
-        if as_json:
-            with contextlib.suppress(KeyboardInterrupt):
-                job.result()
-            job.cancel()
-            result = job.result()
-            fields = (
-                "text",
-                "reasoning",
-                "tokens",
-                "finish_reason",
-                "stop_reason",
-                "usage",
-                "timings",
-            )
-            terminal.print_json({name: getattr(result, name) for name in fields})
-        else:
-            result = _stream(job)
+        result = _print_as_json(job) if as_json else _stream(job)
         if result.stop_reason == "cancelled":
             raise Exit(INTERRUPTED)
 
 
 def _read_prompt(words: list[str] | None, raw: bool) -> str | None:
+    """The words, with the piped input in place of a "-". None asks for a chat."""
     if not words and sys.stdin and sys.stdin.isatty():
         return None
     if words and "-" not in words:
@@ -146,11 +122,12 @@ def _read_prompt(words: list[str] | None, raw: bool) -> str | None:
             )
         return _not_empty(" ".join(words))
     piped = decode_text(sys.stdin.buffer.read() if sys.stdin else b"", "the input")
-    pieces = groupby(words or ["-"], lambda word: word == "-")
-    text = [
-        (piped if raw else piped.rstrip("\n")) if dash else " ".join(run) for dash, run in pieces
-    ]
-    return _not_empty("\n\n".join(text))
+    if not raw:
+        piped = piped.rstrip("\n")
+    paragraphs = []
+    for is_dash, group in groupby(words or ["-"], lambda word: word == "-"):
+        paragraphs.append(piped if is_dash else " ".join(group))
+    return _not_empty("\n\n".join(paragraphs))
 
 
 def _not_empty(text: str) -> str:
@@ -163,39 +140,55 @@ def _question(text: str, images: list[Any]) -> dict[str, Any]:
     return {"role": "user", "content": [*images, {"type": "text", "text": text}]}
 
 
+def _print_as_json(job: "Job") -> "Generation":
+    """Ctrl-C ends the answer, and prints what it has."""
+    with contextlib.suppress(KeyboardInterrupt):
+        job.result()
+    job.cancel()
+    result = job.result()
+    terminal.print_json({name: getattr(result, name) for name in JSON_FIELDS})
+    return result
+
+
 def _stream(job: "Job") -> "Generation":
-    """Ctrl-C ends the answer, and keeps what it has."""
+    """Prints the answer to stdout and thinking to stderr. Ctrl-C ends it, and keeps its text."""
     from inferry.core.events import Update
 
-    table = CONTROL_CHARACTERS if sys.stdout.isatty() else {}
-    written = thinking = False
+    replacements = CONTROL_CHARACTERS if sys.stdout.isatty() else {}
+    has_text = False
+    is_thinking = False
     try:
         for event in job:
             if not isinstance(event, Update):
                 continue
-            print(
-                event.reasoning.translate(CONTROL_CHARACTERS), end="", file=sys.stderr, flush=True
-            )
-            thinking |= bool(event.reasoning)
-            if thinking and (event.text or event.finish_reason):
+            if event.reasoning:
+                reasoning = event.reasoning.translate(CONTROL_CHARACTERS)
+                print(reasoning, end="", file=sys.stderr, flush=True)
+                is_thinking = True
+            if is_thinking and (event.text or event.finish_reason):
                 terminal.note("\n")
-                thinking = False
-            print(event.text.translate(table), end="", flush=True)
-            written |= bool(event.text)
+                is_thinking = False
+            if event.text:
+                print(event.text.translate(replacements), end="", flush=True)
+                has_text = True
     except KeyboardInterrupt:
         job.cancel()
-    if written:
+    if has_text:
         print(flush=True)
     result = job.result()
-    usage, timings = result.usage, result.timings
-    prefill = (usage.prompt_tokens - usage.cached_tokens) / (timings.prefill or 1)
+    terminal.note(_describe_speed(result))
+    return result
+
+
+def _describe_speed(result: "Generation") -> str:
+    usage = result.usage
+    prefill = (usage.prompt_tokens - usage.cached_tokens) / (result.timings.prefill or 1)
     line = f"{usage.prompt_tokens} prompt tokens at {prefill:.0f}/s, {usage.completion_tokens} new"
     if usage.completion_tokens > 1:
-        line += f" at {(usage.completion_tokens - 1) / timings.decode:.1f}/s"
-    terminal.note(
-        line + ("; cut short by the token limit" if result.finish_reason == "length" else "")
-    )
-    return result
+        line += f" at {(usage.completion_tokens - 1) / result.timings.decode:.1f}/s"
+    if result.finish_reason == "length":
+        line += "; cut short by the token limit"
+    return line
 
 
 def _chat(
@@ -217,7 +210,8 @@ def _chat(
         if line.strip() == "/clear":
             messages = [*opening]
         elif line.strip():
-            asked = [*messages, _question(line, images if messages == opening else [])]
+            is_first_turn = messages == opening
+            asked = [*messages, _question(line, images if is_first_turn else [])]
             try:
                 messages = [*asked, _stream(model.submit(asked, **sampling)).message]
             except ContextLengthError as error:

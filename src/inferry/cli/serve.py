@@ -7,12 +7,13 @@ from typing import Annotated
 from typer import Option
 
 from inferry.cli import options, terminal
-from inferry.core import checks
-from inferry.core.options import DEFAULT_PORT, TOOL_FORMATS, absolute
+from inferry.cli.model_flags import GivenOptions, with_model_flags
+from inferry.core.options import DEFAULT_PORT, absolute
 
 Seconds = float | None
 
 
+@with_model_flags
 def serve(
     models: Annotated[
         list[str] | None,
@@ -63,26 +64,8 @@ def serve(
         str | None, Option(metavar="DIR", help="Where uploaded files and batches are kept.")
     ] = None,
     limit: options.Limit = None,
-    no_upscale: options.NoUpscale = False,
-    quant: options.Quant = None,
-    backend: options.Backend = None,
-    device: options.Device = None,
-    context: options.Context = None,
-    cache_tokens: Annotated[
-        int | None,
-        Option(metavar="N", help="Tokens in each model's cache (16,384, or its context)."),
-    ] = None,
-    threads: options.Threads = None,
-    tool_format: Annotated[
-        str | None, Option(metavar="|".join(TOOL_FORMATS), help="How the model writes tool calls.")
-    ] = None,
-    truncate: options.Truncate = False,
-    staged: options.Staged = None,
-    lora: Annotated[
-        list[str] | None, Option(metavar="NAME=FILE", help="A LoRA that requests may name.")
-    ] = None,
-    onnx_file: options.OnnxFile = None,
-    onnx_provider: options.OnnxProvider = None,
+    *,
+    model_options: GivenOptions,
 ) -> None:
     """Serve models on one OpenAI-compatible port.
 
@@ -109,22 +92,7 @@ def serve(
         "idle_trim": idle_trim,
         "idle_unload": idle_unload,
     }
-    model_flags = {
-        "quant": quant,
-        "backend": backend,
-        "device": device,
-        "context": context,
-        "cache_tokens": cache_tokens,
-        "threads": threads,
-        "tool_format": tool_format,
-        "upscale": False if no_upscale else None,
-        "truncate": truncate or None,
-        "staged": staged,
-        "loras": dict(map(_named, lora)) if lora else None,
-        "onnx_file": onnx_file,
-        "onnx_providers": onnx_provider,
-    }
-    chosen = read_config(config, models or [], server_flags, model_flags, limit or [])
+    chosen = read_config(config, models or [], server_flags, model_options, limit or [])
     for model in chosen.models.values():  # A mistyped path must not wait for the first request.
         if Path(model.source).is_absolute():
             open_folder(model.source)
@@ -139,11 +107,3 @@ def serve(
         limits=chosen.limits,
     ) as session:
         run.serve(chosen, session)
-
-
-def _named(text: str) -> tuple[str, str]:
-    """The path starts here, even for a model from the configuration."""
-    name, _, path = text.partition("=")
-    if not (name and path):
-        checks.refuse("lora", "NAME=FILE", text)
-    return name, absolute("lora", path)

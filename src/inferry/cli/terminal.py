@@ -41,35 +41,34 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
 
 
 class ProgressDisplay:
-    """A bar on a terminal. A log gets a line for a page, some rows, or a quarter of the bytes."""
+    """Shows progress as a bar on a terminal, and elsewhere as an occasional line."""
 
     def __init__(self, *, bars: bool = True) -> None:
-        self._bars = bars and sys.stderr.isatty()
+        self._draws_bars = bars and sys.stderr.isatty()
         self._bar: rich.progress.Progress | None = None
-        self._shown: tuple[str, int] = ("", 0)
-        self._next_line = 0.0
+        self._task = ""  # The latest one.
+        self._quarters = 0  # How many quarters of it were done.
+        self._next_line_at = 0.0
         self._lock = threading.Lock()
 
     def __call__(self, progress: "Progress") -> None:
         with self._lock:
             finished = progress.done >= progress.total > 0
-            quarter = 4 * progress.done // progress.total if progress.total else 0
-            is_new = progress.task != self._shown[0]
-            if self._bars:
+            quarters = 4 * progress.done // progress.total if progress.total else 0
+            is_new = progress.task != self._task
+            if self._draws_bars:
                 self._draw(progress, is_new, finished)
-            elif progress.unit != "bytes":
-                due = (
-                    progress.unit != "rows"
-                    or is_new
-                    or finished
-                    or time.monotonic() > self._next_line
-                )
-                if progress.total and due:
-                    self._next_line = time.monotonic() + ROW_LINE_SECONDS
+            elif progress.unit == "bytes":
+                if not finished and (is_new or quarters != self._quarters):
+                    note(f"{progress.task}: {25 * quarters}%")
+            elif progress.total:
+                # Every page or step gets a line. Rows are too many for that.
+                is_due = is_new or finished or time.monotonic() > self._next_line_at
+                if is_due or progress.unit != "rows":
+                    self._next_line_at = time.monotonic() + ROW_LINE_SECONDS
                     note(f"{progress.task}: {progress.done} of {progress.total}")
-            elif not finished and (is_new or quarter != self._shown[1]):
-                note(f"{progress.task}: {25 * quarter}%")
-            self._shown = (progress.task, quarter)
+            self._task = progress.task
+            self._quarters = quarters
 
     def close(self) -> None:
         if self._bar:

@@ -1,4 +1,4 @@
-"""Ray's nodes and actors, in the few words that the pool needs."""
+"""Ray's nodes and actors, reduced to what the pool needs."""
 
 import functools
 import math
@@ -7,36 +7,39 @@ from typing import Any, NamedTuple
 import msgspec
 
 import inferry
-from inferry.cluster.messages import Answer, Plan, Share
+from inferry.cluster.messages import NodeShare, ReplicaAnswer, ReplicaConfig
 from inferry.core.errors import InferryError, ShutdownError
 from inferry.core.limits import FULL_WINDOW
 
 CALLS_AT_ONCE = FULL_WINDOW
 
 
-class LostError(Exception):
+class ActorLostError(Exception):
     """The actor has gone, or its node has. Nothing is known of its work."""
 
 
 class Node(NamedTuple):
+    """A live machine of the cluster."""
+
     id: str
     name: str
     cpus: float
     gpus: float
 
-    def share(self, replicas: int) -> Share:
-        """Ray counts in ten-thousandths, and gives out whole units, or a part of one."""
+    def share(self, replicas: int) -> NodeShare:
+        return NodeShare(_divide(self.cpus, replicas), _divide(self.gpus, replicas), replicas)
 
-        def part(amount: float) -> float:
-            if amount >= replicas or not amount:
-                return amount // replicas
-            return math.floor(1e4 / math.ceil(replicas / amount)) / 1e4
 
-        return Share(part(self.cpus), part(self.gpus), replicas)
+def _divide(amount: float, replicas: int) -> float:
+    """Ray gives an actor either whole units or a part of one, which it counts in 1/10,000s."""
+    if amount >= replicas or amount == 0:
+        return amount // replicas
+    replicas_per_unit = math.ceil(replicas / amount)
+    return math.floor(10_000 / replicas_per_unit) / 10_000
 
 
 def live_nodes() -> list[Node]:
-    """One with no CPUs, as a head often is, is meant to get no work."""
+    """Leaves out a node with no CPUs, as a head often is: it is meant to get no work."""
     import ray
 
     return [
@@ -79,10 +82,13 @@ def _actor_class() -> Any:
 
 
 class Actor:
+    """The handle of one Ray actor, which is pinned to a node and holds a `Replica`."""
+
     def __init__(self, node: Node, replicas: int) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        self._node, self._share = node, node.share(replicas)
+        self._node = node
+        self._share = node.share(replicas)
         placed = _actor_class().options(
             num_cpus=self._share.cpus,
             num_gpus=self._share.gpus,
@@ -91,9 +97,10 @@ class Actor:
         )
         self._handle = placed.remote()
 
-    async def start(self, plan: Plan) -> None:
+    async def start(self, config: ReplicaConfig) -> None:
         """It waits for as long as other jobs hold the node's CPUs."""
-        setup, version = msgspec.msgpack.encode((plan, self._share)), inferry.__version__
+        setup = msgspec.msgpack.encode((config, self._share))
+        version = inferry.__version__
         problem = await self._get(self._handle.start.remote(version, setup))
         if problem:
             raise InferryError(
@@ -101,11 +108,11 @@ class Actor:
                 f"install Inferry {version} there with its ray extra, and start its Ray again"
             )
 
-    async def answer(self, call: bytes) -> Answer:
+    async def answer(self, call: bytes) -> ReplicaAnswer:
         data = await self._get(self._handle.answer.remote(call))
-        answer = msgspec.msgpack.decode(data, type=Answer)
+        answer = msgspec.msgpack.decode(data, type=ReplicaAnswer)
         if answer.fault and answer.fault.code == ShutdownError.code:
-            raise LostError(answer.fault.message)
+            raise ActorLostError(answer.fault.message)
         if answer.fault:
             raise InferryError(f"on the node {self._node.name}: {answer.fault.message}")
         return answer
@@ -123,5 +130,5 @@ class Actor:
         except exceptions.RayError as error:
             cause = getattr(error, "cause", None)
             if cause is None or isinstance(cause, exceptions.RayError):
-                raise LostError(str(error).strip().partition("\n")[0]) from None
+                raise ActorLostError(str(error).strip().partition("\n")[0]) from None
             raise InferryError(f"on the node {self._node.name}: {cause!r}") from None

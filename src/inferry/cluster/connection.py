@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from inferry.backends import extras
-from inferry.cluster.head import PRIVATE
+from inferry.cluster.head import PRIVATE_ENV
 from inferry.core import checks
 from inferry.core.errors import Failure, InferryError
 from inferry.system.channel import Channel
@@ -24,22 +24,24 @@ T = TypeVar("T")
 
 REACH_SECONDS = 5
 JOIN_SECONDS = 30
-QUIET = {
+QUIET_ENV = {
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
     "RAY_NUM_REDIS_GET_RETRIES": "2",  # Tries to reach the head, of five seconds each.
 }
 
 
 class Cluster:
-    """Nothing starts before `join`. Without an address, that starts a Ray on this machine.
+    """A Ray cluster that a command works on. Without an address, one is started on this machine.
 
-    Each node gets `replicas`, and a run stops once it has had none for `patience` seconds.
+    Nothing starts before `join`. Each node gets `replicas` copies of the models, and a run stops
+    once it has had no replica for `patience` seconds.
     """
 
     def __init__(self, address: str | None, replicas: int, patience: float) -> None:
         self.replicas = checks.integer("replicas", replicas, 1, 1024)
         self.patience = checks.number("ray_wait", patience, 1, 1e9)
-        self._address, self._endpoint = address, None if address is None else _split(address)
+        self._address = address
+        self._endpoint = None if address is None else _split_address(address)
         if not extras.installed("ray"):
             raise extras.missing("ray", "--ray needs Ray")
         self._joined = False
@@ -51,19 +53,22 @@ class Cluster:
     async def join(self) -> None:
         if self._joined:
             return
-        os.environ.update(PRIVATE)
-        head = await self._reach() if self._endpoint else self._start_head()
-        for name, value in QUIET.items():
+        os.environ.update(PRIVATE_ENV)
+        if self._endpoint:
+            await self._check_reachable(self._endpoint)
+        else:
+            wait_for_head = self._start_head()
+        for name, value in QUIET_ENV.items():
             os.environ.setdefault(name, value)
-        import ray  # While the head starts.
+        import ray  # It is slow to import, so the head starts meanwhile.
 
-        # It would wait for a join that we have given up.
+        # At exit, it would wait for a join that we have given up.
         atexit.unregister(ray.shutdown)
         # Whatever `log_to_driver` says, Ray prints the cluster's mishaps on standard output.
         ray._private.worker._worker_logs_enabled = False
         # Otherwise Ray puts this folder on its workers' path, where a file can shadow a library.
         job = ray.job_config.JobConfig(_client_job=True)
-        address = await _abandonable(head)
+        address = self._address or await _abandonable(wait_for_head)
         try:
             async with asyncio.timeout(JOIN_SECONDS):
                 await _abandonable(
@@ -80,18 +85,16 @@ class Cluster:
         self._cleanup.callback(ray.shutdown)
         self._joined = True
 
-    async def _reach(self) -> Callable[[], str]:
-        """Ray itself would go on trying."""
-        assert self._endpoint
-        endpoint = self._endpoint
+    async def _check_reachable(self, endpoint: tuple[str, int]) -> None:
+        """Where nothing listens, Ray itself would go on trying."""
         try:
-            (await _abandonable(lambda: socket.create_connection(endpoint, REACH_SECONDS))).close()
+            probe = await _abandonable(lambda: socket.create_connection(endpoint, REACH_SECONDS))
+            probe.close()
         except (OSError, UnicodeError) as error:
             raise InferryError(f"cannot reach Ray at {self._address}: {error}") from None
-        return lambda: str(self._address)
 
     def _start_head(self) -> Callable[[], str]:
-        """The function waits for its address."""
+        """Starts a Ray on this machine, and returns a function that waits for its address."""
         # Other users of this machine can reach loopback too.
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
         child, connection = start_child("inferry.cluster.head")
@@ -114,19 +117,16 @@ def _hang_up(connection: socket.socket) -> None:
         connection.shutdown(socket.SHUT_RDWR)
 
 
-def _split(address: str) -> tuple[str, int]:
-    try:
+def _split_address(address: str) -> tuple[str, int]:
+    with contextlib.suppress(ValueError):
         parts = urllib.parse.urlsplit(f"//{address}")
-        name, port = parts.hostname, parts.port if parts.netloc == address else None
-    except ValueError:
-        name = port = None
-    if not (name and port):
-        checks.refuse("ray_address", "the head's HOST:PORT", address)
-    return name, port
+        if parts.netloc == address and parts.hostname and parts.port:
+            return parts.hostname, parts.port
+    return checks.refuse("ray_address", "the head's HOST:PORT", address)
 
 
 async def _abandonable(work: Callable[[], T]) -> T:
-    """In a thread that neither a cancellation nor the end of the program waits for."""
+    """Runs it in a thread that neither a cancellation nor the end of the program waits for."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
 

@@ -2,58 +2,60 @@
 
 import msgspec
 
-from inferry.batch.profile import Settings
-from inferry.batch.transport import Attempt
-from inferry.batch_files.records import Row
-from inferry.core.chat import ImageInput
 from inferry.core.errors import Failure
 from inferry.core.limits import Limits
 from inferry.service.catalog import CatalogConfig
+from inferry.targets.local import ROW_PACING
+from inferry.targets.pacing import Pacing
+from inferry.targets.records import Row, VisionRequest
 
 
-class Plan(msgspec.Struct, frozen=True):
-    """What each replica serves."""
+class ReplicaConfig(msgspec.Struct, frozen=True):
+    """What each replica serves, and within which limits."""
 
-    offer: CatalogConfig
+    catalog: CatalogConfig
     limits: Limits
-    memory: int | str | None  # Of each replica. By default they divide their node's.
+    memory: int | str | None  # Each replica's budget. By default they divide their node's.
+    pacing: Pacing = ROW_PACING  # Only a replica can tell a stall from a long reply.
 
 
-class Share(msgspec.Struct, frozen=True):
-    """What a replica has of its node."""
+class NodeShare(msgspec.Struct, frozen=True):
+    """The part of its node that one replica has."""
 
     cpus: float  # As Ray counts them.
     gpus: float
-    replicas: int
+    replicas: int  # How many share the node.
 
 
 class RowCall(msgspec.Struct, frozen=True, tag=True):
-    """Gives a `Reply`."""
+    """Asks for a row's `RowReply`."""
 
     row: Row
-    sources: dict[str, str]  # Of its model: a relative path starts in the command's folder.
+    # From the row's model to its source. A relative path starts in the command's folder, which
+    # the replica does not know.
+    sources: dict[str, str]
 
 
-class PageCall(msgspec.Struct, frozen=True, tag=True):
-    """Gives the reply's pieces, or a `Failure`."""
+class VisionCall(msgspec.Struct, frozen=True, tag=True):
+    """Asks for a `Completion`. It travels whole, so a replica that is lost leaves no half reply."""
 
-    image: ImageInput
-    attempt: Attempt  # Without its image.
-    settings: Settings
+    request: VisionRequest
 
 
 class TokenizeCall(msgspec.Struct, frozen=True, tag=True):
-    """Gives the text's tokens, or a `Failure`."""
+    """Asks for a text's tokens, or the `Failure` that prevents them."""
 
     text: str
 
 
-Call = RowCall | PageCall | TokenizeCall
+ReplicaCall = RowCall | VisionCall | TokenizeCall
 
 
-class Answer(msgspec.Struct, frozen=True):
+class ReplicaAnswer(msgspec.Struct, frozen=True):
+    """A call's result, with what the pool must know to decide whether to try another node."""
+
     result: msgspec.Raw
-    unable: str | None = None  # Why the model did not load here. On another node it may.
+    load_error: str | None = None  # Why the model did not load here. On another node it may.
     crashed: bool = False  # Whether its worker died. The cause may be the call, or the node.
-    fault: Failure | None = None  # The replica's own, in place of a result.
+    fault: Failure | None = None  # A failure of the replica itself, in place of a result.
     warnings: list[str] = []

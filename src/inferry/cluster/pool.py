@@ -6,232 +6,270 @@ import dataclasses
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 import msgspec
 
 from inferry.cluster import actors
-from inferry.cluster.actors import CALLS_AT_ONCE, Actor, LostError, Node
+from inferry.cluster.actors import CALLS_AT_ONCE, Actor, ActorLostError, Node
 from inferry.cluster.connection import Cluster
-from inferry.cluster.messages import Answer, Call, Plan
+from inferry.cluster.messages import ReplicaAnswer, ReplicaCall, ReplicaConfig
 from inferry.core.errors import InferryError
 
 WATCH_SECONDS = 0.5
 STRAGGLER_SECONDS = 10  # The first replicas wait for the rest, or they would take all the work.
-MOST_LOSSES = 3  # In a row, with nothing finished between them. Then a place stays empty.
+MOST_LOSSES = 3  # Actors lost in a row, with nothing finished. Then the replica is given up.
 MOST_CRASHES = 2  # Nodes whose workers one call may kill.
 
 log = logging.getLogger("inferry")
 
 
 @dataclasses.dataclass(eq=False)
-class _Place:
-    """Where a replica runs, and its successors."""
+class _ReplicaState:
+    """One replica of a node. It outlives its actor, which is replaced when it is lost."""
 
     node: Node
-    actor: Actor | None = None  # While it takes calls.
-    load: int = 0
+    actor: Actor | None = None  # Set only while it takes calls.
+    load: int = 0  # Its calls in flight.
     losses: int = 0
-    crashed: bool = False  # Whether its latest call ended with its worker.
-    vacant_since: float = dataclasses.field(default_factory=time.monotonic)
+    crashed: bool = False  # Whether its worker died in its latest call.
+    down_since: float = dataclasses.field(default_factory=time.monotonic)
     lost: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+
+    def is_expected(self, patience: float) -> bool:
+        """Whether it is down, and still worth waiting for."""
+        waited = time.monotonic() - self.down_since
+        return not self.actor and self.losses < MOST_LOSSES and waited < patience
 
 
 @dataclasses.dataclass(eq=False)
-class _Waiter:
-    avoided: dict[Node, Answer]
-    turn: asyncio.Future[_Place | None]
+class _WaitingCall:
+    failed_on: dict[Node, ReplicaAnswer]  # The nodes that it must avoid, with what each answered.
+    assigned: asyncio.Future[_ReplicaState | None]
 
 
-class Pool:
-    def __init__(self, cluster: Cluster, plan: Plan) -> None:
-        self._cluster, self._plan = cluster, plan
-        self._said: set[str] = set()
-        self._places: list[_Place] = []
+class ReplicaPool:
+    """The replicas of one run, and the queue of calls that wait for room on one of them.
 
-    @property
-    def size(self) -> int:
-        """The replicas that take calls now."""
-        return sum(place.actor is not None for place in self._places)
+    `on_resize` is told how many replicas take calls, whenever that may have changed.
+    """
+
+    def __init__(
+        self, cluster: Cluster, config: ReplicaConfig, on_resize: Callable[[int], None]
+    ) -> None:
+        self._cluster = cluster
+        self._config = config
+        self._on_resize = on_resize
+        self._replicas: list[_ReplicaState] = []
+        self._waiting: deque[_WaitingCall] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._started = asyncio.Event()
+        self._error: BaseException | None = None  # That of a background task.
+        self._last_loss = ""
+        self._warnings: set[str] = set()
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
-        """Calls are made within it. Nothing starts before the first, or before `start`."""
-        self._places, self._waiting = [], deque[_Waiter]()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._started = asyncio.Event()
-        self._error: BaseException | None = None
-        self._last_loss = ""
+        """Calls are made inside this context. Nothing starts before the first, or `start`."""
         try:
             yield
         finally:
-            for task in (tasks := list(self._tasks)):
+            tasks = list(self._tasks)
+            for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def start(self) -> None:
-        if not (self._tasks or self._started.is_set()):
-            self._spawn(self._watch())
+        """Joins the cluster, and waits for its replicas."""
+        if not self._tasks and not self._started.is_set():
+            self._spawn(self._watch_nodes())
         await self._started.wait()
         if self._error:
             raise self._error
 
-    async def call(self, call: Call, kind: Any) -> Any:
-        """Its result, as a `kind`. A model fails to load only where it does so on every node.
+    async def call(self, call: ReplicaCall, result_type: Any) -> Any:
+        """Sends the call until a replica has a result for it.
 
-        A node whose worker keeps dying is soon the least loaded, so a crash sends a call elsewhere.
+        A model counts as failing to load only where it does so on every node. A crash also sends
+        the call to another node, since one whose worker keeps dying is soon the least loaded.
         """
         await self.start()
-        data, unable = msgspec.msgpack.encode(call), dict[Node, Answer]()
-        while place := await self._take(unable):
-            try:
-                answer = await self._send(place, data)
-            finally:
-                place.load -= 1
-                self._dispatch()
-            if answer and (answer.unable or answer.crashed):
-                unable[place.node] = answer
-                if sum(each.crashed for each in unable.values()) == MOST_CRASHES:
-                    break
-            elif answer:
-                for node, refusal in unable.items():
-                    cause = refusal.unable or "a worker died"
-                    self._say(f"other nodes do the work of {node.name}, where {cause}")
-                return msgspec.msgpack.decode(answer.result, type=kind)
-        # A crash is worth another try, and a node that lacks the model must not hide it.
-        last = max(reversed(unable.values()), key=lambda each: each.crashed)
-        return msgspec.msgpack.decode(last.result, type=kind)
+        data = msgspec.msgpack.encode(call)
+        failed_on: dict[Node, ReplicaAnswer] = {}
+        crashes: dict[Node, ReplicaAnswer] = {}
+        while len(crashes) < MOST_CRASHES:
+            replica = await self._reserve(failed_on)
+            if replica is None:
+                break
+            answer = await self._send(replica, data)
+            if answer is None:
+                continue
+            if not answer.load_error and not answer.crashed:
+                for node, failed in failed_on.items():
+                    cause = failed.load_error or "a worker died"
+                    self._warn_once(f"other nodes do the work of {node.name}, where {cause}")
+                return msgspec.msgpack.decode(answer.result, type=result_type)
+            failed_on[replica.node] = answer
+            if answer.crashed:
+                crashes[replica.node] = answer
+        # A crash is worth another try, so a node that lacks the model must not hide it.
+        *_, last = (crashes or failed_on).values()
+        return msgspec.msgpack.decode(last.result, type=result_type)
 
-    async def _send(self, place: _Place, data: bytes) -> Answer | None:
-        if not (actor := place.actor):
-            return None
-        try:
-            answer = await actor.answer(data)
-        except LostError as error:
-            if place.actor is actor:
-                self._lose(place, error)
-            return None
-        place.losses, place.crashed = 0, answer.crashed
-        for warning in answer.warnings:
-            self._say(warning)
-        return answer
-
-    async def _take(self, avoided: dict[Node, Answer]) -> _Place | None:
-        """StepBudget on a replica. None where only avoided nodes are left."""
-        waiter = _Waiter(avoided, asyncio.get_running_loop().create_future())
-        self._waiting.append(waiter)
+    async def _reserve(self, failed_on: dict[Node, ReplicaAnswer]) -> _ReplicaState | None:
+        """Waits for room on a replica. None where the call has failed on every node."""
+        waiting = _WaitingCall(failed_on, asyncio.get_running_loop().create_future())
+        self._waiting.append(waiting)
         self._dispatch()
-        place = await waiter.turn
+        replica = await waiting.assigned
         if self._error:
             raise self._error
-        return place
+        return replica
+
+    async def _send(self, replica: _ReplicaState, data: bytes) -> ReplicaAnswer | None:
+        """Uses up a reservation. None where the actor is lost before it answers."""
+        actor = replica.actor
+        try:
+            if actor is None:
+                return None
+            answer = await actor.answer(data)
+            replica.losses = 0
+            replica.crashed = answer.crashed
+        except ActorLostError as error:
+            if replica.actor is actor:  # Otherwise another call has noticed already.
+                self._note_loss(replica, error)
+            return None
+        finally:
+            replica.load -= 1
+            self._dispatch()
+        for warning in answer.warnings:
+            self._warn_once(warning)
+        return answer
 
     def _dispatch(self) -> None:
-        passed: list[_Waiter] = []
+        """Assigns waiting calls in their order, passing those that no free replica suits."""
+        passed: list[_WaitingCall] = []
         while self._waiting:
-            free = [each for each in self._places if each.actor and each.load < CALLS_AT_ONCE]
-            if not (free or self._error):
+            free = [each for each in self._replicas if each.actor and each.load < CALLS_AT_ONCE]
+            if not free and not self._error:
                 break
-            waiter = self._waiting.popleft()
-            if waiter.turn.done():  # It was cancelled.
+            waiting = self._waiting.popleft()
+            if waiting.assigned.cancelled():
                 continue
-            if suitable := [each for each in free if each.node not in waiter.avoided]:
-                sound = [each for each in suitable if not (waiter.avoided and each.crashed)]
-                place = min(sound or suitable, key=lambda each: each.load)
-                place.load += 1
-                waiter.turn.set_result(place)
-            elif self._error or not self._has_hope(waiter):
-                waiter.turn.set_result(None)
+            if replica := _choose(free, waiting):
+                replica.load += 1
+                waiting.assigned.set_result(replica)
+            elif self._error or not self._has_untried_node(waiting):
+                waiting.assigned.set_result(None)
             else:
-                passed.append(waiter)
+                passed.append(waiting)
         self._waiting.extendleft(reversed(passed))
 
-    def _has_hope(self, waiter: _Waiter) -> bool:
+    def _has_untried_node(self, waiting: _WaitingCall) -> bool:
         return any(
-            place.actor or self._is_expected(place, self._cluster.patience)
-            for place in self._places
-            if place.node not in waiter.avoided
+            replica.actor or replica.is_expected(self._cluster.patience)
+            for replica in self._replicas
+            if replica.node not in waiting.failed_on
         )
 
-    def _is_expected(self, place: _Place, seconds: float) -> bool:
-        waited = time.monotonic() - place.vacant_since
-        return not place.actor and place.losses < MOST_LOSSES and waited < seconds
-
-    async def _watch(self) -> None:
+    async def _watch_nodes(self) -> None:
+        """Follows the nodes as they come and go, and ends the run if no replica is up for long."""
         await self._cluster.join()
-        keepers: dict[_Place, asyncio.Task[None]] = {}
+        keepers: dict[_ReplicaState, asyncio.Task[None]] = {}
         served_at = time.monotonic()
         while True:
             nodes = await asyncio.to_thread(actors.live_nodes)
-            for place in [each for each in self._places if each.node not in nodes]:
-                self._say(f"the node {place.node.name} has gone")
-                self._places.remove(place)
-                keepers.pop(place).cancel()
-            known = {place.node for place in self._places}
-            for node in [each for each in nodes if each not in known] * self._cluster.replicas:
-                self._places.append(place := _Place(node))
-                keepers[place] = self._spawn(self._keep(place))
-            if self.size:
+            gone = [replica for replica in self._replicas if replica.node not in nodes]
+            for replica in gone:
+                self._warn_once(f"the node {replica.node.name} has gone")
+                self._replicas.remove(replica)
+                keepers.pop(replica).cancel()
+            known = {replica.node for replica in self._replicas}
+            joined = [node for node in nodes if node not in known]
+            for _ in range(self._cluster.replicas):
+                for node in joined:
+                    replica = _ReplicaState(node)
+                    self._replicas.append(replica)
+                    keepers[replica] = self._spawn(self._keep_running(replica))
+            if self._count_live():
                 served_at = time.monotonic()
             elif time.monotonic() - served_at > self._cluster.patience:
                 raise InferryError(
-                    f"{self._why_none()}; after {self._cluster.patience:g} s without a replica, "
-                    "the run stops. The same command resumes it"
+                    f"{self._why_no_replica()}; after {self._cluster.patience:g} s without a "
+                    "replica, the run stops. The same command resumes it"
                 )
-            self._review()
+            self._replicas_changed()
             await asyncio.sleep(WATCH_SECONDS)
 
-    def _why_none(self) -> str:
-        if not self._places:
+    def _why_no_replica(self) -> str:
+        if not self._replicas:
             return "the Ray cluster has no live node with CPUs"
-        if any(place.losses for place in self._places):
+        if any(replica.losses for replica in self._replicas):
             return f"the replicas were lost ({self._last_loss})"
         return "no replica has started, as happens where other Ray jobs hold the CPUs"
 
-    async def _keep(self, place: _Place) -> None:
-        while place.losses < MOST_LOSSES:
-            actor = Actor(place.node, self._cluster.replicas)
-            place.lost.clear()
+    async def _keep_running(self, replica: _ReplicaState) -> None:
+        """Starts the replica's actor, and another whenever that is lost."""
+        while replica.losses < MOST_LOSSES:
+            actor = Actor(replica.node, self._cluster.replicas)
+            replica.lost.clear()
             try:
-                await actor.start(self._plan)
-                place.actor = actor
-                self._review()
-                await place.lost.wait()
-            except LostError as error:
-                self._lose(place, error)
+                await actor.start(self._config)
+                replica.actor = actor
+                self._replicas_changed()
+                await replica.lost.wait()
+            except ActorLostError as error:
+                self._note_loss(replica, error)
             finally:
-                place.actor = None
+                replica.actor = None
                 actor.kill()
             await asyncio.sleep(2 * WATCH_SECONDS)  # Its node may turn out to have gone too.
-        self._say(f"a replica on {place.node.name} is given up: {self._last_loss}")
+        self._warn_once(f"a replica on {replica.node.name} is given up: {self._last_loss}")
 
-    def _lose(self, place: _Place, error: LostError) -> None:
-        if place.actor:
-            self._say(f"a replica on {place.node.name} was lost; its work is sent again")
-        place.actor, place.vacant_since, self._last_loss = None, time.monotonic(), str(error)
-        place.losses += 1
-        place.lost.set()
+    def _note_loss(self, replica: _ReplicaState, error: ActorLostError) -> None:
+        if replica.actor:
+            self._warn_once(f"a replica on {replica.node.name} was lost; its work is sent again")
+        replica.actor = None
+        replica.down_since = time.monotonic()
+        replica.losses += 1
+        replica.lost.set()
+        self._last_loss = str(error)
 
-    def _review(self) -> None:
-        if self.size and not any(self._is_expected(p, STRAGGLER_SECONDS) for p in self._places):
+    def _count_live(self) -> int:
+        return len([replica for replica in self._replicas if replica.actor])
+
+    def _replicas_changed(self) -> None:
+        live = self._count_live()
+        has_stragglers = any(replica.is_expected(STRAGGLER_SECONDS) for replica in self._replicas)
+        if live and not has_stragglers:
             self._started.set()
+        self._on_resize(live)
         self._dispatch()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._ended)
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._task_ended)
         return task
 
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        """An error in the background is every call's."""
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        """An error in the background is raised by every call."""
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self._error = self._error or error
+        if not task.cancelled() and task.exception():
+            self._error = self._error or task.exception()
             self._started.set()
             self._dispatch()
 
-    def _say(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
             log.warning("%s", text)
+
+
+def _choose(free: list[_ReplicaState], waiting: _WaitingCall) -> _ReplicaState | None:
+    """The least loaded replica on a node where the call has not failed."""
+    candidates = [replica for replica in free if replica.node not in waiting.failed_on]
+    if waiting.failed_on:  # It has few tries left, so it avoids a replica that has just crashed.
+        candidates = [replica for replica in candidates if not replica.crashed] or candidates
+    return min(candidates, key=lambda replica: replica.load, default=None)

@@ -1,7 +1,6 @@
-"""What an actor holds: a session, whose workers end with the actor's process."""
+"""What runs inside a Ray actor."""
 
 import asyncio
-import contextlib
 import logging
 import logging.handlers
 import queue
@@ -10,13 +9,14 @@ import msgspec
 
 from inferry.api.session import Session, supervisor_of
 from inferry.api.text import TextModel
-from inferry.batch.local import LocalTransport
-from inferry.batch.pacing import Pacer
-from inferry.batch.transport import AttemptError, Piece
-from inferry.batch_files.local import LASTING, LocalTarget
-from inferry.batch_files.records import Reply
-from inferry.chat.loop_guard import CONSTRAINED, LoopGuard
-from inferry.cluster.messages import Answer, Call, PageCall, Plan, RowCall, Share
+from inferry.cluster.messages import (
+    NodeShare,
+    ReplicaAnswer,
+    ReplicaCall,
+    ReplicaConfig,
+    RowCall,
+    VisionCall,
+)
 from inferry.core.errors import (
     Failure,
     InferryError,
@@ -28,13 +28,15 @@ from inferry.core.options import ModelOptions
 from inferry.service.catalog import Catalog, CatalogConfig
 from inferry.service.settings import SHARE_OF_MEMORY
 from inferry.system import host
+from inferry.targets.local import PERMANENT_LOAD_ERRORS, LocalTarget
+from inferry.targets.records import Completion, RowReply, VisionRequest
 
-# These depend on a node's files, network, libraries or memory.
-NODE_CODES = [kind.code for kind in LASTING if kind is not InvalidRequestError]
+# The errors that depend on a node's files, network, libraries or memory.
+NODE_ERROR_CODES = [kind.code for kind in PERMANENT_LOAD_ERRORS if kind is not InvalidRequestError]
 
 
-class _LocatedOffer(CatalogConfig, frozen=True):
-    """A name means what it does where the command runs."""
+class _ReplicaCatalogConfig(CatalogConfig, frozen=True):
+    """A catalog in which a model's name means what it does where the command runs."""
 
     sources: dict[str, str] = msgspec.field(default_factory=dict)
 
@@ -45,74 +47,75 @@ class _LocatedOffer(CatalogConfig, frozen=True):
 
 
 class Replica:
+    """One copy of the models: a session of its own, whose workers end with the actor's process."""
+
     def __init__(self, setup: bytes) -> None:
-        plan, share = msgspec.msgpack.decode(setup, type=tuple[Plan, Share])
+        config, share = msgspec.msgpack.decode(setup, type=tuple[ReplicaConfig, NodeShare])
         threads = max(1, min(int(share.cpus), host.usable_cores() // share.replicas))
 
-        def fit(options: ModelOptions) -> ModelOptions:
+        def with_threads(options: ModelOptions) -> ModelOptions:
             return msgspec.structs.replace(options, threads=options.threads or threads)
 
-        named, others = plan.offer.named, plan.offer.others
-        self._offer = _LocatedOffer(
-            {name: fit(named[name]) for name in named}, others and fit(others), trusted=True
-        )
-        memory = plan.memory or int(host.usable_memory() * SHARE_OF_MEMORY / share.replicas)
-        self._session = Session(memory=memory, limits=plan.limits)
+        named = {name: with_threads(options) for name, options in config.catalog.named.items()}
+        others = with_threads(config.catalog.others) if config.catalog.others else None
+        self._catalog_config = _ReplicaCatalogConfig(named, others, trusted=True)
+
+        memory = config.memory or int(host.usable_memory() * SHARE_OF_MEMORY / share.replicas)
+        self._session = Session(memory=memory, limits=config.limits)
         self._supervisor = supervisor_of(self._session)
-        self._rows = LocalTarget(Catalog(self._supervisor, self._offer))
-        self._model = TextModel(self._supervisor, next(iter(named)))
-        self._pacer: Pacer | None = None
+        catalog = Catalog(self._supervisor, self._catalog_config)
+        self._target = LocalTarget(catalog, pacing=config.pacing)
+        self._first_model = TextModel(self._supervisor, next(iter(named)))
+
+        # Warnings travel to the command with the next answer.
         self._logged: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         logging.getLogger("inferry").addHandler(logging.handlers.QueueHandler(self._logged))
 
-    async def answer(self, data: bytes) -> bytes:
-        result, fault = None, None
+    async def answer(self, call: bytes) -> bytes:
+        """Takes a `ReplicaCall`, and gives a `ReplicaAnswer`."""
+        result = None
+        fault = None
         try:
-            result = await self._run(msgspec.msgpack.decode(data, type=Call))
+            result = await self._run(msgspec.msgpack.decode(call, type=ReplicaCall))
             if not self._supervisor.accepting:  # Its jobs were cancelled, and did not fail.
                 raise ShutdownError("the node is shutting down")
         except Exception as error:
             fault = Failure.of(error)
-        warnings = [self._logged.get().getMessage() for _ in range(self._logged.qsize())]
-        packed = msgspec.Raw(msgspec.msgpack.encode(result))
-        unable, crashed = None, False
-        if isinstance(result, Reply | Failure):
-            unable = result.message if result.code in NODE_CODES else None
-            crashed = result.code == WorkerError.code
-        return msgspec.msgpack.encode(Answer(packed, unable, crashed, fault, warnings))
+        code, message = _error_in(result)
+        answer = ReplicaAnswer(
+            msgspec.Raw(msgspec.msgpack.encode(result)),
+            load_error=message if code in NODE_ERROR_CODES else None,
+            crashed=code == WorkerError.code,
+            fault=fault,
+            warnings=[self._logged.get().getMessage() for _ in range(self._logged.qsize())],
+        )
+        return msgspec.msgpack.encode(answer)
 
-    async def _run(self, call: Call) -> object:
+    async def _run(self, call: ReplicaCall) -> object:
         if isinstance(call, RowCall):
-            self._offer.sources.update(call.sources)
-            return await self._rows.answer(call.row)
+            self._catalog_config.sources.update(call.sources)
+            return await self._target.answer(call.row)
+        if isinstance(call, VisionCall):
+            return await self._complete(call.request)
+        return await asyncio.to_thread(self._tokenize, call.text)
+
+    async def _complete(self, request: VisionRequest) -> Completion:
+        completion = await self._target.complete(request)
+        if completion.failure:  # An exception cannot be sent.
+            completion.failure = msgspec.structs.replace(completion.failure, cause=None)
+        return completion
+
+    def _tokenize(self, text: str) -> list[int] | Failure:
         try:
-            if isinstance(call, PageCall):
-                return await self._read(call)
-            found = await asyncio.to_thread(
-                self._model.tokenize, call.text, add_special_tokens=False
-            )
-            return found.tokens
+            return self._first_model.tokenize(text, add_special_tokens=False).tokens
         except InferryError as error:
             return Failure.of(error)
-        except AttemptError as error:
-            return Failure(error.error.code, error.error.message, retry_after=error.after)
-        except TimeoutError:
-            return Failure("timeout", "the model made no progress within the profile's timeout")
 
-    async def _read(self, call: PageCall) -> list[Piece]:
-        """A reply travels whole, so that one that is lost leaves no trace.
 
-        So it is here that a stall is timed, and a loop is stopped where the client would stop it.
-        """
-        attempt, settings = call.attempt._replace(image=call.image), call.settings
-        self._pacer = self._pacer or Pacer(settings.concurrency, settings.timeout)
-        guard = LoopGuard(CONSTRAINED if attempt.regex or attempt.json_schema else None)
-        stream, pieces = LocalTransport(self._model, settings).stream(attempt), []
-        async with self._pacer.flight() as flight, contextlib.aclosing(stream):
-            async for piece in stream:
-                pieces.append(piece)
-                if piece.tokens or piece.finish_reason:
-                    flight.progressed()
-                if guard.is_looping(piece.text):
-                    break
-        return pieces
+def _error_in(result: object) -> tuple[str | None, str | None]:
+    """The code and the message of a result that reports an error."""
+    if isinstance(result, Completion) and result.failure:
+        return result.failure.code, result.failure.message
+    if isinstance(result, RowReply | Failure):
+        return result.code, result.message
+    return None, None
