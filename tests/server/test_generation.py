@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import openai
+import pydantic
 import pytest
 import safetensors.numpy
 
@@ -279,10 +280,24 @@ def test_replies_fit_openais_specification(server):
             specification.validate(chunk, "CreateChatCompletionStreamResponse")
     for extra in ({}, {"logprobs": 2, "echo": True}):
         body = {"prompt": "Hi", **common, **extra}
-        for reply in [
-            server.post(COMPLETIONS, **body).json(),
-            *server.events(COMPLETIONS, **body)[:-1],
-        ]:
-            specification.validate(reply, "CreateCompletionResponse")
+        specification.validate(server.post(COMPLETIONS, **body).json(), "CreateCompletionResponse")
+        for chunk in server.events(COMPLETIONS, **body)[:-1]:
+            specification.validate(chunk, "CreateCompletionStreamResponse")
     specification.validate(server.get("/v1/models"), "ListModelsResponse")
     specification.validate(server.complete(n=0).json(), "ErrorResponse")
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda reply: reply.pop("created"), "created"),
+        (lambda reply: reply["usage"].update(total_tokens="3"), "total_tokens"),
+        (lambda reply: reply["choices"][0].update(finish_reason="error"), "finish_reason"),
+        (lambda reply: reply["choices"][0]["message"].update(contents="a"), "message.contents"),
+    ],
+)
+def test_the_check_against_openais_types_notices_a_fault(server, damage, complaint):
+    reply = server.post(CHAT, messages=HELLO, max_tokens=1).json()
+    damage(reply)
+    with pytest.raises((pydantic.ValidationError, AssertionError), match=complaint):
+        specification.validate(reply, "CreateChatCompletionResponse")

@@ -384,12 +384,10 @@ def test_replies_and_events_fit_openais_specification(server, special):
 
 
 def validate(events):
-    """Each kind of event's schema is named after it. Of a run of deltas, the last will do."""
+    """Of a run of deltas, the last will do."""
     for event, after in zip(events, [*events[1:], {}], strict=True):
         if event["type"] != after.get("type"):
-            words = re.split(r"[._]", event["type"].replace("output_text", "text"))
-            name = "".join(map(str.title, words)).removeprefix("Response")
-            specification.validate(event, f"Response{name}Event")
+            specification.validate(event, "ResponseStreamEvent")
 
 
 def test_a_killed_worker_fails_the_stream(special):

@@ -1,43 +1,129 @@
-"""Validates replies against OpenAI's published specification, where a copy is at hand.
+"""Checks replies against the `openai` package's types, which OpenAI makes from its specification.
 
-OPENAI_OPENAPI names the JSON form of github.com/openai/openai-openapi. Without it, a file
-`openai-openapi.json` is looked for in a `data` folder of the checkout's neighbours.
+The package itself builds its objects without checking them. Here they are validated strictly: a
+missing field, a value of another type, and a field that neither OpenAI nor `EXTENSIONS` has all
+fail. The types cannot tell a field that may be null from one that may be absent.
 """
 
 import functools
 import json
-import os
-from pathlib import Path
+from typing import Generic, Literal, TypeVar
 
-import jsonschema
-import pytest
+import pydantic
+from openai import types
+from openai.types import chat, completion_choice, responses
+from openai.types.chat import chat_completion, chat_completion_chunk
+from openai.types.responses import response_text_delta_event, response_text_done_event
 
-
-def _nullable(node):
-    """The document mixes OpenAPI 3.0's `nullable` into 3.1."""
-    if isinstance(node, list):
-        return list(map(_nullable, node))
-    if not isinstance(node, dict):
-        return node
-    converted = {key: _nullable(value) for key, value in node.items()}
-    return {"anyOf": [converted, {"type": "null"}]} if node.get("nullable") is True else converted
+T = TypeVar("T")
+_FinishReason = types.CompletionChoice.model_fields["finish_reason"].annotation
 
 
-@functools.cache
-def _components():
-    nearby = Path(__file__).resolve().parents[3].glob("*/data/openai-openapi.json")
-    path = os.environ.get("OPENAI_OPENAPI") or next(nearby, None)
-    if path is None:
-        pytest.skip("OPENAI_OPENAPI does not name a copy of OpenAI's specification")
-    components = json.loads(Path(path).read_text())["components"]
-    # It forbids two nulls that OpenAI itself sends: a chunk's finish reason, and an echo's first.
-    choice = components["schemas"]["CreateCompletionResponse"]["properties"]["choices"]["items"]
-    choice["properties"]["finish_reason"]["nullable"] = True
-    for name in ("token_logprobs", "top_logprobs"):
-        choice["properties"]["logprobs"]["anyOf"][0]["properties"][name]["items"]["nullable"] = True
-    return _nullable(components)
+# The package forbids two nulls that OpenAI itself sends: an echo's first log probability, and the
+# finish reason of a completion's chunk.
+class _EchoedLogprobs(completion_choice.Logprobs):
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
+
+
+class _CompletionChoice(types.CompletionChoice):
+    logprobs: _EchoedLogprobs | None
+
+
+class _Completion(types.Completion):
+    choices: list[_CompletionChoice]
+
+
+class _ChunkChoice(_CompletionChoice):
+    finish_reason: _FinishReason | None
+
+
+class _CompletionChunk(types.Completion):
+    choices: list[_ChunkChoice]
+
+
+# It has types for what lists and errors hold, and none for the whole of their bodies.
+class _List(pydantic.BaseModel, Generic[T], extra="forbid"):
+    object: Literal["list"]
+    data: list[T]
+
+
+class _Page(_List[T], Generic[T]):
+    has_more: bool
+    first_id: str
+    last_id: str
+
+
+class _Error(pydantic.BaseModel, extra="forbid"):
+    error: types.ErrorObject
+
+
+# By their names in the specification, where it has one.
+TYPES = {
+    "Batch": types.Batch,
+    "CreateChatCompletionResponse": chat.ChatCompletion,
+    "CreateChatCompletionStreamResponse": chat.ChatCompletionChunk,
+    "CreateCompletionResponse": _Completion,
+    "CreateCompletionStreamResponse": _CompletionChunk,
+    "CreateEmbeddingResponse": types.CreateEmbeddingResponse,
+    "DeleteFileResponse": types.FileDeleted,
+    "ErrorResponse": _Error,
+    "ImagesResponse": types.ImagesResponse,
+    "ListBatchesResponse": _Page[types.Batch],
+    "ListFilesResponse": _Page[types.FileObject],
+    "ListModelsResponse": _List[types.Model],
+    "OpenAIFile": types.FileObject,
+    "Response": responses.Response,
+    "ResponseStreamEvent": responses.ResponseStreamEvent,
+}
+# The fields that we add on purpose.
+EXTENSIONS = {
+    _CompletionChoice: {"stop_reason"},
+    _ChunkChoice: {"stop_reason"},
+    chat_completion.Choice: {"stop_reason"},
+    chat_completion_chunk.Choice: {"stop_reason"},
+    chat.ChatCompletionMessage: {"reasoning_content"},
+    chat_completion_chunk.ChoiceDelta: {"reasoning_content"},
+    responses.Response: {"stop_reason", "store"},
+    responses.ResponseErrorEvent: {"error"},
+    responses.ResponseFunctionCallArgumentsDoneEvent: {"name"},
+    # OpenAI gives a token's bytes in a response, and leaves them out of these events.
+    response_text_delta_event.Logprob: {"bytes"},
+    response_text_delta_event.LogprobTopLogprob: {"bytes"},
+    response_text_done_event.Logprob: {"bytes"},
+    response_text_done_event.LogprobTopLogprob: {"bytes"},
+    types.Image: {"seed", "flagged"},
+    types.ImagesResponse: {"id"},
+    types.Model: {
+        "state",
+        "revision",
+        "backend",
+        "tasks",
+        "quantization",
+        "max_model_len",
+        "defaults",
+    },
+}
 
 
 def validate(value, name):
-    schema = {"$ref": f"#/components/schemas/{name}", "components": _components()}
-    jsonschema.Draft202012Validator(schema).validate(value)
+    parsed = _adapter(name).validate_json(json.dumps(value), strict=True)
+    unknown = list(_unknown_fields(parsed, name))
+    assert not unknown, f"OpenAI's types lack {unknown}"
+
+
+@functools.cache
+def _adapter(name):
+    return pydantic.TypeAdapter(TYPES[name])
+
+
+def _unknown_fields(value, place):
+    if isinstance(value, list):
+        for index, each in enumerate(value):
+            yield from _unknown_fields(each, f"{place}[{index}]")
+    elif isinstance(value, pydantic.BaseModel):
+        for field in value.model_extra or ():
+            if field not in EXTENSIONS.get(type(value), ()):
+                yield f"{place}.{field}"
+        for field in type(value).model_fields:
+            yield from _unknown_fields(getattr(value, field), f"{place}.{field}")
