@@ -3,16 +3,18 @@
 import http.client
 import json
 import os
+import re
 import signal
 
 import filelock
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import ENDLESS, eventually, has_exited
+from tests.support import ENDLESS, data_uri, eventually, has_exited, pages
 from tests.support.server import inferry, serve
 
 COMPLETIONS = "/v1/completions"
+OCR = "/v1/ocr"
 BODIES = {"decode": {"prompt": "Hi", **ENDLESS}, "prefill": {"prompt": [5] * 60000}}
 BODIES["queued"] = BODIES["decode"]
 
@@ -93,6 +95,33 @@ def test_a_full_queue_is_a_429_and_a_busy_unload_a_409(single):
         )
         assert has_exited(pid)
     assert single.post("/v1/models/load", model="tiny").json()["state"] == "idle"
+
+
+def test_a_document_is_listed_cancelled_and_counted_like_any_job(seeing):
+    def ended(server):
+        statistics = server.get("/v1/system")["models"][0]["statistics"]
+        return [statistics[f"{ending}_jobs"] for ending in ("completed", "cancelled", "failed")]
+
+    book = {"document": data_uri(pages.make_pdf(*[pages.prose] * 400)[0])}
+    with serve("-m", seeing) as server:
+        # With a profile given, a blank or damaged document makes no other job.
+        blank = data_uri(pages.make_pdf(pages.blank)[0])
+        assert server.post(OCR, document=blank, profile="plain").status_code == 200
+        assert server.post(OCR, document=data_uri(b"%PDF-1.4"), profile="plain").status_code == 400
+        assert ended(server) == [1, 0, 1]
+
+        connection = server.send(OCR, "book", **book)
+        eventually(lambda: server.job_state("book") == "reading")
+        for path, body in [(COMPLETIONS, {"prompt": "Hi"}), (OCR, book)]:
+            status, reply = read(server.send(path, "book", **body))
+            assert (status, reply["error"]["code"]) == (409, "busy")
+        assert server.post("/v1/models/unload").status_code == 409
+        assert server.post("/v1/models/unload", force=True).status_code == 200
+        status, reply = read(connection)
+        assert (status, reply["error"]["message"]) == (409, "the job book was cancelled")
+        eventually(lambda: not server.get("/v1/jobs")["data"])
+        assert ended(server)[1] >= 1
+        eventually(lambda: re.search("id=book .*job=cancelled", server.log))
 
 
 def test_a_client_that_reads_nothing_is_dropped(single):

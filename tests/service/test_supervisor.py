@@ -140,7 +140,7 @@ def test_a_load_waits_for_a_busy_model_and_is_not_starved(tiny):
         first, second = session.text(tiny, name="first"), session.text(tiny, name="second", **SMALL)
         busy = decoding(first)
         waiting = second.submit([5], max_tokens=1)
-        eventually(lambda: session._supervisor.slot("second").link.needs)
+        eventually(lambda: session._supervisor.served_model("second").worker.needs)
         later = first.submit(HELLO, max_tokens=1)
         assert (busy.state, waiting.state, later.state) == ("decode", "loading", "queued")
         busy.cancel()

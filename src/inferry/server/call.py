@@ -7,14 +7,13 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from inferry.core import requests
-from inferry.core.errors import BusyError, JobCancelledError
-from inferry.core.status import JobStatus
+from inferry.core.errors import Failure
 from inferry.protocols import call as base
 from inferry.protocols.fields import BACKGROUND_HEADER, UnknownFields
 from inferry.protocols.registry import protocol_at
@@ -34,14 +33,6 @@ IGNORED_FIELDS_HEADER = "X-Inferry-Ignored-Fields"
 log = logging.getLogger("inferry")
 
 
-class CompositeJob(NamedTuple):
-    """A request that makes many jobs, and is listed and cancelled as one more."""
-
-    task: asyncio.Task[Response]
-    call: "HttpCall"
-    status: JobStatus
-
-
 @dataclass
 class ServerContext:
     """What all of a server's calls share."""
@@ -51,12 +42,11 @@ class ServerContext:
     fetch_images: base.FetchImages | None  # None where no host is allowed.
     gallery: Gallery
     batches: Batches
-    errands: dict[str, "CompositeJob"] = field(default_factory=dict)
     unknown_fields: UnknownFields = field(default_factory=UnknownFields)
 
     @classmethod
     def of(cls, supervisor: Supervisor, config: Config) -> "ServerContext":
-        catalog = Catalog(supervisor, config.offer)
+        catalog = Catalog(supervisor, config.catalog)
         hosts = config.server.allow_image_hosts
         fetch_images = partial(fill_linked_images, hosts, supervisor.limits) if hosts else None
         state_folder = Path(config.server.state_dir or host.state_folder())
@@ -83,7 +73,6 @@ class HttpCall(base.Call):
         self.route_path = "other"  # The route's template, once one has been found.
         self.status: int | None = None  # The response's, once it has been sent.
         self.client_left = False
-        self.errands = context.errands
         self._job_id: str | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._began = time.monotonic()
@@ -111,41 +100,35 @@ class HttpCall(base.Call):
         self, model: str | None, request: requests.Request, id_prefix: str = "job"
     ) -> JobState:
         job = await super().submit(model, request, id_prefix)
-        self._watch(lambda: self.supervisor.cancel(job))
+        self._cancel_if_client_leaves(job)
         return job
 
-    async def run_as_job(self, work: Coroutine[Any, Any, Response], prefix: str) -> Response:
-        task = asyncio.create_task(work)
+    async def run_composite(
+        self, model: str, work: Callable[[], Coroutine[Any, Any, Response]], id_prefix: str
+    ) -> Response:
+        """Runs work that submits jobs of its own as this call's one job, and stops if that ends."""
+        job = self.job = self.supervisor.begin_composite(model, self._new_job_id(id_prefix))
+        self._cancel_if_client_leaves(job)
+        working = asyncio.create_task(work())
+
+        async def stop_with_the_job() -> None:
+            await job.wait_async()
+            working.cancel()
+
+        stopper = asyncio.create_task(stop_with_the_job())
         try:
-            job_id = self._new_job_id(prefix)
-            status = JobStatus(
-                id=job_id,
-                model=self._chosen_model or "",
-                state="reading",
-                created=int(time.time()),
-                seconds=0,
-                prompt_tokens=0,
-                completion_tokens=0,
-            )
-            self.errands[job_id] = CompositeJob(task, self, status)
-            task.add_done_callback(lambda _: self.errands.pop(job_id))
-            self._watch(task.cancel)
-            await asyncio.wait([task])
+            await asyncio.wait([working])
         finally:
-            task.cancel()
-        if task.cancelled():
-            raise (
-                ClientDisconnect
-                if self.client_left
-                else JobCancelledError(f"the job {job_id} was cancelled")
-            )
-        return task.result()
+            stopper.cancel()
+            working.cancel()
+        error = None if working.cancelled() else working.exception()
+        if not self.supervisor.finish(job, Failure.of(error) if error else None):
+            await self.wait(job)  # Something else has ended the job, and this raises the cause.
+        return working.result()
 
     def _new_job_id(self, prefix: str) -> str:
         given = self.request.headers.get("x-request-id")
         self._job_id = check_job_id(given or super()._new_job_id(prefix))
-        if self._job_id in self.errands:
-            raise BusyError(f"an unfinished job has the id {self._job_id} already")
         return self._job_id
 
     def _check_wanted(self, job: JobState) -> None:
@@ -158,13 +141,11 @@ class HttpCall(base.Call):
         super().close()
         log.info("%s", self._log_line())
 
-    def _watch(self, cancel: Callable[[], bool]) -> None:
-        """`cancel` returns whether there was still something to cancel."""
-
+    def _cancel_if_client_leaves(self, job: JobState) -> None:
         async def watch() -> None:
             while (await self.request.receive())["type"] != "http.disconnect":
                 pass
-            self.client_left = cancel()
+            self.client_left = self.supervisor.cancel(job)
 
         self._watcher = asyncio.create_task(watch())
 

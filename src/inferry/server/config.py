@@ -57,7 +57,7 @@ class Config(msgspec.Struct, frozen=True):
     other_models: ModelOptions  # But for its source, those of a model that a request names.
 
     @property
-    def offer(self) -> CatalogConfig:
+    def catalog(self) -> CatalogConfig:
         return CatalogConfig(self.models, self.other_models if self.server.allow_download else None)
 
 

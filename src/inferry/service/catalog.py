@@ -16,8 +16,11 @@ from inferry.service.supervisor import Supervisor
 
 
 class CatalogConfig(msgspec.Struct, frozen=True):
+    """The models that are served, and whether a request may name others."""
+
     named: dict[str, ModelOptions]  # By served name. The first is the default.
-    others: ModelOptions | None = None  # But for its source, those of a model that is not named.
+    # The options, apart from the source, of any other model. With None, no other is served.
+    others: ModelOptions | None = None
     trusted: bool = False  # Whether requests come from this machine's user, and may name paths.
     defaults: list[str] = []  # If any, the only ones that answer a request that names none.
 
@@ -36,38 +39,45 @@ class CatalogConfig(msgspec.Struct, frozen=True):
 
 
 class Catalog:
-    def __init__(self, supervisor: Supervisor, offer: CatalogConfig) -> None:
-        self.supervisor, self.offer = supervisor, offer
-        for name, options in offer.named.items():
+    """Finds the served model for a request, and registers one that it is allowed to add."""
+
+    def __init__(self, supervisor: Supervisor, config: CatalogConfig) -> None:
+        self.supervisor = supervisor
+        self.config = config
+        self.offer = config  # The earlier name.
+        for name, options in config.named.items():
             supervisor.register(options, name)
 
     async def choose(self, name: str | None, purpose: str | None) -> str:
         """The served name. With none given, that of the first model that is for this purpose."""
         if purpose and not name:
             return await self._first_for(purpose)
-        if name and (options := self.offer.options_for(name)):
+        if name and (options := self.config.options_for(name)):
             self.supervisor.register(options, name)
         return self.find(name)
 
     async def _first_for(self, purpose: str) -> str:
-        """A model whose files do not say what it is for is loaded, if no other will do."""
-        slots = self.supervisor.slots()
-        if self.offer.trusted:  # Or one batch row's model would depend on the rows before it.
-            slots = [
-                slot for slot in slots if slot.name in (self.offer.defaults or self.offer.named)
-            ]
-        if len(slots) == 1:
-            return slots[0].name  # It says why it cannot, or does so although it was not made to.
-        for slot in slots:
-            if purpose in (purposes_of(slot) or ()):
-                return slot.name
-        for slot in slots:
-            if purposes_of(slot) is None:
-                await self._describe(slot.name, background=False)  # If it fails, the next may do.
-                if purpose in (purposes_of(slot) or ()):
-                    return slot.name
+        """The first model that is for this purpose.
+
+        A model whose files do not say what it is for is loaded, if no other will do.
+        """
+        models = self.supervisor.served_models()
+        if self.config.trusted:  # Or one batch row's model would depend on the rows before it.
+            allowed = self.config.defaults or self.config.named
+            models = [model for model in models if model.name in allowed]
+        if len(models) == 1:
+            # It will say why it cannot do the task, or do it although it was not made to.
+            return models[0].name
+        for model in models:
+            if purpose in (purposes_of(model) or ()):
+                return model.name
+        for model in models:
+            if purposes_of(model) is None:
+                await self._describe(model.name, background=False)  # If it fails, the next may do.
+                if purpose in (purposes_of(model) or ()):
+                    return model.name
         raise ModelNotFoundError(
-            f"none of the served models ({', '.join(slot.name for slot in slots)}) is for "
+            f"none of the served models ({', '.join(model.name for model in models)}) is for "
             f"{purpose}; name one, or serve another with -m",
             param="model",
         )
@@ -76,16 +86,16 @@ class Catalog:
         (await self._describe(name, background=background)).raise_failure()
 
     async def _describe(self, name: str, *, background: bool) -> JobState:
-        ticket = self.supervisor.submit(name, DescribeRequest(), background=background)
+        job = self.supervisor.submit(name, DescribeRequest(), background=background)
         try:
-            await ticket.wait_async()
+            await job.wait_async()
         finally:
-            self.supervisor.cancel(ticket)
-        return ticket
+            self.supervisor.cancel(job)
+        return job
 
     def find(self, name: str | None) -> str:
         """The served name. Without one, the first model answers."""
-        served = [slot.name for slot in self.supervisor.slots()]
+        served = [model.name for model in self.supervisor.served_models()]
         if not name or name in served:
             return name or served[0]
         raise ModelNotFoundError(
@@ -98,25 +108,30 @@ class Catalog:
     def release(self, name: str) -> None:
         """Forgets a name that came with a request and never loaded."""
         with contextlib.suppress(ModelNotFoundError):
-            if name not in self.offer.named and self.supervisor.slot(name).info is None:
+            if name not in self.config.named and self.supervisor.served_model(name).info is None:
                 self.supervisor.forget(name)
 
 
 def on_disk(options: ModelOptions) -> Checkpoint | None:
-    found = (hub.open_folder if Path(options.source).is_absolute() else hub.open_cached)(
-        options.source
-    )
+    """The model's checkpoint, if it is here already. Nothing is downloaded."""
+    if Path(options.source).is_absolute():
+        found: Checkpoint | None = hub.open_folder(options.source)
+    else:
+        found = hub.open_cached(options.source)
     return found and hub.look_inside(found)
 
 
-def purposes_of(slot: ServedModel) -> set[str] | None:
-    """None where only a load can tell. A classifier can embed too, but is not for that."""
-    if slot.options.source.lower().endswith(".gguf"):
+def purposes_of(model: ServedModel) -> set[str] | None:
+    """What a model is for, or None where only a load can tell.
+
+    A classifier can embed too, but is not for that.
+    """
+    if model.options.source.lower().endswith(".gguf"):
         return {"text"}  # Its header is slow to read.
-    if slot.info and slot.info.tasks and "feature-extraction" not in slot.info.tasks[:-1]:
-        return set(slot.info.tasks)
+    if model.info and model.info.tasks and "feature-extraction" not in model.info.tasks[:-1]:
+        return set(model.info.tasks)
     try:
-        checkpoint = on_disk(slot.options)
+        checkpoint = on_disk(model.options)
         return kinds.purposes(checkpoint) if checkpoint else None
     except InferryError:
         return set()

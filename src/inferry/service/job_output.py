@@ -17,15 +17,19 @@ UPDATE_BYTES = 500
 LOGPROB_BYTES = 400
 
 
-class Output:
+class JobOutput:
+    """What a job has produced so far. Its size is charged to the job's reservation."""
+
     def __init__(self, reservation: Reservation) -> None:
         self.updates: list[Update] = []
-        self.stages: list[StageUpdate] = []  # An image job has these instead.
+        self.stages: list[StageUpdate] = []  # An image job has these, and no updates.
         self.pictures: list[Drawn] = []
-        self.accepted = False
+        self.accepted = False  # Whether the worker has found the request valid.
         self.shape: LogitsShape | None = None
         self.logits: mmap.mmap | None = None
-        self.prompt_tokens = self.cached_tokens = self.completion_tokens = 0
+        self.prompt_tokens = 0
+        self.cached_tokens = 0
+        self.completion_tokens = 0
         self.tokenizer_seconds = 0.0
         self.submitted_at = time.monotonic()
         self.scheduled_at: float | None = None
@@ -33,12 +37,13 @@ class Output:
         self._reservation = reservation
 
     def add(self, report: Report) -> None:
-        """Raises where the budget has no room for it."""
+        """Takes one of the worker's reports. Raises where the budget has no room for it."""
         match report:
             case Accepted():
                 self._reservation.grow(report.held_bytes, "the request's images or vectors")
                 self.tokenizer_seconds = report.seconds
-                self.accepted, self.prompt_tokens = True, report.prompt_tokens
+                self.prompt_tokens = report.prompt_tokens
+                self.accepted = True
             case Scheduled():
                 self.scheduled_at = self.scheduled_at or time.monotonic()
                 self.cached_tokens += report.cached_tokens
@@ -61,7 +66,8 @@ class Output:
             case LogitsShape():
                 size = report.rows * report.vocab_size * 4
                 self._reservation.grow(size, f"a result of logits for {report.rows} positions")
-                self.shape, self.logits = report, memory.allocate(size)
+                self.logits = memory.allocate(size)
+                self.shape = report
             case LogitsRow() if self.logits is not None:
                 size = len(report.data)
                 for row in report.rows:
@@ -81,7 +87,7 @@ class Output:
 
 
 def gather(updates: Iterable[Update], count: int) -> list[Choice]:
-    """The choices that these updates spell."""
+    """Joins a job's updates into its `count` choices."""
     choices = [Choice() for _ in range(count)]
     for update in updates:
         choice = choices[update.choice]
@@ -91,7 +97,8 @@ def gather(updates: Iterable[Update], count: int) -> list[Choice]:
         choice.logprobs += update.logprobs
         choice.prompt_text += update.prompt_text
         choice.prompt_logprobs += update.prompt_logprobs
-        choice.finish_reason, choice.stop_reason = update.finish_reason, update.stop_reason
+        choice.finish_reason = update.finish_reason
+        choice.stop_reason = update.stop_reason
         for delta in update.tool_calls:
             if delta.id is not None:
                 choice.tool_calls.append(ToolCall(delta.id, delta.name or "", ""))

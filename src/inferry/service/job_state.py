@@ -17,7 +17,7 @@ from inferry.core.requests import GenerateRequest, Question, Request
 from inferry.core.results import Answer, Generation
 from inferry.core.status import JobPhase, JobStatus
 from inferry.service.budget import Reservation
-from inferry.service.job_output import Output, gather
+from inferry.service.job_output import JobOutput, gather
 
 T = TypeVar("T")
 
@@ -27,29 +27,40 @@ def _never() -> bool:
 
 
 class JobState:
-    """The supervisor changes it under its lock. Any thread may read it, or wait on it."""
+    """One job, from its submission to its ending, with all that it has produced.
+
+    A job with no request is composite: no worker sees it, and it stands for work that its caller
+    does through other jobs, such as reading a document page by page.
+
+    The supervisor changes a job under its lock. Any thread may read it, or wait on it.
+    """
 
     def __init__(
         self,
         job_id: str,
         model: str,
-        request: Request,
+        request: Request | None,
         reservation: Reservation,
-        working_bytes: int,
+        working_bytes: int = 0,
     ) -> None:
-        self.id, self.model = job_id, model
+        self.id = job_id
+        self.model = model
         self.key = 0  # Its rank among all submissions, and its name on the wire.
         self.created = int(time.time())
-        self.computes = not isinstance(request, Question)
-        self.choices = (
-            len(request.prompts) * request.n if isinstance(request, GenerateRequest) else 0
-        )
-        self.prompts = len(request.prompts) if isinstance(request, GenerateRequest) else 1
-        self.request = _encode(request)
-        reservation.grow(len(self.request) + working_bytes, "the request")
-        self._reservation, self.owns_reservation = reservation, True
-        self.output = Output(reservation)
-        self.retried = False
+        self.is_composite = request is None
+        # Whether it takes a place in the engine's batch. A question, such as to tokenize, does not.
+        self.computes = not (request is None or isinstance(request, Question))
+        self.prompts = 1
+        self.choices = 0  # Only a generation has any.
+        if isinstance(request, GenerateRequest):
+            self.prompts = len(request.prompts)
+            self.choices = self.prompts * request.n
+        self.encoded_request = b"" if request is None else _encode(request)
+        reservation.grow(len(self.encoded_request) + working_bytes, "the request")
+        self._reservation = reservation
+        self.owns_reservation = True  # If so, its ending releases it.
+        self.output = JobOutput(reservation)
+        self.retried = False  # Whether it has been passed on from a worker that crashed.
         self.answer: Answer | None = None
         self.failure: Failure | None = None
         self.ending: JobPhase | None = None
@@ -61,27 +72,36 @@ class JobState:
         return (self._ended_at or time.monotonic()) - self.output.submitted_at
 
     def end(self, ending: JobPhase, failure: Failure | None = None) -> None:
-        """Every choice that is still open gets its last update."""
-        updates = self.output.updates
+        """Records the ending, and wakes whoever waits for it."""
         if ending != "completed":
-            closed = {update.choice for update in updates if update.finish_reason}
-            last = Update(finish_reason="stop", stop_reason="cancelled")
-            last = Update(finish_reason="error") if failure else last
-            still_open = (index for index in range(self.choices) if index not in closed)
-            updates += [msgspec.structs.replace(last, choice=index) for index in still_open]
+            self._close_choices(failed=failure is not None)
         if failure and self.output.stages:
             message = f"in the {self.output.stages[-1].stage} stage: {failure.message}"
             failure = msgspec.structs.replace(failure, message=message)
-        self.request = b""
+        self.encoded_request = b""
         if self.owns_reservation:
             self._reservation.release()
-        self.failure, self._ended_at = failure, time.monotonic()
+        self.failure = failure
+        self._ended_at = time.monotonic()
         self.ending = ending  # Last, so that a reader who sees it sees all the rest.
         self.notify()
 
+    def _close_choices(self, *, failed: bool) -> None:
+        """Gives every choice that is still open its last update."""
+        if failed:
+            last = Update(finish_reason="error")
+        else:
+            last = Update(finish_reason="stop", stop_reason="cancelled")
+        closed = {update.choice for update in self.output.updates if update.finish_reason}
+        self.output.updates += [
+            msgspec.structs.replace(last, choice=index)
+            for index in range(self.choices)
+            if index not in closed
+        ]
+
     @cached_property
     def generation(self) -> Generation:
-        """Only once it has ended."""
+        """The whole result of a generation. Ask for it only once the job has ended."""
         assert self._ended_at is not None
         return Generation(
             choices=gather(self.output.updates, self.choices),
@@ -110,19 +130,18 @@ class JobState:
         return self.output.shape, self.output.logits
 
     async def updates_after_async(self, seen: int) -> list[Update]:
-        """Waits for more updates. None are left once it has ended."""
+        """Waits for updates past the first `seen`. An empty list means that the job has ended."""
         await self.wait_async(lambda: len(self.output.updates) > seen)
         return self.output.updates[seen:]
 
     def status(self, waiting: JobPhase) -> JobStatus:
-        """`waiting` is its state until its prefill begins."""
+        """Describes the job. `waiting` is the state to give if no worker has begun it."""
         output = self.output
-        state = "decode" if output.first_token_at else "prefill" if output.scheduled_at else waiting
         latest = output.stages[-1] if output.stages else None
         return JobStatus(
             id=self.id,
             model=self.model,
-            state=self.ending or (latest.stage if latest else state),
+            state=self._phase() or waiting,
             created=self.created,
             seconds=self.seconds,
             prompt_tokens=output.prompt_tokens,
@@ -130,6 +149,19 @@ class JobState:
             step=latest.step if latest else None,
             total=latest.total if latest else None,
         )
+
+    def _phase(self) -> JobPhase | None:
+        if self.ending:
+            return self.ending
+        if self.is_composite:
+            return "reading"
+        if self.output.stages:
+            return self.output.stages[-1].stage
+        if self.output.first_token_at:
+            return "decode"
+        if self.output.scheduled_at:
+            return "prefill"
+        return None
 
     def notify(self) -> None:
         for watcher in self._watchers.copy().values():
@@ -144,7 +176,8 @@ class JobState:
     async def wait_async(self, ready: Callable[[], object] = _never) -> None:
         import asyncio  # A caller with a loop has it already, and others need not pay for it.
 
-        loop, event = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        event = asyncio.Event()
 
         def wake() -> None:
             with contextlib.suppress(RuntimeError):  # The loop has closed.

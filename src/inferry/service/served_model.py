@@ -32,135 +32,175 @@ MOST_DISPATCHED = MOST_SEQUENCES + 16
 
 
 class ServedModel:
-    """The supervisor's lock guards it."""
+    """One model under one name: its unfinished jobs, its worker if it has one, and its statistics.
+
+    It outlives its workers. The supervisor's lock guards it.
+    """
 
     def __init__(self, name: str, options: ModelOptions) -> None:
-        self.name, self.options = name, options
+        self.name = name
+        self.options = options
+        # An unfinished job is in exactly one of these three, by its key.
         self.queued: dict[int, JobState] = {}  # In the order of their keys.
         self.running: dict[int, JobState] = {}  # Those that the worker has.
-        self.link: WorkerHandle | None = None
+        self.composite: dict[int, JobState] = {}  # Those that work through other jobs.
+        self.worker: WorkerHandle | None = None
         self.info: ModelInfo | None = None  # From the latest load.
         self.statistics = Statistics()
         self.idle_since = time.monotonic()
-        self.retry_at = 0.0
-        self.pipelines = 0  # The open ones that use it.
+        self.retry_at = 0.0  # After repeated crashes, no worker starts before this time.
+        self.open_pipelines = 0
         self._recent_crashes = 0
 
     @property
-    def tickets(self) -> list[JobState]:
+    def jobs(self) -> list[JobState]:
+        """Every unfinished job."""
+        return [*self.composite.values(), *self.worker_jobs]
+
+    @property
+    def worker_jobs(self) -> list[JobState]:
+        """The unfinished jobs that need a worker."""
         return [*self.running.values(), *self.queued.values()]
 
     @property
     def busy(self) -> bool:
+        """Whether any job needs a worker."""
         return bool(self.running or self.queued)
 
     @property
     def state(self) -> ModelState:
-        if self.link is None:
+        if self.worker is None:
             return "backoff" if self.retry_at > time.monotonic() else "unloaded"
-        if self.link.info is None:
+        if self.worker.info is None:
             return "loading"
         return "busy" if self.busy else "idle"
 
     @property
     def in_background(self) -> bool:
+        """Whether all that it runs, or else all that it has queued, is background work."""
         return all(map(is_background, self.running or self.queued))
 
-    def queued_like(self, ticket: JobState) -> int:
-        """Background jobs take no other's place, in the queue or in the worker."""
-        return sum(is_background(key) == is_background(ticket.key) for key in self.queued)
+    def queued_like(self, job: JobState) -> int:
+        """How many queued jobs are of this one's kind, background or interactive.
 
-    def enqueue(self, ticket: JobState) -> None:
-        overtakes = ticket.key < next(reversed(self.queued), 0)
-        self.queued[ticket.key] = ticket
+        The two kinds take none of each other's places, in the queue or in the worker.
+        """
+        return len(_of_kind(self.queued, is_background(job.key)))
+
+    def add(self, job: JobState) -> None:
+        if job.is_composite:
+            self.composite[job.key] = job
+            return
+        overtakes = job.key < next(reversed(self.queued), 0)
+        self.queued[job.key] = job
         if overtakes:
             self.queued = dict(sorted(self.queued.items()))
 
-    def next_ticket(self) -> JobState | None:
-        """The first job that the worker has room for."""
+    def next_job(self) -> JobState | None:
+        """The first queued job that the worker has room for."""
         if self.state != "busy" or not self.queued:
             return None
         background = is_background(next(iter(self.queued)))
-        running = [each for key, each in self.running.items() if is_background(key) == background]
+        running = _of_kind(self.running, background)
         if len(running) >= MOST_DISPATCHED:
             return None
-        full = sum(ticket.computes for ticket in running) >= MOST_SEQUENCES
-        alike = (each for key, each in self.queued.items() if is_background(key) == background)
-        return next((each for each in alike if not (full and each.computes)), None)
+        batch_is_full = len([job for job in running if job.computes]) >= MOST_SEQUENCES
+        for key, job in self.queued.items():
+            if is_background(key) == background and not (batch_is_full and job.computes):
+                return job
+        return None
 
-    def dispatch(self, ticket: JobState) -> None:
-        assert self.link
-        if not self.running:
-            self.link.heard_at = time.monotonic()
-        self.running[ticket.key] = self.queued.pop(ticket.key)
-        self.link.trimmed = False
-        self.link.send(wire.Submit(ticket.key, msgspec.Raw(ticket.request)))
+    def dispatch(self, job: JobState) -> None:
+        """Sends a queued job to the worker."""
+        assert self.worker
+        if not self.running:  # An idle worker's silence was no stall.
+            self.worker.heard_at = time.monotonic()
+        self.running[job.key] = self.queued.pop(job.key)
+        self.worker.trimmed = False
+        self.worker.send(wire.Submit(job.key, msgspec.Raw(job.encoded_request)))
 
-    def receive(self, bulletin: StepReports) -> bool:
-        """Returns whether a job has ended."""
-        before = len(self.running)
-        for step in bulletin.steps:
+    def receive(self, step_reports: StepReports) -> bool:
+        """Gives each of the worker's reports to its job. Returns whether a job has ended."""
+        running_before = len(self.running)
+        for step in step_reports.steps:
             self.statistics.add_step(step)
-        for key, report in bulletin.reports:
-            if (ticket := self.running.get(key)) is None:  # It was cancelled meanwhile.
+        for key, report in step_reports.reports:
+            job = self.running.get(key)
+            if job is None:  # It was cancelled meanwhile.
                 continue
             if isinstance(report, Finished):
-                ticket.answer = report.answer
-                self.end(ticket, "failed" if report.failure else "completed", report.failure)
+                job.answer = report.answer
+                self.end(job, "failed" if report.failure else "completed", report.failure)
                 continue
             try:
-                ticket.output.add(report)
+                job.output.add(report)
             except (InferryError, OSError) as error:
-                self.end(ticket, "failed", Failure.of(error))
-            ticket.notify()
-        return len(self.running) < before
+                self.end(job, "failed", Failure.of(error))
+            job.notify()
+        return len(self.running) < running_before
 
-    def end(self, ticket: JobState, ending: JobPhase, failure: Failure | None = None) -> None:
-        """The one place where a job ends."""
-        self.queued.pop(ticket.key, None)
-        if self.running.pop(ticket.key, None) and self.link and ending != "completed":
-            self.link.send(wire.Cancel(ticket.key))
+    def end(self, job: JobState, ending: JobPhase, failure: Failure | None = None) -> None:
+        """The one place where a job ends, and is counted."""
+        self.queued.pop(job.key, None)
+        self.composite.pop(job.key, None)
+        was_running = self.running.pop(job.key, None) is not None
+        if was_running and self.worker and ending != "completed":
+            self.worker.send(wire.Cancel(job.key))
         self.idle_since = time.monotonic()
-        totals, output = self.statistics, ticket.output
-        totals.completed_jobs += ending == "completed"
-        totals.cancelled_jobs += ending == "cancelled"
-        totals.failed_jobs += ending == "failed"
+        self._count(job, ending)
+        job.end(ending, failure)
+
+    def _count(self, job: JobState, ending: JobPhase) -> None:
+        totals = self.statistics
+        if ending == "completed":
+            totals.completed_jobs += 1
+        elif ending == "cancelled":
+            totals.cancelled_jobs += 1
+        else:
+            totals.failed_jobs += 1
+        output = job.output
         totals.prompt_tokens += output.prompt_tokens
         totals.cached_tokens += output.cached_tokens
         totals.completion_tokens += output.completion_tokens
-        if isinstance(ticket.answer, PipelineResult):
-            totals.add_result(ticket.answer, ticket.seconds)
-        elif ending == "completed" and ticket.computes:
-            totals.add_query(ticket.seconds, output.tokenizer_seconds, ticket.prompts)
+        if isinstance(job.answer, PipelineResult):
+            totals.add_result(job.answer, job.seconds)
+        elif ending == "completed" and job.computes:
+            totals.add_query(job.seconds, output.tokenizer_seconds, job.prompts)
         if output.first_token_at:
             totals.first_tokens += 1
             totals.first_token_seconds += output.first_token_at - output.submitted_at
-        ticket.end(ending, failure)
 
-    def end_all(self, failure: Failure | None = None) -> None:
-        """Fails every job, or cancels it."""
-        for ticket in self.tickets:
-            self.end(ticket, "failed" if failure else "cancelled", failure)
+    def cancel_all(self) -> None:
+        for job in self.jobs:
+            self.end(job, "cancelled")
 
-    def crashed(self, link: WorkerHandle, failure: Failure) -> None:
+    def fail_worker_jobs(self, failure: Failure) -> None:
+        """A composite job is spared: it learns of the failure through its own jobs."""
+        for job in self.worker_jobs:
+            self.end(job, "failed", failure)
+
+    def crashed(self, worker: WorkerHandle, failure: Failure) -> None:
         """Fails the jobs that the worker had begun. The others wait for its replacement."""
         now = time.monotonic()
         self.statistics.crashes += 1
-        self._recent_crashes = 1 + self._recent_crashes * (now - link.started_at < STABLE_SECONDS)
+        if now - worker.started_at >= STABLE_SECONDS:
+            self._recent_crashes = 0
+        self._recent_crashes += 1
         if self._recent_crashes > 1:
             delay = FIRST_BACKOFF_SECONDS * 2 ** min(self._recent_crashes - 2, 16)
             self.retry_at = now + min(delay, LONGEST_BACKOFF_SECONDS)
-        if link.info is None:  # They were waiting for this load, which might crash for ever.
-            self.end_all(failure)
-        for ticket in list(self.running.values()):
-            if ticket.output.accepted or ticket.retried:
-                self.end(ticket, "failed", failure)
+        if worker.info is None:  # They were waiting for this load, which might crash for ever.
+            self.fail_worker_jobs(failure)
+        for job in list(self.running.values()):
+            if job.output.accepted or job.retried:
+                self.end(job, "failed", failure)
             else:  # It may have been sent to a worker that was dead already.
-                ticket.retried = True
-        self.queued, self.running = dict(sorted((self.running | self.queued).items())), {}
+                job.retried = True
+        self.queued = dict(sorted((self.running | self.queued).items()))
+        self.running = {}
 
-    def job_status(self, ticket: JobState) -> JobStatus:
-        return ticket.status("loading" if self.state == "loading" else "queued")
+    def job_status(self, job: JobState) -> JobStatus:
+        return job.status("loading" if self.state == "loading" else "queued")
 
     def status(self) -> ModelStatus:
         return ModelStatus(
@@ -172,25 +212,29 @@ class ServedModel:
             statistics=self.statistics.snapshot(),
         )
 
-    def worker_status(self, link: WorkerHandle) -> WorkerStatus:
-        resident, peak = host.process_memory(link.pid)
-        block_bytes = link.needs.block_bytes if link.needs else 0
+    def worker_status(self, worker: WorkerHandle) -> WorkerStatus:
+        resident, peak = host.process_memory(worker.pid)
+        block_bytes = worker.needs.block_bytes if worker.needs else 0
         return WorkerStatus(
             model=self.name,
-            pid=link.pid,
+            pid=worker.pid,
             state=self.state,
-            backend=link.info.backend if link.info else None,
-            quantization=link.info.quantization if link.info else None,
-            threads=link.threads,
+            backend=worker.info.backend if worker.info else None,
+            quantization=worker.info.quantization if worker.info else None,
+            threads=worker.threads,
             queued_jobs=len(self.queued),
             running_jobs=len(self.running),
             memory=WorkerMemory(
                 resident_bytes=resident,
                 peak_bytes=peak,
-                weight_bytes=link.info.weight_bytes if link.info else 0,
-                cache_bytes=(link.cache.used + link.cache.cached) * block_bytes,
-                reserved_bytes=link.grant.size if link.grant else 0,
+                weight_bytes=worker.info.weight_bytes if worker.info else 0,
+                cache_bytes=(worker.cache.used + worker.cache.cached) * block_bytes,
+                reserved_bytes=worker.grant.size if worker.grant else 0,
             ),
-            blocks=link.cache,
+            blocks=worker.cache,
             statistics=self.statistics.snapshot(),
         )
+
+
+def _of_kind(jobs: dict[int, JobState], background: bool) -> list[JobState]:
+    return [job for key, job in jobs.items() if is_background(key) == background]

@@ -15,6 +15,8 @@ IDLE_UNLOAD_SECONDS = 300.0
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """A session's settings, checked and with their defaults filled in."""
+
     memory: int
     max_active_jobs: int
     idle_trim: float

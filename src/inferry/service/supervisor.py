@@ -1,4 +1,4 @@
-"""Takes jobs from any thread, and keeps the fleet under one lock."""
+"""Takes jobs from any thread, and keeps the pool of workers under one lock."""
 
 import itertools
 import logging
@@ -25,7 +25,7 @@ from inferry.core.events import Progress
 from inferry.core.options import ModelOptions
 from inferry.core.reports import BACKGROUND_KEYS
 from inferry.core.requests import Request, check_request, images_of
-from inferry.core.status import JobStatus, Status
+from inferry.core.status import JobPhase, JobStatus, Status
 from inferry.service import wire
 from inferry.service.budget import BYTES_PER_PIXEL, USUAL_IMAGE_PIXELS, Reservation
 from inferry.service.job_state import JobState
@@ -47,60 +47,76 @@ def check_job_id(job_id: object) -> str:
 
 
 class Supervisor:
+    """A session's one way to its models and jobs: submitting, listing, cancelling and unloading.
+
+    Any thread may call it. Each change is made under one lock, and then the `WorkerPool` brings
+    the workers in line with it.
+    """
+
     def __init__(self, settings: Settings, on_progress: Callable[[Progress], None] | None) -> None:
         self.limits = settings.limits
         self._on_progress = on_progress
-        self._fleet = WorkerPool(
+        self._pool = WorkerPool(
             settings, lambda: WorkerHandle(self._on_notice, self._on_exit), self._reclaim
         )
-        self.budget = self._fleet.budget
-        self._changed = threading.Condition()
+        self.budget = self._pool.budget
+        self._changed = threading.Condition()  # The one lock.
         self._keys = itertools.count(1)
         self.accepting = True
-        self._due = math.inf
+        self._due = math.inf  # When the pool must next be reconciled.
         self._timer: threading.Thread | None = None
         self._pid = os.getpid()
 
     def register(self, options: ModelOptions, name: str | None) -> str:
-        """Without a name, a model goes by its source; other options for it get `#2`, `#3`, …"""
+        """Serves a model, without loading it yet, and returns its name.
+
+        Without a name, a model goes by its source; other options for it get `#2`, `#3` and so on.
+        """
         numbered = (f"{options.source}#{number}" for number in itertools.count(2))
+        candidates = [name] if name else itertools.chain([options.source], numbered)
         with self._changed:
-            for candidate in [name] if name else itertools.chain([options.source], numbered):
-                slot = self._fleet.slots.setdefault(candidate, ServedModel(candidate, options))
-                if slot.options == options:
+            for candidate in candidates:
+                model = self._pool.models.setdefault(candidate, ServedModel(candidate, options))
+                if model.options == options:
                     return candidate
         raise InvalidRequestError(f"two different models are named {name}", param="model")
 
     def forget(self, name: str) -> None:
         """Drops a model that has neither jobs nor a worker."""
         with self._changed:
-            if (slot := self._fleet.slots.get(name)) and not (slot.busy or slot.link):
-                del self._fleet.slots[name]
+            model = self._pool.models.get(name)
+            if model and not (model.jobs or model.worker):
+                del self._pool.models[name]
 
     def hold(self, options: ModelOptions) -> str:
         """Registers a model for a pipeline, which must `let_go` of it."""
         with self._changed:
-            self.slot(name := self.register(options, None)).pipelines += 1
+            name = self.register(options, None)
+            self.served_model(name).open_pipelines += 1
             return name
 
     def let_go(self, name: str) -> None:
-        """The last pipeline ends the worker, unless it has others' jobs."""
+        """Undoes `hold`. The last pipeline to close ends the worker, unless it has others' jobs."""
         with self._changed:
-            slot = self.slot(name)
-            slot.pipelines -= 1
-            if not (slot.pipelines or slot.busy):
-                self._stop([slot], False, "its last pipeline was closed")
-                if slot.options.onnx_data and not slot.pipelines:
+            model = self.served_model(name)
+            model.open_pipelines -= 1
+            if not (model.open_pipelines or model.jobs):
+                self._stop([model], False, "its last pipeline was closed")
+                # The wait for the worker's exit gave up the lock, so another may hold it by now.
+                if model.options.onnx_data and not model.open_pipelines:
                     self.forget(name)
 
-    def slots(self) -> list[ServedModel]:
+    def served_models(self) -> list[ServedModel]:
         with self._changed:
-            return list(self._fleet.slots.values())
+            return list(self._pool.models.values())
 
-    def slot(self, name: str) -> ServedModel:
-        if slot := self._fleet.slots.get(name):
-            return slot
+    def served_model(self, name: str) -> ServedModel:
+        if model := self._pool.models.get(name):
+            return model
         raise ModelNotFoundError(f"this session has no model named {name!r}", param="model")
+
+    slots = served_models  # The earlier names.
+    slot = served_model
 
     def submit(
         self,
@@ -111,31 +127,38 @@ class Supervisor:
         *,
         background: bool = False,
     ) -> JobState:
-        """A caller that keeps the output for a while gives its own reservation, and releases it.
+        """Queues a request for the model's worker, and returns its job at once.
 
+        A caller that keeps the output for a while gives its own reservation, and releases it.
         A `background` job gives way to all others.
         """
         if os.getpid() != self._pid:
             raise InferryError("a Session does not survive a fork; make one in each process")
         job_id = f"job-{secrets.token_hex(12)}" if job_id is None else check_job_id(job_id)
         check_request(request, self.limits)
-        own = reservation or Reservation(self.budget)
-        ticket = JobState(job_id, model, request, own, self._decoding_bytes(request))
-        ticket.owns_reservation = reservation is None
-        with self._changed:
-            ticket.key = next(self._keys) + BACKGROUND_KEYS * background
-            try:
-                slot = self._admit(ticket)
-            except InferryError:
-                ticket.end("cancelled")
-                raise
-            slot.enqueue(ticket)
-            self._reconcile()
-        return ticket
+        charged_to = reservation or Reservation(self.budget)
+        job = JobState(job_id, model, request, charged_to, self._decoding_bytes(request))
+        job.owns_reservation = reservation is None
+        self._add(job, background=background)
+        return job
+
+    def begin_composite(self, model: str, job_id: str) -> JobState:
+        """Makes a job of work that the caller does through other jobs, such as reading a document.
+
+        It is listed, cancelled and counted like any other. The caller must stop its work if the
+        job ends, and `finish` the job when its work does.
+        """
+        job = JobState(check_job_id(job_id), model, None, Reservation(self.budget))
+        self._add(job, background=False)
+        return job
 
     def _decoding_bytes(self, request: Request) -> int:
-        """Reads only the images' headers, and refuses one that is past a limit."""
-        if not (images := images_of(request)):
+        """The memory to decode the request's images, beyond what a worker has for that.
+
+        It reads only their headers, and refuses one that is past a limit.
+        """
+        images = images_of(request)
+        if not images:
             return 0
         from inferry.media.images import Pages  # Slow to import.
 
@@ -144,121 +167,148 @@ class Supervisor:
         largest = max(width * height for width, height in sizes)
         return BYTES_PER_PIXEL * max(0, largest - USUAL_IMAGE_PIXELS)
 
-    def _admit(self, ticket: JobState) -> ServedModel:
+    def _add(self, job: JobState, *, background: bool) -> None:
+        with self._changed:
+            job.key = next(self._keys)
+            if background:
+                job.key += BACKGROUND_KEYS
+            try:
+                model = self._admit(job)
+            except InferryError:
+                job.end("cancelled")
+                raise
+            model.add(job)
+            self._reconcile()
+
+    def _admit(self, job: JobState) -> ServedModel:
+        """Raises if the job may not be taken, and otherwise returns its model."""
         if not self.accepting:
             raise ShutdownError("the session is shutting down, and takes no more jobs")
-        slot = self.slot(ticket.model)
-        if slot.queued_like(ticket) >= self.limits.queued_jobs:
-            full = f"the queue of {slot.name} is full: {self.limits.describe('queued_jobs')}"
+        model = self.served_model(job.model)
+        if not job.is_composite and model.queued_like(job) >= self.limits.queued_jobs:
+            full = f"the queue of {model.name} is full: {self.limits.describe('queued_jobs')}"
             raise OverloadedError(full, retry_after=1)
-        if self._find(ticket.id):
-            raise BusyError(f"an unfinished job has the id {ticket.id} already")
-        return slot
+        if self._find(job.id):
+            raise BusyError(f"an unfinished job has the id {job.id} already")
+        return model
+
+    def _unfinished(self) -> list[JobState]:
+        return [job for model in self._pool.models.values() for job in model.jobs]
 
     def _find(self, job_id: str) -> JobState | None:
-        tickets = (ticket for slot in self._fleet.slots.values() for ticket in slot.tickets)
-        return next((ticket for ticket in tickets if ticket.id == job_id), None)
+        return next((job for job in self._unfinished() if job.id == job_id), None)
 
-    def cancel(self, ticket: JobState) -> bool:
-        """Ends the job at once; its worker drops it before the next step."""
+    def finish(self, job: JobState, failure: Failure | None = None) -> bool:
+        """Ends a composite job whose work has ended. Returns False if it had ended already."""
+        return self._end(job, "failed" if failure else "completed", failure)
+
+    def cancel(self, job: JobState) -> bool:
+        """Ends the job at once, and its worker drops it before the next step.
+
+        Returns False if it had ended already.
+        """
+        return self._end(job, "cancelled", None)
+
+    def _end(self, job: JobState, ending: JobPhase, failure: Failure | None) -> bool:
         with self._changed:
-            if ticket.ending:
+            if job.ending:
                 return False
-            self.slot(ticket.model).end(ticket, "cancelled")
+            self.served_model(job.model).end(job, ending, failure)
             self._reconcile()
             return True
 
     def cancel_by_id(self, job_id: str) -> JobStatus:
         with self._changed:
-            if (ticket := self._find(job_id)) is None:
+            job = self._find(job_id)
+            if job is None:
                 raise JobNotFoundError(f"the job {job_id!r} is unknown, or has finished already")
-            self.cancel(ticket)
-            return self.job_status(ticket)
+            self.cancel(job)
+            return self.job_status(job)
 
-    def job_status(self, ticket: JobState) -> JobStatus:
+    def job_status(self, job: JobState) -> JobStatus:
         with self._changed:
-            return (
-                ticket.status(ticket.ending)
-                if ticket.ending
-                else self.slot(ticket.model).job_status(ticket)
-            )
+            if job.ending:  # Its model may have been forgotten since.
+                return job.status(job.ending)
+            return self.served_model(job.model).job_status(job)
 
     def jobs(self) -> list[JobStatus]:
+        """The unfinished jobs, in the order of their keys."""
         with self._changed:
-            tickets = (ticket for slot in self._fleet.slots.values() for ticket in slot.tickets)
-            return list(map(self.job_status, sorted(tickets, key=lambda ticket: ticket.key)))
+            ranked = sorted(self._unfinished(), key=lambda job: job.key)
+            return [self.job_status(job) for job in ranked]
 
     def status(self) -> Status:
         with self._changed:
-            slots = self._fleet.slots.values()
+            models = self._pool.models.values()
             return Status(
-                workers=[slot.worker_status(slot.link) for slot in slots if slot.link],
-                models=[slot.status() for slot in slots],
+                workers=[model.worker_status(model.worker) for model in models if model.worker],
+                models=[model.status() for model in models],
                 budget=self.budget.status(),
-                cores=self._fleet.cores,
+                cores=self._pool.cores,
                 accepting=self.accepting,
             )
 
     def unload(self, name: str, force: bool) -> None:
         with self._changed:
-            self._stop([self.slot(name)], force, "asked to")
+            self._stop([self.served_model(name)], force, "asked to")
 
     def drain(self, seconds: float) -> None:
         """Takes no more jobs, waits for those that it has, and fails what is left after that."""
         with self._changed:
             self.accepting = False
-            slots = self._fleet.slots.values()
-            self._changed.wait_for(lambda: not any(slot.busy for slot in slots), seconds)
-            for slot in slots:
-                slot.end_all(
-                    Failure.of(ShutdownError("the server shut down before the job was done"))
-                )
+            self._changed.wait_for(lambda: not self._unfinished(), seconds)
+            failure = Failure.of(ShutdownError("the server shut down before the job was done"))
+            for model in self._pool.models.values():
+                for job in model.jobs:
+                    model.end(job, "failed", failure)
             self._reconcile()
 
     def shutdown(self, force: bool) -> None:
         if os.getpid() == self._pid:
             with self._changed:
-                self._stop(self.slots(), force, "shutting down", last=True)
+                self._stop(self.served_models(), force, "shutting down", for_good=True)
 
     def _stop(
-        self, slots: list[ServedModel], force: bool, reason: str, *, last: bool = False
+        self, models: list[ServedModel], force: bool, reason: str, *, for_good: bool = False
     ) -> None:
-        """Returns once the workers have exited."""
-        if not force and (busy := next((slot for slot in slots if slot.busy), None)):
-            raise BusyError(
-                f"{busy.name} has unfinished jobs ({len(busy.tickets)}); wait for them, cancel "
-                "them, or use force"
-            )
-        self.accepting &= not last
-        leaving = [link for link, slot in self._fleet.links.items() if slot in slots]
-        for slot in slots:
-            self._fleet.stop(slot, reason)
-            slot.end_all()
+        """Ends these models' workers, and returns once they have exited."""
+        for model in models:
+            if model.jobs and not force:
+                raise BusyError(
+                    f"{model.name} has unfinished jobs ({len(model.jobs)}); wait for them, cancel "
+                    "them, or use force"
+                )
+        if for_good:
+            self.accepting = False
+        leaving = [worker for worker, model in self._pool.workers.items() if model in models]
+        for model in models:
+            self._pool.stop(model, reason)
+            model.cancel_all()
         self._reconcile()
-        self._changed.wait_for(lambda: self._fleet.links.keys().isdisjoint(leaving), EXIT_SECONDS)
+        self._changed.wait_for(lambda: self._pool.workers.keys().isdisjoint(leaving), EXIT_SECONDS)
 
-    def _on_notice(self, link: WorkerHandle, notice: wire.Notice) -> None:
+    def _on_notice(self, worker: WorkerHandle, notice: wire.Notice) -> None:
         if isinstance(notice, Progress) and self._on_progress:
             try:
                 self._on_progress(notice)
             except Exception:
                 log.exception("on_progress failed")
         with self._changed:
-            slot = self._fleet.links[link]
-            if slot.link is link and self._fleet.receive(slot, link, notice):
+            model = self._pool.workers[worker]
+            if model.worker is worker and self._pool.receive(model, worker, notice):
                 self._reconcile()
 
     def _reclaim(self, size: int) -> None:
         with self._changed:
-            self._fleet.reclaim(size)
+            self._pool.reclaim(size)
 
-    def _on_exit(self, link: WorkerHandle, status: int) -> None:
+    def _on_exit(self, worker: WorkerHandle, status: int) -> None:
         with self._changed:
-            self._fleet.exited(link, status)
+            self._pool.exited(worker, status)
             self._reconcile()
 
     def _reconcile(self) -> None:
-        self._due = self._fleet.reconcile()
+        self._due = self._pool.reconcile()
         self._changed.notify_all()
         if self._timer is None and self._due < math.inf:
             self._timer = threading.Thread(
@@ -267,7 +317,7 @@ class Supervisor:
             self._timer.start()
 
     def _keep_time(self) -> None:
-        """Runs only while something will be due."""
+        """Reconciles whenever something is due. Its thread ends once nothing will be."""
         with self._changed:
             while self._due < math.inf:
                 if (left := self._due - time.monotonic()) > 0:

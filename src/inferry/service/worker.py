@@ -28,6 +28,8 @@ STACK_BYTES = 2**27  # The grammar compiler recurses. Only what it touches is re
 
 
 class _Prepared(NamedTuple):
+    """A job that a thread has made ready: work for the engine, or its answer already."""
+
     key: int
     outcome: Future[Work | Answer]
 
@@ -36,13 +38,17 @@ Inbox = queue.SimpleQueue[wire.Command | _Prepared | None]  # None only wakes th
 
 
 class Worker:
-    """The main thread steps the engine. Others read the socket, tokenize and work on grammars."""
+    """One loaded model, and the loop that steps its engine and obeys the supervisor.
+
+    That loop has the main thread. Other threads read the socket, tokenize and work on grammars.
+    """
 
     def __init__(
         self, opening: wire.Open, inbox: Inbox, send: Callable[[wire.Notice], None]
     ) -> None:
-        self._inbox, self._send = inbox, send
-        self._preparing: set[int] = set()
+        self._inbox = inbox
+        self._send = send
+        self._preparing: set[int] = set()  # The keys of jobs that the engine has not seen yet.
         self._reported_at = 0.0
         # Threads start on demand. With one for every job and mask, none waits behind a slow one.
         threading.stack_size(STACK_BYTES)
@@ -88,19 +94,22 @@ class Worker:
             return self.info
         if isinstance(request, requests.ProfileRequest):
             return Profile(self._runtime.backend.take_profile())
-        if (outcome := self._runtime.prepare(request)) is None:
+        outcome = self._runtime.prepare(request)
+        if outcome is None:
             raise wrong_kind(request, self.info)
         return outcome
 
     def _begin(self, key: int, outcome: Future[Work | Answer]) -> None:
         if error := outcome.exception():
             self._engine.report(key, Finished(failure=failure_of(error)))
-        elif isinstance(work := outcome.result(), Work):
-            for report in work.reports:
+            return
+        prepared = outcome.result()
+        if isinstance(prepared, Work):
+            for report in prepared.reports:
                 self._engine.report(key, report)
-            work.begin(key)
+            prepared.begin(key)
         else:
-            self._engine.report(key, Finished(answer=work))
+            self._engine.report(key, Finished(answer=prepared))
 
     def _report_progress(self, progress: Progress) -> None:
         now = time.monotonic()
@@ -111,7 +120,8 @@ class Worker:
 
 def main() -> None:
     logging.basicConfig(format="inferry: %(message)s")
-    channel, inbox = Channel(process.connect_to_parent()), Inbox()
+    channel = Channel(process.connect_to_parent())
+    inbox = Inbox()
     channel.listen(wire.Command, inbox.put)
     opening = inbox.get()
     assert isinstance(opening, wire.Open)

@@ -15,19 +15,24 @@ from inferry.system.channel import Channel
 
 
 class WorkerHandle:
-    """No call waits for the worker, however stuck. The supervisor's lock guards the fields."""
+    """A worker process, with the latest that it has said of itself.
+
+    One thread writes to it and another reads, so no call waits for the worker, however stuck.
+    The supervisor's lock guards the fields.
+    """
 
     def __init__(
         self,
         on_notice: Callable[["WorkerHandle", wire.Notice], None],
         on_exit: Callable[["WorkerHandle", int], None],
     ) -> None:
+        # A load fills these three in turn.
         self.needs: wire.Needs | None = None
         self.grant: wire.Grant | None = None
         self.info: ModelInfo | None = None
         self.cache = CacheUse()
         self.threads = 0
-        self.trimmed = False
+        self.trimmed = False  # Whether it has given back its cache since its last job.
         self.started_at = self.heard_at = time.monotonic()
 
         try:
@@ -47,14 +52,14 @@ class WorkerHandle:
         self._outbox.put(command)
 
     def kill(self) -> None:
-        """A worker has nothing to save."""
+        """Ends the process at once. A worker has nothing to save."""
         self._process.kill()
 
     def _write(self) -> None:
         with contextlib.suppress(OSError):  # The reader sees the worker's end too.
             while (command := self._outbox.get()) is not None:
                 self._channel.send(command)
-                del command
+                del command  # Or a large request would be held until the next.
 
     def _read(
         self,

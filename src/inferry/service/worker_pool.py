@@ -11,6 +11,7 @@ from inferry.core.reports import StepReports, is_background
 from inferry.core.results import ModelInfo
 from inferry.service import wire
 from inferry.service.budget import Budget
+from inferry.service.job_state import JobState
 from inferry.service.served_model import ServedModel
 from inferry.service.settings import Settings
 from inferry.service.worker_handle import WorkerHandle
@@ -23,10 +24,11 @@ log = logging.getLogger("inferry")
 
 
 class WorkerPool:
-    """The supervisor's lock guards it.
+    """All of a session's workers, and the rules by which they share memory and cores.
 
     Nothing here is scheduled for later. `reconcile` looks at how things stand, does what is due,
     and says when to look again; so no timer from an earlier idle spell can touch new work.
+    Wherever jobs compete, the lowest key goes first. The supervisor's lock guards the pool.
     """
 
     def __init__(
@@ -35,194 +37,243 @@ class WorkerPool:
         start_worker: Callable[[], WorkerHandle],
         reclaim: Callable[[int], None],
     ) -> None:
-        self.slots: dict[str, ServedModel] = {}
-        self.links: dict[
-            WorkerHandle, ServedModel
-        ] = {}  # With those that were stopped, until they have exited.
+        self.models: dict[str, ServedModel] = {}
+        # A worker that was stopped stays here until it has exited.
+        self.workers: dict[WorkerHandle, ServedModel] = {}
         self.budget = Budget(settings.memory, reclaim)
         self.cores = host.usable_cores()
-        self._settings, self._start_worker = settings, start_worker
+        self._settings = settings
+        self._start_worker = start_worker
 
     def reconcile(self) -> float:
-        """Returns the time at which something may next be due."""
+        """Does all that is due, and returns the time at which something may next be."""
         now = time.monotonic()
-        due = min((self._tend(slot, now) for slot in self.slots.values()), default=math.inf)
-        blocked = self._grant_memory()
-        self._dispatch(blocked)
+        due = math.inf
+        for model in self.models.values():
+            due = min(due, self._run_timers(model, now))
+        blocked_key = self._grant_memory()
+        self._dispatch(blocked_key)
         self._share_cores()
+        if not any(model.busy for model in self.models.values()):
+            return due
+        if blocked_key < math.inf:
+            return min(due, now + ROOM_POLL_SECONDS)
         # What was just granted or dispatched is now under the watch for stalls.
-        watch = self._settings.limits.stall_seconds if blocked == math.inf else ROOM_POLL_SECONDS
-        return min(due, now + watch) if any(slot.busy for slot in self.slots.values()) else due
+        return min(due, now + self._settings.limits.stall_seconds)
 
-    def stop(self, slot: ServedModel, reason: str) -> None:
-        if link := slot.link:
-            log.info("unloading %s: %s", slot.name, reason)
-            slot.link = None
-            link.kill()
+    def stop(self, model: ServedModel, reason: str) -> None:
+        if worker := model.worker:
+            log.info("unloading %s: %s", model.name, reason)
+            model.worker = None
+            worker.kill()
 
     def reclaim(self, size: int) -> None:
-        """For a request, which cannot wait: a killed worker's memory counts as free at once."""
-        for slot in sorted(self.slots.values(), key=lambda slot: slot.idle_since):
-            if size > 0 and (link := slot.link) and link.grant and not slot.busy:
-                self.stop(slot, "a request needs its memory")
-                self.budget.change_workers(-link.grant.size)
-                size, link.grant = size - link.grant.size, None
+        """Stops idle workers, least recently used first, to free `size` bytes for a request.
 
-    def receive(self, slot: ServedModel, link: WorkerHandle, notice: wire.Notice) -> bool:
-        """Returns whether the fleet should reconcile."""
-        link.heard_at = time.monotonic()
+        A request cannot wait, so a killed worker's memory counts as free at once.
+        """
+        for model in sorted(self.models.values(), key=lambda model: model.idle_since):
+            worker = model.worker
+            if size > 0 and worker and worker.grant and not model.busy:
+                self.stop(model, "a request needs its memory")
+                self.budget.change_workers(-worker.grant.size)
+                size -= worker.grant.size
+                worker.grant = None
+
+    def receive(self, model: ServedModel, worker: WorkerHandle, notice: wire.Notice) -> bool:
+        """Takes a worker's message. Returns whether the pool should now reconcile."""
+        worker.heard_at = time.monotonic()
         match notice:
             case StepReports():
-                link.cache = notice.cache
-                return slot.receive(notice)
+                worker.cache = notice.cache
+                return model.receive(notice)
             case wire.Needs():
-                link.needs = notice
+                worker.needs = notice
             case ModelInfo():
-                link.info = slot.info = notice
-                slot.statistics.loads += 1
-                log.info("loaded %s: %s", slot.name, notice.summary())
+                worker.info = model.info = notice
+                model.statistics.loads += 1
+                log.info("loaded %s: %s", model.name, notice.summary())
             case wire.LoadFailed():
-                self._give_up(slot, notice.failure)
+                self._give_up(model, notice.failure)
         return True
 
-    def exited(self, link: WorkerHandle, status: int) -> None:
-        slot = self.links.pop(link)
-        self.budget.change_workers(-link.grant.size if link.grant else 0)
-        if slot.link is link:
-            self._crash(slot, link, process.describe_exit(status))
+    def exited(self, worker: WorkerHandle, status: int) -> None:
+        model = self.workers.pop(worker)
+        if worker.grant:
+            self.budget.change_workers(-worker.grant.size)
+        if model.worker is worker:  # We did not stop it.
+            self._crash(model, worker, process.describe_exit(status))
 
-    def _crash(self, slot: ServedModel, link: WorkerHandle, cause: str) -> None:
-        error = WorkerError(f"the worker for {slot.name} {cause}")
+    def _crash(self, model: ServedModel, worker: WorkerHandle, cause: str) -> None:
+        error = WorkerError(f"the worker for {model.name} {cause}")
         log.warning("%s", error)
-        slot.link = None
-        link.kill()
-        slot.crashed(link, Failure.of(error))
+        model.worker = None
+        worker.kill()
+        model.crashed(worker, Failure.of(error))
 
-    def _give_up(self, slot: ServedModel, failure: Failure) -> None:
-        self.stop(slot, failure.message)
-        slot.end_all(failure)
+    def _give_up(self, model: ServedModel, failure: Failure) -> None:
+        self.stop(model, failure.message)
+        model.fail_worker_jobs(failure)
 
-    def _tend(self, slot: ServedModel, now: float) -> float:
+    def _run_timers(self, model: ServedModel, now: float) -> float:
         """Does what time has made due for one model, and returns when more will be."""
-        link, settings, due = slot.link, self._settings, math.inf
-        if link is None:
-            if slot.queued and now < slot.retry_at:
-                return slot.retry_at
-            if slot.queued:
-                self._start(slot)
-        elif not slot.busy:
-            due, trim_at = (
-                slot.idle_since + settings.idle_unload,
-                slot.idle_since + settings.idle_trim,
-            )
-            if now >= due:
-                self.stop(slot, f"idle for {settings.idle_unload:g} s")
-                return math.inf
-            if link.info and not link.trimmed and now >= trim_at:
-                link.trimmed = True
-                link.send(wire.Trim())
-            due = min(due, trim_at) if now < trim_at else due
-        elif slot.running or (link.info is None and (link.grant or not link.needs)):
-            due = link.heard_at + settings.limits.stall_seconds
-            if now >= due:
-                self._crash(
-                    slot, link, f"has stalled, and {settings.limits.describe('stall_seconds')}"
-                )
-        return due
+        if model.worker is None:
+            return self._start_if_needed(model, now)
+        if model.busy:
+            return self._watch_for_stall(model, model.worker, now)
+        return self._trim_or_unload(model, model.worker, now)
 
-    def _start(self, slot: ServedModel) -> None:
+    def _start_if_needed(self, model: ServedModel, now: float) -> float:
+        if not model.queued:
+            return math.inf
+        if now < model.retry_at:
+            return model.retry_at
         try:
-            slot.link = link = self._start_worker()
+            worker = self._start_worker()
         except InferryError as error:
-            slot.end_all(Failure.of(error))
-            return
-        self.links[link] = slot
-        link.send(wire.Open(slot.options, self._settings.limits))
+            model.fail_worker_jobs(Failure.of(error))
+            return math.inf
+        model.worker = worker
+        self.workers[worker] = model
+        worker.send(wire.Open(model.options, self._settings.limits))
+        return math.inf
+
+    def _watch_for_stall(self, model: ServedModel, worker: WorkerHandle, now: float) -> float:
+        waits_for_memory = worker.needs is not None and worker.grant is None
+        is_loading = worker.info is None and not waits_for_memory
+        if not (model.running or is_loading):
+            return math.inf
+        limits = self._settings.limits
+        stalled_at = worker.heard_at + limits.stall_seconds
+        if now >= stalled_at:
+            self._crash(model, worker, f"has stalled, and {limits.describe('stall_seconds')}")
+        return stalled_at
+
+    def _trim_or_unload(self, model: ServedModel, worker: WorkerHandle, now: float) -> float:
+        unload_at = model.idle_since + self._settings.idle_unload
+        trim_at = model.idle_since + self._settings.idle_trim
+        if now >= unload_at:
+            self.stop(model, f"idle for {self._settings.idle_unload:g} s")
+            return math.inf
+        if now < trim_at:
+            return min(unload_at, trim_at)
+        if worker.info and not worker.trimmed:
+            worker.trimmed = True
+            worker.send(wire.Trim())
+        return unload_at
 
     def _grant_memory(self) -> float:
-        """Lets workers load, by their jobs' rank. Returns the key of a job that waits for room."""
+        """Lets workers load, in the order of their first jobs.
+
+        Returns the key of the first job that must wait for memory, or infinity if none must.
+        """
         asking = [
-            (next(iter(slot.queued)), slot, link, link.needs)
-            for link, slot in self.links.items()
-            if slot.link is link and slot.queued and link.needs and not link.grant
+            (next(iter(model.queued)), model, worker, worker.needs)
+            for worker, model in self.workers.items()
+            if model.worker is worker and model.queued and worker.needs and not worker.grant
         ]
-        for key, slot, link, needs in sorted(asking, key=lambda entry: entry[0]):
-            threads = slot.options.threads or self.cores
+        for key, model, worker, needs in sorted(asking, key=lambda entry: entry[0]):
+            threads = model.options.threads or self.cores
             try:
-                grant = self.budget.plan(slot.name, needs, slot.options, threads)
+                grant = self.budget.plan(model.name, needs, model.options, threads)
             except InferryError as error:
-                self._give_up(slot, Failure.of(error))
+                self._give_up(model, Failure.of(error))
                 continue
             if grant.size > self.budget.room_for_workers:
-                if any(other.grant for other in self.links):
-                    self._evict(grant.size, key, slot.name)
+                if any(other.grant for other in self.workers):
+                    self._evict(grant.size, key, model.name)
                     return key
-                full = f"waiting requests leave no room in the memory budget to load {slot.name}"
-                self._give_up(slot, Failure.of(OverloadedError(full, retry_after=1)))
+                full = f"waiting requests leave no room in the memory budget to load {model.name}"
+                self._give_up(model, Failure.of(OverloadedError(full, retry_after=1)))
                 continue
-            if grant.context < needs.max_context and not (
-                slot.options.context or slot.options.cache_tokens
-            ):
+            user_chose_context = model.options.context or model.options.cache_tokens
+            if grant.context < needs.max_context and not user_chose_context:
                 log.warning(
                     "the memory budget of %s leaves %s a context of %d of its %d tokens",
                     format_size(self.budget.total),
-                    slot.name,
+                    model.name,
                     grant.context,
                     needs.max_context,
                 )
             self.budget.change_workers(grant.size)
-            link.grant, link.threads, link.heard_at = grant, threads, time.monotonic()
-            link.send(grant)
+            worker.grant = grant
+            worker.threads = threads
+            worker.heard_at = time.monotonic()
+            worker.send(grant)
         return math.inf
 
     def _evict(self, size: int, key: int, name: str) -> None:
-        """Stops the least recently used workers that have no job ahead of `key`.
+        """Makes room for the model `name`, which needs `size` bytes for the job `key`.
 
-        A running job is ahead, unless it is in the background and that one is not.
+        It stops workers that have no job ahead of that one, idle and least recently used first.
         """
-        held = [(slot, link, link.grant.size) for link, slot in self.links.items() if link.grant]
-        leaving = sum(share for slot, link, share in held if slot.link is not link)
-        short = size - self.budget.room_for_workers - leaving
-        for slot, link, share in sorted(held, key=lambda each: (each[0].busy, each[0].idle_since)):
-            working = slot.running and (is_background(key) or not slot.in_background)
-            in_use = working or next(iter(slot.queued), math.inf) < key
-            if short > 0 and slot.link is link and not in_use:
-                self.stop(slot, f"{name} needs its memory")
+        shortfall = size - self.budget.room_for_workers
+        candidates = []
+        for worker, model in self.workers.items():
+            if worker.grant and model.worker is worker:
+                candidates.append((model, worker.grant.size))
+            elif worker.grant:  # It has been stopped, and its memory will soon be free.
+                shortfall -= worker.grant.size
+        candidates.sort(key=lambda entry: (entry[0].busy, entry[0].idle_since))
+        for model, share in candidates:
+            if shortfall > 0 and not _has_job_ahead(model, key):
+                self.stop(model, f"{name} needs its memory")
                 yielded = OverloadedError(
                     f"{name} needed this background job's memory", retry_after=1
                 )
-                for ticket in list(slot.running.values()):
-                    slot.end(ticket, "failed", Failure.of(yielded))
-                short -= share
+                for job in list(model.running.values()):
+                    model.end(job, "failed", Failure.of(yielded))
+                shortfall -= share
 
-    def _dispatch(self, blocked: float) -> None:
-        """By rank, over all models. None passes a job that waits for memory."""
-        slots = self.slots.values()
-        while heads := [(ticket, slot) for slot in slots if (ticket := slot.next_ticket())]:
-            ticket, slot = min(heads, key=lambda head: head[0].key)
-            # Background jobs take no active place from others.
-            running = (key for each in slots for key in each.running)
-            active = sum(is_background(key) <= is_background(ticket.key) for key in running)
-            if ticket.key > blocked or active >= self._settings.max_active_jobs:
+    def _dispatch(self, blocked_key: float) -> None:
+        """Sends jobs to workers, by key over all models. None passes one that waits for memory."""
+        while True:
+            heads = [model.next_job() for model in self.models.values()]
+            job = min(filter(None, heads), key=lambda head: head.key, default=None)
+            if job is None or job.key > blocked_key:
                 return
-            slot.dispatch(ticket)
+            if self._active_jobs_beside(job) >= self._settings.max_active_jobs:
+                return
+            self.models[job.model].dispatch(job)
+
+    def _active_jobs_beside(self, job: JobState) -> int:
+        """The running jobs that count against this one. Background jobs hold up only their kind."""
+        keys = [key for model in self.models.values() for key in model.running]
+        if is_background(job.key):
+            return len(keys)
+        return len([key for key in keys if not is_background(key)])
 
     def _share_cores(self) -> None:
         """Workers that compute at once split the cores, so that none spins against another.
 
         One that has only background jobs keeps a single core beside any other.
         """
-        slots = [slot for slot in self.slots.values() if slot.running or slot.state == "loading"]
-        pressed = not all(slot.in_background for slot in slots)
         working = [
-            (slot.link, 1 if pressed and slot.in_background else slot.link.grant.threads)
-            for slot in slots
-            if slot.link and slot.link.grant
+            model for model in self.models.values() if model.running or model.state == "loading"
         ]
-        left = self.cores
-        for index, (link, most) in enumerate(sorted(working, key=lambda each: each[1])):
-            share = most if len(working) == 1 else min(most, max(1, left // (len(working) - index)))
-            left -= share
-            if link.threads != share:
-                link.threads = share
-                link.send(wire.UseThreads(share))
+        any_interactive = not all(model.in_background for model in working)
+        wishes = []
+        for model in working:
+            if model.worker and model.worker.grant:
+                gives_way = any_interactive and model.in_background
+                wishes.append((model.worker, 1 if gives_way else model.worker.grant.threads))
+        wishes.sort(key=lambda wish: wish[1])  # So that what one does not want goes to the rest.
+        cores_left = self.cores
+        for index, (worker, threads) in enumerate(wishes):
+            if len(wishes) > 1:
+                even_share = max(1, cores_left // (len(wishes) - index))
+                threads = min(threads, even_share)
+            cores_left -= threads
+            if worker.threads != threads:
+                worker.threads = threads
+                worker.send(wire.UseThreads(threads))
+
+
+def _has_job_ahead(model: ServedModel, key: int) -> bool:
+    """Whether one of the model's jobs has a better claim to memory than the job `key`.
+
+    A running job has, unless it is in the background and that one is not.
+    """
+    if model.running and (is_background(key) or not model.in_background):
+        return True
+    return next(iter(model.queued), math.inf) < key

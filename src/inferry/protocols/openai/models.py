@@ -14,17 +14,17 @@ from inferry.service.served_model import ServedModel
 STARTED_AT = int(time.time())
 
 
-def describe_model(slot: ServedModel) -> Json:
+def describe_model(model: ServedModel) -> Json:
     """It reads files for a model that has never loaded."""
-    options, info = slot.options, slot.info
+    options, info = model.options, model.info
     revision, defaults = (info.revision, info.defaults) if info else _declared(options)
-    purposes = purposes_of(slot)
+    purposes = purposes_of(model)
     return {
-        "id": slot.name,
+        "id": model.name,
         "object": "model",
         "created": STARTED_AT,
         "owned_by": "inferry",
-        "state": slot.state,
+        "state": model.state,
         "revision": revision,
         "backend": info and info.backend,
         "tasks": info.tasks if info else sorted(purposes or ()),

@@ -91,7 +91,7 @@ class BatchProgress:
 
     def _check_served(self, model: str | None) -> str:
         """Gives every model one identity, so that a restart with other flags repeats no row."""
-        then, now = self._order.served, self._catalog.offer.sources
+        then, now = self._order.served, self._catalog.config.sources
         if model in then and now.get(model) != then[model]:
             raise _NotServedError(f"the model {model} from {then[model]}")
         if model is None and list(now.values())[: len(then)] != list(then.values()):

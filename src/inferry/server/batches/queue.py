@@ -80,7 +80,7 @@ class Batches:
             metadata=body.metadata,
         )
         expiry = body.output_expires_after
-        order = Order(self._catalog.offer.sources, expiry.seconds if expiry else None)
+        order = Order(self._catalog.config.sources, expiry.seconds if expiry else None)
         store.add_batch(batch, order)
         self._start(batch, order, store)
         return batch

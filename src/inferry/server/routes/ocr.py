@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import functools
 import io
 
 import msgspec
@@ -38,7 +37,6 @@ async def ocr(call: HttpCall) -> Response:
     data = await call.compute(lambda: read_data_uri("document", body.document))
     model = TextModel(call.supervisor, await call.choose(body.model, "vision"))
     call.reservation.grow(WORKING_BYTES, "reading a document")
-    make = functools.partial(ocr_of, model, body.profile, {"max_tokens": body.max_tokens})
     images: dict[int, str] = {}
 
     async def keep_image(page: Page, picture: Image.Image | None) -> None:
@@ -48,14 +46,15 @@ async def ocr(call: HttpCall) -> Response:
             images[page.number] = image
 
     async def work() -> Response:
-        reader = await asyncio.to_thread(make)
-        document = await reader._read(data, body.pages, keep_image)
+        settings = {"max_tokens": body.max_tokens}
+        reader = await asyncio.to_thread(ocr_of, model, body.profile, settings)
+        document = await reader.read_async(data, body.pages, on_picture=keep_image)
         fields = msgspec.structs.asdict(document)
         if body.page_images:
             fields["page_images"] = [images.get(page.number) for page in document.pages]
         return json_response({"model": model.name, "markdown": document.markdown} | fields)
 
-    return await call.run_as_job(work(), "ocr")
+    return await call.run_composite(model.name, work, "ocr")
 
 
 ROUTES = [Route("POST", "/v1/ocr", ocr, OcrBody)]

@@ -35,20 +35,13 @@ async def system(call: HttpCall) -> Response:
 
 async def list_jobs(call: HttpCall) -> Response:
     """The unfinished jobs, oldest first."""
-    errands = [
-        msgspec.structs.replace(each.status, seconds=each.call.seconds)
-        for each in call.errands.values()
-    ]
-    jobs = sorted([*errands, *call.supervisor.jobs()], key=lambda job: -job.seconds)
+    jobs = sorted(call.supervisor.jobs(), key=lambda job: -job.seconds)
     return json_response({"object": "list", "data": jobs})
 
 
 async def cancel_job(call: HttpCall) -> Response:
     """Cancels a job, whose reply ends normally. An unknown or finished id is a 404."""
-    job_id = call.path_params["id"]
-    if (errand := call.errands.get(job_id)) and errand.task.cancel():
-        return json_response(msgspec.structs.replace(errand.status, state="cancelled"))
-    return json_response(call.supervisor.cancel_by_id(job_id))
+    return json_response(call.supervisor.cancel_by_id(call.path_params["id"]))
 
 
 ROUTES = [

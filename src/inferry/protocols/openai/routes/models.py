@@ -15,8 +15,8 @@ from inferry.protocols.responses import json_response
 
 async def list_models(call: Call) -> Response:
     """The served models, with their revision, quantization and sampling defaults."""
-    slots = call.supervisor.slots()
-    data = await asyncio.to_thread(lambda: [describe_model(slot) for slot in slots])
+    models = call.supervisor.served_models()
+    data = await asyncio.to_thread(lambda: [describe_model(model) for model in models])
     return json_response({"object": "list", "data": data})
 
 
@@ -41,7 +41,9 @@ async def unload(call: Call) -> Response:
 
 
 async def _describe(call: Call, name: str) -> Response:
-    return json_response(await asyncio.to_thread(describe_model, call.supervisor.slot(name)))
+    return json_response(
+        await asyncio.to_thread(describe_model, call.supervisor.served_model(name))
+    )
 
 
 ROUTES = [
