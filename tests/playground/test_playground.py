@@ -174,12 +174,21 @@ def test_markdown(page, visit):
         ),
         "[a](JavaScript:b) ![c](https://d.test)": "<p>[a](JavaScript:b) ![c](https://d.test)</p>",
         "<!-- a -->": "<p>&lt;!-- a --&gt;</p>",
+        "<script>a</script>": "<p>&lt;script&gt;a&lt;/script&gt;</p>",
+        "<javascript:a> [b](java&#115;cript:c) [d](//e.test) [f]()": (
+            "<p>&lt;javascript:a&gt; [b](javascript:c) [d](//e.test) <a>f</a></p>"
+        ),
+        "A\n=\n\n&copy; a  \nb\n\n    c": "<h2>A</h2><p>© a\nb</p><pre><code>c</code></pre>",
     }
     visit("chat")
     *drawn, deep = page.evaluate(
         """async (texts) => {
           const { markdown } = await import("./playground/markdown.js");
-          return texts.map((text) => markdown(text).map((node) => node.outerHTML).join(""));
+          const html = [];
+          for (const text of texts) {
+            html.push((await markdown(text)).map((node) => node.outerHTML).join(""));
+          }
+          return html;
         }""",
         [*cases, ">" * 50000 + "end"],
     )
@@ -187,8 +196,79 @@ def test_markdown(page, visit):
     assert "end" in deep
 
 
+def test_the_markdown_route_needs_the_key_and_is_no_part_of_the_api(server):
+    body = {"text": "<!-- picture -->\n\n\\<!-- read -->", "notes": True}
+    assert server.post("/playground/markdown", **body).json() == [
+        {"tag": "p", "children": ["picture"], "attributes": {"class": "note"}},
+        {"tag": "p", "children": ["<!-- read -->"], "attributes": {}},
+    ]
+    keyless = httpx.post(f"{server.url}/playground/markdown", json=body, trust_env=False)
+    assert keyless.status_code == 401
+    assert not [path for path in server.get("/openapi.json")["paths"] if "playground" in path]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param("*a* " + "b" * 2**17, id="long"),
+        pytest.param("- a\n" * 20000, id="many blocks"),
+        pytest.param("*a* " * 20000, id="many marks"),
+        pytest.param(">" * 17 + "a", id="deep blocks"),
+        pytest.param("*" * 2000 + "a" + "*" * 2000, id="deep emphasis"),
+        pytest.param("|a" * 256 + "\n" + "|-" * 256 + "\n" + "a\n" * 256, id="empty cells"),
+        pytest.param("[a]: https://b.test\n[a]", id="a reference"),
+    ],
+)
+def test_markdown_that_would_be_costly_stays_plain_text(server, text):
+    (paragraph,) = server.post("/playground/markdown", text=text).json()
+    assert (paragraph["tag"], "".join(paragraph["children"])) == ("p", text)
+
+
+def test_a_streaming_reply_is_parsed_only_while_its_markdown_is_shown(page, visit, server):
+    def parse_requests():
+        return [url for url in page.requests if url.endswith("/playground/markdown")]
+
+    panel = visit("chat")
+    choose(panel, "Model", "endless")
+    be_greedy(panel)
+    say(panel, "Go on")
+    expect(panel.locator("[aria-busy] .facts")).to_contain_text("tokens/s")
+    assert parse_requests() == []
+    panel.get_by_text("Markdown").click()
+    prose = panel.locator("[aria-busy] .as-markdown")
+    expect(prose).not_to_be_empty()
+    expect(prose).not_to_have_text(prose.text_content())  # It keeps growing.
+    assert len(parse_requests()) >= 2
+    press(panel, "Stop")
+    eventually(lambda: not server.get("/v1/jobs")["data"])
+
+
+def test_a_reply_is_plain_text_where_the_server_cannot_parse_it(page, visit):
+    page.refusals.add(503)
+    page.route("**/playground/markdown", lambda route: route.fulfill(status=503))
+    panel = visit("chat")
+    panel.get_by_text("Markdown").click()
+    say(panel, "Hello")
+    expect(finished(panel).locator(".prose p")).to_have_text([ANSWER])
+    assert panel.locator(".log :is(img, a, h2)").count() == 0
+
+
+def test_reasoning_is_quoted_above_the_answer(page, visit):
+    deltas = [{"reasoning_content": "*Hm*"}, {"content": "**Yes**"}]
+    events = [json.dumps({"choices": [{"delta": delta}]}) for delta in deltas]
+    stream = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
+    page.route("**/chat/completions", lambda route: route.fulfill(body=stream))
+    panel = visit("chat")
+    panel.get_by_text("Markdown").click()
+    say(panel, "Well?")
+    reply = finished(panel)
+    expect(reply.locator("blockquote em")).to_have_text("Hm")
+    expect(reply.locator("blockquote + .prose strong")).to_have_text("Yes")
+
+
 def test_an_image_s_answer_is_coloured_by_the_model_s_probabilities(page, visit, server):
-    panel, image = visit("chat"), saved(noise(80, 50))
+    panel = visit("chat")
+    image = saved(noise(80, 50))
     be_greedy(panel, 12)
     give_file(page, "drop", "other.png", "image/png", saved(noise(9, 9)))
     press(panel, "Remove other.png")
@@ -210,7 +290,8 @@ def test_an_image_s_answer_is_coloured_by_the_model_s_probabilities(page, visit,
             likely = [math.exp(each["logprob"]) for each in entry["top_logprobs"]]
             assert percents(shown) == pytest.approx(likely, abs=0.001)
         joint = math.exp(sum(entry["logprob"] for _, entry in tokens))
-        bands.add(band := sum(joint < least for least in (0.9, 0.6, 0.3, 0.1)))
+        band = len([least for least in (0.9, 0.6, 0.3, 0.1) if joint < least])
+        bands.add(band)
         assert reply.locator(".current").get_attribute("data-band") == str(band)
         page.keyboard.press("ArrowRight")
     colour = "(all) => all.map((each) => getComputedStyle(each).backgroundColor)"
@@ -223,6 +304,11 @@ def test_an_image_s_answer_is_coloured_by_the_model_s_probabilities(page, visit,
 
 
 def test_stop_keeps_the_text_and_ends_the_job(page, visit, server):
+    def cancelled_jobs():
+        models = {each["model"]: each for each in server.get("/v1/system")["models"]}
+        return models["endless"]["statistics"]["cancelled_jobs"]
+
+    before = cancelled_jobs()
     panel = visit("chat")
     choose(panel, "Model", "endless")
     be_greedy(panel)
@@ -236,14 +322,14 @@ def test_stop_keeps_the_text_and_ends_the_job(page, visit, server):
         assert reply.locator(".tokens").text_content().startswith(so_far)
         expect(reply.locator(".facts")).to_contain_text("stopped")
         eventually(lambda: not server.get("/v1/jobs")["data"])
-    (model,) = (each for each in server.get("/v1/system")["models"] if each["model"] == "endless")
-    assert model["statistics"]["cancelled_jobs"] == 2
+    assert cancelled_jobs() == before + 2
 
 
 def test_a_refused_message_comes_back_with_the_reason(page, visit):
     page.refusals.add(400)
     panel = visit("chat")
-    say(panel, long := "word " * 3000 + "end")
+    long = "word " * 3000 + "end"
+    say(panel, long)
     expect(panel.get_by_role("alert")).to_contain_text("context")
     expect(panel.get_by_label("Message")).to_have_value(long)
     for label, typed in (("Seed", str(2**53 + 1)), ("Max tokens", "1e")):
@@ -256,7 +342,8 @@ def test_a_refused_message_comes_back_with_the_reason(page, visit):
 
 
 def test_a_pdf_is_read_page_by_page(page, visit):
-    panel, held = visit("documents"), []
+    panel = visit("documents")
+    held = []
 
     def hold_the_second_page_once(route):
         if route.request.post_data_json["pages"] == 2 and not held:
@@ -288,7 +375,8 @@ def test_a_pdf_is_read_page_by_page(page, visit):
 
 def test_a_turned_tiff_is_shown_upright_and_a_bad_file_is_named(page, visit):
     page.refusals.add(400)
-    panel, upright = visit("documents"), Image.new("L", (1000, 2000), "white")
+    panel = visit("documents")
+    upright = Image.new("L", (1000, 2000), "white")
     upright.paste("black", (100, 100, 500, 400))  # Where the reader finds its title.
     file = {"name": "a.tif", "mimeType": "image/tiff", "buffer": on_its_side(upright, "TIFF")}
     panel.locator("[type=file]").set_input_files(file)
@@ -322,7 +410,8 @@ def run_task(panel):
 
 
 def test_entities_and_answers_are_marked_by_code_points(visit):
-    panel, text = visit("pipelines"), f"🙂🙂 Élan in 東京 𝒳 and {HTML} the object"
+    panel = visit("pipelines")
+    text = f"🙂🙂 Élan in 東京 𝒳 and {HTML} the object"
     assert set(panel.get_by_label("Task").locator("option").all_inner_texts()) == set(TASKS)
     panel.get_by_role("textbox").fill(text)
     _, (found,) = run_task(panel)
@@ -416,7 +505,8 @@ def test_status_cancels_unloads_and_loads(page, visit, server):
     job = "a/<b>?#"
     with server.send("/v1/completions", job, model="endless", prompt="Hi", **ENDLESS) as connection:
         eventually(lambda: server.job_state(job) == "decode")
-        panel, system = visit("status"), server.get("/v1/system")
+        panel = visit("status")
+        system = server.get("/v1/system")
         (pid,) = (each["pid"] for each in system["workers"] if each["model"] == "endless")
         row = panel.get_by_role("table", name="Workers").get_by_role("row", name="endless")
         expect(row).to_contain_text(re.compile(rf"busy.*{pid}\d+\sMiB.*1 running"))
@@ -452,7 +542,10 @@ def test_polling_rests_while_unseen(page, visit):
     page.add_init_script(
         """window.polls = 0;
         const real = fetch;
-        window.fetch = (path, options) => (polls += path === "v1/system", real(path, options));"""
+        window.fetch = (path, options) => {
+          if (path === "v1/system") polls += 1;
+          return real(path, options);
+        };"""
     )
     visit("status")
     assert polls_in_a_minute() > 0

@@ -111,18 +111,24 @@ def watched_page(browser, origin, **options):
     Chromium logs every refusal, so a test adds the statuses that it expects to `page.refusals`.
     """
     with browser.new_context(**options) as context:
-        page, troubles = context.new_page(), []
-        page.refusals, page.requests = set(), []
+        page = context.new_page()
+        page.refusals = set()
+        page.requests = []
+        troubles = []
 
         def on_console(message):
             expected = any(f"status of {status}" in message.text for status in page.refusals)
             if message.type == "error" and not expected:
                 troubles.append(message.text)
 
+        def on_dialog(dialog):
+            troubles.append(dialog.message)
+            dialog.dismiss()
+
         context.on("request", lambda request: page.requests.append(request.url))
         page.on("console", on_console)
         page.on("pageerror", lambda error: troubles.append(error))
-        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        page.on("dialog", on_dialog)
         yield page
         assert troubles == []
         own = (f"{origin}/", f"blob:{origin}/", "data:")

@@ -2,14 +2,18 @@
 
 import { events } from "./api.js";
 import { button, field, fill, form, h, numberInput, numberOf } from "./dom.js";
-import { plural, promptInput, segments } from "./dom.js";
-import { chooser, dataUri } from "./files.js";
-import { markdown } from "./markdown.js";
+import { plural, promptInput, segmentedControl } from "./dom.js";
+import { fileButton, dataUri } from "./files.js";
+import { LiveMarkdown } from "./markdown.js";
 import { ModelPicker, OCR_NAMES, modelsFor } from "./models.js";
-import { Tokens, legend } from "./tokens.js";
-import { Work } from "./work.js";
+import { TokenView, legend } from "./tokens.js";
+import { JobRunner } from "./jobs.js";
 
-const NEED = { task: "text", purpose: "chat", example: "HuggingFaceTB/SmolLM2-360M-Instruct" };
+const REQUIREMENT = {
+  task: "text",
+  purpose: "chat",
+  example: "HuggingFaceTB/SmolLM2-360M-Instruct",
+};
 const NO_VISION =
   "No served model sees images. Start the server with one: " +
   "inferry serve -m HuggingFaceTB/SmolVLM-256M-Instruct";
@@ -24,14 +28,16 @@ const ALTERNATIVES = 5;
 /** One answer as it arrives, both as tokens and as Markdown. */
 class Reply {
   text = "";
-  count = 0;
+  tokenCount = 0;
   #reasoning = "";
   #ending = "";
   #began = performance.now();
   #first = null; // When the first tokens came, and how many.
   #last = 0;
-  #tokens = new Tokens();
-  #prose = h("div.prose.as-markdown");
+  #tokens = new TokenView();
+  #reasoningView = new LiveMarkdown(h("blockquote.muted"));
+  #textView = new LiveMarkdown(h("div.prose"));
+  #prose = h("div.prose.as-markdown", this.#textView.element);
   #facts = h("p.facts", "Waiting for the model…");
   element = h(
     "article.reply",
@@ -51,31 +57,43 @@ class Reply {
     if (finish_reason) this.#ending = ENDINGS[finish_reason] ?? ENDINGS[stop_reason];
     if (!logprobs?.content.length) return;
     for (const entry of logprobs.content) this.#tokens.add(entry);
-    this.count += logprobs.content.length;
+    this.tokenCount += logprobs.content.length;
     this.#last = performance.now();
-    this.#first ??= { at: this.#last, count: this.count };
+    this.#first ??= { at: this.#last, count: this.tokenCount };
   }
 
   finish(outcome) {
     if (outcome !== "done") this.#ending = outcome;
     this.element.removeAttribute("aria-busy");
-    this.#tokens.element.hidden = !this.count;
-    this.draw();
+    this.#tokens.element.hidden = !this.tokenCount;
+    this.#drawMarkdown();
+    this.#drawFacts();
   }
 
-  draw() {
-    const thoughts = this.#reasoning && h("blockquote.muted", markdown(this.#reasoning));
-    fill(this.#prose, thoughts, markdown(this.text));
+  /** Markdown costs a request, so until the reply has ended it is drawn only while it is shown. */
+  drawProgress() {
+    const markdownIsShown = this.#prose.offsetParent !== null;
+    if (markdownIsShown) this.#drawMarkdown();
+    this.#drawFacts();
+  }
+
+  #drawMarkdown() {
+    const quote = this.#reasoningView.element;
+    if (this.#reasoning && !quote.parentNode) this.#prose.prepend(quote);
+    this.#reasoningView.show(this.#reasoning);
+    this.#textView.show(this.text);
+  }
+
+  #drawFacts() {
+    const facts = [this.model, plural(this.tokenCount, "token")];
     const first = this.#first;
-    const rate = first && (1000 * (this.count - first.count)) / (this.#last - first.at);
-    const facts = [
-      this.model,
-      plural(this.count, "token"),
-      rate > 0 && rate < Infinity && `${rate.toFixed(1)} tokens/s`,
-      first && `first in ${((first.at - this.#began) / 1000).toFixed(2)} s`,
-      this.#ending,
-    ];
-    this.#facts.textContent = facts.filter(Boolean).join(" · ");
+    if (first) {
+      const rate = (1000 * (this.tokenCount - first.count)) / (this.#last - first.at);
+      if (rate > 0 && Number.isFinite(rate)) facts.push(`${rate.toFixed(1)} tokens/s`);
+      facts.push(`first in ${((first.at - this.#began) / 1000).toFixed(2)} s`);
+    }
+    if (this.#ending) facts.push(this.#ending);
+    this.#facts.textContent = facts.join(" · ");
   }
 }
 
@@ -89,7 +107,7 @@ const thumbnail = ({ url, name }) => h("img.thumbnail", { src: url, alt: name })
 export function chat() {
   let history = [];
   let pictures = [];
-  const work = new Work("Send");
+  const runner = new JobRunner("Send");
   const input = promptInput({ "aria-label": "Message", placeholder: "Ask something…", rows: 2 });
   const system = h("textarea", { rows: 3 });
   const temperature = numberInput({ min: 0, max: 2, step: "any", placeholder: "The model's" });
@@ -109,7 +127,7 @@ export function chat() {
   const turns = h("div.turns", welcome);
   const log = h("div.log", turns);
   const main = h("div.chat", { "data-view": "Tokens" });
-  const picker = new ModelPicker(NEED, main);
+  const picker = new ModelPicker(REQUIREMENT, main);
   const settings = h(
     "details.settings",
     h("summary", "Settings"),
@@ -131,21 +149,19 @@ export function chat() {
     input,
     h(
       "div.row",
-      chooser("Add image", { accept: "image/*", multiple: true }, attach),
+      fileButton("Add image", { accept: "image/*", multiple: true }, attach),
       h("span.hint.grow", "Enter sends · Shift+Enter starts a line · Esc stops"),
-      work.buttons,
+      runner.buttons,
     ),
   );
-  const views = segments(
-    "Show replies as",
-    ["Tokens", "Markdown"],
-    (view) => (main.dataset.view = view),
-  );
+  const views = segmentedControl("Show replies as", ["Tokens", "Markdown"], (view) => {
+    main.dataset.view = view;
+  });
   fill(
     main,
     h("div.toolbar", picker.field, views, settings, button("New chat", clear)),
     log,
-    h("div.dock", work.error, composer, legend(), announcer),
+    h("div.dock", runner.error, composer, legend(), announcer),
   );
   settings.addEventListener("keydown", (event) => {
     if (event.key !== "Escape" || !settings.open) return;
@@ -153,10 +169,9 @@ export function chat() {
     settings.open = false;
     settings.firstChild.focus();
   });
-  document.addEventListener(
-    "pointerdown",
-    ({ target }) => (settings.open &&= settings.contains(target)),
-  );
+  document.addEventListener("pointerdown", ({ target }) => {
+    if (!settings.contains(target)) settings.open = false;
+  });
 
   function start(text) {
     input.value = text;
@@ -165,23 +180,23 @@ export function chat() {
   }
 
   function clear() {
-    work.stop();
+    runner.stop();
     history = [];
-    work.error.textContent = "";
+    runner.error.textContent = "";
     fill(turns, welcome);
     input.focus();
   }
 
   function setPictures(list) {
     pictures = list;
-    const remover = (picture) => {
+    const removeButton = (picture) => {
       const remove = () => {
         setPictures(pictures.filter((each) => each !== picture));
         input.focus();
       };
       return button([thumbnail(picture), "×"], remove, { "aria-label": `Remove ${picture.name}` });
     };
-    fill(attached, pictures.map(remover));
+    fill(attached, pictures.map(removeButton));
   }
 
   /** An image moves the conversation to a model that sees. */
@@ -189,18 +204,19 @@ export function chat() {
     try {
       const other = files.find((file) => !file.type.startsWith("image/"));
       if (other) throw new Error(`${other.name} is not an image. The Documents tab reads PDFs.`);
-      const is = (model) => model.id === picker.value;
-      const seeing = modelsFor("vision");
-      if (modelsFor("text").some(is) && !seeing.some(is)) {
-        if (!seeing.length) throw new Error(NO_VISION);
-        picker.select.value = (seeing.find(({ id }) => !OCR_NAMES.test(id)) ?? seeing[0]).id;
+      const isChosen = (model) => model.id === picker.value;
+      const visionModels = modelsFor("vision");
+      if (modelsFor("text").some(isChosen) && !visionModels.some(isChosen)) {
+        if (!visionModels.length) throw new Error(NO_VISION);
+        const generalModel = visionModels.find(({ id }) => !OCR_NAMES.test(id));
+        picker.select.value = (generalModel ?? visionModels[0]).id;
       }
       const read = async (file) => ({ name: file.name, url: await dataUri(file) });
       const added = await Promise.all(files.map(read));
       setPictures([...pictures, ...added]);
-      work.error.textContent = "";
+      runner.error.textContent = "";
     } catch (error) {
-      work.error.textContent = error.message;
+      runner.error.textContent = error.message;
     }
   }
 
@@ -219,11 +235,11 @@ export function chat() {
     let frame = null;
     for await (const { choices } of events("v1/chat/completions", body, job)) {
       if (frame === null) {
-        const following = log.scrollHeight - log.scrollTop - log.clientHeight < 48;
+        const atBottom = log.scrollHeight - log.scrollTop - log.clientHeight < 48;
         frame = requestAnimationFrame(() => {
           frame = null;
-          if (reply.count) reply.draw();
-          if (following) log.scrollTop = log.scrollHeight;
+          if (reply.tokenCount) reply.drawProgress();
+          if (atBottom) log.scrollTop = log.scrollHeight;
         });
       }
       reply.add(choices[0]);
@@ -231,19 +247,22 @@ export function chat() {
   }
 
   async function send() {
-    const [text, shown, conversation] = [input.value.trim(), pictures, history];
-    if (work.busy || !(text || shown.length)) return;
-    const message = userMessage(text, shown);
-    const question = h("article.question", h("div.row", shown.map(thumbnail)), h("p", text));
+    const text = input.value.trim();
+    const sentPictures = pictures;
+    const conversation = history;
+    if (runner.busy || !(text || sentPictures.length)) return;
+    const message = userMessage(text, sentPictures);
+    const question = h("article.question", h("div.row", sentPictures.map(thumbnail)), h("p", text));
     const reply = new Reply(picker.value);
     welcome.remove();
     turns.append(question, reply.element);
     log.scrollTop = log.scrollHeight;
-    input.value = announcer.textContent = "";
+    input.value = "";
+    announcer.textContent = "";
     setPictures([]);
-    const outcome = await work.run((job) => stream(reply, [...conversation, message], job));
+    const outcome = await runner.run((job) => stream(reply, [...conversation, message], job));
     if (conversation !== history) return; // A new chat has begun.
-    if (outcome === "done" || reply.count) {
+    if (outcome === "done" || reply.tokenCount) {
       reply.finish(outcome);
       conversation.push(message, { role: "assistant", content: reply.text });
       announcer.textContent = reply.text;
@@ -253,9 +272,13 @@ export function chat() {
       reply.element.remove();
       if (!turns.firstChild) turns.append(welcome);
       input.value = [text, input.value].filter(Boolean).join("\n");
-      setPictures([...shown, ...pictures]);
+      setPictures([...sentPictures, ...pictures]);
     }
   }
 
-  return { content: [picker.empty, main], work, taker: () => (main.hidden ? null : attach) };
+  return {
+    content: [picker.empty, main],
+    runner,
+    fileHandler: () => (main.hidden ? null : attach),
+  };
 }

@@ -1,13 +1,15 @@
 // Building the page. A string always becomes a text node, and is never parsed as HTML.
 
-const present = (children) => children.flat(Infinity).filter((each) => each || each === 0);
+/** Children may be nested in lists. False, null and "" are left out, so `a && node` can be one. */
+const flatten = (children) => children.flat(Infinity).filter((each) => each || each === 0);
 
 /** `h("p.muted", { title: "…", onclick }, "text", node)`. The attributes may be left out. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
   if (classes.length) element.classList.add(...classes);
-  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  const hasAttributes = children[0]?.constructor === Object;
+  const attributes = hasAttributes ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (value === false || value == null) continue;
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
@@ -17,9 +19,10 @@ export function h(selector, ...children) {
   return fill(element, children);
 }
 
+/** Replaces an element's children. */
 export function fill(element, ...children) {
   element.replaceChildren();
-  for (const child of present(children)) element.append(child);
+  for (const child of flatten(children)) element.append(child);
   return element;
 }
 
@@ -28,11 +31,11 @@ export const button = (label, onclick, attributes = {}) =>
 
 export const field = (label, control) => h("label.field", h("span", label), control);
 
-/** A larger number would be rounded on its way. */
+/** A field for a number. It refuses one so large that JavaScript would round it. */
 export const numberInput = (attributes) =>
   h("input", { type: "number", max: Number.MAX_SAFE_INTEGER, ...attributes });
 
-/** Undefined for an empty field, which leaves the value to the server. Throws for a wrong one. */
+/** A field's number, or undefined if it is empty. Throws for a wrong one. */
 export function numberOf(input) {
   if (input.validity.valid) return input.value === "" ? undefined : input.valueAsNumber;
   throw new Error(`${input.labels[0].textContent}: ${input.validationMessage}`);
@@ -57,16 +60,17 @@ export function form(selector, submit, ...children) {
 }
 
 /** Radio buttons that look like one switch. The first is chosen. */
-export function segments(name, labels, choose) {
+export function segmentedControl(name, labels, choose) {
   const option = (label, index) => {
+    const checked = index === 0;
     const onchange = () => choose(label);
-    return h("label", h("input", { type: "radio", name, checked: !index, onchange }), label);
+    return h("label", h("input", { type: "radio", name, checked, onchange }), label);
   };
   return h("div.segments", { role: "radiogroup", "aria-label": name }, labels.map(option));
 }
 
 /** Where an arrow, Home or End leads from `at` among `count` items. Undefined for other keys. */
-export function moved(event, at, count) {
+export function indexAfterKey(event, at, count) {
   if (event.altKey || event.ctrlKey || event.metaKey) return undefined;
   const to = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: count - 1 }[event.key];
   if (to === undefined || !count) return undefined;

@@ -11,39 +11,45 @@ export const dataUri = (file) =>
   });
 
 /** A button that opens the file dialog. */
-export function chooser(label, attributes, take) {
+export function fileButton(label, attributes, onFiles) {
   const input = h("input", { type: "file", hidden: true, ...attributes });
   input.onchange = () => {
-    if (input.files.length) take([...input.files]);
+    if (input.files.length) onFiles([...input.files]);
     input.value = ""; // So that the same file can be chosen again.
   };
   return [button(label, () => input.click()), input];
 }
 
-/** Hands files that are dropped or pasted anywhere on the page to what `taker()` gives. */
-export function watchFiles(taker) {
+/**
+ * Watches the whole page for dropped and pasted files. `fileHandler()` gives the function that
+ * gets them, or nothing while files are not wanted.
+ */
+export function watchFiles(fileHandler) {
   const hasFiles = (transfer) => transfer.types.includes("Files");
   const highlight = (on) => document.body.classList.toggle("dropping", on);
   document.addEventListener("dragover", (event) => {
     if (!hasFiles(event.dataTransfer)) return;
     event.preventDefault(); // Or the browser would leave the page to show the file.
-    event.dataTransfer.dropEffect = taker() ? "copy" : "none";
-    highlight(Boolean(taker()));
+    event.dataTransfer.dropEffect = fileHandler() ? "copy" : "none";
+    highlight(Boolean(fileHandler()));
   });
-  document.addEventListener("dragleave", (event) => event.relatedTarget || highlight(false));
+  document.addEventListener("dragleave", (event) => {
+    const leftThePage = !event.relatedTarget;
+    if (leftThePage) highlight(false);
+  });
   document.addEventListener("drop", (event) => {
     highlight(false);
     if (!event.dataTransfer.files.length) return;
     event.preventDefault();
-    taker()?.([...event.dataTransfer.files]);
+    fileHandler()?.([...event.dataTransfer.files]);
   });
   document.addEventListener("paste", (event) => {
     const { files, types } = event.clipboardData;
     // An office program copies its text along with a picture of it.
     const isText = types.includes("text/plain") && types.includes("text/html");
-    if (!files.length || isText || !taker()) return;
+    if (!files.length || isText || !fileHandler()) return;
     event.preventDefault();
-    taker()([...files]);
+    fileHandler()([...files]);
   });
 }
 

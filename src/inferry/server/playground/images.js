@@ -3,9 +3,9 @@
 import { get, post } from "./api.js";
 import { field, fill, form, h, numberInput, numberOf, promptInput, secondsSince } from "./dom.js";
 import { ModelPicker } from "./models.js";
-import { Work, poll } from "./work.js";
+import { JobRunner, poll } from "./jobs.js";
 
-const NEED = {
+const REQUIREMENT = {
   task: "text-to-image",
   purpose: "image generation",
   example: "black-forest-labs/FLUX.2-klein-4B",
@@ -32,22 +32,22 @@ function figure(prompt, { b64_json, seed, flagged }) {
 }
 
 export function images() {
-  const work = new Work("Generate");
+  const runner = new JobRunner("Generate");
   const placeholder = "Default";
   const prompt = promptInput({ rows: 4, required: true, placeholder: "A red barn at dusk" });
   const negative = h("input");
   const size = h("input", { placeholder, pattern: "\\d+x\\d+", title: "Such as 768x512" });
   const numbers = {
-    steps: ["Steps", numberInput({ min: 1, placeholder })],
-    guidance: ["Guidance", numberInput({ min: 0, step: "any", placeholder })],
-    seed: ["Seed", numberInput({ min: 0, placeholder: "Random" })],
-    n: ["Pictures", numberInput({ min: 1, value: 1 })],
+    steps: { label: "Steps", input: numberInput({ min: 1, placeholder }) },
+    guidance: { label: "Guidance", input: numberInput({ min: 0, step: "any", placeholder }) },
+    seed: { label: "Seed", input: numberInput({ min: 0, placeholder: "Random" }) },
+    n: { label: "Pictures", input: numberInput({ min: 1, value: 1 }) },
   };
   const progress = h("progress", { "aria-label": "Progress", hidden: true });
   const state = h("p.facts", { role: "status" }, "Pictures will appear here.");
   const gallery = h("div.gallery");
   const main = h("div.stack");
-  const picker = new ModelPicker(NEED, main);
+  const picker = new ModelPicker(REQUIREMENT, main);
   const inputs = form(
     ".card.stack",
     generate,
@@ -56,15 +56,15 @@ export function images() {
     h(
       "div.fields",
       field("Size", size),
-      Object.values(numbers).map((each) => field(...each)),
+      Object.values(numbers).map(({ label, input }) => field(label, input)),
     ),
-    h("div.row", work.buttons),
-    work.error,
+    h("div.row", runner.buttons),
+    runner.error,
   );
   const output = h("div.card.stack.output", state, progress, gallery);
   fill(main, h("div.toolbar", picker.field), h("div.split", inputs, output));
 
-  function report({ state: stage, step, total }) {
+  function showProgress({ state: stage, step, total }) {
     const steps = total > 1 ? `, step ${step} of ${total}` : "…";
     state.textContent = (STAGES[stage] ?? stage) + steps;
     if (total > 1) Object.assign(progress, { max: total, value: step });
@@ -79,27 +79,28 @@ export function images() {
       size: size.value || undefined,
       response_format: "b64_json", // A URL would not know a proxy's prefix.
     };
-    for (const [name, [, input]] of Object.entries(numbers)) body[name] = numberOf(input);
-    async function look() {
+    for (const [name, { input }] of Object.entries(numbers)) body[name] = numberOf(input);
+    async function refreshProgress() {
       const jobs = await get("v1/jobs").catch(() => null); // The request itself reports a failure.
       const ours = jobs?.data.find(({ id }) => id === job.id);
-      if (ours && !job.signal.aborted) report(ours);
+      if (ours && !job.signal.aborted) showProgress(ours);
     }
-    const reply = post("v1/images/generations", body, job);
-    poll(main, POLL_MILLISECONDS, look, job.signal);
-    gallery.prepend(...(await reply).data.map((picture) => figure(body.prompt, picture)));
+    const pending = post("v1/images/generations", body, job);
+    poll(main, POLL_MILLISECONDS, refreshProgress, job.signal);
+    const reply = await pending;
+    gallery.prepend(...reply.data.map((picture) => figure(body.prompt, picture)));
   }
 
   async function generate() {
-    if (work.busy) return;
+    if (runner.busy) return;
     const began = performance.now();
-    report({ state: "queued" });
+    showProgress({ state: "queued" });
     progress.hidden = false;
-    const outcome = await work.run(draw);
+    const outcome = await runner.run(draw);
     const done = `Done in ${secondsSince(began).toFixed(1)} s`;
     state.textContent = { done, stopped: "Stopped", failed: "Failed" }[outcome];
     progress.hidden = true;
   }
 
-  return { content: [picker.empty, main], work };
+  return { content: [picker.empty, main], runner };
 }

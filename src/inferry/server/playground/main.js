@@ -1,26 +1,28 @@
-// The tabs. Each is `{content}`, with optionally its `work` and a `taker()` of files.
+// The tabs. Each has its `content`. It may have a `runner` for its job, and a `fileHandler()` that
+// gives the function for dropped and pasted files.
 
 import { chat } from "./chat.js";
 import { documents } from "./documents.js";
-import { button, fill, h, moved } from "./dom.js";
+import { button, fill, h, indexAfterKey } from "./dom.js";
 import { watchFiles } from "./files.js";
 import { images } from "./images.js";
 import { refreshModels } from "./models.js";
 import { pipelines } from "./pipelines.js";
 import { status } from "./status.js";
-import { viewChanged } from "./work.js";
+import { viewChanged } from "./jobs.js";
 
-const makers = { chat, documents, pipelines, images, status };
-const tabs = Object.entries(makers).map(([name, make]) => {
-  const tab = { name, ...make() };
+const tabBuilders = { chat, documents, pipelines, images, status };
+const tabs = Object.entries(tabBuilders).map(([name, build]) => {
+  const tab = { name, ...build() };
   const label = name[0].toUpperCase() + name.slice(1);
-  const [id, panelId] = [`${name}-tab`, `${name}-panel`];
+  const id = `${name}-tab`;
+  const panelId = `${name}-panel`;
   tab.button = button(label, () => show(tab), { role: "tab", id, "aria-controls": panelId });
   tab.panel = h("section", { role: "tabpanel", id: panelId, "aria-labelledby": id }, tab.content);
   return tab;
 });
 const tablist = document.querySelector("[role=tablist]");
-const trouble = document.querySelector("#trouble");
+const pageError = document.querySelector("#trouble");
 let current;
 
 async function show(chosen) {
@@ -34,10 +36,10 @@ async function show(chosen) {
   viewChanged();
   try {
     await refreshModels();
-    fill(trouble);
+    fill(pageError);
   } catch (error) {
     fill(
-      trouble,
+      pageError,
       error.message,
       " ",
       button("Try again", () => show(current)),
@@ -48,15 +50,16 @@ async function show(chosen) {
 const showLinked = () => show(tabs.find(({ name }) => location.hash === `#${name}`) ?? tabs[0]);
 
 tablist.addEventListener("keydown", (event) => {
-  const tab = tabs[moved(event, tabs.indexOf(current), tabs.length)];
+  const tab = tabs[indexAfterKey(event, tabs.indexOf(current), tabs.length)];
   tab?.button.focus();
   tab?.button.click();
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && !event.defaultPrevented && !event.isComposing) current.work?.stop();
+  const handledElsewhere = event.defaultPrevented || event.isComposing;
+  if (event.key === "Escape" && !handledElsewhere) current.runner?.stop();
 });
 window.addEventListener("hashchange", showLinked);
-watchFiles(() => current.taker?.());
+watchFiles(() => current.fileHandler?.());
 
 fill(
   tablist,

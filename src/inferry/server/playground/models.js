@@ -11,11 +11,11 @@ export const whenModelsChange = (listener, options) =>
 
 export const OCR_NAMES = /docling|ocr/i;
 
-/** In the order served. But a classifier can embed too, and is not for that: it comes last. */
+/** The models for a task, in the order served. For embeddings, classifiers come last. */
 export function modelsFor(task) {
-  const able = (served ?? []).filter((model) => model.tasks.includes(task));
-  if (task === "feature-extraction") able.sort((a, b) => a.tasks.length - b.tasks.length);
-  return able;
+  const suitable = (served ?? []).filter((model) => model.tasks.includes(task));
+  if (task === "feature-extraction") suitable.sort((a, b) => a.tasks.length - b.tasks.length);
+  return suitable;
 }
 
 export async function refreshModels() {
@@ -38,12 +38,16 @@ export class ModelPicker {
   field = field("Model", this.select);
   empty = h("div.empty", { hidden: true });
 
-  /** A need is `{task, purpose, example}`; maybe with its `extra`, and names to `prefer`. */
-  constructor(need, content) {
-    this.need = need;
+  /**
+   * A requirement has the `task`, its `purpose` in words, and an `example` of a model for it. It
+   * may have the `extra` that such a model needs installed, and a pattern of names to `prefer`.
+   */
+  constructor(requirement, content) {
+    this.requirement = requirement;
     this.content = content;
     this.field.classList.add("model");
-    content.hidden = this.field.hidden = true;
+    content.hidden = true;
+    this.field.hidden = true;
     whenModelsChange(() => this.update());
   }
 
@@ -51,30 +55,36 @@ export class ModelPicker {
     return this.select.value;
   }
 
-  update(need = this.need) {
-    const chosen = need === this.need ? this.value : null;
-    this.need = need;
+  update(requirement = this.requirement) {
+    const chosen = requirement === this.requirement ? this.value : null;
+    this.requirement = requirement;
     if (!served) return;
-    const able = modelsFor(need.task).map((model) => model.id);
+    const suitable = modelsFor(requirement.task).map((model) => model.id);
     const unknown = served.filter((model) => !model.tasks.length).map((model) => model.id);
     const options = (names) => names.map((name) => h("option", { value: name }, name));
     const others = h("optgroup", { label: "Unknown until loaded" }, options(unknown));
-    fill(this.select, options(able), unknown.length > 0 && others);
-    const usual = able.find((name) => need.prefer?.test(name)) ?? able[0];
-    this.select.value = [...able, ...unknown].includes(chosen) ? chosen : (usual ?? "");
-    this.content.hidden = this.field.hidden = !able.length;
-    this.empty.hidden = able.length > 0;
-    fill(this.empty, !able.length && advice(need, unknown));
+    fill(this.select, options(suitable), unknown.length > 0 && others);
+    const preferred = suitable.find((name) => requirement.prefer?.test(name)) ?? suitable[0];
+    this.select.value = [...suitable, ...unknown].includes(chosen) ? chosen : (preferred ?? "");
+    const hasModel = suitable.length > 0;
+    this.content.hidden = !hasModel;
+    this.field.hidden = !hasModel;
+    this.empty.hidden = hasModel;
+    fill(this.empty, hasModel ? [] : advice(requirement, unknown));
   }
 }
 
 function advice({ purpose, example, extra }, unknown) {
   const error = h("p.error", { role: "alert" });
-  const loader = (name) =>
+  const loadButton = (name) =>
     button(`Load ${name}`, async ({ target }) => {
       target.textContent = `Loading ${name}…`;
       error.textContent = "";
-      await changeModel("load", name).catch(({ message }) => (error.textContent = message));
+      try {
+        await changeModel("load", name);
+      } catch ({ message }) {
+        error.textContent = message;
+      }
       target.textContent = `Load ${name}`;
     });
   const install = extra ? `pip install 'inferry[${extra}]'\n` : "";
@@ -82,7 +92,7 @@ function advice({ purpose, example, extra }, unknown) {
     h("h2", unknown.length ? `No model is ready for ${purpose}` : `No model here for ${purpose}`),
     unknown.length > 0 && [
       h("p.muted", "Only a load can tell what these do. The first load may download the model."),
-      h("div.row", unknown.map(loader)),
+      h("div.row", unknown.map(loadButton)),
       error,
     ],
     h("p.muted", unknown.length ? "Or start the server with one:" : "Start the server with one:"),

@@ -1,11 +1,11 @@
 // How the pipelines' outputs are drawn.
 
-import { boxed } from "./boxes.js";
+import { pictureWithBoxes } from "./boxes.js";
 import { h, palette, percent, scoreRow } from "./dom.js";
 
 const VALUES_SHOWN = 6;
 
-const nothing = (what) => h("p.muted", `The model found no ${what}.`);
+const nothingFound = (what) => h("p.muted", `The model found no ${what}.`);
 
 export const scores = (found) =>
   h(
@@ -13,8 +13,8 @@ export const scores = (found) =>
     found.map(({ label, score }) => scoreRow(String(label), score)),
   );
 
-/** Offsets count code points, and a JavaScript string's indices do not. */
-function marked(text, spans) {
+/** Marks spans of a text. Their offsets count code points, which a string's indices do not. */
+function markSpans(text, spans) {
   const letters = Array.from(text);
   const nodes = [];
   let at = 0;
@@ -43,13 +43,13 @@ export function entities(text, found) {
   const rows = spans.map(({ label, hue, word, score }) =>
     scoreRow(tagged(label, hue, word), score),
   );
-  return [marked(text, spans), rows.length ? h("ol.scores", rows) : nothing("entities")];
+  return [markSpans(text, spans), rows.length ? h("ol.scores", rows) : nothingFound("entities")];
 }
 
 export function answers(context, found) {
   const best = found.slice(0, 1).map((each) => ({ ...each, label: "answer", hue: 155 }));
   const labelled = found.map(({ answer, score }) => ({ label: answer || "(no answer)", score }));
-  return [marked(context, best), scores(labelled)];
+  return [markSpans(context, best), scores(labelled)];
 }
 
 export function detections(picture, found) {
@@ -61,13 +61,13 @@ export function detections(picture, found) {
     row: scoreRow(tagged(label, hueOf(label)), score),
   }));
   return [
-    boxed(picture.url, picture.name, picture, items),
+    pictureWithBoxes(picture.url, picture.name, picture, items),
     items.length
       ? h(
           "ol.scores",
           items.map((item) => item.row),
         )
-      : nothing("objects"),
+      : nothingFound("objects"),
   ];
 }
 

@@ -2,12 +2,13 @@
 
 import { post } from "./api.js";
 import { field, fill, form, h, numberInput, numberOf, promptInput, secondsSince } from "./dom.js";
-import { chooser, dataUri } from "./files.js";
+import { fileButton, dataUri } from "./files.js";
 import { ModelPicker, modelsFor, whenModelsChange } from "./models.js";
 import { TASKS } from "./tasks.js";
-import { Work } from "./work.js";
+import { JobRunner } from "./jobs.js";
 
 /**
+ * Reads a file as the picture to send and show.
  * Boxes come in the pixels of the upright picture. Browsers agree on how to turn a JPEG, but not
  * other formats: those are sent as they are drawn here.
  */
@@ -26,7 +27,7 @@ async function readPicture(file) {
 function pictureControl(label, error) {
   let picture = null;
   const preview = h("div", h("p.muted", "Drop or paste an image"));
-  async function take([file]) {
+  async function onFiles([file]) {
     try {
       picture = await readPicture(file);
       fill(preview, h("img", { src: picture.url, alt: picture.name }));
@@ -39,22 +40,22 @@ function pictureControl(label, error) {
     if (!picture) throw new Error("Choose an image first.");
     return picture;
   }
-  const choose = chooser("Choose an image", { accept: "image/*" }, take);
+  const choose = fileButton("Choose an image", { accept: "image/*" }, onFiles);
   return {
     element: h("div.dropzone", { role: "group", "aria-label": label }, preview, choose),
     read,
-    take,
+    onFiles,
   };
 }
 
-/** Gives `{element, read}`, and `take` if it takes files. */
+/** One field of a form: its `element`, a `read()` of its value, and `onFiles` if it takes files. */
 function control([kind, label, value], error) {
   if (kind === "picture") return pictureControl(label, error);
   if (kind === "check") {
     const box = h("input", { type: "checkbox" });
     return { element: h("label.row", box, label), read: () => box.checked };
   }
-  const input = {
+  const builders = {
     text: () => promptInput({ rows: 6, required: true }),
     lines: () => h("textarea", { rows: 6, required: true }),
     line: () => h("input", { required: true }),
@@ -66,48 +67,50 @@ function control([kind, label, value], error) {
         "select",
         value.map((option) => h("option", option)),
       ),
-  }[kind]();
+  };
+  const input = builders[kind]();
   if (kind !== "choice") input.value = value ?? "";
   const read = () => (input.type === "number" ? numberOf(input) : input.value);
   return { element: field(label, input), read };
 }
 
 export function pipelines() {
-  const work = new Work("Run");
+  const runner = new JobRunner("Run");
   const names = Object.keys(TASKS);
   const forms = new Map(); // Each task keeps what was typed for it.
   const menu = h(
     "select",
-    { onchange: choose },
+    { onchange: showTask },
     names.map((name) => h("option", name)),
   );
   const inputs = h("div.stack");
   const output = h("div.card.stack.output", { "aria-live": "polite" });
   const main = h(
     "div.split",
-    form(".card.stack", run, inputs, h("div.row", work.buttons), work.error),
+    form(".card.stack", run, inputs, h("div.row", runner.buttons), runner.error),
     output,
   );
   const picker = new ModelPicker({ task: menu.value, ...TASKS[menu.value] }, main);
   const controls = () => forms.get(menu.value);
-  const rest = () => fill(output, h("p.muted", "The output will appear here."));
+  const clearOutput = () => fill(output, h("p.muted", "The output will appear here."));
 
-  function choose() {
+  function showTask() {
     const task = TASKS[menu.value];
-    const make = ([name, spec]) => ({ name, ...control(spec, work.error) });
+    const make = ([name, spec]) => ({ name, ...control(spec, runner.error) });
     if (!controls()) forms.set(menu.value, Object.entries(task.fields).map(make));
-    work.stop();
-    work.error.textContent = "";
+    runner.stop();
+    runner.error.textContent = "";
     fill(
       inputs,
       controls().map((each) => each.element),
     );
-    rest();
+    clearOutput();
     picker.update({ task: menu.value, ...task });
   }
 
-  async function ask(job) {
-    const [name, task] = [menu.value, TASKS[menu.value]];
+  async function runTask(job) {
+    const name = menu.value;
+    const task = TASKS[name];
     const values = Object.fromEntries(controls().map((each) => [each.name, each.read()]));
     const body = { model: picker.value, ...task.request(values) };
     const began = performance.now();
@@ -119,18 +122,20 @@ export function pipelines() {
   }
 
   async function run() {
-    if (!work.busy && (await work.run(ask)) !== "done") rest();
+    if (runner.busy) return;
+    const outcome = await runner.run(runTask);
+    if (outcome !== "done") clearOutput();
   }
 
-  choose();
+  showTask();
   whenModelsChange(
     () => {
       menu.value = names.find((name) => modelsFor(name).length) ?? menu.value;
-      choose();
+      showTask();
     },
     { once: true },
   );
   const toolbar = h("div.toolbar", field("Task", menu), picker.field);
-  const taker = () => (main.hidden ? null : controls().find((each) => each.take)?.take);
-  return { content: h("div.stack", toolbar, picker.empty, main), work, taker };
+  const fileHandler = () => (main.hidden ? null : controls().find((each) => each.onFiles)?.onFiles);
+  return { content: h("div.stack", toolbar, picker.empty, main), runner, fileHandler };
 }

@@ -3,13 +3,15 @@
 import { cancel, get } from "./api.js";
 import { button, fill, h, plural } from "./dom.js";
 import { changeModel } from "./models.js";
-import { poll } from "./work.js";
+import { poll } from "./jobs.js";
 
 const POLL_MILLISECONDS = 1000;
 
 function bytes(count) {
   if (count >= 2 ** 30) return `${(count / 2 ** 30).toFixed(1)}\u00a0GiB`;
-  return `${(count / 2 ** 20).toFixed(count && count < 10 * 2 ** 20 ? 1 : 0)}\u00a0MiB`;
+  const mebibytes = count / 2 ** 20;
+  const decimals = mebibytes > 0 && mebibytes < 10 ? 1 : 0;
+  return `${mebibytes.toFixed(decimals)}\u00a0MiB`;
 }
 
 const badge = (state) => h("span.state", { "data-state": state }, state);
@@ -18,7 +20,7 @@ const badge = (state) => h("span.state", { "data-state": state }, state);
  * A table whose rows are updated in place, so that a button keeps the focus and text its selection.
  * `columns` maps a heading to what an item shows there; `action` gives its `[label, function]`.
  */
-function liveTable(title, none, columns, action) {
+function liveTable(title, emptyText, columns, action) {
   const rows = new Map();
   const headings = Object.keys(columns);
   const body = h("tbody");
@@ -28,7 +30,7 @@ function liveTable(title, none, columns, action) {
     h("th", h("span.unseen", "Action")),
   );
   const table = h("table.grid.live", { "aria-label": title }, h("thead", head), body);
-  const message = h("p.muted", none);
+  const message = h("p.muted", emptyText);
 
   function addRow(key) {
     const row = {
@@ -42,7 +44,9 @@ function liveTable(title, none, columns, action) {
 
   function update(items) {
     for (const [key, row] of rows) {
-      if (!items.has(key) && rows.delete(key)) row.element.remove();
+      if (items.has(key)) continue;
+      rows.delete(key);
+      row.element.remove();
     }
     for (const [key, item] of items) {
       const row = rows.get(key) ?? addRow(key);
@@ -74,8 +78,8 @@ function memoryView({ budget, workers, server, cores }) {
   );
   const total = budget.total_bytes;
   const parts = [
-    ["Workers", budget.worker_bytes, 255],
-    ["Requests", budget.request_bytes, 50],
+    { name: "Workers", size: budget.worker_bytes, hue: 255 },
+    { name: "Requests", size: budget.request_bytes, hue: 50 },
   ];
   const meter = {
     role: "meter",
@@ -91,11 +95,11 @@ function memoryView({ budget, workers, server, cores }) {
     h(
       "div.meter",
       meter,
-      parts.map(([, size, hue]) => h("span", { "--share": size / total, "--hue": hue })),
+      parts.map(({ size, hue }) => h("span", { "--share": size / total, "--hue": hue })),
     ),
     h(
       "div.row.facts",
-      parts.map(([name, size, hue]) => h("span.key", { "--hue": hue }, `${name} ${bytes(size)}`)),
+      parts.map(({ name, size, hue }) => h("span.key", { "--hue": hue }, `${name} ${bytes(size)}`)),
       h("span", `Resident in the server and its workers: ${bytes(resident)}`),
     ),
   ];
@@ -117,8 +121,10 @@ const JOB_COLUMNS = {
   Job: ({ id }) => h("code", id),
   Model: ({ model }) => model,
   State: ({ state }) => badge(state),
-  Progress: ({ step, total, completion_tokens: tokens }) =>
-    total ? `step ${step} of ${total}` : tokens > 0 && plural(tokens, "token"),
+  Progress: ({ step, total, completion_tokens: tokens }) => {
+    if (total) return `step ${step} of ${total}`;
+    return tokens > 0 ? plural(tokens, "token") : "";
+  },
   Time: ({ seconds }) => `${seconds.toFixed(0)} s`,
 };
 
@@ -126,21 +132,26 @@ export function status() {
   const refusal = h("p.error", { role: "alert" });
   const outage = h("p.error", { role: "alert" });
   const memory = h("section.card.stack");
-  const acting = (act) => async () => {
-    refusal.textContent = "";
-    await act().catch(({ message }) => (refusal.textContent = message));
-    await look();
-  };
   const models = liveTable("Workers", "", MODEL_COLUMNS, ({ model, worker }) => [
     worker ? "Unload" : "Load",
-    acting(() => changeModel(worker ? "unload" : "load", model)),
+    () => perform(() => changeModel(worker ? "unload" : "load", model)),
   ]);
   const jobs = liveTable("Jobs", "Nothing is running.", JOB_COLUMNS, ({ id }) => [
     "Cancel",
-    acting(() => cancel(id)),
+    () => perform(() => cancel(id)),
   ]);
 
-  async function look() {
+  async function perform(action) {
+    refusal.textContent = "";
+    try {
+      await action();
+    } catch ({ message }) {
+      refusal.textContent = message;
+    }
+    await refresh();
+  }
+
+  async function refresh() {
     try {
       const [system, { data }] = await Promise.all([get("v1/system"), get("v1/jobs")]);
       const workers = new Map(system.workers.map((worker) => [worker.model, worker]));
@@ -155,6 +166,6 @@ export function status() {
   }
 
   const content = h("div.stack", outage, refusal, memory, models.element, jobs.element);
-  poll(content, POLL_MILLISECONDS, look);
+  poll(content, POLL_MILLISECONDS, refresh);
   return { content };
 }

@@ -13,12 +13,17 @@ const split = (text, separator) =>
     .filter(Boolean);
 const lines = (text) => split(text, "\n");
 
-/** JSON, or values between commas where an empty one is missing. */
-function row(line, at) {
-  if (!/^[[{]/.test(line)) {
-    const cell = (text) => (text === "" ? null : Number.isFinite(+text) ? +text : text);
-    return line.split(",").map((text) => cell(text.trim()));
-  }
+/** A number or text. An empty cell is a missing value. */
+function parseCell(text) {
+  if (text === "") return null;
+  const number = Number(text);
+  return Number.isFinite(number) ? number : text;
+}
+
+/** A table's row, written as JSON or as values between commas. */
+function parseRow(line, at) {
+  const isJson = line.startsWith("[") || line.startsWith("{");
+  if (!isJson) return line.split(",").map((text) => parseCell(text.trim()));
   try {
     return JSON.parse(line);
   } catch (error) {
@@ -26,13 +31,13 @@ function row(line, at) {
   }
 }
 
-const table = (purpose, draw) => ({
+const tabularTask = (purpose, draw) => ({
   purpose,
   example: "./model.onnx",
   fields: {
     rows: ["lines", "Rows, one a line: values between commas, or JSON", "5.1, 3.5, 1.4, 0.2"],
   },
-  request: ({ rows }) => ({ inputs: lines(rows).map(row) }),
+  request: ({ rows }) => ({ inputs: lines(rows).map(parseRow) }),
   view: (outputs, _, rows) => predictions(rows, outputs, draw),
 });
 
@@ -146,8 +151,8 @@ export const TASKS = {
     request: ({ picture, threshold }) => ({ inputs: [picture.url], parameters: { threshold } }),
     view: ([found], { picture }) => detections(picture, found),
   },
-  "tabular-classification": table("tabular classification", scores),
-  "tabular-regression": table("tabular regression", (found) =>
+  "tabular-classification": tabularTask("tabular classification", scores),
+  "tabular-regression": tabularTask("tabular regression", (found) =>
     h(
       "p.value",
       [found]

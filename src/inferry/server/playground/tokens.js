@@ -1,6 +1,6 @@
 // A reply's tokens, coloured by their probability, with the alternatives to each.
 
-import { fill, h, moved, percent, scoreRow } from "./dom.js";
+import { fill, h, indexAfterKey, percent, scoreRow } from "./dom.js";
 
 const BANDS = [
   [0.9, "≥ 90%"],
@@ -19,7 +19,7 @@ export const legend = () =>
   );
 
 /** Whether UTF-8 bytes stop in the middle of a character. */
-function unfinished(bytes) {
+function endsMidCharacter(bytes) {
   const lead = bytes.findLastIndex((byte) => (byte & 0xc0) !== 0x80);
   const length = Math.clz32(~(bytes[lead] << 24)); // A lead byte's ones count the bytes.
   return length <= 4 && bytes.length - lead < length;
@@ -40,46 +40,54 @@ function alternatives(entry) {
   return h("ol.scores", all.map(row));
 }
 
-/** One stop for the Tab key. The arrows, the pointer or a tap choose a token within it. */
-export class Tokens {
+/**
+ * A reply as coloured tokens. It is one stop for the Tab key, and the arrows, the pointer or a tap
+ * choose a token within it.
+ */
+export class TokenView {
   #decoder = new TextDecoder("utf-8", { ignoreBOM: true });
-  #held = []; // Tokens that do not yet end on a whole character.
-  #pieces = new Map(); // From a span to its tokens.
+  #pending = []; // Tokens that do not yet end on a whole character.
+  #tokensOfSpan = new Map(); // From a span to its tokens.
   #current = null;
   #card = h("div.alternatives", { role: "status" });
   #text = h("div.tokens", {
     tabindex: 0,
     role: "group",
     "aria-label": "The reply's tokens. The left and right arrows show each one's alternatives.",
-    onpointerover: ({ target }) => this.#pieces.has(target) && this.#show(target),
-    onpointerleave: ({ pointerType }) => pointerType === "mouse" && this.#hide(),
-    onfocus: ({ target }) =>
-      target.matches(":focus-visible") && this.#show(this.#current ?? target.firstChild),
+    onpointerover: ({ target }) => {
+      if (this.#tokensOfSpan.has(target)) this.#show(target);
+    },
+    onpointerleave: ({ pointerType }) => {
+      if (pointerType === "mouse") this.#hide();
+    },
+    onfocus: ({ target }) => {
+      if (target.matches(":focus-visible")) this.#show(this.#current ?? target.firstChild);
+    },
     onblur: () => this.#hide(),
-    onkeydown: (event) => this.#press(event),
+    onkeydown: (event) => this.#onKey(event),
   });
   element = h("div.as-tokens", this.#text, this.#card);
 
   /** Tokens that share a character share a span, which has their joint probability. */
   add(entry) {
-    this.#held.push(entry);
-    const bytes = this.#held.flatMap((each) => each.bytes);
-    if (unfinished(bytes)) return;
-    const entries = this.#held.splice(0);
+    this.#pending.push(entry);
+    const bytes = this.#pending.flatMap((each) => each.bytes);
+    if (endsMidCharacter(bytes)) return;
+    const entries = this.#pending.splice(0);
     const probability = Math.exp(entries.reduce((sum, each) => sum + each.logprob, 0));
     const band = BANDS.findIndex(([least]) => probability >= least);
     const span = h("span", { "data-band": band }, this.#decoder.decode(Uint8Array.from(bytes)));
-    this.#pieces.set(span, { entries, probability });
+    this.#tokensOfSpan.set(span, { entries, probability });
     this.#text.append(span);
   }
 
-  #press(event) {
+  #onKey(event) {
     if (event.key === "Escape" && this.#card.firstChild) {
       event.preventDefault();
       this.#hide();
     }
     const spans = [...this.#text.children];
-    const span = spans[moved(event, spans.indexOf(this.#current), spans.length)];
+    const span = spans[indexAfterKey(event, spans.indexOf(this.#current), spans.length)];
     span?.scrollIntoView({ block: "nearest" });
     this.#show(span);
   }
@@ -87,8 +95,9 @@ export class Tokens {
   #show(span) {
     if (!span) return;
     this.#hide();
-    (this.#current = span).classList.add("current");
-    const { entries, probability } = this.#pieces.get(span);
+    this.#current = span;
+    span.classList.add("current");
+    const { entries, probability } = this.#tokensOfSpan.get(span);
     const parts = entries.length > 1 ? `, in ${entries.length} tokens` : "";
     const title = h("p", h("code", visible(span.textContent)), ` ${percent(probability)}${parts}`);
     const card = fill(this.#card, title, entries.map(alternatives));

@@ -1,14 +1,20 @@
-"""The playground's files. They hold nothing of this server's, so they need no key."""
+"""The playground's own routes. /docs does not list them, and all but `/` may change at any time.
 
+Its files hold nothing of this server's, so they need no key.
+"""
+
+import asyncio
 from importlib import resources
 
 from starlette.responses import Response
 
-from inferry.protocols.openai.errors import HttpError
-from inferry.server.call import Call
-from inferry.server.endpoint import Endpoint
+from inferry.protocols.base import Route
+from inferry.protocols.errors import HttpError
+from inferry.protocols.fields import Body
+from inferry.protocols.responses import json_response
+from inferry.server.call import HttpCall
 
-_SHARED = ("main", "api", "boxes", "dom", "files", "markdown", "models", "work")
+_SHARED = ("main", "api", "boxes", "dom", "files", "jobs", "markdown", "models")
 _TABS = ("chat", "tokens", "documents", "pipelines", "tasks", "outputs", "images", "status")
 # The types are spelled out, since a host's own table may not know them.
 ASSETS = {f"{name}.js": "text/javascript" for name in _SHARED + _TABS} | {
@@ -34,23 +40,39 @@ PAGE_HEADERS = {
 }
 
 
+class MarkdownBody(Body):
+    text: str
+    notes: bool = False
+
+
 def _file(name: str, media_type: str) -> Response:
     data = (resources.files("inferry.server") / "playground" / name).read_bytes()
     return Response(data, headers=PAGE_HEADERS, media_type=media_type)
 
 
-async def page(call: Call) -> Response:
+async def page(call: HttpCall) -> Response:
     return _file("index.html", "text/html")
 
 
-async def asset(call: Call) -> Response:
-    name = call.request.path_params["name"]
+async def asset(call: HttpCall) -> Response:
+    name = call.path_params["name"]
     if name not in ASSETS:
         raise HttpError(404, "route_not_found", f"the playground has no file {name[:200]!r}")
     return _file(name, ASSETS[name])
 
 
-ENDPOINTS = [
-    Endpoint("GET", "/", page, public=True),
-    Endpoint("GET", "/playground/{name}", asset, public=True),
+async def parse_markdown(call: HttpCall) -> Response:
+    from inferry.server import markdown  # Slow to import.
+
+    body = await call.read(MarkdownBody)
+    call.reservation.grow(markdown.WORKING_BYTES, "parsing Markdown")
+    tree = await asyncio.to_thread(markdown.render, body.text, notes=body.notes)
+    return json_response(tree)
+
+
+ROUTES = [
+    Route("GET", "/", page, public=True),
+    Route("GET", "/playground/{name}", asset, public=True),
+    Route("POST", "/playground/markdown", parse_markdown, MarkdownBody),
 ]
+ENDPOINTS = ROUTES  # The earlier name.

@@ -7,7 +7,8 @@ function newId() {
   return `play-${Array.from(words, (word) => word.toString(36)).join("")}`;
 }
 
-export class Work {
+/** Runs a tab's jobs, one at a time. It owns the start and stop buttons, and the error's line. */
+export class JobRunner {
   #controller = null;
   error = h("p.error", { role: "alert" });
   stopButton = button("Stop", () => this.stop(), { hidden: true, title: "Stop (Esc)" });
@@ -23,7 +24,8 @@ export class Work {
 
   /** Runs `task({id, signal})`. Resolves to "done", "stopped" or "failed". */
   async run(task) {
-    const { signal } = (this.#controller = new AbortController());
+    this.#controller = new AbortController();
+    const { signal } = this.#controller;
     this.error.textContent = "";
     swap(this.startButton, this.stopButton);
     try {
@@ -56,13 +58,14 @@ const views = new EventTarget();
 export const viewChanged = () => views.dispatchEvent(new Event("change"));
 document.addEventListener("visibilitychange", viewChanged);
 
-/** Calls `look` again and again until `signal` aborts, but only while `element`'s tab is seen. */
-export async function poll(element, milliseconds, look, signal) {
+/** Calls `refresh` repeatedly until `signal` aborts, but only while `element`'s tab is seen. */
+export async function poll(element, milliseconds, refresh, signal) {
   while (!signal?.aborted) {
-    if (document.hidden || element.closest("[role=tabpanel]")?.hidden !== false) {
+    const panel = element.closest("[role=tabpanel]");
+    if (document.hidden || !panel || panel.hidden) {
       await new Promise((resolve) => views.addEventListener("change", resolve, { once: true }));
     } else {
-      await look();
+      await refresh();
       await new Promise((resolve) => setTimeout(resolve, milliseconds));
     }
   }
