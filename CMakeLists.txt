@@ -22,6 +22,8 @@ nanobind_add_module(_native NOMINSIZE
   native/plan.cpp
   native/pool.cpp
   native/ops/attention.cpp
+  native/ops/convolution.cpp
+  native/ops/elementwise.cpp
   native/ops/linear.cpp
   native/ops/rows.cpp
   native/portable/kernels.cpp)

@@ -6,6 +6,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "draw.h"
@@ -96,31 +97,82 @@ void add_linear(Plan& plan, std::string label, Index output, Index input,
   plan.add(label, {output, input, factor, residual}, std::move(op));
 }
 
+void add_combine(Plan& plan, std::string label, Index output, Index left, Index right,
+                 bool multiplies) {
+  auto op = std::make_unique<Combine>();
+  op->output = output, op->left = left, op->right = right, op->multiplies = multiplies;
+  plan.add(label, {output, left, right}, std::move(op));
+}
+
+void add_activate(Plan& plan, std::string label, Index output, Index input, Activation activation,
+                  float input_scale, float output_scale) {
+  auto op = std::make_unique<Activate>();
+  op->output = output, op->input = input, op->activation = activation;
+  op->input_scale = input_scale, op->output_scale = output_scale;
+  plan.add(label, {output, input}, std::move(op));
+}
+
+void add_slice(Plan& plan, std::string label, Index output, Index input, int32_t first,
+               int32_t size) {
+  require(first >= 0 && size > 0, "a slice must have columns");
+  auto op = std::make_unique<Slice>();
+  op->output = output, op->input = input, op->first = first, op->size = size;
+  plan.add(label, {output, input}, std::move(op));
+}
+
+// A layer's part of the cache, with the pool that it points into.
+struct OwnedCachePart {
+  OwnedCachePart(Array<uint8_t, 2> pool, uint16_t group, uint16_t pages_per_block,
+                 uint16_t page_in_block, Index offset, Index bytes)
+      : pool(pool) {
+    const Index pages = pool.shape(0), page_bytes = pool.shape(1);
+    require(page_in_block < pages_per_block, "the block has no such page");
+    require(pages && page_bytes % kLine == 0 && offset >= 0 && offset % kLine == 0 && bytes >= 0 &&
+                bytes <= page_bytes - offset,
+            "the layer does not fit the cache's pages");
+    view = {pool.data() + offset, pages, page_bytes, group, pages_per_block, page_in_block, bytes};
+  }
+  Array<uint8_t, 2> pool;
+  CachePart view;
+};
+
+void add_convolution(Plan& plan, std::string label, Index output, Index input,
+                     Array<const float, 2> weights, FloatVector bias, const OwnedCachePart& state) {
+  const Index taps = weights.shape(0), width = weights.shape(1);
+  require(taps > 0 && taps <= Convolution::kMostTaps, "a convolution has 1 to 16 taps");
+  require(width && width % kGroup == 0 && Index(bias.size()) == width,
+          "a convolution's channels must be a multiple of 32, with a bias each");
+  require(state.view.bytes == (taps - 1) * width * Index(sizeof(float)),
+          "the convolution's state has a wrong size");
+  auto op = std::make_unique<Convolution>();
+  op->output = output, op->input = input, op->taps = taps, op->state = state.view;
+  op->weights.assign(weights.data(), weights.data() + weights.size());
+  op->bias = copy_of(bias);
+  plan.add(label, {output, input}, std::move(op));
+}
+
 void add_attention(Plan& plan, std::string label, Index output, Index input, Index rotary,
-                   std::optional<Array<uint8_t, 2>> cache, Index cache_offset, Index cache_bits,
-                   Index heads, Index kv_heads, Index head_size, float scale,
-                   std::optional<Index> window, std::optional<Norm> query_norm,
-                   std::optional<Norm> key_norm) {
+                   const OwnedCachePart* cache, Index cache_bits, Index heads, Index kv_heads,
+                   Index head_size, float scale, std::optional<Index> window,
+                   std::optional<Norm> query_norm, std::optional<Norm> key_norm,
+                   bool shares_cache) {
   require(kv_heads > 0 && heads > 0 && heads < 1 << 16 && heads % kv_heads == 0,
           "query heads must be a multiple of key-value heads");
   require(head_size > 0 && head_size < 1 << 16 && (rotary < 0 || head_size % 2 == 0),
           "the head size must be positive, and even if it is rotated");
   require(!window || (*window > 0 && cache), "a window must be positive, and needs a cache");
+  require(!shares_cache || cache, "only keys and values in a cache can be shared");
   require(
       (!query_norm || query_norm->size == head_size) && (!key_norm || key_norm->size == head_size),
       "a head's norm must have the head's size");
   require(cache_bits == 16 || cache_bits == 32, "the cache holds 16 or 32 bits a value");
   auto op = std::make_unique<Attention>();
-  op->cache = {nullptr, 0, 0, cache_bits};
   if (cache) {
-    const Index block_stride = cache->shape(1);
-    require(
-        cache->size() && cache_offset >= 0 && cache_offset % kLine == 0 &&
-            block_stride % kLine == 0 &&
-            kv_heads * LayerCache::head_bytes(head_size, cache_bits) <= block_stride - cache_offset,
-        "the layer does not fit the cache's blocks");
-    op->cache = {cache->data() + cache_offset, Index(cache->shape(0)), block_stride, cache_bits};
+    require(cache->view.bytes == kv_heads * Attention::head_bytes(head_size, cache_bits),
+            "the layer's part of the cache has a wrong size");
+    op->cache = cache->view;
   }
+  op->cache_bits = cache_bits, op->shares_cache = shares_cache;
   op->output = output, op->input = input, op->rotary = rotary;
   op->heads = heads, op->kv_heads = kv_heads, op->head_size = head_size;
   op->window = window.value_or(INT32_MAX), op->scale = scale;
@@ -128,31 +180,38 @@ void add_attention(Plan& plan, std::string label, Index output, Index input, Ind
   plan.add(label, {output, input, rotary}, std::move(op));
 }
 
+using Ids = std::vector<int32_t>;
+// Tokens, the position of the first, a page table for each group, and the ends of saved states.
+using SequenceArgument = std::tuple<Ids, int32_t, std::vector<Ids>, Ids>;
+
+void add_sequence(Batch& batch, SequenceArgument& sequence) {
+  auto& [tokens, first_position, tables, state_ends] = sequence;
+  require(first_position >= 0, "a position is negative");
+  Segment segment{Index(batch.tokens.size()), Index(tokens.size()), first_position};
+  for (Ids& pages : tables) {
+    Index first_present = 0;
+    for (size_t at = 0; at < pages.size(); ++at) {
+      if (pages[at] < 0) first_present = at + 1;
+      batch.highest_page = std::max<Index>(batch.highest_page, pages[at]);
+    }
+    segment.tables.push_back({std::move(pages), first_present});
+  }
+  for (const int32_t end : state_ends) {
+    require(end > first_position && end <= first_position + segment.rows,
+            "a state's end is outside its sequence");
+  }
+  segment.state_ends = std::move(state_ends);
+  batch.segments.push_back(std::move(segment));
+  batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
+}
+
 void run_plan(Plan& plan, Pool& pool, const std::map<Index, Array<float, 2>>& arrays,
-              const std::vector<std::vector<int32_t>>& tokens,
-              const std::vector<int32_t>& first_positions,
-              const std::vector<std::vector<int32_t>>& block_tables,
-              std::vector<int32_t> selected_rows, Index first_op, std::optional<Index> end_op,
-              std::vector<std::vector<int32_t>> other_ids) {
-  require(first_positions.size() == tokens.size() && block_tables.size() == tokens.size(),
-          "each sequence needs tokens, a position and a block table");
+              std::vector<SequenceArgument> sequences, Ids selected_rows, Index first_op,
+              std::optional<Index> end_op, std::vector<Ids> other_ids) {
   Batch batch;
   batch.selected_rows = std::move(selected_rows);
   batch.other_ids = std::move(other_ids);
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    const Segment segment{Index(batch.tokens.size()), Index(tokens[i].size()), first_positions[i],
-                          block_tables[i].empty() ? nullptr : block_tables[i].data()};
-    require(segment.first_position >= 0 &&
-                (!segment.blocks ||
-                 segment.first_position + segment.rows <= Index(block_tables[i].size()) * kPage),
-            "a block table does not cover its sequence");
-    for (const int32_t block : block_tables[i]) {
-      require(block >= 0, "a block is outside the cache");
-      batch.highest_block = std::max<Index>(batch.highest_block, block);
-    }
-    batch.segments.push_back(segment);
-    batch.tokens.insert(batch.tokens.end(), tokens[i].begin(), tokens[i].end());
-  }
+  for (SequenceArgument& sequence : sequences) add_sequence(batch, sequence);
   std::vector<Binding> bindings;
   for (const auto& [tensor, array] : arrays) {
     bindings.push_back({tensor, array.data(), Index(array.shape(0)), Index(array.shape(1))});
@@ -221,8 +280,9 @@ NB_MODULE(_native, module) {
   using namespace inferry;
   module.attr("PANEL") = kPanel;
   module.attr("GROUP") = kGroup;
-  module.attr("PAGE") = kPage;
-  module.def("head_bytes", &LayerCache::head_bytes, "head_size"_a, "bits"_a);
+  module.attr("BLOCK_TOKENS") = kBlockTokens;
+  module.attr("MOST_TAPS") = Convolution::kMostTaps;
+  module.def("head_bytes", &Attention::head_bytes, "head_size"_a, "bits"_a);
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const Kernels* kernels : usable_kernels()) names.push_back(kernels->name);
@@ -272,6 +332,11 @@ NB_MODULE(_native, module) {
       .def(nb::init<const Format&, Index, Index, Bytes, Bytes>(), "format"_a, "rows"_a, "columns"_a,
            "data"_a.noconvert(), "scales"_a.noconvert());
 
+  nb::class_<OwnedCachePart>(module, "CachePart")
+      .def(nb::init<Array<uint8_t, 2>, uint16_t, uint16_t, uint16_t, Index, Index>(),
+           "pool"_a.noconvert(), "group"_a, "pages_per_block"_a, "page_in_block"_a, "offset"_a,
+           "bytes"_a);
+
   nb::class_<Norm>(module, "Norm")
       .def(
           "__init__",
@@ -295,13 +360,19 @@ NB_MODULE(_native, module) {
       .def("linear", &add_linear, "label"_a, "output"_a, "input"_a, "parts"_a, "factor"_a = -1,
            "residual"_a = -1, "norm"_a = nb::none(), "bias"_a = nb::none(),
            "activation"_a = Activation::kNone, "gated"_a = false, nb::keep_alive<1, 5>())
+      .def("combine", &add_combine, "label"_a, "output"_a, "left"_a, "right"_a, "multiplies"_a)
+      .def("activate", &add_activate, "label"_a, "output"_a, "input"_a, "activation"_a,
+           "input_scale"_a, "output_scale"_a)
+      .def("slice", &add_slice, "label"_a, "output"_a, "input"_a, "first"_a, "size"_a)
+      .def("convolution", &add_convolution, "label"_a, "output"_a, "input"_a, "weights"_a, "bias"_a,
+           "state"_a, nb::keep_alive<1, 7>())
       .def("attention", &add_attention, "label"_a, "output"_a, "input"_a, "rotary"_a,
-           "cache"_a.noconvert().none(), "cache_offset"_a, "cache_bits"_a, "heads"_a, "kv_heads"_a,
-           "head_size"_a, "scale"_a, "window"_a = nb::none(), "query_norm"_a = nb::none(),
-           "key_norm"_a = nb::none(), nb::keep_alive<1, 6>())
-      .def("run", &run_plan, "pool"_a, "arrays"_a.noconvert(), "tokens"_a, "first_positions"_a,
-           "block_tables"_a, "selected_rows"_a, "first_op"_a = 0, "end_op"_a = nb::none(),
-           "other_ids"_a = std::vector<std::vector<int32_t>>())
+           "cache"_a.none(), "cache_bits"_a, "heads"_a, "kv_heads"_a, "head_size"_a, "scale"_a,
+           "window"_a = nb::none(), "query_norm"_a = nb::none(), "key_norm"_a = nb::none(),
+           "shares_cache"_a = false, nb::keep_alive<1, 6>())
+      .def("run", &run_plan, "pool"_a, "arrays"_a.noconvert(),
+           "sequences"_a = std::vector<SequenceArgument>(), "selected_rows"_a = Ids(),
+           "first_op"_a = 0, "end_op"_a = nb::none(), "other_ids"_a = std::vector<Ids>())
       .def("trim", &Plan::trim)
       .def("take_profile", [](Plan& plan) {
         std::map<std::string, std::vector<double>> costs;

@@ -13,12 +13,12 @@ using Index = std::ptrdiff_t;
 using Half = uint16_t;           // The bits of an IEEE float16.
 enum class Brain : uint16_t {};  // Those of a bfloat16.
 
-constexpr Index kLanes = 16;  // Floats in the vector that generic kernels are written for.
-constexpr Index kPanel = 32;  // Output rows whose weights are stored together.
-constexpr Index kGroup = 32;  // Columns whose codes are stored together.
-constexpr Index kPage = 32;   // Tokens in a cache block. A page of keys is one float panel.
-constexpr Index kSpan = 128;  // Positions under one softmax maximum, aligned to position 0.
-constexpr Index kLine = 64;   // Bytes in a cache line.
+constexpr Index kLanes = 16;        // Floats in the vector that generic kernels are written for.
+constexpr Index kPanel = 32;        // Output rows whose weights are stored together.
+constexpr Index kGroup = 32;        // Columns whose codes are stored together.
+constexpr Index kBlockTokens = 32;  // In a block of the cache, whose keys are one float panel.
+constexpr Index kSpan = 128;        // Positions under one softmax maximum, aligned to position 0.
+constexpr Index kLine = 64;         // Bytes in a cache line.
 
 enum class Number { kFloat16, kBrain16, kFloat32 };
 
@@ -107,8 +107,8 @@ struct Product {
 // [dimension][token], and the values follow as panels [dimension / 32][token][dimension % 32].
 struct PagedHead {
   uint8_t* base;
-  const int32_t* blocks;
-  Index block_stride, head_size, bits;
+  const int32_t* pages;  // That of block i is pages[i * pages_per_block].
+  Index pages_per_block, page_bytes, head_size, bits;
 };
 
 // Attention for a few consecutive tokens, over all query heads that share one key-value head.
@@ -146,6 +146,13 @@ struct Kernels {
   void (*multiply_panel)(const Product& product, Index panel, Index first_row, Index rows,
                          uint8_t* scratch);
   void (*read_row)(const Matrix& matrix, Index row, float* out);
+
+  // out = activation(x * input_scale) * output_scale, for a multiple of 16 values.
+  void (*activate_row)(const float* x, Activation activation, float input_scale, float output_scale,
+                       Index size, float* out);
+  // out = bias + the sum of inputs[tap] * weights[tap], whose rows lie `stride` apart.
+  void (*convolve_row)(const float* const* inputs, const float* weights, Index taps, Index stride,
+                       const float* bias, Index size, float* out);
 
   void (*rotate)(float* head, const float* cosines, const float* sines, Index head_size);
   void (*store_token)(const PagedHead& head, Index position, const float* key, const float* value);

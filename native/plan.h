@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cache.h"
 #include "kernels.h"
 #include "memory.h"
 #include "pool.h"
@@ -16,7 +17,8 @@ namespace inferry {
 // One sequence's rows in a flat batch.
 struct Segment {
   Index first_row, rows, first_position;
-  const int32_t* blocks;  // Null where the plan has no cache.
+  std::vector<PageTable> tables;    // One for each group of the cache.
+  std::vector<int32_t> state_ends;  // The lengths at which recurrent layers save their state.
 };
 
 struct Batch {
@@ -24,7 +26,15 @@ struct Batch {
   std::vector<std::vector<int32_t>> other_ids;  // Each has one for every token, such as its type.
   std::vector<Segment> segments;
   std::vector<int32_t> selected_rows;
-  Index highest_block = -1;
+  Index highest_page = kNoPage;
+
+  // Throws unless the segment has the blocks [first, end) of this part's group, within the pool.
+  void require_blocks(const CachePart& part, const Segment& segment, Index first, Index end) const {
+    require(highest_page < part.pool_pages, "a page is outside the cache");
+    require(part.group < Index(segment.tables.size()) &&
+                part.covered_by(segment.tables[part.group], first, end),
+            "a page table does not cover its sequence");
+  }
 };
 
 // What the ops under one label have taken and done. The counts are the least that their job needs.

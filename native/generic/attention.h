@@ -11,12 +11,13 @@ namespace inferry::INFERRY_ISA {
 
 template <class Element>
 Element* keys_at(const PagedHead& head, Index position) {
-  return reinterpret_cast<Element*>(head.base + head.blocks[position / kPage] * head.block_stride);
+  const Index page = head.pages[position / kBlockTokens * head.pages_per_block];
+  return reinterpret_cast<Element*>(head.base + page * head.page_bytes);
 }
 
 template <class Element>
 Element* values_at(const PagedHead& head, Index position) {
-  return keys_at<Element>(head, position) + head.head_size * kPage;
+  return keys_at<Element>(head, position) + head.head_size * kBlockTokens;
 }
 
 // `key` and `value` are padded with zeros to a multiple of 32.
@@ -25,14 +26,14 @@ void store_token_as(const PagedHead& head, Index position, const float* key, con
   const auto representable = [](Floats x) {
     return sizeof(Element) == sizeof(Half) ? clamp(x, -kLargestHalf, kLargestHalf) : x;
   };
-  Element* keys = keys_at<Element>(head, position) + position % kPage;
-  Element* values = values_at<Element>(head, position) + position % kPage * kPanel;
+  Element* keys = keys_at<Element>(head, position) + position % kBlockTokens;
+  Element* values = values_at<Element>(head, position) + position % kBlockTokens * kPanel;
   for (Index d = 0; d < round_up(head.head_size, kPanel); d += kLanes) {
     Element lanes[kLanes];
     store(lanes, representable(load(key + d)));
     for (Index i = 0; i < smaller(kLanes, head.head_size - d); ++i)
-      keys[(d + i) * kPage] = lanes[i];
-    store(values + d / kPanel * kPage * kPanel + d % kPanel, representable(load(value + d)));
+      keys[(d + i) * kBlockTokens] = lanes[i];
+    store(values + d / kPanel * kBlockTokens * kPanel + d % kPanel, representable(load(value + d)));
   }
 }
 
@@ -68,28 +69,29 @@ void attend_span_as(const QueryTile& tile, Index span, float* scores, const Part
   };
   const Index seen = seen_by(tile.tokens - 1);
   // The pages that any row sees, counted from the span's first position.
-  const Index begin = larger(0, seen_by(0) - tile.window) / kPage * kPage;
+  const Index begin = larger(0, seen_by(0) - tile.window) / kBlockTokens * kBlockTokens;
   const Index end = smaller(kSpan, seen);
 
   // While it reads a page's keys the core fetches its values, and then the next span's keys.
-  for (Index at = begin; at < end; at += kPage) {
+  for (Index at = begin; at < end; at += kBlockTokens) {
     const Element* keys = keys_at<Element>(head, origin + at);
     const auto ahead = reinterpret_cast<uintptr_t>(values_at<Element>(head, origin + at));
     float_rows<Element>({tile.queries, size, keys, size, scores + at, kSpan, false, ahead}, rows);
   }
   for (Index row = 0; row < rows; ++row) {
     const Index high = seen_by(row / tile.heads);
-    weigh(scores + row * kSpan, begin, high - tile.window, high, round_up(end, kPage),
+    weigh(scores + row * kSpan, begin, high - tile.window, high, round_up(end, kBlockTokens),
           out.maximum[row], out.total[row]);
   }
-  for (Index at = begin; at < end; at += kPage) {
+  for (Index at = begin; at < end; at += kBlockTokens) {
     const Element* values = values_at<Element>(head, origin + at);
     const Element* next = at + kSpan < seen ? keys_at<Element>(head, origin + at + kSpan) : nullptr;
     for (Index d = 0; d < stride; d += kPanel) {
-      const auto ahead = next ? reinterpret_cast<uintptr_t>(next + d * kPage) : 0;
-      float_rows<Element>({scores + at, kSpan, values + d * kPage, smaller(kPage, end - at),
-                           out.values + d, stride, at > begin, ahead},
-                          rows);
+      const auto ahead = next ? reinterpret_cast<uintptr_t>(next + d * kBlockTokens) : 0;
+      float_rows<Element>(
+          {scores + at, kSpan, values + d * kBlockTokens, smaller(kBlockTokens, end - at),
+           out.values + d, stride, at > begin, ahead},
+          rows);
     }
   }
 }

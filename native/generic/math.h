@@ -60,6 +60,25 @@ INFERRY_INLINE Floats hyperbolic_tangent(Floats x) {
   return splat(1) - splat(2) / (splat(1) + exponential(clamp(x + x, -40.0f, 40.0f)));
 }
 
+INFERRY_INLINE Floats activate(Activation activation, Floats x) {
+  switch (activation) {
+    case Activation::kGelu:
+      return gelu(x);
+    case Activation::kGeluTanh:
+      return gelu_tanh(x);
+    case Activation::kRelu:
+      return maximum(splat(0), x);
+    case Activation::kTanh:
+      return hyperbolic_tangent(x);
+    case Activation::kReluSquared:
+      return maximum(splat(0), x) * x;
+    case Activation::kSilu:
+      return silu(x);
+    default:
+      return x;
+  }
+}
+
 INFERRY_INLINE float first_lane(Floats x) {
   float lanes[kLanes];
   store(lanes, x);

@@ -7,25 +7,6 @@
 
 namespace inferry::INFERRY_ISA {
 
-INFERRY_INLINE Floats activate(Activation activation, Floats x) {
-  switch (activation) {
-    case Activation::kGelu:
-      return gelu(x);
-    case Activation::kGeluTanh:
-      return gelu_tanh(x);
-    case Activation::kRelu:
-      return maximum(splat(0), x);
-    case Activation::kTanh:
-      return hyperbolic_tangent(x);
-    case Activation::kReluSquared:
-      return maximum(splat(0), x) * x;
-    case Activation::kSilu:
-      return silu(x);
-    default:
-      return x;
-  }
-}
-
 // A tile's outputs lie a row apart, which no hardware prefetcher follows.
 INFERRY_INLINE void prefetch_outputs(const Product& product, Index panel, Index first_row,
                                      Index rows) {

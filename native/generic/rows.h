@@ -29,6 +29,24 @@ void layer_norm(const float* x, const float* weight, const float* bias, float ep
   for (Index i = 0; i < padded; i += kLanes) store(out + i, load(out + i) + load(bias + i));
 }
 
+void activate_row(const float* x, Activation activation, float input_scale, float output_scale,
+                  Index size, float* out) {
+  for (Index i = 0; i < size; i += kLanes) {
+    store(out + i, activate(activation, load(x + i) * splat(input_scale)) * splat(output_scale));
+  }
+}
+
+void convolve_row(const float* const* inputs, const float* weights, Index taps, Index stride,
+                  const float* bias, Index size, float* out) {
+  for (Index i = 0; i < size; i += kLanes) {
+    Floats sum = load(bias + i);
+    for (Index tap = 0; tap < taps; ++tap) {
+      sum = multiply_add(load(inputs[tap] + i), load(weights + tap * stride + i), sum);
+    }
+    store(out + i, sum);
+  }
+}
+
 // The sum with x * 0 carries a NaN or an infinity into the result, so that the scale shows it.
 INFERRY_INLINE float largest_of(const float* x, Index size) {
   Floats tops[2] = {splat(0), splat(0)}, poisons[2] = {splat(0), splat(0)};

@@ -10,15 +10,11 @@
 namespace inferry::INFERRY_ISA {
 
 const Kernels kKernels = {
-    INFERRY_ISA_NAME, kIntegerTileRows,
-    kWordTileRows,    rms_norm,
-    layer_norm,       quantize_row,
-    multiply_panel,   read_row,
-    rotate,           store_token,
-    attend_span,      merge_span,
-    quantize_weights, quantize_words<kLargestWeightWord>,
-    read_memory,      spin_bytes,
-    spin_floats,
+    INFERRY_ISA_NAME, kIntegerTileRows, kWordTileRows,    rms_norm,
+    layer_norm,       quantize_row,     multiply_panel,   read_row,
+    activate_row,     convolve_row,     rotate,           store_token,
+    attend_span,      merge_span,       quantize_weights, quantize_words<kLargestWeightWord>,
+    read_memory,      spin_bytes,       spin_floats,
 };
 
 }  // namespace inferry::INFERRY_ISA

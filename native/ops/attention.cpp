@@ -11,9 +11,15 @@ constexpr Index kTileRows = 24;
 // With fewer tiles than this for each thread, as in a decode, many spans become tasks of their own.
 constexpr Index kTilesPerThread = 8;
 
+// A segment, with its pages for this layer.
+struct PagedSegment {
+  Index first_row, rows, first_position;
+  const int32_t* pages;  // That of block i is pages[i * pages_per_block].
+};
+
 // Consecutive tokens of one sequence, for one key-value head.
 struct Tile {
-  const Segment* segment;
+  const PagedSegment* segment;
   Index kv_head, offset, tokens;
 
   Index first_row() const { return segment->first_row + offset; }
@@ -28,18 +34,17 @@ class AttentionRun {
         in_(step.tensors.at(op.input)),
         rotary_(op.rotary < 0 ? nullptr : &step.tensors[op.rotary]),
         out_(step.tensors[op.output]),
-        cache_(op.cache),
-        segments_(step.batch.segments),
         group_(op.heads / op.kv_heads),
         stride_(round_up(op.head_size, kPanel)) {}
 
   void run() {
     const Index rows = step_.batch.tokens.size(), size = op_.head_size;
-    require(in_.rows() == rows && in_.width() >= (op_.heads + 2 * op_.kv_heads) * size,
+    const Index input_heads = op_.shares_cache ? op_.heads : op_.heads + 2 * op_.kv_heads;
+    require(in_.rows() == rows && in_.width() >= input_heads * size,
             "attention's input has a wrong shape");
     require(!rotary_ || (rotary_->rows() == rows && rotary_->width() >= size),
             "the rotary table has a wrong shape");
-    causal() ? check_blocks() : make_pages();
+    causal() ? find_pages() : make_pages();
     out_.reshape(rows, round_up(op_.heads * size, kGroup));
 
     count_cost();
@@ -48,12 +53,7 @@ class AttentionRun {
     for (const Tile& tile : tiles) tile_rows_ = std::max(tile_rows_, tile.tokens * group_);
     scratch_ = step_.thread_scratch<float>(2 * stride_ + tile_rows_ * (stride_ + kSpan) +
                                            2 * partial_size());
-    const std::vector<Tile> pages = cut(kPage);
-    if (rows == 1) {  // Less work than waking the others.
-      for (const Tile& page : pages) store(page, 0);
-    } else {
-      step_.pool.run(pages.size(), [&](Index task, int thread) { store(pages[task], thread); });
-    }
+    if (!op_.shares_cache) store_all();
     const auto is_long = [&](const Tile& tile) { return end_span(tile) - first_span(tile) > 2; };
     const Index threads = step_.pool.active();
     if (threads > 1 && Index(tiles.size()) < kTilesPerThread * threads &&
@@ -71,36 +71,48 @@ class AttentionRun {
     Partial span, merged;
   };
 
-  bool causal() const { return op_.cache.base != nullptr; }
+  bool causal() const { return op_.cache.has_value(); }
 
   void count_cost() const {
-    for (const Segment& segment : segments_) {
+    for (const PagedSegment& segment : segments_) {
       const double end = segment.first_position + segment.rows, window = op_.window;
       const double seen = causal() ? std::min(window, end - (segment.rows - 1) / 2.0) : end;
       step_.cost->float_products += 2 * seen * segment.rows * op_.heads * op_.head_size;
-      step_.cost->bytes += std::min(window, end) * op_.kv_heads * op_.head_size * cache_.bits / 4;
+      step_.cost->bytes +=
+          std::min(window, end) * op_.kv_heads * op_.head_size * op_.cache_bits / 4;
     }
   }
 
-  void check_blocks() const {
-    require(step_.batch.highest_block < cache_.blocks, "a block is outside the cache");
-    for (const Segment& segment : segments_) require(segment.blocks, "a block table is missing");
+  void find_pages() {
+    cache_ = *op_.cache;
+    for (const Segment& segment : step_.batch.segments) {
+      const Index oldest_seen = std::max<Index>(0, segment.first_position + 1 - op_.window);
+      const Index end = segment.first_position + segment.rows;
+      step_.batch.require_blocks(cache_, segment, oldest_seen / kBlockTokens,
+                                 divide_up(end, kBlockTokens));
+      const int32_t* pages = segment.tables[cache_.group].pages.data() + cache_.page_in_block;
+      segments_.push_back({segment.first_row, segment.rows, segment.first_position, pages});
+    }
   }
 
   void make_pages() {
-    for (const Segment& segment : segments_) cache_.blocks += divide_up(segment.rows, kPage);
+    for (const Segment& segment : step_.batch.segments) {
+      cache_.pool_pages += divide_up(segment.rows, kBlockTokens);
+    }
+    cache_.pages_per_block = 1;
     // The extra lines keep a head's pages from all falling into the same sets of the caches.
-    cache_.block_stride =
-        op_.kv_heads * LayerCache::head_bytes(op_.head_size, cache_.bits) + 65 * kLine;
-    cache_.base = step_.pages.reserve<uint8_t>(cache_.blocks * cache_.block_stride);
-    own_blocks_.resize(cache_.blocks);
-    std::iota(own_blocks_.begin(), own_blocks_.end(), 0);
-    const int32_t* next = own_blocks_.data();
-    for (Segment& segment : segments_) {
-      segment.first_position = 0, segment.blocks = next;
-      next += divide_up(segment.rows, kPage);
+    cache_.page_bytes = op_.kv_heads * head_bytes() + 65 * kLine;
+    cache_.base = step_.pages.reserve<uint8_t>(cache_.pool_pages * cache_.page_bytes);
+    own_pages_.resize(cache_.pool_pages);
+    std::iota(own_pages_.begin(), own_pages_.end(), 0);
+    const int32_t* next = own_pages_.data();
+    for (const Segment& segment : step_.batch.segments) {
+      segments_.push_back({segment.first_row, segment.rows, 0, next});
+      next += divide_up(segment.rows, kBlockTokens);
     }
   }
+
+  Index head_bytes() const { return Attention::head_bytes(op_.head_size, op_.cache_bits); }
 
   Index length_of(const Tile& tile) const { return causal() ? 0 : tile.segment->rows; }
 
@@ -123,7 +135,7 @@ class AttentionRun {
   // Tiles end at multiples of `tokens`, so that no two threads write into one page.
   std::vector<Tile> cut(Index tokens) const {
     std::vector<Tile> tiles;
-    for (const Segment& segment : segments_) {
+    for (const PagedSegment& segment : segments_) {
       for (Index kv_head = 0; kv_head < op_.kv_heads; ++kv_head) {
         for (Index offset = 0; offset < segment.rows; offset += tiles.back().tokens) {
           const Index room = tokens - (segment.first_position + offset) % tokens;
@@ -135,9 +147,12 @@ class AttentionRun {
   }
 
   PagedHead head_of(const Tile& tile) const {
-    const LayerCache& cache = cache_;
-    return {cache.base + tile.kv_head * LayerCache::head_bytes(op_.head_size, cache.bits),
-            tile.segment->blocks, cache.block_stride, op_.head_size, cache.bits};
+    return {cache_.base + tile.kv_head * head_bytes(),
+            tile.segment->pages,
+            cache_.pages_per_block,
+            cache_.page_bytes,
+            op_.head_size,
+            op_.cache_bits};
   }
 
   Index first_span(const Tile& tile) const {
@@ -178,6 +193,15 @@ class AttentionRun {
       read_rotated(row, op_.heads + tile.kv_head, op_.key_norm, work.key);
       read_head(row, op_.heads + op_.kv_heads + tile.kv_head, work.value);
       step_.kernels.store_token(head_of(tile), tile.first_position() + token, work.key, work.value);
+    }
+  }
+
+  void store_all() const {
+    const std::vector<Tile> pages = cut(kBlockTokens);
+    if (in_.rows() == 1) {  // Less work than waking the others.
+      for (const Tile& page : pages) store(page, 0);
+    } else {
+      step_.pool.run(pages.size(), [&](Index task, int thread) { store(pages[task], thread); });
     }
   }
 
@@ -244,9 +268,9 @@ class AttentionRun {
   const Step& step_;
   const Tensor &in_, *rotary_;
   Tensor& out_;
-  LayerCache cache_;
-  std::vector<Segment> segments_;
-  std::vector<int32_t> own_blocks_;
+  CachePart cache_{};
+  std::vector<PagedSegment> segments_;
+  std::vector<int32_t> own_pages_;
   const Index group_, stride_;
   Index tile_rows_ = 0;
   std::pair<float*, Index> scratch_;

@@ -68,29 +68,60 @@ struct Linear final : Op {
   Upcoming weights() const override;
 };
 
-// One layer's part of every block of the cache: its key-value heads, one after another.
-struct LayerCache {
-  uint8_t* base;
-  Index blocks, block_stride, bits;
+// output = left + right; or left * right.
+struct Combine final : Op {
+  Index output, left, right;
+  bool multiplies;
+  void run(const Step& step) const override;
+};
 
-  static constexpr Index head_bytes(Index head_size, Index bits) {
-    return (head_size + round_up(head_size, kPanel)) * kPage * bits / 8;
-  }
+// output = activation(input * input_scale) * output_scale
+struct Activate final : Op {
+  Index output, input;
+  Activation activation;
+  float input_scale, output_scale;
+  void run(const Step& step) const override;
+};
+
+// Keeps `size` columns, from `first` on.
+struct Slice final : Op {
+  Index output, input, first, size;
+  void run(const Step& step) const override;
+};
+
+// A causal convolution over positions, for each channel alone. Its recurrent state is the last
+// `taps - 1` rows of its input.
+struct Convolution final : Op {
+  static constexpr Index kMostTaps = 16;
+  Index output, input, taps;
+  std::vector<float> weights;  // [tap][channel], the oldest position's first.
+  std::vector<float> bias;     // Both are padded with zeros to a multiple of 32 channels.
+  CachePart state;
+  void run(const Step& step) const override;
 };
 
 // Grouped-query attention. An input row is its queries, keys and values, in that order.
 // Queries and keys are normalized and rotated, both optionally.
 //
-// With a cache it is causal, and keys and values join the cache. With none (a null base), every
-// token sees its whole segment, as in an encoder, and the pages last only for this op.
+// With a cache it is causal, and keys and values join the cache: a layer's part of a block holds
+// its key-value heads, one after another. With none, every token sees its whole segment, as in an
+// encoder, and the pages last only for this op.
 struct Attention final : Op {
   Index output, input, rotary;
   Index heads, kv_heads, head_size;
   Index window;  // How many positions a token sees, its own included.
   float scale;
   std::optional<Norm> query_norm, key_norm;
-  LayerCache cache;
+  std::optional<CachePart> cache;
+  Index cache_bits;
+  bool
+      shares_cache;  // An earlier op has stored the keys and values, and the input is only queries.
   void run(const Step& step) const override;
+
+  // Of one key-value head, in one block.
+  static constexpr Index head_bytes(Index head_size, Index bits) {
+    return (head_size + round_up(head_size, kPanel)) * kBlockTokens * bits / 8;
+  }
 };
 
 }  // namespace inferry

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 
 PANEL: int
 GROUP: int
-PAGE: int
+BLOCK_TOKENS: int
+MOST_TAPS: int
 
 def head_bytes(head_size: int, bits: int) -> int: ...
 def instruction_sets() -> list[str]: ...
@@ -80,6 +81,17 @@ class Matrix:
         scales: NDArray[np.uint8],
     ) -> None: ...
 
+class CachePart:
+    def __init__(
+        self,
+        pool: NDArray[np.uint8],
+        group: int,
+        pages_per_block: int,
+        page_in_block: int,
+        offset: int,
+        bytes: int,
+    ) -> None: ...
+
 class Norm:
     def __init__(
         self, weight: NDArray[np.float32], epsilon: float, bias: NDArray[np.float32] | None = None
@@ -116,14 +128,33 @@ class Plan:
         activation: Activation = ...,
         gated: bool = False,
     ) -> None: ...
+    def combine(self, label: str, output: int, left: int, right: int, multiplies: bool) -> None: ...
+    def activate(
+        self,
+        label: str,
+        output: int,
+        input: int,
+        activation: Activation,
+        input_scale: float,
+        output_scale: float,
+    ) -> None: ...
+    def slice(self, label: str, output: int, input: int, first: int, size: int) -> None: ...
+    def convolution(
+        self,
+        label: str,
+        output: int,
+        input: int,
+        weights: NDArray[np.float32],
+        bias: NDArray[np.float32],
+        state: CachePart,
+    ) -> None: ...
     def attention(
         self,
         label: str,
         output: int,
         input: int,
         rotary: int,
-        cache: NDArray[np.uint8] | None,
-        cache_offset: int,
+        cache: CachePart | None,
         cache_bits: int,
         heads: int,
         kv_heads: int,
@@ -132,15 +163,15 @@ class Plan:
         window: int | None = None,
         query_norm: Norm | None = None,
         key_norm: Norm | None = None,
+        shares_cache: bool = False,
     ) -> None: ...
     def run(
         self,
         pool: Pool,
         arrays: Mapping[int, NDArray[np.float32]],
-        tokens: Sequence[Sequence[int]],
-        first_positions: Sequence[int],
-        block_tables: Sequence[Sequence[int]],
-        selected_rows: Sequence[int],
+        # Tokens, the position of the first, a page table for each group, and the ends of states.
+        sequences: Sequence[tuple[Sequence[int], int, Sequence[Sequence[int]], Sequence[int]]] = (),
+        selected_rows: Sequence[int] = (),
         first_op: int = 0,
         end_op: int | None = None,
         other_ids: Sequence[Sequence[int]] = (),

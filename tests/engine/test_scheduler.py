@@ -1,12 +1,15 @@
 """The scheduler, with no model."""
 
-from inferry.backends.base import Abilities
+from inferry.core.cache_layout import CacheGroup, CacheLayout
 from inferry.core.reports import CacheUse
-from inferry.engine.blocks import BlockCache
-from inferry.engine.scheduler import Scheduler, Sequence, StepBudget
+from inferry.engine.cache.manager import CacheManager
+from inferry.engine.scheduler import Scheduler, StepBudget
+from inferry.engine.sequence import Sequence
 from inferry.engine.speculation.base import Draft
 
-PAGED = Abilities(pages=True, splits_prompts=True)
+
+def make_scheduler(blocks, block_size):
+    return Scheduler(CacheManager(CacheLayout(block_size, 1, [CacheGroup("full")]), blocks))
 
 
 def add(scheduler, tokens, wanted=None, background=False):
@@ -29,7 +32,7 @@ def grow(*sequences):
 
 
 def test_a_long_prefill_is_chunked_beside_a_decode():
-    scheduler = Scheduler(BlockCache(20, 4), PAGED)
+    scheduler = make_scheduler(20, 4)
     short, _ = add(scheduler, range(3)), add(scheduler, range(100, 120))
     assert step(scheduler, 10) == [(0, 3), (0, 7)]
     grow(short)
@@ -37,7 +40,7 @@ def test_a_long_prefill_is_chunked_beside_a_decode():
 
 
 def test_equal_prompts_share_one_prefill_and_keep_their_last_token():
-    scheduler = Scheduler(BlockCache(20, 4), PAGED)
+    scheduler = make_scheduler(20, 4)
     sequences = [add(scheduler, range(12)) for _ in range(3)]
     assert step(scheduler) == [(0, 12), (8, 4), (8, 4)]
     for sequence in sequences:
@@ -46,14 +49,14 @@ def test_equal_prompts_share_one_prefill_and_keep_their_last_token():
 
 
 def test_a_block_is_reused_only_after_the_same_prefix():
-    scheduler = Scheduler(BlockCache(20, 4), PAGED)
+    scheduler = make_scheduler(20, 4)
     add(scheduler, [1, 1, 1, 1, 2, 2, 2, 2, 0])
     add(scheduler, [2, 2, 2, 2, 2, 2, 2, 2, 0])
     assert step(scheduler) == [(0, 9), (0, 9)]
 
 
 def test_wanted_positions_are_computed_and_come_in_bounded_pieces():
-    scheduler = Scheduler(BlockCache(20, 4), PAGED)
+    scheduler = make_scheduler(20, 4)
     add(scheduler, range(16))
     step(scheduler)
     add(scheduler, range(16), range(5, 16))
@@ -62,7 +65,7 @@ def test_wanted_positions_are_computed_and_come_in_bounded_pieces():
 
 
 def test_the_newest_is_preempted_and_resumes_from_the_cache():
-    scheduler = Scheduler(BlockCache(4, 4), PAGED)
+    scheduler = make_scheduler(4, 4)
     old, new = add(scheduler, range(4)), add(scheduler, range(100, 112))
     step(scheduler)
     grow(old, new)
@@ -72,7 +75,7 @@ def test_the_newest_is_preempted_and_resumes_from_the_cache():
 
 
 def test_choices_copy_the_last_block_of_their_prompt_once_it_is_filled():
-    scheduler = Scheduler(BlockCache(20, 8), PAGED)
+    scheduler = make_scheduler(20, 8)
     first, second, other = (add(scheduler, [*range(13), last]) for last in (13, 13, 99))
     assert step(scheduler) == [(0, 14)]
     grow(first)
@@ -82,11 +85,12 @@ def test_choices_copy_the_last_block_of_their_prompt_once_it_is_filled():
         (13, [13]),
         (13, [99]),
     ]
-    assert batch.copies == [(first.blocks[1], each.blocks[1]) for each in (second, other)]
+    pages = {each: chunk.page_tables[0][1] for each, chunk in batch.chunks.items()}
+    assert batch.copies == [(pages[first], pages[each]) for each in (second, other)]
 
 
 def test_a_draft_takes_spare_blocks_and_is_published_only_once_accepted():
-    scheduler = Scheduler(BlockCache(3, 4), PAGED)
+    scheduler = make_scheduler(3, 4)
     sequence = add(scheduler, range(3))
     sequence.draft = Draft([*range(3, 19)], [1.0] * 16)
     assert step(scheduler) == [(0, 12)]
@@ -100,7 +104,7 @@ def test_a_draft_takes_spare_blocks_and_is_published_only_once_accepted():
 
 
 def test_background_sequences_get_a_few_tokens_beside_others():
-    scheduler = Scheduler(BlockCache(40, 4), PAGED)
+    scheduler = make_scheduler(40, 4)
     rows = [add(scheduler, [n, n], background=True) for n in range(6)]
     assert step(scheduler) == [(0, 2)] * 6
     grow(*rows)
@@ -113,7 +117,7 @@ def test_background_sequences_get_a_few_tokens_beside_others():
 
 
 def test_background_sequences_give_up_their_blocks_to_others():
-    scheduler = Scheduler(BlockCache(4, 4), PAGED)
+    scheduler = make_scheduler(4, 4)
     rows = [add(scheduler, [n] * 7, background=True) for n in range(2)]
     step(scheduler)
     grow(*rows)

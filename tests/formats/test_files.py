@@ -42,7 +42,7 @@ def test_type_42_is_told_by_its_size_and_not_its_name(tmp_path, kind, block):
         ({"kind": 77, "shape": (1, 256), "data": np.zeros(136, np.uint8)}, "type 77"),
         ({"kind": "Q1_0", "shape": (1, 128), "prism.hadamard.block": "128"}, "prism.hadamard"),
         ({"kind": "Q1_0", "shape": (1, 128), "qwen3.pooling_type": "3"}, "pooling_type"),
-        ({"kind": "Q1_0", "shape": (1, 128), "architecture": "gemma3"}, "'gemma3'"),
+        ({"kind": "Q1_0", "shape": (1, 128), "architecture": "rwkv7"}, "'rwkv7'"),
     ],
 )
 def test_what_is_unsupported_is_named(tmp_path, arguments, words):
@@ -61,7 +61,7 @@ def test_an_unknown_tokenizer_is_named(session, tmp_path):
 def test_a_split_file_opens_by_any_part_or_its_folder_and_needs_them_all(tmp_path):
     first, _ = gguf_files.save(tmp_path, "llama", "Q4_0", split=8)
     parts = sorted(first.parent.iterdir())
-    assert {len(opened(each).tensors()) for each in [*parts, first.parent]} == {21}
+    assert {len(opened(each).tensors) for each in [*parts, first.parent]} == {21}
     parts[1].unlink()
     with pytest.raises(inferry.CheckpointError, match=f"{parts[1].name} is missing"):
         opened(first)

@@ -8,9 +8,10 @@ import torch
 import transformers
 
 from inferry import _native
-from inferry.backends.native.graph import PRECISIONS, Graph
+from inferry.backends.native.graph import Graph
 from inferry.backends.native.loading import load_packed
 from inferry.backends.native.panels import padded
+from inferry.backends.native.precision import PRECISIONS
 from inferry.backends.native.weights import Layout
 from inferry.checkpoints import hub
 from inferry.checkpoints.readers import open_tensors
@@ -25,10 +26,10 @@ def assert_values(source, module, expected):
     assert np.array_equal(tensors.read(f"{module}.weight", 3, rows), expected[3:])
     graph, pool = Graph(tensors, PRECISIONS[AS_STORED]), _native.Pool(1)
     graph.embed(module, rows, columns)
-    packed = load_packed(layout := Layout(graph.weights), tensors, "test", pool, 2**30, id)
+    packed = load_packed(layout := Layout(graph.weights.all), tensors, "test", pool, 2**30, id)
     for isa in _native.instruction_sets():
         out = np.empty((rows, padded(columns)), np.float32)
-        graph.compile(isa, layout, packed).run(pool, {0: out}, [list(range(rows))], [0], [[]], [])
+        graph.compile(isa, layout, packed).run(pool, {0: out}, [(range(rows), 0, [], [])])
         assert np.array_equal(out, expected), isa
     return layout.size
 
@@ -40,7 +41,7 @@ def test_gguf(tmp_path, kind):
     writer.add_key_length(64)
     gguf_files.add_rows(writer, "token_embd.weight", kind, data, shape)
     gguf_files.finish(writer)
-    size = assert_values(path, "model.embed_tokens", gguf_files.decode(kind, data))
+    size = assert_values(path, "token_embd", gguf_files.decode(kind, data))
     assert size <= data.size * (1.35 if kind in ("TQ1_0", "Q3_K") else 1.15)
 
 

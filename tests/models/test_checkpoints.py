@@ -70,7 +70,7 @@ def with_norm(value):
             "lacks the tensor",
         ),
         ("config.json", configured(model_type="novel"), inferry.UnsupportedModelError, "'novel'"),
-        ("config.json", configured(hidden_act="gelu"), inferry.UnsupportedModelError, "gelu"),
+        ("config.json", configured(hidden_act="mish"), inferry.UnsupportedModelError, "mish"),
     ],
 )
 def test_damage_is_named(session, copy, name, change, kind, words):

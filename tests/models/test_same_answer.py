@@ -5,29 +5,36 @@ import random
 import numpy as np
 import pytest
 
-from inferry.backends.base import Chunk
 from inferry.backends.native.backend import NativeBackend
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
-from inferry.engine.blocks import BlockCache
-from inferry.engine.scheduler import Scheduler, Sequence, StepBudget
 from tests.support import twins
+from tests.support.stepping import Counts, Stepper, logits_alone
+
+FAMILIES = {
+    "qwen3": {
+        "head_dim": 40,
+        "use_sliding_window": True,
+        "sliding_window": 70,
+        "max_window_layers": 1,
+    },
+}
 
 
-@pytest.fixture(scope="module")
-def windowed(tmp_path_factory):
-    fields = {"use_sliding_window": True, "sliding_window": 70, "max_window_layers": 1}
-    return twins.save(tmp_path_factory.mktemp("windowed"), "qwen3", head_dim=40, **fields)
+@pytest.fixture(scope="module", params=FAMILIES)
+def twin(request, tmp_path_factory):
+    return twins.save(tmp_path_factory.mktemp("twin"), request.param, **FAMILIES[request.param])
 
 
 @pytest.mark.parametrize("quant", ["q4", "q8", "f16", "f32"])
-def test_neighbours_chunks_threads_cache_hits_and_preemption(windowed, quant):
+def test_neighbours_chunks_threads_cache_hits_preemption_and_drafts(twin, quant):
     backend = NativeBackend(
-        Checkpoint(str(windowed), windowed), ModelOptions(source="", quant=quant), Limits()
+        Checkpoint(str(twin), twin), ModelOptions(source="", quant=quant), Limits()
     )
-    backend.load(16, 4, id)
-    hits = preemptions = 0
+    fewest_pages = backend.cache_layout.pages_to_run(320)
+    backend.load(2 * fewest_pages, 4, id)
+    counts = Counts()
     for seed in range(8):
         rng = random.Random(seed)
         shared = rng.choices(range(600), k=200)
@@ -36,42 +43,19 @@ def test_neighbours_chunks_threads_cache_hits_and_preemption(windowed, quant):
             for _ in range(6)
         ]
         backend.use_threads(1)
-        alone = [
-            backend.forward([Chunk(text, 0, [*range(16)], range(len(text)))]) for text in texts
-        ]
+        alone = {tuple(text): logits_alone(backend, text) for text in texts}
 
-        # Each has a prompt, and gets the rest of its text a token at a time, as in a decode.
-        scheduler, numbers = (
-            Scheduler(BlockCache(rng.randint(10, 16), 32), NativeBackend.abilities),
-            {},
-        )
-        for number, text in enumerate(texts):
-            length = rng.randint(1, len(text))
-            sequence = Sequence(
-                text[:length], [*range(max(0, length - rng.choice([1, 40])), length)]
-            )
-            numbers[sequence] = number
-            scheduler.add(sequence)
-        while scheduler.running or scheduler.waiting:
+        def check(text, position, row, alone=alone, seed=seed):
+            assert np.array_equal(row, alone[tuple(text)][position]), (seed, position)
+
+        stepper = Stepper(backend, rng.randint(fewest_pages, 2 * fewest_pages), rng, check, counts)
+        for text in texts:
+            stepper.add(text, rng.randint(1, len(text)), scored=rng.choice([1, 40]))
+        while stepper.texts:
             backend.use_threads(rng.randint(1, 4))
-            batch = scheduler.schedule(StepBudget(rng.choice([1, 5, 33, 500]), rng.randint(1, 50)))
-            for source, target in batch.copies:
-                backend.copy_block(source, target)
-            rows = iter(backend.forward(list(batch.chunks.values())))
-            for sequence, chunk in batch.chunks.items():
-                number, length = numbers[sequence], len(sequence.tokens)
-                for position in chunk.outputs:
-                    assert np.array_equal(next(rows), alone[number][position]), (seed, position)
-                if not sequence.logit_positions and length == len(texts[number]):
-                    scheduler.remove(sequence)
-                elif not sequence.logit_positions:
-                    sequence.tokens.append(texts[number][length])
-                    sequence.logit_positions.append(length)
-            preemptions += batch.preemptions
-        hits += sum(sequence.reused for sequence in numbers)
-        assert scheduler.cache.available == scheduler.cache.count
-    assert hits > 0
-    assert preemptions > 0
+            stepper.step(rng.choice([1, 5, 33, 500]), rng.randint(1, 50))
+        assert stepper.cache.use().used == 0
+    assert min(counts.reused, counts.preemptions, counts.accepted, counts.rejected) > 0
 
 
 def test_seeded_samples_survive_a_crowded_cache(session, tiny):

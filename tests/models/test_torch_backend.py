@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import inferry
-from inferry.backends.base import Chunk, State
+from inferry.backends.base import BackendState, Chunk
 from inferry.backends.torch.text import TorchBackend
 from inferry.chat.model import TextModel
 from inferry.checkpoints.folder import Checkpoint
@@ -90,9 +90,9 @@ class Bench:
         self.tokens, self.failures, self.steps = {}, {}, []
         self.engine = Engine(self.backend, blocks, self._hear, id)
 
-    def _hear(self, bulletin):
-        self.steps += bulletin.steps
-        for key, report in bulletin.reports:
+    def _hear(self, step_reports):
+        self.steps += step_reports.steps
+        for key, report in step_reports.reports:
             if isinstance(report, Finished):
                 self.failures[key] = report.failure
             self.tokens.setdefault(key, []).extend(getattr(report, "tokens", []))
@@ -141,9 +141,9 @@ def test_decodes_share_a_call_and_running_out_of_memory_fails_one_job(tmp_path):
 
 def test_a_prompt_in_chunks_gives_every_position_its_logits(tmp_path):
     backend = Bench(folder := twins.save(tmp_path, "qwen3_5_text", **HYBRID)).backend
-    tokens, state = list(range(20, 120)), State()
+    tokens, state = list(range(20, 120)), BackendState()
     rows = [
-        backend.forward([Chunk(tokens[a:b], a, [], range(a, b), (), state)])
+        backend.forward([Chunk(tokens[a:b], a, range(a, b), state=state)])
         for a, b in [(0, 70), (70, 71), (71, 100)]
     ]
     assert np.abs(np.concatenate(rows) - twins.reference_logits(folder, tokens)).max() < 1e-3

@@ -11,14 +11,18 @@ pytestmark = pytest.mark.parametrize("isa", _native.instruction_sets())
 
 def attend(isa, qkv, heads, kv_heads, bits, window, gain, frequencies, chunks, threads=2):
     count, size = len(qkv), qkv.shape[2]
-    blocks = np.random.default_rng(0).permutation(count // 32 + 3).tolist()
-    # What earlier sequences left in a block must not show.
-    cache = np.full((len(blocks), kv_heads * _native.head_bytes(size, bits)), 255, np.uint8)
+    # A block takes two pages, and the layer lies at an offset in the second.
+    pages = np.random.default_rng(0).permutation(2 * (count // 32 + 3)).tolist()
+    layer_bytes = kv_heads * _native.head_bytes(size, bits)
+    # What earlier sequences left in a page must not show.
+    cache = _native.CachePart(
+        np.full((len(pages), 64 + layer_bytes), 255, np.uint8), 0, 2, 1, 64, layer_bytes
+    )
     norm = None if gain is None else _native.Norm(gain, 1e-6)
     plan, pool = _native.Plan(isa, 3), _native.Pool(threads)
     plan.rotary_table("table", 2, frequencies, 1.0)
     plan.attention(
-        "attention", 0, 1, 2, cache, 0, bits, heads, kv_heads, size, size**-0.5, window, norm, norm
+        "attention", 0, 1, 2, cache, bits, heads, kv_heads, size, size**-0.5, window, norm, norm
     )
     flat = qkv.reshape(count, -1)
     flat = panels.pad(flat, count, panels.padded(flat.shape[1]))
@@ -26,7 +30,9 @@ def attend(isa, qkv, heads, kv_heads, bits, window, gain, frequencies, chunks, t
     for start in range(0, count, chunks):
         rows = slice(start, start + chunks)
         tokens = [0] * len(out[rows])
-        plan.run(pool, {0: out[rows], 1: flat[rows]}, [tokens], [start], [blocks], [])
+        behind = 2 * (max(0, start + 1 - window) // 32) if window else 0
+        table = [-1] * behind + pages[behind:]
+        plan.run(pool, {0: out[rows], 1: flat[rows]}, [(tokens, start, [table], [])])
     return out[:, : heads * size].reshape(count, heads, size)
 
 
@@ -84,10 +90,10 @@ def test_with_no_cache_each_token_sees_its_whole_segment(isa, size):
     lengths, heads = [1, 150, 33], 3
     qkv = np.random.default_rng(size).normal(size=(sum(lengths), 3, heads, size)).astype(np.float32)
     plan = _native.Plan(isa, 2)
-    plan.attention("attention", 0, 1, -1, None, 0, 32, heads, heads, size, size**-0.5)
+    plan.attention("attention", 0, 1, -1, None, 32, heads, heads, size, size**-0.5)
     flat = panels.pad(qkv.reshape(len(qkv), -1), len(qkv), panels.padded(3 * heads * size))
     out = np.empty((len(qkv), panels.padded(heads * size)), np.float32)
-    plan.run(_native.Pool(2), {0: out, 1: flat}, [[0] * n for n in lengths], [0] * 3, [[]] * 3, [])
+    plan.run(_native.Pool(2), {0: out, 1: flat}, [([0] * n, 0, [], []) for n in lengths])
     cuts = np.cumsum(lengths)[:-1]
     for found, part in zip(np.split(out, cuts), np.split(qkv.astype(float), cuts), strict=True):
         weights = np.exp(np.einsum("qhd,khd->hqk", part[:, 0], part[:, 1]) / np.sqrt(size))
@@ -95,3 +101,20 @@ def test_with_no_cache_each_token_sees_its_whole_segment(isa, size):
         np.testing.assert_allclose(
             found[:, : heads * size], expected.reshape(len(part), -1), atol=1e-5
         )
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ([0, 1], "does not cover"),
+        ([-1, -1, 2], "does not cover"),
+        ([-1, 1, 4], "outside the cache"),
+    ],
+)
+def test_a_table_that_lacks_a_page_in_the_window_is_refused(isa, table, words):
+    size = _native.head_bytes(32, 16)
+    cache = _native.CachePart(np.zeros((4, size), np.uint8), 0, 1, 0, 0, size)
+    plan = _native.Plan(isa, 2)
+    plan.attention("attention", 0, 1, -1, cache, 16, 1, 1, 32, 1.0, window=10)
+    with pytest.raises(ValueError, match=words):
+        plan.run(_native.Pool(1), {1: np.zeros((1, 96), np.float32)}, [([0], 70, [table], [])])

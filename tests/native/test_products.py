@@ -95,7 +95,7 @@ def multiply(isa, matrix, x, width, residual=None, pool=POOL, **options):
         **options,
     )
     arrays = {0: np.empty((len(x), width), np.float32), 1: x}
-    plan.run(pool, arrays if residual is None else arrays | {2: residual}, [], [], [], [])
+    plan.run(pool, arrays if residual is None else arrays | {2: residual})
     return arrays[0]
 
 
@@ -197,7 +197,7 @@ def test_layer_norm(isa):
     x, gain, bias = (rng.normal(3, 2, shape).astype(np.float32) for shape in ((6, 45), 45, 45))
     plan, found = _native.Plan(isa, 2), np.empty((2, 160), np.float32)
     plan.normalize("norm", 0, 1, _native.Norm(gain, 1e-6, bias), group=3)
-    plan.run(POOL, {0: found, 1: panels.pad(x, 6, 64)}, [], [], [], [])
+    plan.run(POOL, {0: found, 1: panels.pad(x, 6, 64)})
     centred = x - x.mean(1, float, keepdims=True)
     expected = centred / np.sqrt(centred.var(1, keepdims=True) + 1e-6) * gain + bias
     np.testing.assert_allclose(found, panels.pad(expected.reshape(2, 135), 2, 160), atol=1e-5)
@@ -229,7 +229,7 @@ def test_embedding_gives_the_exact_weights(isa, name):
     plan, tokens = _native.Plan(isa, 1), [0, 95, 17, 32, 17]
     plan.embed("embed", 0, matrix)
     found = np.empty((5, 512), np.float32)
-    plan.run(POOL, {0: found}, [tokens], [0], [[0]], [])
+    plan.run(POOL, {0: found}, [(tokens, 0, [], [])])
     rounds_twice = FORMATS[name].number == "float32" and FORMATS[name].offsets
     error = np.abs(found - weights[tokens].astype(np.float32))
     assert np.all(error <= rounds_twice * EPSILON * terms[tokens])
@@ -266,4 +266,4 @@ def test_wrong_sizes_never_reach_a_kernel(isa):
     plan = _native.Plan(isa, 1)
     plan.embed("embed", 0, matrix)
     with pytest.raises(ValueError, match="vocabulary"):
-        plan.run(POOL, {}, [[32]], [0], [[0]], [])
+        plan.run(POOL, {}, [([32], 0, [], [])])

@@ -72,11 +72,8 @@ def test_its_split_files(peer, tmp_path):
     "name",
     ["llama-spm", "llama-bpe", "qwen2", "qwen35", "gpt-2", "starcoder", "refact", "command-r"],
 )
-def test_its_tokenizer_cases(tmp_path, monkeypatch, name):
+def test_its_tokenizer_cases(name):
     path = FOLDER / "models" / f"ggml-vocab-{name}.gguf"
-    monkeypatch.setattr(
-        hub.GgufCheckpoint, "_refuse_unsupported", lambda self: None
-    )  # Of any architecture.
     tokenizer = Tokenizer(hub.look_inside(hub.open_folder(str(path))))
     texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
     expected = [

@@ -15,7 +15,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from inferry.backends.base import Chunk
 from inferry.backends.choice import open_model
 from inferry.backends.native.backend import NativeBackend
 from inferry.chat.model import TextModel
@@ -24,6 +23,7 @@ from inferry.core.errors import InferryError
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from inferry.core.requests import TextPrompt
+from tests.support.stepping import logits_alone
 
 MEMORY, SECONDS = 3 * 2**30, 30
 NUMBERS = [0, 1, 2, 3, 8, 9, 31, 32, 33, 41, 42, 64, 142, 255, 256, 2**16, 2**23, 2**31, 2**32 - 1]
@@ -100,9 +100,9 @@ def run(source, executor):
         return
     backend = NativeBackend(checkpoint, options, limits)
     model = TextModel(checkpoint, options, backend, 32, limits, executor)
-    backend.load(1, 1, id)
+    backend.load(backend.cache_layout.pages_to_run(32), 1, id)
     tokens = model.prompts.encode(TextPrompt("Hello, 東京")).tokens.tolist()
-    backend.forward([Chunk(tokens, 0, [0], [len(tokens) - 1])])
+    logits_alone(backend, tokens)
 
 
 def main(source, cases):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from inferry.core.cache_layout import CacheLayout
 from inferry.core.events import Progress
 from inferry.core.results import Cost
 
@@ -14,13 +15,6 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Logits = NDArray[np.float32]
-
-
-class Abilities(NamedTuple):
-    # Whether the blocks are the cache. If not, a sequence's `State` is, and blocks only count its
-    # memory: no prefix is shared, and no token can be taken back.
-    pages: bool
-    splits_prompts: bool  # Whether a prompt may come in several chunks.
 
 
 class Media(NamedTuple):
@@ -31,26 +25,32 @@ class Media(NamedTuple):
 
 
 @dataclass(eq=False)
-class State:
-    """What a backend without pages keeps for one sequence. It is dropped with the blocks."""
+class BackendState:
+    """What a backend keeps for one sequence, where its cache is not paged."""
 
     media: Media | None = None
-    value: Any = None
+    value: Any = None  # It is dropped when the sequence gives up its pages.
 
 
 class Chunk(NamedTuple):
     """One sequence's share of a step: a prefill and a decode differ only in length."""
 
     tokens: list[int]
-    start: int  # The position of the first token. Earlier ones are in the blocks.
-    blocks: list[int]  # The block table, which covers these tokens too.
-    outputs: Sequence[int]  # The positions whose logits are wanted, in ascending order.
+    start: int  # The position of the first token. The cache has the earlier ones.
+    logit_positions: Sequence[int]  # Those whose logits are wanted, in ascending order.
+    # For each group of the cache, the pages of its blocks, with -1 for an absent one. An attention
+    # group lists its blocks by position. A recurrent group lists the state at `start`, and then
+    # where to save the state at each of `state_ends`. One of those may be the state at `start`.
+    page_tables: Sequence[Sequence[int]] = ()
+    state_ends: Sequence[int] = ()  # Lengths of the sequence, in ascending order.
     # What a tower gave for some of the tokens: each run's offset in the chunk, and its rows.
     embeddings: Sequence[tuple[int, NDArray[np.float32]]] = ()
-    state: State | None = None
+    state: BackendState | None = None
 
 
 class Tower(Protocol):
+    """A vision tower, which turns tiles of an image into embeddings for the decoder."""
+
     tile_side: int  # In pixels.
     tokens_per_tile: int
 
@@ -62,7 +62,7 @@ class Tower(Protocol):
 
 
 class Processor(Protocol):
-    """For a model that encodes its images itself. Any thread may call it."""
+    """Prepares images for a model that encodes them itself. Any thread may call it."""
 
     placeholders: list[str]  # The tokens that a chat template might write for an image.
 
@@ -73,7 +73,7 @@ class Processor(Protocol):
 
 
 class Backend(Protocol):
-    """What every backend knows before it loads, so that the service can make room."""
+    """Whatever runs a model. It knows its fields before it loads, so that room can be made."""
 
     architecture: str
     precision: str
@@ -93,13 +93,14 @@ class Backend(Protocol):
 
 
 class TextBackend(Backend, Protocol):
+    """Runs a decoder, one step at a time. The engine decides what goes into each step."""
+
     vocab_size: int
     max_context: int
-    block_size: int  # Tokens in a block of the cache.
-    block_bytes: int
     parameters: int  # Of the decoder.
-    abilities: Abilities  # Final only once it has loaded.
-    supports_rollback: bool
+    cache_layout: CacheLayout
+    supports_rollback: bool  # Whether the tokens of a wrong draft can be taken back.
+    splits_prompts: bool  # Whether a prompt may come in several chunks. Final once it has loaded.
 
     @property
     def tower(self) -> Tower | None:
@@ -108,15 +109,16 @@ class TextBackend(Backend, Protocol):
     @property
     def processor(self) -> Processor | None: ...
 
-    def load(self, blocks: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
-        """Makes the weights ready, and a cache of this many blocks."""
+    def load(self, pages: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
+        """Makes the weights ready, and a cache of this many pages."""
 
-    def copy_block(self, source: int, target: int) -> None:
-        """Only for a backend with pages."""
+    def copy_page(self, source: int, target: int) -> None:
+        """It is called only where the cache is paged."""
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         """Runs one step, and returns a row for each wanted position, in order.
 
-        Each layer stores every chunk's keys and values before any chunk attends, so a chunk may
-        read blocks that another fills in the same step. After an error, no chunk's state is valid.
+        A chunk may read what another writes in the same step. So each attention layer stores every
+        chunk's keys and values before any chunk attends, and each recurrent layer takes the chunks
+        in order. After an error, no chunk's cache is valid.
         """

@@ -9,6 +9,7 @@ from inferry.backends.native import architectures
 from inferry.checkpoints import hub, kinds, readers
 from inferry.checkpoints.diffusion import diffusion_files
 from inferry.checkpoints.folder import CONFIG, Checkpoint, NoFiles, pickled_weights
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.onnx_file import OnnxFile, choose_file, onnx_files
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
@@ -84,7 +85,7 @@ def choose(checkpoint: Checkpoint, options: ModelOptions) -> Choice:
     may_use_onnx = asked == "auto" and kind == "pipeline" and onnx_files(checkpoint)
     if may_use_onnx and not checkpoint.has_safetensors:
         return Choice(kind, "onnx", "the model has only ONNX weights")
-    if not checkpoint.has(CONFIG):
+    if not (checkpoint.has(CONFIG) or isinstance(checkpoint, GgufCheckpoint)):
         raise CheckpointError(f"{source} has no {CONFIG}")
 
     lack = _what_native_lacks(checkpoint, kind)
@@ -121,9 +122,9 @@ def choose(checkpoint: Checkpoint, options: ModelOptions) -> Choice:
 def _what_native_lacks(checkpoint: Checkpoint, kind: ModelKind) -> UnsupportedModelError | None:
     try:
         if kind == "text":
-            architectures.read(checkpoint, architectures.DECODERS)
+            architectures.read_decoder(checkpoint)
         else:
-            architectures.read(checkpoint, architectures.ENCODERS)
+            architectures.read_encoder(checkpoint)
     except UnsupportedModelError as error:
         return error
     return None

@@ -28,7 +28,7 @@ def advice_for(checkpoint: Checkpoint) -> Advice:
     path = Path(checkpoint.source)
     in_hub_cache = path.parent.name == "snapshots"
     name = path.parents[1].name if in_hub_cache else f"{checkpoint.folder.name} {path.name}"
-    names = f"{name} {checkpoint.config.get('_name_or_path')}"
+    names = f"{name} {checkpoint.own_name}"
     entries = msgspec.convert(table["models"], list[Advice])
     return next((each for each in entries if re.search(each.names, names, re.IGNORECASE)), Advice())
 

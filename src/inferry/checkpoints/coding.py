@@ -31,6 +31,9 @@ class Coded(NamedTuple):
     scale_multipliers: NDArray[Any] | None = None  # [row][sub-block]
     offset_multipliers: NDArray[Any] | None = None
 
+    def take(self, rows: NDArray[np.int64]) -> "Coded":
+        return Coded(self.codes[rows], self.scales[rows], *(_take(each, rows) for each in self[2:]))
+
     def values(self, form: Format) -> NDArray[np.float32]:
         rows, columns = self.codes.shape
 
@@ -47,6 +50,10 @@ class Coded(NamedTuple):
         if self.offsets is not None:
             values += spread(self.offsets, self.offset_multipliers)
         return values.reshape(rows, columns)
+
+
+def _take(array: NDArray[Any] | None, rows: NDArray[np.int64]) -> NDArray[Any] | None:
+    return None if array is None else array[rows]
 
 
 def dtype_of(number: Number) -> np.dtype[Any]:

@@ -89,6 +89,11 @@ class Checkpoint:
         """Empty where there is none, as beside a lone ONNX file."""
         return self.read_optional(CONFIG)
 
+    @property
+    def own_name(self) -> str:
+        """What the model calls itself, which may be nothing."""
+        return str(self.config.get("_name_or_path", ""))
+
     def weight_files(self) -> list[str]:
         """The names of the files that should hold the weights."""
         if self.has(WEIGHTS) or not self.has(WEIGHTS_INDEX):

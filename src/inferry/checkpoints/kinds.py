@@ -3,6 +3,7 @@
 from typing import Literal
 
 from inferry.checkpoints.folder import CONFIG, Checkpoint
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.core.drawing import TEXT_TO_IMAGE
 from inferry.core.errors import CheckpointError
 from inferry.core.results import ModelKind
@@ -21,14 +22,9 @@ HEADS: dict[str, Head] = {
     "ForObjectDetection": "detection",
 }
 GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForImageTextToText")
-DECODER_TYPES = (
-    "llama",
-    "mistral",
-    "qwen2",
-    "qwen3",
-    "bitnet",
-    "idefics3",
-)  # Also when saved bare.
+# Models of these types generate text even when they were saved bare, with no class above. Later
+# families do not belong here, since it is their embedding models that are saved so.
+DECODER_TYPES = ("llama", "mistral", "qwen2", "qwen3", "bitnet", "idefics3")
 MOST_LABELS = 2**20
 
 
@@ -48,6 +44,8 @@ def draws(checkpoint: Checkpoint) -> bool:
 def kind_of(checkpoint: Checkpoint) -> ModelKind:
     if draws(checkpoint):
         return "image"
+    if isinstance(checkpoint, GgufCheckpoint):
+        return "text"
     generates = _class_name(checkpoint).endswith(GENERATORS)
     generates |= checkpoint.config.get("model_type") in DECODER_TYPES
     embeds = MODULES in checkpoint.listing or head_of(checkpoint) or checkpoint.is_onnx

@@ -32,12 +32,11 @@ def is_ours_alone(checkpoint: Checkpoint) -> bool:
 
 
 def open_tensors(checkpoint: Checkpoint) -> Tensors:
+    """The weights, under the names that the files give them."""
     if isinstance(checkpoint, GgufCheckpoint):
-        return Tensors(checkpoint.source, checkpoint.tensors())
-    tensors, (method, settings) = (
-        list_tensors(checkpoint.weight_paths()),
-        quantization_of(checkpoint),
-    )
+        return Tensors(checkpoint.source, checkpoint.tensors)
+    tensors = list_tensors(checkpoint.weight_paths())
+    method, settings = quantization_of(checkpoint)
     if method in JOINERS and not unsupported_quantization(checkpoint):
         tensors = JOINERS[method](tensors, settings)
     return Tensors(checkpoint.source, tensors)

@@ -1,4 +1,4 @@
-"""A checkpoint's tensors, under the names that transformers gives them."""
+"""A checkpoint's tensors, whatever kind of file holds them."""
 
 import math
 from collections.abc import Callable
@@ -14,19 +14,53 @@ from inferry.core.errors import CheckpointError, UnsupportedModelError
 OLD_NAMES = {"gamma": "weight", "beta": "bias"}  # Of a norm, in the first BERT checkpoints.
 
 
+RowNumbers = NDArray[np.int64]
+
+
 class Tensor(NamedTuple):
+    """One tensor in a file, of which any rows can be read."""
+
     path: Path
     shape: tuple[int, ...]
     type: str  # As its file names it.
     format: Format | None  # None for a type that we cannot run.
     read: Callable[[int, int], NDArray[Any] | Coded]  # Some rows.
 
+    def read_vector(self) -> NDArray[np.float32]:
+        return np.asarray(self.read(0, self.shape[0]), np.float32)
+
+    def reordered(self, stored_rows: Callable[[RowNumbers], RowNumbers]) -> "Tensor":
+        """The same rows in another order. `stored_rows` says where in the file each one is."""
+
+        def read(start: int, stop: int) -> NDArray[Any] | Coded:
+            wanted = stored_rows(np.arange(start, stop))
+            first = int(wanted.min())
+            rows = self.read(first, int(wanted.max()) + 1)
+            if isinstance(rows, Coded):
+                return rows.take(wanted - first)
+            return rows[wanted - first]
+
+        return self._replace(read=read)
+
+    def mapped(self, function: Callable[[NDArray[np.float32]], NDArray[np.float32]]) -> "Tensor":
+        """A vector with a function applied to each of its values."""
+
+        def read(start: int, stop: int) -> NDArray[np.float32]:
+            return function(np.asarray(self.read(start, stop), np.float32))
+
+        return self._replace(read=read)
+
 
 class Tensors:
-    """Its readers have checked every header against its file. No weight is read until asked for."""
+    """A model's tensors by name.
+
+    Their readers have checked every header against its file. No weight is read until asked for.
+    """
 
     def __init__(self, source: str, tensors: dict[str, Tensor]) -> None:
-        self.source, self.stored = source, tensors
+        self.source = source
+        self.stored = tensors
+        self._expected: set[str] = set()
         self._named = {f"model.{name}": each for name, each in tensors.items()}  # A bare decoder's.
         for name, tensor in tensors.items():
             module, _, last = name.rpartition(".")
@@ -66,9 +100,19 @@ class Tensors:
             )
         return tensor.format
 
-    def expect(self, name: str, shape: tuple[int, ...]) -> None:
+    def unexpected(self) -> list[str]:
+        """The tensors that `expect` has not been asked about."""
+        return [name for name in self.stored if name not in self._expected]
+
+    def expect(self, name: str, shape: tuple[int, ...], *, ignoring_ones: bool = False) -> None:
+        """Checks a tensor's type and shape. Files differ in a convolution's axes of length 1."""
         self.format_of(name)
-        if (tensor := self._find(name)).shape != shape:
+        self._expected.add(name)
+        tensor = self._find(name)
+        found = tensor.shape
+        if ignoring_ones:
+            found = found[:1] + tuple(length for length in found[1:] if length != 1)
+        if found != shape:
             raise CheckpointError(
                 f"{tensor.path} has {name} in the shape {tensor.shape}, "
                 f"and its configuration implies {shape}"

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from inferry.backends.base import Logits, Media, State
+from inferry.backends.base import BackendState, Logits, Media
 from inferry.core.reports import LogitsRow, Report
-from inferry.engine.scheduler import Sequence
+from inferry.engine.sequence import Sequence
 from inferry.engine.tiles import Placed
 
 
 class EncodedPrompt(NamedTuple):
+    """A prompt as tokens, with its images."""
+
     tokens: NDArray[np.int32]
     text: str | None  # None for a prompt of token ids.
     tiles: list[Placed]
@@ -23,17 +25,23 @@ class EncodedPrompt(NamedTuple):
 
 
 class Run(ABC):
+    """One sequence of a job, and what is done with its logits: a choice, or raw logits.
+
+    It asks for logits by adding to its sequence's `logit_positions`, and the engine hands them to
+    `accept`. Each method yields the reports that go to the job's caller.
+    """
+
     done = False
     counts_prompt = True  # Of a prompt's several choices, only one counts toward usage.
     keeps_cache = True
     pending: Future[Any] | None = None  # Work in another thread, after which comes `resume`.
 
-    def __init__(self, prompt: EncodedPrompt, wanted: Iterable[int]) -> None:
+    def __init__(self, prompt: EncodedPrompt, logit_positions: Iterable[int]) -> None:
         self.sequence = Sequence(
             prompt.tokens.tolist(),
-            list(wanted),
+            list(logit_positions),
             prompt.tiles,
-            State(prompt.media),
+            BackendState(prompt.media),
             len(prompt.tokens),
         )
 

@@ -48,7 +48,9 @@ class Sampler:
     """Samples one choice."""
 
     def __init__(self, sampling: Sampling, seed: int, choice: int) -> None:
-        self._sampling, self._seed, self._choice = sampling, seed, choice
+        self._sampling = sampling
+        self._seed = seed
+        self._choice = choice
         self._counts: Counter[int] = Counter()  # Of the tokens that it has sampled.
         bias = sampling.logit_bias or {}
         self._biased = np.fromiter(bias, np.intp)
@@ -76,8 +78,10 @@ class Sampler:
 
     def distribution(self, row: Logits) -> tuple[Tokens | None, Logits]:
         """The tokens that may be drawn (None for all), and their weights. The row is changed."""
-        sampling, tokens = self._sampling, None
-        if 0 < (top_k := sampling.top_k or 0) < len(row):
+        sampling = self._sampling
+        tokens = None
+        top_k = sampling.top_k or 0
+        if 0 < top_k < len(row):
             tokens = likeliest(row, top_k)
             row = row[tokens]
         row -= row.max()

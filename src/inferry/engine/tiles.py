@@ -19,6 +19,8 @@ CACHE_BYTES = 2**24
 
 @dataclass(eq=False)
 class Tile:
+    """A square of an image, first as pixels and then as the tower's embedding."""
+
     digest: bytes  # Of its pixels.
     pixels: Callable[[], Floats] | None  # Until it is encoded.
     embedding: Floats | None = None
@@ -33,7 +35,10 @@ class Placed(NamedTuple):
 
 
 class TileEncoder:
-    """Keeps recent embeddings by content, so that a blank or repeated tile is encoded once."""
+    """Runs tiles through the tower, a few layers at a time.
+
+    It keeps recent embeddings by content, so that a blank or repeated tile is encoded once.
+    """
 
     def __init__(self, tower: Tower) -> None:
         self._tower = tower
@@ -42,15 +47,18 @@ class TileEncoder:
 
     def work(self, tiles: Iterable[Tile], seconds: float) -> Step:
         """Fills in the tiles in order, until the time is up."""
-        start, finished = time.perf_counter(), 0
+        start = time.perf_counter()
+        finished = 0
         # A tile that is half done comes first, if anyone still wants it.
         begun = self._under_way and self._under_way[0]
         for tile in sorted(tiles, key=lambda tile: tile.digest != begun):
             while tile.digest not in self._known and time.perf_counter() - start < seconds:
-                finished += self._run_layer(tile)
+                if self._run_layer(tile):
+                    finished += 1
             if tile.digest in self._known:
                 self._known.move_to_end(tile.digest)
-                tile.embedding, tile.pixels = self._known[tile.digest], None
+                tile.embedding = self._known[tile.digest]
+                tile.pixels = None
         return Step(time.perf_counter() - start, 0, 0, 0, 0, finished)
 
     def forget(self) -> None:
@@ -65,7 +73,8 @@ class TileEncoder:
         try:
             next(self._under_way[1])
         except StopIteration as done:
-            self._known[tile.digest], self._under_way = done.value, None
+            self._known[tile.digest] = done.value
+            self._under_way = None
             while len(self._known) > max(1, CACHE_BYTES // done.value.nbytes):
                 self._known.popitem(last=False)
             return True

@@ -1,8 +1,10 @@
 """One memory budget for workers, their caches, and the requests and results in flight."""
 
+import bisect
 import threading
 from collections.abc import Callable
 
+from inferry.core.cache_layout import CacheLayout
 from inferry.core.checks import format_size
 from inferry.core.errors import InvalidRequestError, MemoryBudgetError, OverloadedError
 from inferry.core.options import ModelOptions
@@ -19,9 +21,12 @@ ADVICE = "raise the budget with --memory"
 
 
 class Budget:
+    """The count of the memory that workers and requests have been promised."""
+
     def __init__(self, total: int, reclaim: Callable[[int], None]) -> None:
         """`reclaim` frees about that many bytes of idle workers, if there are any."""
-        self.total, self._reclaim = total, reclaim
+        self.total = total
+        self._reclaim = reclaim
         self._headroom = min(total // 8, 2**29)  # Workers leave this much to requests.
         self._workers = self._requests = 0
         self._lock = threading.Lock()
@@ -70,39 +75,60 @@ class Budget:
         The context depends only on the budget, never on which other models happen to be loaded.
         """
         fixed = needs.weight_bytes + needs.working_bytes + WORKER_OVERHEAD
-        context, blocks = self._cache(name, needs, options, fixed) if needs.block_size else (0, 0)
-        size = fixed + blocks * needs.block_bytes
-        if spares := bool(needs.spared_bytes) and size > self.room_for_workers:
+        context = pages = cache_bytes = 0
+        if needs.cache:
+            context = self._context(name, needs.cache, needs.max_context, options, fixed)
+            pages = self._cache_pages(needs.cache, context, options, fixed)
+            cache_bytes = pages * needs.cache.page_bytes
+        size = fixed + cache_bytes
+        spares = needs.spared_bytes > 0 and size > self.room_for_workers
+        if spares:
             size -= needs.spared_bytes
+        grant = Grant(context, pages, threads, size, spares)
         if size > self.total - self._headroom:
-            cache = f", and a cache of {blocks * needs.block_size} tokens" if blocks else ""
-            cache += ", of which only a stage's are loaded at once" * spares
-            lighter = "use --quant q4 or a shorter --context, or " * bool(blocks)
-            lighter += "use --quant q4, or " * spares
-            raise MemoryBudgetError(
-                f"{name} needs {format_size(size)} ({format_size(needs.weight_bytes)} of weights"
-                f"{cache}), and the memory budget of {format_size(self.total)} leaves "
-                f"{format_size(self.total - self._headroom)} for models; "
-                f"{lighter}{ADVICE}"
-            )
-        return Grant(context, blocks, threads, size, spares)
+            raise self._too_large(name, needs, grant)
+        return grant
 
-    def _cache(self, name: str, needs: Needs, options: ModelOptions, fixed: int) -> tuple[int, int]:
-        """The context, and the blocks."""
-
-        def tokens_in(room: int) -> int:
-            return (room - fixed) // needs.block_bytes * needs.block_size
-
-        if options.context and options.context > needs.max_context:
+    def _context(
+        self, name: str, cache: CacheLayout, max_context: int, options: ModelOptions, fixed: int
+    ) -> int:
+        if options.context and options.context > max_context:
             raise InvalidRequestError(
-                f"context is {options.context}, and {name} has only {needs.max_context} positions",
+                f"context is {options.context}, and {name} has only {max_context} positions",
                 param="context",
             )
-        longest = min(needs.max_context, options.cache_tokens or needs.max_context)
-        affordable = max(SHORTEST_CONTEXT, tokens_in(self.total - self._headroom))
-        context = options.context or min(longest, affordable)
-        tokens = options.cache_tokens or min(USUAL_CACHE_TOKENS, tokens_in(self.room_for_workers))
-        return context, -(-max(context, tokens) // needs.block_size)
+        if options.context:
+            return options.context
+        longest = min(max_context, options.cache_tokens or max_context)
+        pages = (self.total - self._headroom - fixed) // cache.page_bytes
+        affordable = bisect.bisect_right(range(1, longest + 1), pages, key=cache.pages_to_run)
+        return min(longest, max(SHORTEST_CONTEXT, affordable))
+
+    def _cache_pages(
+        self, cache: CacheLayout, context: int, options: ModelOptions, fixed: int
+    ) -> int:
+        if options.cache_tokens:
+            for_reuse = cache.pages_to_keep(options.cache_tokens)
+        else:
+            affordable = (self.room_for_workers - fixed) // cache.page_bytes
+            for_reuse = min(cache.pages_to_keep(USUAL_CACHE_TOKENS), affordable)
+        return max(cache.pages_to_run(context), for_reuse)
+
+    def _too_large(self, name: str, needs: Needs, grant: Grant) -> MemoryBudgetError:
+        parts = f"{format_size(needs.weight_bytes)} of weights"
+        remedy = ADVICE
+        if needs.cache:
+            cache_size = format_size(grant.cache_pages * needs.cache.page_bytes)
+            parts += f", and a cache of {cache_size} for a context of {grant.context} tokens"
+            remedy = f"use --quant q4 or a shorter --context, or {ADVICE}"
+        if grant.spares:
+            parts += ", of which only a stage's are loaded at once"
+            remedy = f"use --quant q4, or {ADVICE}"
+        return MemoryBudgetError(
+            f"{name} needs {format_size(grant.size)} ({parts}), and the memory budget of "
+            f"{format_size(self.total)} leaves {format_size(self.total - self._headroom)} "
+            f"for models; {remedy}"
+        )
 
 
 class Reservation:
@@ -110,7 +136,9 @@ class Reservation:
 
     def __init__(self, budget: Budget, *, background: bool = False) -> None:
         self._background = background
-        self._budget, self.size, self._released = budget, 0, False
+        self._budget = budget
+        self.size = 0
+        self._released = False
         self._lock = threading.Lock()
 
     def grow(self, size: int, what: str) -> None:
@@ -122,5 +150,7 @@ class Reservation:
 
     def release(self) -> None:
         with self._lock:
-            size, self.size, self._released = self.size, 0, True
+            size = self.size
+            self.size = 0
+            self._released = True
         self._budget.change_requests(-size, 0, "")

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from inferry.core.cache_layout import CacheLayout
 from inferry.core.errors import Failure
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
@@ -20,17 +21,20 @@ class Needs(msgspec.Struct, frozen=True, tag=True):
 
     weight_bytes: int
     working_bytes: int
-    block_bytes: int = 0  # These are 0 for a model with no cache.
-    block_size: int = 0
+    cache: CacheLayout | None = None  # Only a model that generates text has these two.
     max_context: int = 0
     spared_bytes: int = 0  # How much less it can do with, by loading its parts in turn.
+
+    @property
+    def block_bytes(self) -> int:
+        return self.cache.page_bytes if self.cache else 0
 
 
 class Grant(msgspec.Struct, frozen=True, tag=True):
     """Lets the worker load. It answers with its `ModelInfo`."""
 
     context: int
-    blocks: int
+    cache_pages: int
     threads: int
     size: int  # Its share of the budget.
     spares: bool = False  # Whether that is without its `spared_bytes`.

@@ -9,8 +9,9 @@ import numpy as np
 from inferry import _native
 from inferry.backends.encoder import ENDS, HIDDEN, LOGITS, STARTS, TOKEN_TYPES, TOKENS, Item
 from inferry.backends.native import architectures, machine, panels
-from inferry.backends.native.graph import PRECISIONS, Graph
+from inferry.backends.native.graph import Graph
 from inferry.backends.native.loading import load_packed
+from inferry.backends.native.precision import PRECISIONS
 from inferry.backends.native.weights import Layout
 from inferry.backends.signature import model_outputs, token_inputs
 from inferry.checkpoints import kinds
@@ -28,7 +29,10 @@ if TYPE_CHECKING:
 
 
 class NativeEncoder:
-    """A model with a head has two plans over the same weights: with the head, and without."""
+    """Runs an encoder on our own kernels.
+
+    A model with a head has two plans over the same weights: with the head, and without.
+    """
 
     device = "cpu"
     working_bytes = 0
@@ -36,8 +40,9 @@ class NativeEncoder:
     batch_size = 256  # The activations of more would not stay in the processor's caches.
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
-        self._model = model = architectures.read(checkpoint, architectures.ENCODERS)
-        self._head, self._tensors = kinds.head_of(checkpoint), open_tensors(checkpoint)
+        self._model = model = architectures.read_encoder(checkpoint)
+        self._head = kinds.head_of(checkpoint)
+        self._tensors = open_tensors(checkpoint)
         self._disk_quota = limits.packed_cache_bytes
         self.precision = options.quant or "q16"  # Outliers among the activations defeat 8 bits.
         labels = 2 if self._head == "span" else len(kinds.labels_of(checkpoint))
@@ -47,12 +52,13 @@ class NativeEncoder:
         self._widths = {
             head: model.trace(graph, head, labels).width for head, graph in self._graphs.items()
         }
-        self._layout = Layout(self._graphs[None].weights | self._graphs[self._head].weights)
+        self._layout = Layout(self._graphs[None].weights.all | self._graphs[self._head].weights.all)
 
         self.architecture = model.model_type
         self.instruction_set = machine.instruction_set()
         self.weight_bytes = self._layout.size
-        self.inputs = token_inputs(TOKENS, *[TOKEN_TYPES] * (model.token_types > 1))
+        inputs = [TOKENS, TOKEN_TYPES] if model.token_types > 1 else [TOKENS]
+        self.inputs = token_inputs(*inputs)
         self.outputs = model_outputs(self._head, labels, model.hidden_size)
         self.max_length: int | None = model.max_length
         self.labels: list[str | int] = []
@@ -79,16 +85,13 @@ class NativeEncoder:
         types = [0] * starts[-1]
         if TOKEN_TYPES in items[0]:
             types = np.concatenate([item[TOKEN_TYPES] for item in items]).tolist()
-        width, count = self._widths[head], len(items)
-        out = np.empty(
-            (count if head == "sequence" else starts[-1], panels.padded(width)), np.float32
-        )
+        width = self._widths[head]
+        count = len(items) if head == "sequence" else starts[-1]
+        out = np.empty((count, panels.padded(width)), np.float32)
         self._plans[head].run(
             self._pool,
             {0: out},
-            tokens,
-            [0] * count,
-            [[]] * count,
+            [(each, 0, (), ()) for each in tokens],
             starts[:-1],
             other_ids=[positions.tolist(), types],
         )

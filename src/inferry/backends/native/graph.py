@@ -1,102 +1,51 @@
-"""What an architecture is written against. Its calls are recorded once, and become a plan."""
+"""The ops that an architecture is written in. Its calls are recorded once, and become a plan."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from inferry import _native
 from inferry._native import Activation
-from inferry.backends.native.panels import F16, F32, Q4, Q8, WORDS, Bytes, Floats
-from inferry.backends.native.weights import Layout, Weight
-from inferry.checkpoints.coding import Format
+from inferry.backends.native import panels
+from inferry.backends.native.cache_plan import LayerCache
+from inferry.backends.native.compiler import Emit, Op, PlanBuilder, Value, number_tensors
+from inferry.backends.native.panels import Bytes, Floats
+from inferry.backends.native.precision import Precision, Role
+from inferry.backends.native.weight_set import Norm, WeightSet
+from inferry.backends.native.weights import Layout
 from inferry.checkpoints.tensors import Tensors
-from inferry.core.errors import UnsupportedModelError
-from inferry.core.options import AS_STORED
+from inferry.core.cache_layout import CacheGroup
 
-Role = Literal["layers", "vocabulary", "keep_precision", "exact"]
-
-
-class Precision(NamedTuple):
-    """How float weights are packed. None keeps them as the checkpoint has them."""
-
-    layers: Format | None
-    vocabulary: Format | None  # A decoder's embedding and output head.
-    keep_precision: Format  # Small matrices whose errors would show.
-    cache: int  # Bits a value.
+__all__ = ["Activation", "Graph", "Heads", "Norm", "Value"]
 
 
-PRECISIONS = {
-    "q4": Precision(Q4, Q8, F16, 16),
-    "q8": Precision(Q8, Q8, F16, 16),
-    "q16": Precision(WORDS, F16, F16, 16),
-    "f16": Precision(F16, F16, F16, 16),
-    "f32": Precision(F32, F32, F32, 32),
-    AS_STORED: Precision(None, None, F16, 16),
-}
+class Heads(NamedTuple):
+    """The shape of one layer's attention."""
 
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    """Rows of activations."""
-
-    width: int
-
-
-class Norm(NamedTuple):
-    """RMS normalization; or, `centred`, layer normalization with a bias."""
-
-    name: str  # The checkpoint's module, without `.weight`.
-    epsilon: float
-    centred: bool = False
-
-
-class _NormWeights(NamedTuple):
-    gain: Weight
-    bias: Weight | None
-    epsilon: float
-
-
-class _Target(NamedTuple):
-    """What the recorded ops are added to, once the weights and the cache exist."""
-
-    plan: _native.Plan
-    layout: Layout
-    packed: Bytes
-    cache: Bytes | None
-    slots: dict[Value, int]
-
-    def slot(self, value: Value | None) -> int:
-        return self.slots[value] if value else -1
-
-    def norm(self, weights: _NormWeights) -> _native.Norm:
-        size = weights.gain.parts[0][1]
-        gain = self.layout.vector(self.packed, weights.gain)[:size]
-        bias = self.layout.vector(self.packed, weights.bias)[:size] if weights.bias else None
-        return _native.Norm(gain, weights.epsilon, bias)
-
-    def optional_norm(self, weights: _NormWeights | None) -> _native.Norm | None:
-        return self.norm(weights) if weights else None
-
-
-class _Op(NamedTuple):
-    output: Value
-    inputs: Sequence[Value]
-    add: Callable[[_Target, int], None]
+    queries: int
+    key_values: int  # Each serves an equal share of the query heads.
+    size: int
 
 
 class Graph:
-    """Each tensor is checked against the checkpoint as it is named, and read only later."""
+    """A model's computation, as a list of ops over rows of activations.
+
+    A weight is named by its module in the checkpoint, without `.weight` or `.bias`. It is checked
+    as it is named, and read only later. An op that remembers earlier tokens also declares what it
+    keeps in the cache.
+    """
 
     def __init__(self, tensors: Tensors, precision: Precision) -> None:
         self.tensors = tensors
-        self.precision = precision
-        self.weights: dict[Weight, None] = {}  # An ordered set: a tied head is stored once.
-        self.cache_bytes = 0  # Of one block, over all layers.
+        self.weights = WeightSet(tensors, precision)
+        self.layer_caches: list[LayerCache] = []
         self.pauses: list[int] = []  # Where a run may stop and go on later, by ops done.
-        self._ops: list[_Op] = []
+        self._cache_bits = precision.cache_bits
+        self._ops: list[Op] = []
         self._inputs: list[Value] = []
+        self._rotary_tables: dict[tuple[bytes, float], Value] = {}
+        self._attention_caches: dict[Value, LayerCache] = {}  # By the attention's output.
 
     def input(self, width: int) -> Value:
         """Rows that each run is given. The first input is tensor 1, the next tensor 2."""
@@ -105,6 +54,52 @@ class Graph:
 
     def pause(self) -> None:
         self.pauses.append(len(self._ops))
+
+    # Plain ops. With these, a new architecture runs before anything is fused for it.
+
+    def add(self, left: Value, right: Value) -> Value:
+        return self._combine("add", left, right, multiplies=False)
+
+    def multiply(self, left: Value, right: Value) -> Value:
+        return self._combine("multiply", left, right, multiplies=True)
+
+    def scale(self, x: Value, factor: float) -> Value:
+        return self._activate("scale", x, Activation.NONE, 1.0, factor)
+
+    def activate(self, x: Value, activation: Activation) -> Value:
+        return self._activate("activation", x, activation, 1.0, 1.0)
+
+    def soft_cap(self, x: Value, cap: float) -> Value:
+        """cap * tanh(x / cap)"""
+        return self._activate("soft cap", x, Activation.TANH, 1 / cap, cap)
+
+    def slice(self, x: Value, first: int, width: int) -> Value:
+        """So many columns, from `first` on."""
+        _require(first + width <= x.width, "a slice must lie within its input")
+
+        def emit(builder: PlanBuilder, out: int) -> None:
+            builder.plan.slice("slice", out, builder.tensor(x), first, width)
+
+        return self._record(width, [x], emit)
+
+    def normalize(self, x: Value, norm: Norm, group: int = 1) -> Value:
+        """With a `group`, so many of the normalized rows are laid side by side in one."""
+        weights = self.weights.norm(norm, x.width)
+
+        def emit(builder: PlanBuilder, out: int) -> None:
+            builder.plan.normalize("norm", out, builder.tensor(x), builder.norm(weights), group)
+
+        return self._record(x.width * group, [x], emit)
+
+    def select_outputs(self, x: Value) -> Value:
+        """Keeps only the rows whose logits the step wants. No op with a cache may follow."""
+
+        def emit(builder: PlanBuilder, out: int) -> None:
+            builder.plan.select("select", out, builder.tensor(x))
+
+        return self._record(x.width, [x], emit)
+
+    # Ops with weights.
 
     def embed(
         self,
@@ -117,34 +112,24 @@ class Graph:
         ids: int = -1,
         role: Role = "vocabulary",
     ) -> Value:
-        """The token -1 - i stands for row i of `supplied`. `ids` picks one of a run's other ids."""
-        (matrix,) = self._matrices({name: count}, (width,), role)
+        """Looks up each token's row, and adds any residual.
 
-        def add(t: _Target, out: int) -> None:
-            table = t.layout.matrix(t.packed, matrix)
-            t.plan.embed("embed", out, table, t.slot(supplied), t.slot(residual), ids)
+        The token -1 - i stands for row i of `supplied`. `ids` picks one of a run's other lists of
+        ids to look up, such as positions.
+        """
+        (table,) = self.weights.matrices({name: count}, (width,), role)
 
-        return self._record(width, [residual], add)
+        def emit(builder: PlanBuilder, out: int) -> None:
+            builder.plan.embed(
+                "embed",
+                out,
+                builder.matrix(table),
+                builder.tensor(supplied),
+                builder.tensor(residual),
+                ids,
+            )
 
-    def normalize(self, x: Value, norm: Norm, group: int = 1) -> Value:
-        """Lays every `group` of the normalized rows side by side."""
-        weights = self._norm_weights(norm, x.width)
-
-        def add(t: _Target, out: int) -> None:
-            t.plan.normalize("norm", out, t.slots[x], t.norm(weights), group)
-
-        return self._record(x.width * group, [x], add)
-
-    def rotary_table(self, frequencies: Floats, scale: float) -> Value:
-        return self._record(
-            2 * len(frequencies),
-            [],
-            lambda t, out: t.plan.rotary_table("rotary table", out, frequencies, scale),
-        )
-
-    def select_outputs(self, x: Value) -> Value:
-        """Keeps only the rows whose logits the step wants."""
-        return self._record(x.width, [x], lambda t, out: t.plan.select("select", out, t.slots[x]))
+        return self._record(width, [supplied, residual], emit)
 
     def linear(
         self,
@@ -155,148 +140,225 @@ class Graph:
         norm: Norm | None = None,
         bias: bool = False,
         activation: Activation = Activation.NONE,
-        gated: bool = False,
         factor: Value | None = None,
         residual: Value | None = None,
         role: Role = "layers",
         kernel: tuple[int, ...] | None = None,
     ) -> Value:
-        """One product for the named modules, each with its number of outputs.
+        """activation(norm(x) @ weights + bias) * factor + residual, as one fused op.
 
-        Their outputs stand side by side; or, `gated`, two give activation(first) * second.
-        `kernel` is the shape of one output's weights, where they are stored as a convolution's.
+        `modules` gives each module's number of outputs, which stand side by side. `kernel` is the
+        shape of one output's weights, where they are stored as a convolution's. `label` names the
+        op in a profile.
         """
-        if gated and len({self._format(name, role) for name in modules}) > 1:
-            gate, up = ({name: rows} for name, rows in modules.items())
-            factor = self.linear(label, x, up, norm=norm, bias=bias)
-            return self.linear(
-                label, x, gate, norm=norm, bias=bias, activation=activation, factor=factor
-            )
-        normed = self._norm_weights(norm, x.width) if norm else None
-        gain = f"{norm.name}.weight" if norm and role == "layers" else None  # A head may be tied.
-        matrices = self._matrices(modules, kernel or (x.width,), role, gated, gain)
-        biases = {f"{name}.bias": rows for name, rows in modules.items()}
-        offsets = self._vector(biases, gated) if bias else None
+        options = _Product(norm, bias, activation, factor, residual, role, kernel)
+        return self._product(label, x, modules, options, gated=False)
 
-        def add(t: _Target, out: int) -> None:
-            t.plan.linear(
-                label,
-                out,
-                t.slots[x],
-                [t.layout.matrix(t.packed, matrix) for matrix in matrices],
-                factor=t.slot(factor),
-                residual=t.slot(residual),
-                norm=t.optional_norm(normed),
-                bias=t.layout.vector(t.packed, offsets) if offsets else None,
-                activation=activation,
-                gated=gated,
-            )
+    def gated_linear(
+        self,
+        label: str,
+        x: Value,
+        gate: str,
+        up: str,
+        width: int,
+        *,
+        activation: Activation,
+        norm: Norm | None = None,
+        bias: bool = False,
+    ) -> Value:
+        """activation(gate(norm(x))) * up(norm(x)), as in SwiGLU."""
+        if self.weights.format_of(gate, "layers") == self.weights.format_of(up, "layers"):
+            options = _Product(norm, bias, activation)
+            return self._product(label, x, {gate: width, up: width}, options, gated=True)
+        # Weights of different formats cannot be interleaved in one matrix.
+        factor = self.linear(label, x, {up: width}, norm=norm, bias=bias)
+        return self.linear(
+            label, x, {gate: width}, norm=norm, bias=bias, activation=activation, factor=factor
+        )
 
-        width = sum(modules.values()) // (2 if gated else 1)
-        return self._record(width, [x, factor, residual], add)
+    # Ops that mix tokens.
+
+    def rotary_table(self, frequencies: Floats, scale: float) -> Value:
+        """Each position's cosines and sines. Layers that ask for the same table share it."""
+
+        def emit(builder: PlanBuilder, out: int) -> None:
+            builder.plan.rotary_table("rotary table", out, frequencies, scale)
+
+        key = (frequencies.tobytes(), scale)
+        if key not in self._rotary_tables:
+            self._rotary_tables[key] = self._record(2 * len(frequencies), [], emit)
+        return self._rotary_tables[key]
 
     def attention(
         self,
         qkv: Value,
-        rotary: Value | None,
+        heads: Heads,
         *,
-        heads: int,
-        kv_heads: int,
-        head_size: int,
+        rotary: Value | None = None,
         causal: bool = True,
         window: int | None = None,
+        scale: float | None = None,
         query_norm: Norm | None = None,
         key_norm: Norm | None = None,
+        keys_from: Value | None = None,
     ) -> Value:
-        """Only causal attention keeps its keys and values in the cache."""
-        queries, keys = (
-            self._norm_weights(norm, head_size) if norm else None for norm in (query_norm, key_norm)
-        )
-        offset = self.cache_bytes
-        self.cache_bytes += causal * kv_heads * _native.head_bytes(head_size, self.precision.cache)
+        """Grouped-query attention. A row of `qkv` has the queries, keys and values, in that order.
 
-        def add(t: _Target, out: int) -> None:
-            t.plan.attention(
+        Causal attention keeps its keys and values in the cache: all of them, or the last `window`.
+        With `keys_from`, which is the output of an earlier attention, it reads that layer's
+        instead, and `qkv` has only queries. `scale` is 1/√(head size) by default.
+        """
+        _require(causal or not (window or keys_from), "windows and shared keys need causality")
+        _require(not (keys_from and key_norm), "shared keys were normalized by their own layer")
+        _require(not rotary or rotary.width == heads.size, "a rotary table must span a head")
+        input_heads = heads.queries if keys_from else heads.queries + 2 * heads.key_values
+        _require(qkv.width == input_heads * heads.size, "attention's input must have its heads")
+        query_weights = self.weights.norm(query_norm, heads.size) if query_norm else None
+        key_weights = self.weights.norm(key_norm, heads.size) if key_norm else None
+        cache = self._attention_cache(heads, window, keys_from) if causal else None
+
+        def emit(builder: PlanBuilder, out: int) -> None:
+            builder.plan.attention(
                 "attention",
                 out,
-                t.slots[qkv],
-                t.slot(rotary),
-                t.cache if causal else None,
-                cache_offset=offset,
-                cache_bits=self.precision.cache,
-                heads=heads,
-                kv_heads=kv_heads,
-                head_size=head_size,
-                scale=head_size**-0.5,
+                builder.tensor(qkv),
+                builder.tensor(rotary),
+                builder.cache_parts[cache] if cache else None,
+                cache_bits=self._cache_bits,
+                heads=heads.queries,
+                kv_heads=heads.key_values,
+                head_size=heads.size,
+                scale=heads.size**-0.5 if scale is None else scale,
                 window=window,
-                query_norm=t.optional_norm(queries),
-                key_norm=t.optional_norm(keys),
+                query_norm=builder.optional_norm(query_weights),
+                key_norm=builder.optional_norm(key_weights),
+                shares_cache=keys_from is not None,
             )
 
-        return self._record(heads * head_size, [qkv, rotary], add)
+        output = self._record(heads.queries * heads.size, [qkv, rotary], emit)
+        if cache:
+            self._attention_caches[output] = cache
+        return output
+
+    def convolution(self, x: Value, name: str, taps: int, *, bias: bool = False) -> Value:
+        """A causal convolution over the last `taps` positions, for each column alone.
+
+        The earlier of those rows are its recurrent state.
+        """
+        self.tensors.expect(f"{name}.weight", (x.width, taps), ignoring_ones=True)
+        biases = self.weights.vector({f"{name}.bias": x.width}) if bias else None
+        width = panels.padded(x.width)
+        state = LayerCache(CacheGroup("recurrent"), (taps - 1) * width * np.float32().itemsize)
+        self.layer_caches.append(state)
+
+        def emit(builder: PlanBuilder, out: int) -> None:
+            by_tap = self.tensors.read(f"{name}.weight", 0, x.width).reshape(x.width, taps).T
+            builder.plan.convolution(
+                "convolution",
+                out,
+                builder.tensor(x),
+                np.ascontiguousarray(panels.pad(by_tap, taps, width)),
+                builder.vector(biases) if biases else np.zeros(width, np.float32),
+                builder.cache_parts[state],
+            )
+
+        return self._record(x.width, [x], emit)
 
     def compile(
-        self, instruction_set: str, layout: Layout, packed: Bytes, cache: Bytes | None = None
+        self,
+        instruction_set: str,
+        layout: Layout,
+        packed: Bytes,
+        cache_parts: Mapping[LayerCache, _native.CachePart] | None = None,
     ) -> _native.Plan:
-        """The last op writes tensor 0. The others reuse a tensor once its value is dead."""
-        last_reader = {value: op for op in self._ops for value in op.inputs}
-        slots = {value: slot for slot, value in enumerate([self._ops[-1].output, *self._inputs])}
-        free: list[int] = []
-        count = len(slots)
-        for op in self._ops[:-1]:
-            if not free:
-                free.append(count)
-                count += 1
-            slots[op.output] = free.pop()
-            dead = (value for value in op.inputs if last_reader[value] is op)
-            free += {slots[value] for value in dead if value not in self._inputs}
-        target = _Target(_native.Plan(instruction_set, count), layout, packed, cache, slots)
+        """The plan writes the last op's output to tensor 0."""
+        numbers = number_tensors(self._ops, self._inputs)
+        plan = _native.Plan(instruction_set, max(numbers.values()) + 1)
+        builder = PlanBuilder(plan, layout, packed, cache_parts or {}, numbers)
         for op in self._ops:
-            op.add(target, slots[op.output])
-        return target.plan
+            op.emit(builder, numbers[op.output])
+        return plan
 
-    def _record(
-        self, width: int, inputs: Sequence[Value | None], add: Callable[[_Target, int], None]
-    ) -> Value:
-        self._ops.append(_Op(Value(width), [value for value in inputs if value], add))
+    def _record(self, width: int, inputs: Sequence[Value | None], emit: Emit) -> Value:
+        self._ops.append(Op(Value(width), [value for value in inputs if value], emit))
         return self._ops[-1].output
 
-    def _norm_weights(self, norm: Norm, size: int) -> _NormWeights:
-        gain = self._vector({f"{norm.name}.weight": size})
-        bias = self._vector({f"{norm.name}.bias": size}) if norm.centred else None
-        return _NormWeights(gain, bias, norm.epsilon)
+    def _combine(self, label: str, left: Value, right: Value, *, multiplies: bool) -> Value:
+        _require(left.width == right.width, f"the inputs of {label} must have one width")
 
-    def _vector(self, parts: Mapping[str, int], gated: bool = False) -> Weight:
-        for name, rows in parts.items():
-            self.tensors.expect(name, (rows,))
-        self.weights[weight := Weight(tuple(parts.items()), gated=gated)] = None
-        return weight
-
-    def _format(self, module: str, role: Role) -> tuple[Format, bool]:
-        """With whether its codes are copied. Quantized weights always keep their values."""
-        stored = self.tensors.format_of(f"{module}.weight")
-        if stored.coding == "codes":
-            return stored, True
-        return F32 if role == "exact" else getattr(self.precision, role) or stored, False
-
-    def _matrices(
-        self,
-        modules: Mapping[str, int],
-        row_shape: tuple[int, ...],
-        role: Role,
-        gated: bool = False,
-        input_gain: str | None = None,
-    ) -> list[Weight]:
-        """Neighbours of one format make one matrix."""
-        for name, rows in modules.items():
-            self.tensors.expect(f"{name}.weight", (rows, *row_shape))
-        matrices = []
-        for (form, copied), names in groupby(modules, lambda name: self._format(name, role)):
-            parts = tuple((f"{name}.weight", modules[name]) for name in names)
-            matrices.append(Weight(parts, math.prod(row_shape), form, copied, gated, input_gain))
-        if any(each.rows != sum(dict(each.parts).values()) for each in matrices[:-1]):
-            raise UnsupportedModelError(
-                f"{', '.join(modules)} have different types, and rows that are no multiple of 32"
+        def emit(builder: PlanBuilder, out: int) -> None:
+            builder.plan.combine(
+                label, out, builder.tensor(left), builder.tensor(right), multiplies
             )
-        self.weights |= dict.fromkeys(matrices)
-        return matrices
+
+        return self._record(left.width, [left, right], emit)
+
+    def _activate(
+        self, label: str, x: Value, activation: Activation, before: float, after: float
+    ) -> Value:
+        def emit(builder: PlanBuilder, out: int) -> None:
+            builder.plan.activate(label, out, builder.tensor(x), activation, before, after)
+
+        return self._record(x.width, [x], emit)
+
+    def _product(
+        self, label: str, x: Value, modules: Mapping[str, int], options: "_Product", *, gated: bool
+    ) -> Value:
+        norm = self.weights.norm(options.norm, x.width) if options.norm else None
+        row_shape = options.kernel or (x.width,)
+        matrices = self.weights.matrices(modules, row_shape, options.role, gated, options.norm)
+        biases = None
+        if options.bias:
+            parts = {f"{name}.bias": rows for name, rows in modules.items()}
+            biases = self.weights.vector(parts, gated)
+
+        def emit(builder: PlanBuilder, out: int) -> None:
+            builder.plan.linear(
+                label,
+                out,
+                builder.tensor(x),
+                [builder.matrix(matrix) for matrix in matrices],
+                factor=builder.tensor(options.factor),
+                residual=builder.tensor(options.residual),
+                norm=builder.optional_norm(norm),
+                bias=builder.vector(biases) if biases else None,
+                activation=options.activation,
+                gated=gated,
+            )
+
+        rows = sum(modules.values())
+        width = rows // 2 if gated else rows
+        return self._record(width, [x, options.factor, options.residual], emit)
+
+    def _attention_cache(
+        self, heads: Heads, window: int | None, keys_from: Value | None
+    ) -> LayerCache:
+        group = CacheGroup("window", window=window) if window else CacheGroup("full")
+        size = heads.key_values * _native.head_bytes(heads.size, self._cache_bits)
+        if keys_from is None:
+            self.layer_caches.append(LayerCache(group, size))
+            return self.layer_caches[-1]
+        shared = self._attention_caches[keys_from]
+        _require(
+            (shared.group, shared.size) == (group, size),
+            "layers that share keys must have the same window and key-value heads",
+        )
+        return shared
+
+
+class _Product(NamedTuple):
+    """What is fused with a matrix product. `Graph.linear` describes the fields."""
+
+    norm: Norm | None
+    bias: bool
+    activation: Activation
+    factor: Value | None = None
+    residual: Value | None = None
+    role: Role = "layers"
+    kernel: tuple[int, ...] | None = None
+
+
+def _require(condition: bool, rule: str) -> None:
+    """For a mistake in an architecture's own code, which would otherwise give wrong numbers."""
+    if not condition:
+        raise ValueError(rule)

@@ -20,7 +20,8 @@ def load_packed(
     on_progress: Callable[[Progress], None],
 ) -> Bytes:
     def pack() -> Iterator[Bytes]:
-        pack_rows, done = partial(panels.pack, instruction_set=machine.fastest(), pool=pool), 0
+        pack_rows = partial(panels.pack, instruction_set=machine.fastest(), pool=pool)
+        done = 0
         for piece in layout.pack(tensors, pack_rows):
             yield piece
             done += len(piece)

@@ -12,11 +12,12 @@ from inferry.core.events import Progress
 
 
 class Products:
-    """They are the ops of one plan, so that they share its working memory."""
+    """A set of packed matrices. They are the ops of one plan, and share its working memory."""
 
     def __init__(self, tensors: Tensors, weights: Mapping[str, Weight], label: str) -> None:
         """`label` tells these weights from their source's others, in the disk cache."""
-        self._tensors, self._label = tensors, label
+        self._tensors = tensors
+        self._label = label
         self._layout = Layout(weights.values())
         self._ops = {name: op for op, name in enumerate(weights)}
         self._plan: _native.Plan | None = None
@@ -25,11 +26,13 @@ class Products:
     def load(
         self, pool: _native.Pool, disk_quota: int, on_progress: Callable[[Progress], None]
     ) -> None:
-        layout, plan = self._layout, _native.Plan(machine.instruction_set(), 2)
+        layout = self._layout
+        plan = _native.Plan(machine.instruction_set(), 2)
         packed = load_packed(layout, self._tensors, self._label, pool, disk_quota, on_progress)
         for weight in layout.offsets:
             plan.linear("product", 0, 1, [layout.matrix(packed, weight)])
-        self._plan, self._pool = plan, pool
+        self._plan = plan
+        self._pool = pool
 
     def release(self) -> None:
         self._plan = None
@@ -38,4 +41,4 @@ class Products:
         """Both are padded to whole panels."""
         assert self._plan is not None
         op = self._ops[name]
-        self._plan.run(self._pool, {0: out, 1: rows}, [], [], [], [], op, op + 1)
+        self._plan.run(self._pool, {0: out, 1: rows}, first_op=op, end_op=op + 1)

@@ -8,19 +8,23 @@ import numpy as np
 from inferry import _native
 from inferry.backends.native import panels
 from inferry.backends.native.architectures.idefics3 import Idefics3
-from inferry.backends.native.graph import PRECISIONS, Graph
+from inferry.backends.native.graph import Graph
 from inferry.backends.native.panels import Bytes, Floats
+from inferry.backends.native.precision import PRECISIONS
 from inferry.backends.native.weights import Layout
 from inferry.checkpoints.tensors import Tensors
 
 
 class NativeTower:
+    """A vision tower with a plan of its own, which can pause between layers."""
+
     def __init__(self, model: Idefics3, tensors: Tensors, quant: str) -> None:
         # A tower is bound by arithmetic and not by memory, so 4 bits would only cost accuracy.
         self.graph = Graph(tensors, PRECISIONS["q8" if quant == "q4" else quant])
         self._width = model.trace_tower(self.graph).width
         self.tile_side = model.vision_config.image_size
-        self._patch, self._square = model.vision_config.patch_size, model.scale_factor
+        self._patch = model.vision_config.patch_size  # Pixels along a patch's side.
+        self._square = model.scale_factor  # Patches along the side of a square, which is a token.
         self._squares = model.vision_config.patches_a_side // model.scale_factor  # A side.
         self.tokens_per_tile = self._squares**2
         places = np.arange(model.vision_config.patches_a_side**2)
@@ -28,7 +32,8 @@ class NativeTower:
         self._positions: list[int] = by_square.transpose(0, 2, 1, 3).ravel().tolist()
 
     def load(self, instruction_set: str, layout: Layout, packed: Bytes, pool: _native.Pool) -> None:
-        self.plan, self._pool = self.graph.compile(instruction_set, layout, packed), pool
+        self.plan = self.graph.compile(instruction_set, layout, packed)
+        self._pool = pool
 
     def encode(self, pixels: Floats) -> Generator[None, None, Floats]:
         along = (self._squares, self._square, self._patch)
@@ -36,9 +41,10 @@ class NativeTower:
         rows = patches.reshape(len(self._positions), -1)
         rows = np.ascontiguousarray(panels.pad(rows, len(rows), panels.padded(rows.shape[1])))
         out = np.empty((self.tokens_per_tile, panels.padded(self._width)), np.float32)
+        sequence = (self._positions, 0, (), ())
         for first, end in pairwise([0, *self.graph.pauses, None]):
             self.plan.run(
-                self._pool, {0: out, 1: rows}, [self._positions], [0], [[]], [], first or 0, end
+                self._pool, {0: out, 1: rows}, [sequence], first_op=first or 0, end_op=end
             )
             yield
         return out

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,13 @@ LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 Read = Callable[[str, int, int], Sequence[Any]]
 
 
+class InputGain(NamedTuple):
+    """The weight of a norm that scales a matrix's input."""
+
+    name: str
+    offset: float  # Added to each of its values.
+
+
 @dataclass(frozen=True)
 class Weight:
     """Tensors whose rows are stacked into one matrix, or into one vector of floats."""
@@ -31,7 +38,7 @@ class Weight:
     format: Format = panels.F32
     copied: bool = False  # Whether the checkpoint has it in this format already.
     gated: bool = False  # Two parts, a gate and an up projection, which are interleaved.
-    input_gain: str | None = None  # The norm's weight that scales the matrix's input.
+    input_gain: InputGain | None = None
 
     @property
     def rows(self) -> int:
@@ -72,17 +79,22 @@ class Weight:
 
 
 def _stack(read: Read, parts: Iterable[tuple[str, int]], start: int, stop: int) -> list[Any]:
-    pieces, first = [], 0
+    """Some rows of the stacked tensors, padded with zeros."""
+    pieces = []
+    first = 0
     for name, rows in parts:
-        if (low := max(start, first)) < (high := min(stop, first + rows)):
+        low = max(start, first)
+        high = min(stop, first + rows)
+        if low < high:
             pieces.append(read(name, low - first, high - first))
         first += rows
-    return [
-        None
-        if field[0] is None
-        else panels.pad(np.concatenate(field), stop - start, *field[0].shape[1:])
-        for field in zip(*pieces, strict=True)
-    ]
+    stacked: list[Any] = []
+    for arrays in zip(*pieces, strict=True):
+        if arrays[0] is None:
+            stacked.append(None)
+        else:
+            stacked.append(panels.pad(np.concatenate(arrays), stop - start, *arrays[0].shape[1:]))
+    return stacked
 
 
 class Layout:
@@ -100,7 +112,8 @@ class Layout:
         return packed[start : start + weight.sizes[0]].view(np.float32)
 
     def matrix(self, packed: Bytes, weight: Weight) -> _native.Matrix:
-        start, (values, scales) = self.offsets[weight], weight.sizes
+        start = self.offsets[weight]
+        values, scales = weight.sizes
         return _native.Matrix(
             panels.native_format(weight.format),
             weight.rows,
@@ -138,6 +151,7 @@ def _importance(weight: Weight, columns: int, tensors: Tensors) -> Floats:
     """How much an error in each column matters: a norm's gain says how large its input runs."""
     importance = np.ones(padded(columns), np.float32)
     if weight.input_gain:
-        squares = np.square(tensors.read(weight.input_gain, 0, columns), dtype=np.float64)
+        gain = tensors.read(weight.input_gain.name, 0, columns) + weight.input_gain.offset
+        squares = np.square(gain, dtype=np.float64)
         importance[:columns] += squares / (squares.mean() or 1) * 4
     return importance

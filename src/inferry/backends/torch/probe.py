@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from inferry.backends.base import Chunk, Logits, State
+from inferry.backends.base import BackendState, Chunk, Logits
 from inferry.core.errors import InferryError
 
 Step = list[tuple[int, int, int]]  # For each chunk: its sequence, and the range of its tokens.
@@ -39,10 +39,12 @@ class Probe:
         return bool(error / spread < self._tolerance)
 
     def _last_logits(self, *steps: Step) -> Logits:
-        states = [State(), State()]
+        states = [BackendState(), BackendState()]
         for step in steps:
-            rows = self._forward(
-                [Chunk(self._tokens[a:b], a, [], [b - 1], (), states[at]) for at, a, b in step]
-            )
+            chunks = [
+                Chunk(self._tokens[start:end], start, [end - 1], state=states[sequence])
+                for sequence, start, end in step
+            ]
+            rows = self._forward(chunks)
         first: Logits = rows[0]
         return first

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from inferry.backends.base import Abilities, Chunk, Logits
+from inferry.backends.base import Chunk, Logits
 from inferry.backends.torch import caches
 from inferry.backends.torch import device as devices
 from inferry.backends.torch.loading import load_model, read_config
@@ -18,11 +18,13 @@ from inferry.backends.torch.probe import Probe
 from inferry.backends.torch.processor import TorchProcessor
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
+from inferry.core.cache_layout import CacheGroup, CacheLayout
 from inferry.core.errors import InferryError, UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 
+BLOCK_SIZE = 32  # The tokens whose memory one page stands for.
 USUAL_CONTEXT = 4096  # For a model that declares none.
 CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len", "max_target_positions", "context_length")
 UNPADDED = ("attention_chunk_size", "attn_temperature_tuning")
@@ -51,7 +53,8 @@ class Past:
 
 
 class TorchBackend(TorchModel):
-    block_size = 32
+    """Runs a decoder of transformers, whose own cache objects hold each sequence's past."""
+
     tower = None
     supports_rollback = False
 
@@ -70,7 +73,7 @@ class TorchBackend(TorchModel):
         self.processor = (
             TorchProcessor(checkpoint) if "vision_config" in checkpoint.config else None
         )
-        self.abilities = Abilities(pages=False, splits_prompts=True)
+        self.splits_prompts = True
         self._batches = True
 
         text = config.get_text_config(decoder=True)
@@ -84,9 +87,10 @@ class TorchBackend(TorchModel):
         # and Llama 4 counts padding among its positions.
         self._minds_padding = any(getattr(text, name, None) for name in UNPADDED)
         # A cache is copied as it grows, and padded in a batch.
-        self.block_bytes = 2 * _values_per_token(text) * self._dtype.itemsize * self.block_size
+        page_bytes = 2 * _values_per_token(text) * self._dtype.itemsize * BLOCK_SIZE
+        self.cache_layout = CacheLayout(BLOCK_SIZE, page_bytes, [CacheGroup("full")], paged=False)
 
-    def load(self, blocks: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
+    def load(self, pages: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
         self.use_threads(threads)
         auto_class = "AutoModelForImageTextToText" if self.processor else "AutoModelForCausalLM"
         self._model = load_model(self._checkpoint, auto_class, self._dtype, self._device)
@@ -106,13 +110,12 @@ class TorchBackend(TorchModel):
                 f"{self.architecture} is not supported: it returns no cache, "
                 "or its prompt's tokens see those after them"
             )
-        splits = self._switch == math.inf and probe.splits_prompts()
-        self.abilities = Abilities(pages=False, splits_prompts=splits)
+        self.splits_prompts = self._switch == math.inf and probe.splits_prompts()
         self._batches = not self._minds_padding and probe.batches()
         if not self._batches:
             log.warning("%s cannot be batched, so its requests take turns", self.architecture)
 
-    def copy_block(self, source: int, target: int) -> None:
+    def copy_page(self, source: int, target: int) -> None:
         raise NotImplementedError("the torch backend has no pages")
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
@@ -125,7 +128,7 @@ class TorchBackend(TorchModel):
                         continue
                     logits = self._decode([chunks[at] for at in group])
                     rows |= {
-                        at: [row] * len(chunks[at].outputs)
+                        at: [row] * len(chunks[at].logit_positions)
                         for at, row in zip(group, logits, strict=True)
                     }
                 ordered = [row for at in range(len(chunks)) for row in rows[at]]
@@ -164,10 +167,12 @@ class TorchBackend(TorchModel):
         past: Past = state.value
         past.cache, past.row, past.rows = past.alone(), 0, 1
         media = state.media.tensors if state.media and not chunk.start else {}
-        size = len(chunk.tokens) if self.abilities.splits_prompts or not chunk.start else 1
+        size = len(chunk.tokens) if self.splits_prompts or not chunk.start else 1
         rows = []
         for first in range(0, len(chunk.tokens), size):
-            wanted = [at - past.length for at in chunk.outputs if 0 <= at - past.length < size]
+            wanted = [
+                at - past.length for at in chunk.logit_positions if 0 <= at - past.length < size
+            ]
             kept = size - min(wanted, default=size - 1)
             logits = self._run(
                 [past], [chunk.tokens[first : first + size]], past.cache, kept, media

@@ -53,7 +53,9 @@ SPLITTINGS = {
     for names, splitting in {
         "gpt-2 phi-2 granite-docling": Splitting(),
         "smollm starcoder refact command-r": Splitting(single_digits=True),
-        "llama3 llama-v3 llama-bpe": Splitting(_pattern("{1,3}"), whole_words=True, begins=True),
+        "llama3 llama-v3 llama-bpe lfm2": Splitting(
+            _pattern("{1,3}"), whole_words=True, begins=True
+        ),
         "dbrx smaug-bpe": Splitting(_pattern("{1,3}")),
         "qwen2 deepseek-r1-qwen": Splitting(_pattern(""), composed=True),
         "qwen35": Splitting(_pattern("", r"\p{M}"), composed=True),

@@ -23,13 +23,11 @@ class Runtime:
         self._opened = opened
         self.backend = backend = _backend(opened)
         self._sees = bool(backend.tower or backend.processor)
-        needs = opened.needs(backend, VISION_BYTES * self._sees)
-        self.needs = msgspec.structs.replace(
-            needs,
-            block_bytes=backend.block_bytes if needs.weight_bytes else 1,
-            block_size=backend.block_size,
-            max_context=backend.max_context,
-        )
+        needs = opened.needs(backend, VISION_BYTES if self._sees else 0)
+        layout = backend.cache_layout
+        if not needs.weight_bytes:  # The model is on a GPU, and so is its cache.
+            layout = msgspec.structs.replace(layout, page_bytes=1)
+        self.needs = msgspec.structs.replace(needs, cache=layout, max_context=backend.max_context)
 
     def load(self, grant: Grant, services: Services) -> tuple[Engine, ModelInfo]:
         opened, backend = self._opened, self.backend
@@ -41,15 +39,15 @@ class Runtime:
             opened.limits,
             services.executor,
         )
-        backend.load(grant.blocks, grant.threads, services.on_progress)
-        self._engine = Engine(backend, grant.blocks, services.publish, services.wake)
+        backend.load(grant.cache_pages, grant.threads, services.on_progress)
+        self._engine = Engine(backend, grant.cache_pages, services.publish, services.wake)
         return self._engine, opened.describe(
             backend,
             grant,
             tasks=["text", "vision"] if self._sees else ["text"],
             context=grant.context,
             vocab_size=backend.vocab_size,
-            cache_bytes=grant.blocks * backend.block_bytes,
+            cache_bytes=grant.cache_pages * backend.cache_layout.page_bytes,
             defaults=model.defaults,
             tokenizer=model.tokenizer_info(),
         )

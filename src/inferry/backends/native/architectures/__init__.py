@@ -1,50 +1,82 @@
-"""One file for each architecture, found by the checkpoint's `model_type`."""
+"""The native architectures, one file each. A file is found by being in this folder.
 
-from collections.abc import Mapping
+A class offers itself for the `model_types` of config.json that it names. A decoder may also name
+a `gguf_architecture`. `decoder.py` and `encoder.py` hold what the families have in common.
+"""
+
+import functools
+import importlib
+import pkgutil
 from typing import TypeVar
 
-from inferry.backends.native.architectures.bert import Bert
-from inferry.backends.native.architectures.bitnet import BitNet
 from inferry.backends.native.architectures.decoder import Decoder
-from inferry.backends.native.architectures.distilbert import DistilBert
 from inferry.backends.native.architectures.encoder import Encoder
 from inferry.backends.native.architectures.idefics3 import Idefics3
-from inferry.backends.native.architectures.llama import Llama
-from inferry.backends.native.architectures.mistral import Mistral
-from inferry.backends.native.architectures.qwen2 import Qwen2
-from inferry.backends.native.architectures.qwen3 import Qwen3
-from inferry.backends.native.architectures.roberta import Roberta
-from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints.folder import CONFIG, Checkpoint
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.readers import unsupported_quantization
 from inferry.core.errors import UnsupportedModelError
 
 A = TypeVar("A", bound=Decoder | Idefics3 | Encoder)
 
-DECODERS: dict[str, type[Decoder | Idefics3]] = {
-    "llama": Llama,
-    "mistral": Mistral,
-    "qwen2": Qwen2,
-    "qwen3": Qwen3,
-    "bitnet": BitNet,
-    "idefics3": Idefics3,
-}
-ENCODERS: dict[str, type[Encoder]] = {
-    "bert": Bert,
-    "distilbert": DistilBert,
-    "roberta": Roberta,
-    "xlm-roberta": Roberta,
-}
+
+def read_decoder(checkpoint: Checkpoint) -> Decoder | Idefics3:
+    """The model that a checkpoint describes. It needs only config.json, or a GGUF's header."""
+    if isinstance(checkpoint, GgufCheckpoint):
+        return _supported(checkpoint, _from_gguf(checkpoint))
+    return _supported(checkpoint, _from_config(checkpoint, decoders()))
 
 
-def read(checkpoint: Checkpoint, among: Mapping[str, type[A]]) -> A:
-    """The architecture that config.json describes. It needs no other file."""
+def read_encoder(checkpoint: Checkpoint) -> Encoder:
+    return _supported(checkpoint, _from_config(checkpoint, _by_model_type(Encoder)))
+
+
+def decoders() -> dict[str, type[Decoder | Idefics3]]:
+    """By `model_type`."""
+    return {**_by_model_type(Decoder), **_by_model_type(Idefics3)}
+
+
+def _by_model_type(base: type[A]) -> dict[str, type[A]]:
+    classes = [each for each in _all_classes() if issubclass(each, base)]
+    return {model_type: each for each in classes for model_type in each.model_types}
+
+
+@functools.cache
+def _all_classes() -> list[type]:
+    """Every class in this folder that names model types of its own."""
+    classes = []
+    for found in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{found.name}")
+        for value in vars(module).values():
+            is_defined_here = isinstance(value, type) and value.__module__ == module.__name__
+            if is_defined_here and "model_types" in vars(value):
+                classes.append(value)
+    return classes
+
+
+def _from_config(checkpoint: Checkpoint, classes: dict[str, type[A]]) -> A:
     model_type = checkpoint.config.get("model_type")
-    if not isinstance(model_type, str) or model_type not in among:
+    if not isinstance(model_type, str) or model_type not in classes:
         raise UnsupportedModelError(
             f"{checkpoint.source} has the architecture {model_type!r}, "
-            f"and the native backend runs {', '.join(among)}"
+            f"and the native backend runs {', '.join(sorted(classes))}"
         )
-    model = checkpoint.read_json("config.json", among[model_type])
+    return checkpoint.read_json(CONFIG, classes[model_type])
+
+
+def _from_gguf(checkpoint: GgufCheckpoint) -> Decoder:
+    classes = _by_model_type(Decoder).values()
+    for each in classes:
+        if each.reads_gguf(checkpoint):
+            return each.from_gguf(checkpoint)
+    supported = sorted({each.gguf_architecture for each in classes if each.gguf_architecture})
+    raise UnsupportedModelError(
+        f"{checkpoint.path} has the architecture {checkpoint.architecture!r}; GGUF files of "
+        f"{', '.join(supported)} are supported, and others as safetensors"
+    )
+
+
+def _supported(checkpoint: Checkpoint, model: A) -> A:
     if feature := unsupported_quantization(checkpoint) or model.unsupported_feature():
         raise UnsupportedModelError(
             f"{checkpoint.source} uses {feature}, which the native backend lacks"

@@ -1,10 +1,13 @@
 """BERT, and the models that keep its layout, such as MiniLM, E5 and BGE."""
 
-from inferry._native import Activation
+from typing import ClassVar
+
 from inferry.backends.native.architectures.encoder import Encoder, LayerNames
+from inferry.backends.native.graph import Activation
 
 
 class Bert(Encoder, frozen=True, kw_only=True):
+    model_types: ClassVar[tuple[str, ...]] = ("bert",)
     root = "bert"
     names = LayerNames(
         stack="encoder.layer",

@@ -1,164 +1,330 @@
-"""The pre-norm decoder that Llama and its relatives share."""
+"""The pre-norm decoder that Llama and most later families share."""
 
-from typing import Annotated
+from typing import Any, ClassVar, NamedTuple, Self
 
 import msgspec
 
-from inferry._native import Activation
-from inferry.backends.native.architectures import rope
-from inferry.backends.native.architectures.rope import Rope
-from inferry.backends.native.graph import Graph, Norm, Value
+from inferry.backends.native.architectures import gguf_conventions
+from inferry.backends.native.architectures.fields import (
+    ACTIVATIONS,
+    Epsilon,
+    LayerCount,
+    Length,
+    Positive,
+    Size,
+)
+from inferry.backends.native.architectures.gguf_conventions import Fields
+from inferry.backends.native.architectures.rope import Base, Rope
+from inferry.backends.native.graph import Graph, Heads, Norm, Value
+from inferry.checkpoints import readers
+from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
+from inferry.checkpoints.tensors import Tensor, Tensors
+from inferry.core.errors import CheckpointError
 
-Size = Annotated[int, msgspec.Meta(gt=0, le=2**23)]
-Length = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
-ACTIVATIONS = {"silu": Activation.SILU, "swish": Activation.SILU, "relu2": Activation.RELU_SQUARED}
+FULL_ATTENTION = "full_attention"
+SLIDING_ATTENTION = "sliding_attention"
+
+
+class Layer(NamedTuple):
+    """One layer of a decoder."""
+
+    number: int
+    name: str  # Its module in the checkpoint, such as model.layers.3.
+    type: str  # As in transformers' `layer_types`.
+
+
+class ModuleNames(NamedTuple):
+    """What transformers calls the modules of a layer, and the norm after the last one."""
+
+    attention_norm: str = "input_layernorm"
+    query: str = "self_attn.q_proj"
+    key: str = "self_attn.k_proj"
+    value: str = "self_attn.v_proj"
+    query_norm: str | None = None
+    key_norm: str | None = None
+    attention_output: str = "self_attn.o_proj"
+    attention_output_norm: str | None = None  # Before that projection.
+    mlp_norm: str = "post_attention_layernorm"
+    gate: str = "mlp.gate_proj"
+    up: str = "mlp.up_proj"
+    down: str = "mlp.down_proj"
+    down_norm: str | None = None  # Before that projection.
+    final_norm: str = "norm"
 
 
 class Decoder(msgspec.Struct, frozen=True, kw_only=True):
-    """The fields are those of config.json. A relative overrides the blocks in which it differs."""
+    """A model's configuration, which can trace the model into a graph.
+
+    The fields are those of config.json. A family is a subclass that overrides what it does
+    differently: names, defaults, what its layers are like, or a step of the trace. Every key that
+    changes the result must be either followed, or named by `unsupported_feature`.
+    """
+
+    model_types: ClassVar[tuple[str, ...]]  # Of config.json. A GGUF file is given the first.
+    gguf_architecture: ClassVar[str | None] = None
+    names: ClassVar[ModuleNames] = ModuleNames()
+    known_layer_types: ClassVar[tuple[str, ...]] = (FULL_ATTENTION, SLIDING_ATTENTION)
 
     model_type: str
     vocab_size: Size
     hidden_size: Size
     intermediate_size: Size
-    num_hidden_layers: Size
+    num_hidden_layers: LayerCount
     num_attention_heads: Size
     num_key_value_heads: Size | None = None
     head_dim: Size | None = None
     hidden_act: str = "silu"
     max_position_embeddings: Length = 2048
-    rms_norm_eps: Annotated[float, msgspec.Meta(ge=0, le=1)] = 1e-6
+    original_max_position_embeddings: Positive | None = None
+    rms_norm_eps: Epsilon = 1e-6
     tie_word_embeddings: bool = False
-    rope_theta: rope.Base = 10000.0
+    rope_theta: Base = 10000.0
     rope_scaling: Rope | None = None
     rope_parameters: Rope | None = None
     partial_rotary_factor: float | None = None
+    layer_types: list[str] | None = None
+    is_causal: bool | None = True
+    per_layer_config: dict[str, Any] | None = None
 
-    @property
-    def kv_heads(self) -> int:
-        return self.num_key_value_heads or self.num_attention_heads
+    def __post_init__(self) -> None:
+        if self.layer_types is not None and len(self.layer_types) != self.num_hidden_layers:
+            raise ValueError("layer_types must have an entry for each layer")
 
-    @property
-    def head_size(self) -> int:
-        return self.head_dim or self.hidden_size // self.num_attention_heads
+    # What the layers are like.
 
-    @property
-    def rope(self) -> Rope:
-        return self.rope_scaling or self.rope_parameters or Rope()
+    def layers(self, root: str = "model") -> list[Layer]:
+        layers = []
+        for number in range(self.num_hidden_layers):
+            kind = self.layer_types[number] if self.layer_types else self.usual_layer_type(number)
+            layers.append(Layer(number, f"{root}.layers.{number}", kind))
+        return layers
 
-    @property
-    def max_context(self) -> int:
-        """YaRN is often switched on without raising `max_position_embeddings` to match."""
-        if self.rope.kind != "yarn":
-            return self.max_position_embeddings
-        trained = self.rope.original_max_position_embeddings or self.max_position_embeddings
-        return max(self.max_position_embeddings, int(trained * (self.rope.factor or 1)))
+    def usual_layer_type(self, number: int) -> str:
+        """For a configuration that has no `layer_types`."""
+        return FULL_ATTENTION
 
-    def unsupported_feature(self) -> str | None:
-        if self.hidden_act not in ACTIVATIONS:
-            return f"the activation {self.hidden_act}"
-        uneven = self.rope.kind == "divisors" and 2 * len(self.rope.divisors) != self.head_size
-        if self.rope.kind not in rope.KINDS or uneven:
-            return f"{self.rope.kind} rope scaling"
-        if (self.rope.partial_rotary_factor or self.partial_rotary_factor or 1) != 1:
-            return "partial rotary embeddings"
-        if self.num_attention_heads % self.kv_heads or self.head_size % 2 or not self.head_size:
-            return (
-                f"{self.num_attention_heads} heads of size {self.head_size} "
-                f"over {self.kv_heads} key-value heads"
-            )
+    def heads(self, layer: Layer) -> Heads:
+        return Heads(
+            self.num_attention_heads,
+            self.num_key_value_heads or self.num_attention_heads,
+            self.head_dim or self.hidden_size // self.num_attention_heads,
+        )
+
+    def rope(self, layer: Layer) -> Rope:
+        newer = self.rope_parameters or Rope()
+        rope = self.rope_scaling or newer
+        trained = self.original_max_position_embeddings or rope.original_max_position_embeddings
+        return msgspec.structs.replace(
+            rope,
+            rope_theta=rope.rope_theta or newer.rope_theta or self.rope_theta,
+            original_max_position_embeddings=trained,
+        )
+
+    def window(self, layer: Layer) -> int | None:
+        """How many positions a token sees in this layer, if not all."""
         return None
 
-    def trace(self, graph: Graph, root: str = "model") -> Value:
-        """The graph's input holds the embeddings that are not the vocabulary's."""
-        embedding, head, supplied = f"{root}.embed_tokens", "lm_head", graph.input(self.hidden_size)
-        # Either of a tied pair may be the one that is stored. If both are, they may differ.
-        if self.tie_word_embeddings and f"{head}.weight" not in graph.tensors:
-            head = embedding
-        elif self.tie_word_embeddings and f"{embedding}.weight" not in graph.tensors:
-            embedding = head
-        x = graph.embed(embedding, self.vocab_size, self.hidden_size, supplied=supplied)
-        theta = (self.rope_parameters and self.rope_parameters.rope_theta) or self.rope_theta
-        theta = self.rope.rope_theta or theta
-        rotary = graph.rotary_table(
-            *self.rope.table(theta, self.head_size, self.max_position_embeddings)
-        )
-        for layer in range(self.num_hidden_layers):
-            name = f"{root}.layers.{layer}"
-            attended = self.attend(graph, name, self.window(layer), x, rotary)
-            if layer == self.num_hidden_layers - 1:
-                # The cache is complete: from here on, only rows with wanted logits matter.
-                attended, x = graph.select_outputs(attended), graph.select_outputs(x)
-            x = self.project(graph, name, attended, residual=x)
-            x = self.feed_forward(graph, name, x)
-        norm = self.norm(f"{root}.norm")
-        return graph.linear("output head", x, {head: self.vocab_size}, norm=norm, role="vocabulary")
-
-    def attend(self, graph: Graph, name: str, window: int | None, x: Value, rotary: Value) -> Value:
-        qkv = graph.linear(
-            "qkv",
-            x,
-            {
-                f"{name}.self_attn.q_proj": self.num_attention_heads * self.head_size,
-                f"{name}.self_attn.k_proj": self.kv_heads * self.head_size,
-                f"{name}.self_attn.v_proj": self.kv_heads * self.head_size,
-            },
-            norm=self.norm(f"{name}.input_layernorm"),
-            bias=self.has_bias("qkv"),
-        )
-        return graph.attention(
-            qkv,
-            rotary,
-            heads=self.num_attention_heads,
-            kv_heads=self.kv_heads,
-            head_size=self.head_size,
-            window=window,
-            query_norm=self.head_norm(f"{name}.self_attn.q_norm"),
-            key_norm=self.head_norm(f"{name}.self_attn.k_norm"),
-        )
-
-    def project(self, graph: Graph, name: str, attended: Value, residual: Value) -> Value:
-        output = {f"{name}.self_attn.o_proj": self.hidden_size}
-        norm = self.inner_norm(f"{name}.self_attn.attn_sub_norm")
-        return graph.linear(
-            "attention output",
-            attended,
-            output,
-            norm=norm,
-            bias=self.has_bias("output"),
-            residual=residual,
-        )
-
-    def feed_forward(self, graph: Graph, name: str, x: Value) -> Value:
-        bias = self.has_bias("mlp")
-        hidden = graph.linear(
-            "gate and up",
-            x,
-            {f"{name}.mlp.{part}_proj": self.intermediate_size for part in ("gate", "up")},
-            norm=self.norm(f"{name}.post_attention_layernorm"),
-            bias=bias,
-            activation=ACTIVATIONS[self.hidden_act],
-            gated=True,
-        )
-        down = {f"{name}.mlp.down_proj": self.hidden_size}
-        norm = self.inner_norm(f"{name}.mlp.ffn_sub_norm")
-        return graph.linear("down", hidden, down, norm=norm, bias=bias, residual=x)
-
-    def norm(self, name: str) -> Norm:
-        return Norm(name, self.rms_norm_eps)
+    def attention_scale(self, layer: Layer) -> float:
+        return float(self.heads(layer).size ** -0.5)
 
     def has_bias(self, block: str) -> bool:
         """Whether the `qkv`, `output` or `mlp` projections add a bias."""
         return False
 
-    def head_norm(self, name: str) -> Norm | None:
-        """The norm on each query or key head, if there is one."""
+    def norm(self, name: str) -> Norm:
+        return Norm(name, self.rms_norm_eps)
+
+    @property
+    def mlp_width(self) -> int:
+        return self.intermediate_size
+
+    @property
+    def ties_embeddings(self) -> bool:
+        return self.tie_word_embeddings
+
+    @property
+    def max_context(self) -> int:
+        return max(self.rope(layer).reach(self.max_position_embeddings) for layer in self.layers())
+
+    def unsupported_feature(self) -> str | None:
+        """Something that the configuration asks for and the trace would not do."""
+        if self.hidden_act not in ACTIVATIONS:
+            return f"the activation {self.hidden_act}"
+        if self.is_causal is False:
+            return "attention that is not causal"
+        if self.per_layer_config:
+            return "per_layer_config"
+        for layer in self.layers():
+            if feature := self._unsupported_in(layer):
+                return feature
         return None
 
-    def inner_norm(self, name: str) -> Norm | None:
-        """The norm before the attention's output and the down projection, if there is one."""
-        return None
+    def _unsupported_in(self, layer: Layer) -> str | None:
+        heads = self.heads(layer)
+        rope = self.rope(layer)
+        if layer.type not in self.known_layer_types:
+            return f"layers of the type {layer.type}"
+        if heads.queries % heads.key_values or heads.size % 2 or not heads.size:
+            return (
+                f"{heads.queries} heads of size {heads.size} "
+                f"over {heads.key_values} key-value heads"
+            )
+        if (rope.partial_rotary_factor or self.partial_rotary_factor or 1) != 1:
+            return "partial rotary embeddings"
+        return rope.unsupported_feature(heads.size)
 
-    def window(self, layer: int) -> int | None:
-        """How many positions a token sees in this layer, if not all."""
-        return None
+    # The trace.
+
+    def trace(self, graph: Graph, root: str = "model") -> Value:
+        """From tokens to logits. The graph's input has the embeddings that a tower supplies."""
+        embedding = f"{root}.embed_tokens"
+        head = "lm_head"
+        # Either of a tied pair may be the one that is stored. If both are, they may differ.
+        if self.ties_embeddings and f"{head}.weight" not in graph.tensors:
+            head = embedding
+        elif self.ties_embeddings and f"{embedding}.weight" not in graph.tensors:
+            embedding = head
+
+        x = self.embed(graph, embedding)
+        for layer in self.layers(root):
+            mixed = self.mix_tokens(graph, layer, x)
+            if layer.number == self.num_hidden_layers - 1:
+                # The cache is complete: from here on, only rows with wanted logits matter.
+                mixed = graph.select_outputs(mixed)
+                x = graph.select_outputs(x)
+            x = self.finish_layer(graph, layer, mixed, x)
+        return self.output_head(graph, head, x, self.norm(f"{root}.{self.names.final_norm}"))
+
+    def embed(self, graph: Graph, name: str) -> Value:
+        supplied = graph.input(self.hidden_size)
+        return graph.embed(name, self.vocab_size, self.hidden_size, supplied=supplied)
+
+    def mix_tokens(self, graph: Graph, layer: Layer, x: Value) -> Value:
+        """The part of a layer that looks at earlier tokens: attention, before its projection."""
+        names = self.names
+        heads = self.heads(layer)
+        rotary = graph.rotary_table(
+            *self.rope(layer).table(heads.size, self.max_position_embeddings)
+        )
+        qkv = graph.linear(
+            "qkv",
+            x,
+            {
+                f"{layer.name}.{names.query}": heads.queries * heads.size,
+                f"{layer.name}.{names.key}": heads.key_values * heads.size,
+                f"{layer.name}.{names.value}": heads.key_values * heads.size,
+            },
+            norm=self.layer_norm(layer, names.attention_norm),
+            bias=self.has_bias("qkv"),
+        )
+        return graph.attention(
+            qkv,
+            heads,
+            rotary=rotary,
+            window=self.window(layer),
+            scale=self.attention_scale(layer),
+            query_norm=self.layer_norm(layer, names.query_norm),
+            key_norm=self.layer_norm(layer, names.key_norm),
+        )
+
+    def finish_layer(self, graph: Graph, layer: Layer, mixed: Value, x: Value) -> Value:
+        """The rest of a layer, which treats each token alone."""
+        x = self.project(graph, layer, mixed, residual=x)
+        return self.feed_forward(graph, layer, x, residual=x)
+
+    def project(self, graph: Graph, layer: Layer, mixed: Value, residual: Value | None) -> Value:
+        return graph.linear(
+            "attention output",
+            mixed,
+            {f"{layer.name}.{self.names.attention_output}": self.hidden_size},
+            norm=self.layer_norm(layer, self.names.attention_output_norm),
+            bias=self.has_bias("output"),
+            residual=residual,
+        )
+
+    def feed_forward(self, graph: Graph, layer: Layer, x: Value, residual: Value | None) -> Value:
+        names = self.names
+        hidden = graph.gated_linear(
+            "gate and up",
+            x,
+            f"{layer.name}.{names.gate}",
+            f"{layer.name}.{names.up}",
+            self.mlp_width,
+            activation=ACTIVATIONS[self.hidden_act],
+            norm=self.layer_norm(layer, names.mlp_norm),
+            bias=self.has_bias("mlp"),
+        )
+        return graph.linear(
+            "down",
+            hidden,
+            {f"{layer.name}.{names.down}": self.hidden_size},
+            norm=self.layer_norm(layer, names.down_norm),
+            bias=self.has_bias("mlp"),
+            residual=residual,
+        )
+
+    def output_head(self, graph: Graph, name: str, x: Value, norm: Norm) -> Value:
+        return graph.linear("output head", x, {name: self.vocab_size}, norm=norm, role="vocabulary")
+
+    def layer_norm(self, layer: Layer, module: str | None) -> Norm | None:
+        """One of a layer's norms, if the family has it."""
+        return self.norm(f"{layer.name}.{module}") if module else None
+
+    # GGUF.
+
+    @classmethod
+    def reads_gguf(cls, gguf: GgufCheckpoint) -> bool:
+        return gguf.architecture == cls.gguf_architecture
+
+    @classmethod
+    def from_gguf(cls, gguf: GgufCheckpoint) -> Self:
+        fields = cls.gguf_fields(gguf) | {"model_type": cls.model_types[0]}
+        keys = {field.name: field.encode_name for field in msgspec.structs.fields(cls)}
+        try:
+            return msgspec.convert({keys[name]: value for name, value in fields.items()}, cls)
+        except msgspec.ValidationError as error:
+            raise CheckpointError(f"{gguf.path} is damaged: {error}") from None
+
+    @classmethod
+    def gguf_fields(cls, gguf: GgufCheckpoint) -> Fields:
+        """Values for this class's fields, from a file's metadata."""
+        return gguf_conventions.common_fields(gguf)
+
+    def gguf_modules(self) -> dict[str, str]:
+        """The modules, by what a GGUF file calls them. `{}` stands for a layer's number."""
+        names = self.names
+        modules = {
+            "token_embd": "model.embed_tokens",
+            "output_norm": f"model.{names.final_norm}",
+            "output": "lm_head",
+        }
+        in_layers = {
+            "attn_norm": names.attention_norm,
+            "attn_q": names.query,
+            "attn_k": names.key,
+            "attn_v": names.value,
+            "attn_q_norm": names.query_norm,
+            "attn_k_norm": names.key_norm,
+            "attn_output": names.attention_output,
+            "ffn_norm": names.mlp_norm,
+            "ffn_gate": names.gate,
+            "ffn_up": names.up,
+            "ffn_down": names.down,
+        }
+        for stored, module in in_layers.items():
+            if module:
+                modules["blk.{}." + stored] = "model.layers.{}." + module
+        return modules
+
+    def undo_gguf_conversion(self, name: str, tensor: Tensor) -> Tensor:
+        """A tensor with the values that transformers has, where the converter changes them."""
+        return tensor
+
+    def open_tensors(self, checkpoint: Checkpoint) -> Tensors:
+        """The weights, under transformers' names whatever the kind of file."""
+        if not isinstance(checkpoint, GgufCheckpoint):
+            return readers.open_tensors(checkpoint)
+        renamed = gguf_conventions.rename_tensors(checkpoint, self.gguf_modules())
+        tensors = {name: self.undo_gguf_conversion(name, each) for name, each in renamed.items()}
+        return Tensors(checkpoint.source, tensors)

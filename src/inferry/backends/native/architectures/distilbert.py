@@ -2,9 +2,9 @@
 
 import msgspec
 
-from inferry._native import Activation
-from inferry.backends.native.architectures.decoder import Size
 from inferry.backends.native.architectures.encoder import Encoder, LayerNames
+from inferry.backends.native.architectures.fields import Size
+from inferry.backends.native.graph import Activation
 
 
 class DistilBert(Encoder, frozen=True, kw_only=True):
@@ -14,6 +14,7 @@ class DistilBert(Encoder, frozen=True, kw_only=True):
     num_attention_heads: Size = msgspec.field(name="n_heads")
     hidden_act: str = msgspec.field(name="activation", default="gelu")
 
+    model_types = ("distilbert",)
     root = "distilbert"
     names = LayerNames(
         stack="transformer.layer",

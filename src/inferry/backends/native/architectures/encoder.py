@@ -6,20 +6,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from inferry._native import Activation
-from inferry.backends.native.architectures.decoder import Size
-from inferry.backends.native.graph import Graph, Norm, Value
+from inferry.backends.native.architectures.fields import ACTIVATIONS, Size
+from inferry.backends.native.graph import Activation, Graph, Heads, Norm, Value
 from inferry.checkpoints.kinds import Head
 
 POSITIONS, TYPES = 0, 1  # Among a run's other ids.
-ACTIVATIONS = {
-    "gelu": Activation.GELU,
-    "gelu_python": Activation.GELU,
-    "gelu_new": Activation.GELU_TANH,
-    "gelu_fast": Activation.GELU_TANH,
-    "gelu_pytorch_tanh": Activation.GELU_TANH,
-    "relu": Activation.RELU,
-}
 
 
 class LayerNames(NamedTuple):
@@ -35,7 +26,10 @@ class LayerNames(NamedTuple):
 
 
 class Encoder(msgspec.Struct, frozen=True, kw_only=True):
-    """The fields are those of config.json. A relative gives its own names and heads."""
+    """A model's configuration, which can trace the model into a graph.
+
+    The fields are those of config.json. A family is a subclass with its own names and heads.
+    """
 
     model_type: str
     vocab_size: Size
@@ -50,6 +44,7 @@ class Encoder(msgspec.Struct, frozen=True, kw_only=True):
     position_embedding_type: str = "absolute"
     is_decoder: bool = False
 
+    model_types: ClassVar[tuple[str, ...]]
     root: ClassVar[str]  # The encoder's module in a model with a head.
     names: ClassVar[LayerNames]
     # The two layers that classify a sequence by its first token, and what stands between them.
@@ -84,7 +79,8 @@ class Encoder(msgspec.Struct, frozen=True, kw_only=True):
             name = f"{root}{self.names.stack}.{layer}"
             attended = self.attend(graph, name, x)
             if head == "sequence" and layer == self.num_hidden_layers - 1:
-                attended, x = graph.select_outputs(attended), graph.select_outputs(x)
+                attended = graph.select_outputs(attended)
+                x = graph.select_outputs(x)
             x = self.finish_layer(graph, name, attended, x)
         if head is None:
             return x
@@ -100,7 +96,8 @@ class Encoder(msgspec.Struct, frozen=True, kw_only=True):
         width = self.hidden_size
         x = graph.embed(f"{name}.word_embeddings", self.vocab_size, width, role="keep_precision")
         tables = [("position", self.max_position_embeddings, POSITIONS)]
-        tables += [("token_type", self.token_types, TYPES)] * bool(self.token_types)
+        if self.token_types:
+            tables.append(("token_type", self.token_types, TYPES))
         for table, rows, ids in tables:
             x = graph.embed(
                 f"{name}.{table}_embeddings",
@@ -113,15 +110,15 @@ class Encoder(msgspec.Struct, frozen=True, kw_only=True):
         return graph.normalize(x, self.norm(f"{name}.LayerNorm"))
 
     def attend(self, graph: Graph, name: str, x: Value) -> Value:
-        width, heads = self.hidden_size, self.num_attention_heads
+        width = self.hidden_size
+        heads = self.num_attention_heads
         projections = {f"{name}.{part}": width for part in self.names.qkv}
         qkv = graph.linear("qkv", x, projections, bias=True)
-        return graph.attention(
-            qkv, None, heads=heads, kv_heads=heads, head_size=width // heads, causal=False
-        )
+        return graph.attention(qkv, Heads(heads, heads, width // heads), causal=False)
 
     def finish_layer(self, graph: Graph, name: str, attended: Value, x: Value) -> Value:
-        names, width = self.names, self.hidden_size
+        names = self.names
+        width = self.hidden_size
         output = {f"{name}.{names.output}": width}
         x = graph.linear("attention output", attended, output, bias=True, residual=x)
         x = graph.normalize(x, self.norm(f"{name}.{names.attention_norm}"))

@@ -1,18 +1,19 @@
 """Idefics3 (SmolVLM, granite-docling): a SigLIP tower, a connector and a Llama decoder."""
 
-from typing import Annotated
+from typing import ClassVar
 
 import msgspec
 
-from inferry._native import Activation
-from inferry.backends.native.architectures.decoder import Size
+from inferry.backends.native.architectures.fields import Epsilon, Size
 from inferry.backends.native.architectures.llama import Llama
-from inferry.backends.native.graph import Graph, Norm, Value
+from inferry.backends.native.graph import Activation, Graph, Heads, Norm, Value
 
 TOWER = "model.vision_model"
 
 
 class Siglip(msgspec.Struct, frozen=True, kw_only=True):
+    """The vision tower's configuration."""
+
     hidden_size: Size = 1152
     intermediate_size: Size = 3072
     num_hidden_layers: Size = 12
@@ -21,7 +22,7 @@ class Siglip(msgspec.Struct, frozen=True, kw_only=True):
     image_size: Size = 224
     patch_size: Size = 32
     hidden_act: str = "gelu_pytorch_tanh"
-    layer_norm_eps: Annotated[float, msgspec.Meta(ge=0, le=1)] = 1e-6
+    layer_norm_eps: Epsilon = 1e-6
 
     @property
     def patches_a_side(self) -> int:
@@ -29,7 +30,8 @@ class Siglip(msgspec.Struct, frozen=True, kw_only=True):
 
     def trace(self, graph: Graph) -> Value:
         """The input has a patch's pixels in each row, and the tokens are the patches' positions."""
-        width, kernel = self.hidden_size, (self.num_channels, self.patch_size, self.patch_size)
+        width = self.hidden_size
+        kernel = (self.num_channels, self.patch_size, self.patch_size)
         name = f"{TOWER}.embeddings"
         places = graph.embed(
             f"{name}.position_embedding", self.patches_a_side**2, width, role="keep_precision"
@@ -51,12 +53,11 @@ class Siglip(msgspec.Struct, frozen=True, kw_only=True):
         return x
 
     def layer(self, graph: Graph, name: str, x: Value) -> Value:
-        width, heads = self.hidden_size, self.num_attention_heads
+        width = self.hidden_size
+        heads = self.num_attention_heads
         projections = {f"{name}.self_attn.{part}_proj": width for part in "qkv"}
         qkv = graph.linear("qkv", x, projections, norm=self.norm(f"{name}.layer_norm1"), bias=True)
-        attended = graph.attention(
-            qkv, None, heads=heads, kv_heads=heads, head_size=width // heads, causal=False
-        )
+        attended = graph.attention(qkv, Heads(heads, heads, width // heads), causal=False)
         output = {f"{name}.self_attn.out_proj": width}
         x = graph.linear("attention output", attended, output, bias=True, residual=x)
         hidden = graph.linear(
@@ -74,6 +75,10 @@ class Siglip(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
+    """The whole model's configuration. The decoder and the tower are traced into two graphs."""
+
+    model_types: ClassVar[tuple[str, ...]] = ("idefics3",)
+
     model_type: str
     text_config: Llama
     vision_config: Siglip
@@ -98,7 +103,7 @@ class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
             return "a tower whose heads or patches do not divide evenly"
         return self.decoder.unsupported_feature()
 
-    def trace_decoder(self, graph: Graph) -> Value:
+    def trace(self, graph: Graph) -> Value:
         return self.decoder.trace(graph, "model.text_model")
 
     def trace_tower(self, graph: Graph) -> Value:

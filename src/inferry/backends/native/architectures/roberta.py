@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from inferry._native import Activation
 from inferry.backends.native.architectures.bert import Bert
+from inferry.backends.native.graph import Activation
 
 
 class Roberta(Bert, frozen=True, kw_only=True):
     pad_token_id: int = 1
 
+    model_types = ("roberta", "xlm-roberta")
     root = "roberta"
     sequence_head = ("classifier.dense", Activation.TANH, "classifier.out_proj")
 

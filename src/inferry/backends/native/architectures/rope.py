@@ -7,15 +7,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from inferry.backends.native.architectures.fields import Positive
 from inferry.backends.native.panels import Floats
 
-Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e30)]
 Base = Annotated[float, msgspec.Meta(gt=1, lt=1e30)]
 KINDS = ("default", "linear", "llama3", "yarn", "divisors")
 
 
 class Rope(msgspec.Struct, frozen=True, kw_only=True):
-    """`rope_parameters`, or the older `rope_scaling`."""
+    """A layer's rotary embedding, as `rope_parameters` or the older `rope_scaling` gives it."""
 
     rope_type: str | None = None
     type: str | None = None
@@ -35,13 +35,37 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
     attention_factor: Positive | None = None
     mscale: float | None = None
     mscale_all_dim: float | None = None
+    # In place of all the above, `rope_parameters` may have a set for each type of layer.
+    full_attention: "Rope | None" = None
+    sliding_attention: "Rope | None" = None
 
     @property
     def kind(self) -> str:
         return self.rope_type or self.type or "default"
 
-    def table(self, theta: float, head_size: int, max_positions: int) -> tuple[Floats, float]:
+    @property
+    def is_by_layer_type(self) -> bool:
+        return bool(self.full_attention or self.sliding_attention)
+
+    def unsupported_feature(self, head_size: int) -> str | None:
+        if self.is_by_layer_type:
+            return "rope_parameters for each type of layer"
+        lacks_divisors = self.kind == "divisors" and 2 * len(self.divisors) != head_size
+        if self.kind not in KINDS or lacks_divisors:
+            return f"{self.kind} rope scaling"
+        return None
+
+    def reach(self, max_positions: int) -> int:
+        """The context. YaRN is often switched on without raising `max_positions` to match."""
+        if self.kind != "yarn":
+            return max_positions
+        trained = self.original_max_position_embeddings or max_positions
+        return max(max_positions, int(trained * (self.factor or 1)))
+
+    def table(self, head_size: int, max_positions: int) -> tuple[Floats, float]:
         """The frequencies, and the factor on their sines and cosines."""
+        theta = self.rope_theta
+        assert theta, "the architecture gives the default"
         trained = self.original_max_position_embeddings or max_positions
         factor = self.factor or max_positions / trained
         # Rounded to float32 at each step, as in training: late positions magnify the last bit.

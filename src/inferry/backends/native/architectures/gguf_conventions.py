@@ -1,0 +1,93 @@
+"""The keys and tensor names that llama.cpp uses for every decoder. A family adds its own."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
+from inferry.checkpoints.tensors import Tensor
+from inferry.core.errors import CheckpointError, UnsupportedModelError
+
+Fields = dict[str, Any]
+
+# The fields of `Decoder` and of `Rope`, by the keys under the architecture's name.
+FIELD_KEYS = {
+    "hidden_size": "embedding_length",
+    "intermediate_size": "feed_forward_length",
+    "num_hidden_layers": "block_count",
+    "num_attention_heads": "attention.head_count",
+    "num_key_value_heads": "attention.head_count_kv",
+    "max_position_embeddings": "context_length",
+    "rms_norm_eps": "attention.layer_norm_rms_epsilon",
+    "rope_theta": "rope.freq_base",
+}
+ROPE_KEYS = {
+    "factor": "rope.scaling.factor",
+    "original_max_position_embeddings": "rope.scaling.original_context_length",
+    "attention_factor": "rope.scaling.yarn_attn_factor",
+    "beta_fast": "rope.scaling.yarn_beta_fast",
+    "beta_slow": "rope.scaling.yarn_beta_slow",
+    "truncate": "rope.scaling.yarn_truncate",
+}
+# Keys that change the result, each with the only value that we run.
+FIXED_SETTINGS = {"attention.causal": True, "pooling_type": 0, "rope.scaling.attn_factor": 1}
+ROPE_DIVISORS = "rope_freqs.weight"  # Llama 3's rope scaling, worked out for each frequency.
+
+
+def common_fields(gguf: GgufCheckpoint) -> Fields:
+    """The fields of `Decoder` that a file gives under the usual keys."""
+    for key, value in FIXED_SETTINGS.items():
+        gguf.require_setting(key, value)
+    head_size = _head_size(gguf)
+    gguf.require_setting("rope.dimension_count", head_size)
+    embedding = gguf.tensors.get("token_embd.weight")
+    if embedding is None:
+        raise CheckpointError(f"{gguf.path} lacks the tensor token_embd.weight")
+    return gguf.settings(FIELD_KEYS) | {
+        "vocab_size": embedding.shape[0],
+        "head_dim": head_size,
+        "tie_word_embeddings": "output.weight" not in gguf.tensors,
+        "rope_scaling": _rope_scaling(gguf, head_size),
+    }
+
+
+def rename_tensors(gguf: GgufCheckpoint, modules: Mapping[str, str]) -> dict[str, Tensor]:
+    """Gives tensors transformers' names. In `modules`, `{}` stands for a layer's number."""
+    renamed = {}
+    for name, tensor in gguf.tensors.items():
+        if name == ROPE_DIVISORS:
+            continue
+        module, _, parameter = name.rpartition(".")
+        layer = ""
+        if in_layer := re.fullmatch(r"blk\.(\d+)\.(.+)", module):
+            layer = in_layer[1]
+            module = "blk.{}." + in_layer[2]
+        if module not in modules:
+            raise UnsupportedModelError(
+                f"{gguf.path} has the tensor {name!r}, which is not supported"
+            )
+        renamed[f"{modules[module].format(layer)}.{parameter}"] = tensor
+    return renamed
+
+
+def _head_size(gguf: GgufCheckpoint) -> int:
+    size = gguf.setting("attention.key_length")
+    width = gguf.setting("embedding_length")
+    heads = gguf.setting("attention.head_count")
+    if size is None and type(width) is int and type(heads) is int and heads:
+        size = width // heads
+    if type(size) is not int or size <= 0 or size % 2:
+        raise CheckpointError(f"{gguf.path} is damaged: it gives no valid size for a head")
+    return size
+
+
+def _rope_scaling(gguf: GgufCheckpoint, head_size: int) -> Fields | None:
+    if divisors := gguf.tensors.get(ROPE_DIVISORS):
+        if divisors.shape != (head_size // 2,):
+            raise CheckpointError(f"{gguf.path} is damaged: {ROPE_DIVISORS} has a wrong shape")
+        return {"rope_type": "divisors", "divisors": divisors.read_vector().tolist()}
+    fields = gguf.settings({"factor": "rope.scale_linear"}) | gguf.settings(ROPE_KEYS)
+    kind = gguf.setting("rope.scaling.type") or "linear"
+    if kind == "none" or not fields.get("factor"):
+        return None
+    return {"rope_type": kind} | fields

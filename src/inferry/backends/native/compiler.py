@@ -1,0 +1,74 @@
+"""From recorded ops to a native plan, once the weights and the cache exist."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from inferry import _native
+from inferry.backends.native.cache_plan import LayerCache
+from inferry.backends.native.panels import Bytes, Floats
+from inferry.backends.native.weight_set import NormWeights
+from inferry.backends.native.weights import Layout, Weight
+
+NO_TENSOR = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """Rows of activations, one for each token."""
+
+    width: int
+
+
+class PlanBuilder(NamedTuple):
+    """A plan that is being built, with the native form of everything that its ops refer to."""
+
+    plan: _native.Plan
+    layout: Layout
+    packed: Bytes
+    cache_parts: Mapping[LayerCache, _native.CachePart]
+    tensor_numbers: Mapping[Value, int]
+
+    def tensor(self, value: Value | None) -> int:
+        return self.tensor_numbers[value] if value else NO_TENSOR
+
+    def matrix(self, weight: Weight) -> _native.Matrix:
+        return self.layout.matrix(self.packed, weight)
+
+    def vector(self, weight: Weight) -> Floats:
+        return self.layout.vector(self.packed, weight)
+
+    def norm(self, weights: NormWeights) -> _native.Norm:
+        gain = self.vector(weights.gain)[: weights.size] + weights.norm.gain_offset
+        bias = self.vector(weights.bias)[: weights.size] if weights.bias else None
+        return _native.Norm(gain, weights.norm.epsilon, bias)
+
+    def optional_norm(self, weights: NormWeights | None) -> _native.Norm | None:
+        return self.norm(weights) if weights else None
+
+
+# Adds an op to a plan, given the number of its output tensor.
+Emit = Callable[[PlanBuilder, int], None]
+
+
+class Op(NamedTuple):
+    output: Value
+    inputs: Sequence[Value]
+    emit: Emit
+
+
+def number_tensors(ops: Sequence[Op], inputs: Sequence[Value]) -> dict[Value, int]:
+    """The last op writes tensor 0, and the inputs follow. The others reuse those of dead values."""
+    numbers = {value: number for number, value in enumerate([ops[-1].output, *inputs])}
+    last_reader = {value: op for op in ops for value in op.inputs}
+    free: list[int] = []
+    count = len(numbers)
+    for op in ops[:-1]:
+        if not free:
+            free.append(count)
+            count += 1
+        numbers[op.output] = free.pop()
+        for value in dict.fromkeys(op.inputs):
+            if last_reader[value] is op and value not in inputs:
+                free.append(numbers[value])
+    return numbers

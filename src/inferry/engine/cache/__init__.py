@@ -1,0 +1,1 @@
+"""The cache of keys, values and recurrent states. `manager` is the way in."""

@@ -1,0 +1,222 @@
+"""The cache manager, over a backend whose pages only say which prefix they stand for."""
+
+import random
+
+import pytest
+
+from inferry.core.cache_layout import SNAPSHOT_INTERVAL, CacheGroup, CacheLayout
+from inferry.core.reports import CacheUse
+from tests.support.stepping import Stepper
+
+FULL = CacheGroup("full")
+WINDOW = CacheGroup("window", pages_per_block=3, window=70)
+RECURRENT = CacheGroup("recurrent", pages_per_block=2)
+LAYOUTS = {
+    "full": [FULL],
+    "window": [WINDOW],
+    "recurrent": [RECURRENT],
+    "window and full": [WINDOW, FULL],
+    "recurrent and full": [RECURRENT, FULL],
+    "all kinds": [FULL, RECURRENT, WINDOW, CacheGroup("window", window=9)],
+}
+every_layout = pytest.mark.parametrize("groups", LAYOUTS.values(), ids=LAYOUTS)
+
+
+def prefix_hashes(tokens, before=0):
+    for token in tokens:
+        before = hash((before, token))
+        yield before
+
+
+class LabelBackend:
+    """A page holds a label for each token, or for a state, and every read checks its label.
+
+    A row of "logits" is the hash of the whole prefix, as far as the cache knows it.
+    """
+
+    def __init__(self, groups, block_size=32):
+        self.cache_layout = CacheLayout(block_size, 1, groups)
+        self.pages = {}
+
+    def copy_page(self, source, target):
+        self.pages[target] = dict(self.pages[source])
+
+    def forward(self, chunks):
+        by_group = []
+        for number, group in enumerate(self.cache_layout.groups):
+            run = self._recur if group.kind == "recurrent" else self._attend
+            by_group.append(run(number, group, chunks))
+        assert all(rows == by_group[0] for rows in by_group)
+        return by_group[0]
+
+    def _block(self, number, group, chunk, block):
+        count = group.pages_per_block
+        pages = chunk.page_tables[number][block * count : (block + 1) * count]
+        assert len(pages) == count
+        assert min(pages) >= 0
+        return [(self.pages.setdefault(page, {}), (number, at)) for at, page in enumerate(pages)]
+
+    def _write(self, number, group, chunk, block, slot, value):
+        for page, owner in self._block(number, group, chunk, block):
+            if page.get("owner") != owner:
+                page.clear()
+            page.update({"owner": owner, slot: value})
+
+    def _read(self, number, group, chunk, block, slot):
+        pages = self._block(number, group, chunk, block)
+        assert all(page["owner"] == owner for page, owner in pages)
+        (value,) = {page[slot] for page, _ in pages}
+        return value
+
+    def _attend(self, number, group, chunks):
+        size = self.cache_layout.block_size
+
+        def read(chunk, position):
+            return self._read(number, group, chunk, *divmod(position, size))
+
+        for chunk in chunks:
+            before = read(chunk, chunk.start - 1)[1] if chunk.start else 0
+            for position, label in enumerate(prefix_hashes(chunk.tokens, before), chunk.start):
+                self._write(number, group, chunk, *divmod(position, size), (before, label))
+                before = label
+        rows = []
+        for chunk in chunks:
+            first = max(0, chunk.start + 1 - group.window) if group.window else 0
+            seen = [read(chunk, at) for at in range(first, chunk.start + len(chunk.tokens))]
+            assert [before for before, _ in seen[1:]] == [label for _, label in seen[:-1]]
+            rows += [seen[position - first][1] for position in chunk.logit_positions]
+        return rows
+
+    def _recur(self, number, group, chunks):
+        rows = []
+        for chunk in chunks:
+            before = self._read(number, group, chunk, 0, "state") if chunk.start else 0
+            states = list(prefix_hashes(chunk.tokens, before))
+            for block, end in enumerate(chunk.state_ends, 1):
+                self._write(number, group, chunk, block, "state", states[end - 1 - chunk.start])
+            rows += [states[position - chunk.start] for position in chunk.logit_positions]
+        return rows
+
+
+def make_stepper(groups, pages, seed=0, block_size=32):
+    labels = {}
+
+    def check(text, position, row):
+        if id(text) not in labels:
+            labels[id(text)] = (text, list(prefix_hashes(text)))
+        assert row == labels[id(text)][1][position]
+
+    return Stepper(LabelBackend(groups, block_size), pages, random.Random(seed), check)
+
+
+def run_alone(stepper, prompt, reply=(), **fields):
+    """Gives the number of tokens that were reused."""
+    sequence = stepper.add([*prompt, *reply], len(prompt), **fields)
+    stepper.finish()
+    return sequence.reused
+
+
+def words(count, seed):
+    return random.Random(seed).choices(range(600), k=count)
+
+
+@every_layout
+def test_random_requests_read_the_right_pages_and_leak_nothing(groups):
+    totals = []
+    for seed in range(6):
+        rng = random.Random(seed)
+        block_size = rng.choice([8, 32])
+        fewest = CacheLayout(block_size, 1, groups).pages_to_run(260)
+        stepper = make_stepper(groups, fewest * rng.choice([1, 1, 3]), seed, block_size)
+        texts = [words(200, seed)]
+        for _ in range(150):
+            if rng.random() < 0.25 and len(stepper.texts) < 8:
+                text = rng.choice(texts)[: rng.randrange(200)]
+                texts.append(text := text + words(rng.randint(1, 60), rng.random()))
+                length = rng.randint(max(1, len(text) - 70), len(text))
+                fields = {"background": rng.random() < 0.2, "keeps_cache": rng.random() < 0.8}
+                for _ in range(rng.choice([1, 1, 3])):
+                    stepper.add(text, length, rng.choice([1, 1, 40]), **fields)
+            if rng.random() < 0.03 and stepper.texts:
+                stepper.remove(rng.choice(list(stepper.texts)))
+            stepper.step(rng.choice([1, 5, 33, 512]), rng.randint(1, 50))
+            use = stepper.cache.use()
+            assert min(use.used, use.cached, use.free) >= 0
+        stepper.finish()
+        assert stepper.cache.use().used == 0
+        stepper.cache.clear()
+        assert stepper.cache.use() == CacheUse(free=stepper.pages)
+        assert stepper.cache.is_empty()
+        totals.append(stepper.counts)
+    cases = ["reused", "preemptions", "accepted", "rejected"]
+    for case in cases if RECURRENT in groups else [*cases, "copies"]:
+        assert sum(getattr(counts, case) for counts in totals) > 0, case
+
+
+@every_layout
+@pytest.mark.parametrize("room", ["just enough to run", "ample"])
+def test_a_next_turn_recomputes_at_most_64_tokens(groups, room):
+    layout = CacheLayout(32, 1, groups)
+    stepper = make_stepper(groups, layout.pages_to_run(1500) if room != "ample" else 2000)
+    rng, seen = random.Random(0), []
+    for turn in range(8):
+        prompt = seen + words(rng.randint(10, 90), turn)
+        reply = words(rng.randint(1, 100), -turn)
+        assert len(seen) - run_alone(stepper, prompt, reply) <= 64
+        # A template may trim the reply's end, or drop the reply with the generation prompt.
+        seen = (prompt + reply)[: -rng.randint(1, 30)] if turn % 3 else prompt[:-9]
+
+
+@every_layout
+def test_an_edit_recomputes_at_most_512_tokens_before_it(groups):
+    stepper = make_stepper(groups, CacheLayout(32, 1, groups).pages_to_keep(4000))
+    text = words(2200, 0)
+    run_alone(stepper, text[:1200], text[1200:])
+    for place in (2100, 1535, 1100, 600):
+        assert place - run_alone(stepper, [*text[:place], *words(20, place)]) < SNAPSHOT_INTERVAL
+
+
+def test_the_third_request_to_branch_resumes_at_the_branch():
+    stepper, system = make_stepper([RECURRENT, FULL], 200), words(330, 0)
+    reused = [run_alone(stepper, system + words(200, seed)) for seed in (1, 2, 3)]
+    assert reused == [0, 0, 320]
+
+
+def test_a_long_reply_leaves_few_snapshots_and_the_oldest_are_evicted_first():
+    stepper, text = make_stepper([RECURRENT], 2 * 9), words(1700, 0)
+    run_alone(stepper, text[:100], text[100:])
+    # The prompt's last two, those at 512, 1024 and 1536, and the reply's last two.
+    assert stepper.cache.use().cached == 2 * 7
+    run_alone(stepper, words(70, 1))
+    assert run_alone(stepper, text) == 1696
+    assert run_alone(stepper, text[:600]) == 96
+
+
+def test_the_pages_of_a_window_stop_growing():
+    held = []
+    for length in (2000, 6000):
+        stepper, text = make_stepper([WINDOW], 10_000), words(length, 0)
+        run_alone(stepper, text[: length // 2], text[length // 2 :])
+        held.append(stepper.counts.most_pages)
+    assert held[0] == held[1] <= CacheLayout(32, 1, [WINDOW]).pages_to_run(10**6)
+
+
+@every_layout
+def test_a_request_that_keeps_no_cache_leaves_it_as_it_was(groups):
+    stepper, shared = make_stepper(groups, 2000), words(200, 0)
+    run_alone(stepper, shared)
+    before = stepper.cache.use()
+    private = shared + words(600, 1)
+    choices = [stepper.add(private, 700, keeps_cache=False) for _ in range(2)]
+    stepper.finish()
+    assert [choice.reused >= 192 for choice in choices] == [True, True]
+    assert stepper.cache.use() == before
+    assert 192 <= run_alone(stepper, private) <= 200
+
+
+def test_what_another_request_reuses_is_kept():
+    stepper, text = make_stepper([FULL], 100), words(200, 0)
+    stepper.add(text, 150, keeps_cache=False)
+    stepper.add(text[:100], 100)
+    stepper.finish()
+    assert stepper.cache.use().cached == 3
