@@ -9,8 +9,11 @@ from inferry.cli.main import app
 PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
 OPENING = """# Commands
 
-`make docs` writes this page from the commands' help. The exit status is 0 when a command is done,
-1 when it failed, and 2 when it was used wrongly.
+This page lists every command's options, as `inferry COMMAND --help` prints them. A value in
+parentheses is the default. The exit status is 0 when a command is done, 1 when it failed, and 2
+when it was used wrongly.
+
+`make docs` writes the page from the commands themselves.
 """
 
 

@@ -6,8 +6,8 @@ from tests.support import ENDLESS
 
 
 def row(custom_id, prompt=None, url="/v1/completions", **body):
-    given = {"prompt": prompt or f"Row {custom_id}", "max_tokens": 2, "temperature": 0}
-    body = given | body if url == "/v1/completions" else body
+    if url == "/v1/completions":
+        body = {"prompt": prompt or f"Row {custom_id}", "max_tokens": 2, "temperature": 0} | body
     return {"custom_id": str(custom_id), "method": "POST", "url": url, "body": body}
 
 
@@ -25,7 +25,7 @@ def write_rows(path, rows):
 
 
 def records(data):
-    """By id. No id may come twice."""
+    """An output file's records by their custom ids, none of which may come twice."""
     found = [json.loads(line) for line in data.decode().splitlines()]
     assert len({each["custom_id"] for each in found}) == len(found)
     return {each["custom_id"]: each for each in found}

@@ -14,6 +14,8 @@ from PIL import Image
 
 
 class Asked(NamedTuple):
+    """A request that the server has received."""
+
     body: dict
     prompt: str
     image: Image.Image
@@ -21,6 +23,8 @@ class Asked(NamedTuple):
 
 
 class Handler(BaseHTTPRequestHandler):
+    """One exchange. A script answers it with `reply`, `fail`, `say` or `stall`."""
+
     def log_message(self, *_):
         pass
 
@@ -39,9 +43,9 @@ class Handler(BaseHTTPRequestHandler):
     def say(self, text, finish="stop", probability=0.9, pause=0):
         """Streams three characters a token. `text` may be an endless series of tokens."""
         self.reply(200, Content_Type="text/event-stream")
-        tokens = (
-            [text[at : at + 3] for at in range(0, len(text), 3)] if isinstance(text, str) else text
-        )
+        tokens = text
+        if isinstance(text, str):
+            tokens = [text[at : at + 3] for at in range(0, len(text), 3)]
         for token in tokens:
             time.sleep(pause)
             entry = {
@@ -61,7 +65,7 @@ class Handler(BaseHTTPRequestHandler):
         )
 
     def stall(self):
-        """Until the client leaves."""
+        """Says nothing until the client leaves."""
         self.connection.recv(1)
 
     def do_GET(self):
@@ -81,11 +85,19 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class ScriptedServer(ThreadingHTTPServer):
+    """A server on loopback that calls `script` with the handler of each chat request.
+
+    `maker` is the owner in its list of models, and `files` maps a GET's path to a script.
+    """
+
     request_queue_size = 256
 
     def __init__(self, script=None, maker="scripted", files=()):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.script, self.maker, self.files, self.asked = script, maker, dict(files), []
+        self.script = script
+        self.maker = maker
+        self.files = dict(files)
+        self.asked = []
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.address}/v1"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -96,5 +108,6 @@ class ScriptedServer(ThreadingHTTPServer):
 
 
 def in_turn(*steps):
+    """A script that answers each request with the next of these."""
     remaining = iter(steps)
     return lambda handler: next(remaining)(handler)
