@@ -226,7 +226,7 @@ class Session:
         from inferry.targets.local import LocalTarget
 
         default_options = ModelOptions(source=DEFAULT_MODEL)
-        named = {model.name: model.options for model in self._supervisor.slots()}
+        named = {model.name: model.options for model in self._supervisor.served_models()}
         if not named:
             named = {DEFAULT_MODEL: default_options}
         first_model = next(iter(named))

@@ -42,7 +42,7 @@ def cluster_ocr(
     source, chosen_profile = ocr_source(model, profile)
     supervisor = supervisor_of(session)
     handle = session.text(source, **options)
-    catalog = CatalogConfig({handle.name: supervisor.slot(handle.name).options})
+    catalog = CatalogConfig({handle.name: supervisor.served_model(handle.name).options})
     config = ReplicaConfig(catalog, supervisor.limits, memory)
 
     def make_target(pacing: Pacing) -> ClusterTarget:

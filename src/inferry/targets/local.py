@@ -52,7 +52,7 @@ PERMANENT_LOAD_ERRORS = (
 
 def local_model(supervisor: Supervisor, name: str, identity: str) -> VisionModel:
     """The model that this supervisor has under this name."""
-    catalog = Catalog(supervisor, CatalogConfig({name: supervisor.slot(name).options}))
+    catalog = Catalog(supervisor, CatalogConfig({name: supervisor.served_model(name).options}))
     return VisionModel(identity, lambda pacing: LocalTarget(catalog, pacing=pacing))
 
 
@@ -112,7 +112,7 @@ class LocalTarget:
         return await read_stream(request, self._stream(request), self._pacer)
 
     async def _stream(self, request: VisionRequest) -> AsyncGenerator[Chunk, None]:
-        first_model = next(iter(self._catalog.offer.named))
+        first_model = next(iter(self._catalog.config.named))
         try:
             job = self._supervisor.submit(first_model, _generate_request(request))
         except errors.InferryError as error:
@@ -153,10 +153,10 @@ class _ModelLoader:
     async def _load(self, name: str) -> None:
         catalog = self._catalog
         try:
-            if name not in self._unloadable and catalog.supervisor.slot(name).info is None:
+            if name not in self._unloadable and catalog.supervisor.served_model(name).info is None:
                 await catalog.load(name, background=True)
         except PERMANENT_LOAD_ERRORS as error:
-            if isinstance(error, errors.ModelNotFoundError) and name not in catalog.offer.named:
+            if isinstance(error, errors.ModelNotFoundError) and name not in catalog.config.named:
                 hint = f"To run another in its place, add `-m {name[:200]}=SOURCE`"
                 error.args = (f"{error!s:.500}. {hint}",)
             self._unloadable[name] = errors.Failure.of(error)
