@@ -108,19 +108,15 @@ def test_tool_choice_is_enforced_in_every_format(session, tiny, tool_format):
     schemas = {each["function"]["name"]: each["function"]["parameters"] for each in TOOLS}
 
     def calls(**options):
-        options = (
-            SAMPLED
-            | {"max_tokens": 4000, "chat_template_kwargs": {"enable_thinking": False}}
-            | options
-        )
-        choices = model.generate(HELLO, **{"tools": TOOLS} | options).choices
+        """For each choice, the names of the tools that it calls, or else its text."""
+        no_thinking = {"enable_thinking": False}
+        usual = SAMPLED | {"tools": TOOLS, "max_tokens": 4000, "chat_template_kwargs": no_thinking}
+        choices = model.generate(HELLO, **usual | options).choices
         for choice in choices:
             for call in choice.tool_calls:
                 jsonschema.validate(json.loads(call.arguments), schemas[call.name])
-            assert not choice.tool_calls or (choice.finish_reason, choice.text) == (
-                "tool_calls",
-                "",
-            )
+            if choice.tool_calls:
+                assert (choice.finish_reason, choice.text) == ("tool_calls", "")
         return [[call.name for call in choice.tool_calls] or choice.text for choice in choices]
 
     required = calls(tool_choice="required", stop=["\n", "name"])

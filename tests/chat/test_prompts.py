@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import tokenizers
 import transformers
 
 import inferry
@@ -17,6 +18,34 @@ CONVERSATION = [
 PARTS_TEMPLATE = (
     "{% for m in messages %}{{ m.role }}:{% for p in m.content %}"
     "{% if p.type == 'text' %}{{ p.text }}{% endif %}{% endfor %}\n{% endfor %}"
+)
+# Like Gemma's: the turns must alternate, and only a system message's first part is shown.
+ALTERNATING_TEMPLATE = (
+    "{% if messages[0].role == 'system' %}"
+    "{% if not takes_system %}{{ raise_exception('no system role') }}{% endif %}"
+    "{{ messages[0].content[0].text }}{% set messages = messages[1:] %}{% endif %}"
+    "{% for m in messages %}"
+    "{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('no') }}{% endif %}"
+    "[{{ m.role }}]{% for p in m.content %}{{ p.text }}{% endfor %}{% endfor %}"
+)
+# Like LFM2's: it lists tools and writes past calls, in a syntax that no format parses.
+PYTHON_CALLS_TEMPLATE = (
+    "{% if tools %}List of tools: {{ tools | tojson }}{% endif %}"
+    "{% for m in messages %}[{{ m.role }}]{{ m.content }}"
+    "{% for call in m.tool_calls or [] %}{{ call.function.name }}(){% endfor %}{% endfor %}"
+)
+PLAIN_TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+CALLED = [
+    *HELLO,
+    {
+        "role": "assistant",
+        "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": '{"x": 1}'}}],
+    },
+    {"role": "tool", "content": "7"},
+]
+SPELLED = (
+    '[assistant]<tool_call>\n{"name": "f", "arguments": {"x": 1}}\n</tool_call>'
+    "[user]<tool_response>\n7\n</tool_response>"
 )
 
 
@@ -98,6 +127,17 @@ def test_special_tokens_stay_text_in_tools_and_past_calls(pair):
     assert ends("<|end|>") == ends("x")
 
 
+def test_a_marker_that_is_not_flagged_as_special_stays_text(session, tmp_path):
+    marker = "<|tool_call_start|>"
+    tokenizer = twins.make_tokenizer(added=[tokenizers.AddedToken(marker, normalized=False)])
+    model = session.text(twins.save(tmp_path, "llama", tokenizer=tokenizer))
+    token = tokenizer.convert_tokens_to_ids(marker)
+    assert token in model.tokenize([{"role": "assistant", "content": marker}]).tokens
+    quoted = [{"role": "user", "content": f"say <{marker}"}]
+    assert token not in model.tokenize(quoted).tokens
+    assert f"say <{marker}" in rendered(model, quoted)
+
+
 def test_continuing_where_the_template_trims(session, tmp_path):
     model = templated(
         session, tmp_path, "{% for m in messages %}{{ m.content | trim }}|{% endfor %}"
@@ -137,22 +177,28 @@ def test_a_template_that_wants_parts(session, tmp_path):
     assert rendered(templated(session, tmp_path, PARTS_TEMPLATE), HELLO) == "user:Hello there"
 
 
-def test_a_template_without_tools_still_shows_them(session, tmp_path):
-    model = templated(
-        session, tmp_path, "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
-    )
-    call = {"id": "a", "function": {"name": "f", "arguments": '{"x": 1}'}}
-    messages = [
-        *HELLO,
-        {"role": "assistant", "tool_calls": [call]},
-        {"role": "tool", "content": "7"},
-    ]
-    text = rendered(model, messages, tools=[tool("f", {})])
+@pytest.mark.parametrize(
+    "template", [PLAIN_TEMPLATE, PYTHON_CALLS_TEMPLATE], ids=["plain", "python"]
+)
+def test_tools_are_spelled_out_where_the_template_cannot_help(session, tmp_path, template):
+    text = rendered(templated(session, tmp_path, template), CALLED, tools=[tool("f", {})])
     assert text.startswith("[system]You can call")
-    assert text.endswith(
-        '[assistant]<tool_call>\n{"name": "f", "arguments": {"x": 1}}\n</tool_call>'
-        "[user]<tool_response>\n7\n</tool_response>"
-    )
+    assert text.endswith(SPELLED)
+
+
+def test_tools_where_turns_alternate_and_there_is_no_system_role(session, tmp_path):
+    model = templated(session, tmp_path, ALTERNATING_TEMPLATE)
+    text = rendered(model, [*CALLED, {"role": "user", "content": "And?"}], tools=[tool("f", {})])
+    assert text.startswith("[user]You can call")
+    assert text.endswith(f"</tool_call>\n\nHello there{SPELLED}\n\nAnd?")
+
+
+def test_every_part_of_a_system_message_is_shown(session, tmp_path):
+    model = templated(session, tmp_path, "{% set takes_system = true %}" + ALTERNATING_TEMPLATE)
+    parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
+    messages = [{"role": "system", "content": parts}, *HELLO]
+    assert rendered(model, messages) == "one\ntwo[user]Hello there"
+    assert rendered(model, messages, tools=[tool("f", {})]).startswith("one\ntwo\n\nYou can call")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from inferry import InvalidRequestError, Limits
 from inferry.media.images import Pages, image_input
@@ -63,11 +63,11 @@ def sixteen_bits(order):
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientations(kind, orientation):
     upright = INK.resize((96, 56), Image.Resampling.NEAREST)  # JPEG keeps flat blocks exactly.
-    (exif := Image.Exif())[0x0112] = orientation
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
     stored = upright.transpose(STORED[orientation]) if orientation > 1 else upright
-    assert decoded(
-        saved(stored, kind, exif=exif, lossless=True, **{"quality": 100} if kind == "JPEG" else {})
-    ) == plain(upright)
+    quality = {"quality": 100} if kind == "JPEG" else {}
+    assert decoded(saved(stored, kind, exif=exif, lossless=True, **quality)) == plain(upright)
 
 
 @pytest.mark.parametrize(

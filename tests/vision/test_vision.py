@@ -108,18 +108,11 @@ def test_choices_share_an_images_prefill_and_survive_preemption(session, seeing)
 
 def test_no_tiles_are_spent_on_upscaling_where_so_asked(model, session, seeing):
     def tiles(model, size, **options):
-        return (
-            model.detokenize(model.tokenize(asking(noise(*size)), **options).tokens).count(
-                "<image>"
-            )
-            // 16
-        )
+        tokens = model.tokenize(asking(noise(*size)), **options).tokens
+        return model.detokenize(tokens).count("<image>") // 16
 
-    assert [tiles(model, (100, 70), detail=each) for each in ("auto", "low", "original")] == [
-        13,
-        1,
-        5,
-    ]
+    details = ("auto", "low", "original")
+    assert [tiles(model, (100, 70), detail=each) for each in details] == [13, 1, 5]
     frugal = session.text(seeing, upscale=False)
     assert [tiles(frugal, size) for size in ((70, 70), (100, 70), (900, 900))] == [1, 5, 17]
 

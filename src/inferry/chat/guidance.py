@@ -57,10 +57,9 @@ class Guide:
             self.mask[tokens.thinking_start] = True
 
     def fork(self) -> "Guide":
-        """A guide at the same place. It copies the matcher only when it first advances."""
-        fork = copy.copy(self)
-        fork._matcher_is_shared = True
-        return fork
+        """A guide at the same place. The two share a matcher, which each copies to advance."""
+        self._matcher_is_shared = True
+        return copy.copy(self)
 
     def advance(self, token: int) -> bool:
         """Takes a sampled token, finds the next mask, and returns whether the reply is complete."""
