@@ -12,10 +12,10 @@ import inferry
 from inferry.checkpoints.gguf.vocabulary import Vocabulary
 from tests.models.test_architectures import LLAMA3, YARN
 from tests.support import HELLO, PROSE, gguf_files, low_bit, twins
+from tests.support.gguf_files import ROUNDED_ACTIVATIONS
 
+ONES = np.ones(256, np.float32)
 TOKENS = random.Random(0).choices(range(600), k=150)
-# Rounding to 8 bits leaves each of a twin's nine products about 0.6% off; attention magnifies that.
-ROUNDED_ACTIVATIONS = 0.03
 
 
 def mixture(name):
@@ -140,3 +140,27 @@ def test_sentence_piece_and_its_end_tokens():
         "ab",
     ]
     assert vocabulary.end_tokens() == [2, 3]
+
+
+def test_a_llama_file_with_a_window_is_a_mistral(shared_session, tmp_path):
+    path, twin = gguf_files.save(
+        tmp_path, "llama", "F32", change=lambda w: w.add_sliding_window(40)
+    )
+    low_bit.configure(twin, model_type="mistral", sliding_window=40)
+    logits = shared_session.text(path, quant="f32").logits(TOKENS)
+    assert np.abs(logits - twins.reference_logits(twin, TOKENS)).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda writer: writer.add_rope_dimension_count(32), "rope.dimension_count = 32"),
+        (lambda writer: writer.add_causal_attention(False), "attention.causal = False"),
+        (lambda writer: writer.add_tensor("blk.1.attn_q_norm.weight", ONES), "attn_q_norm"),
+        (lambda writer: writer.add_tensor("blk.1.attn_output.bias", ONES), "o_proj.bias"),
+    ],
+)
+def test_what_a_gguf_file_asks_for_is_followed_or_named(session, tmp_path, change, words):
+    path, _ = gguf_files.save(tmp_path, "llama", "Q4_0", change=change)
+    with pytest.raises(inferry.UnsupportedModelError, match=words):
+        session.text(path).load()

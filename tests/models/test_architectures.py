@@ -8,8 +8,12 @@ import pytest
 import safetensors.torch
 import torch
 
+import inferry
 from inferry import _native
+from inferry.backends.native import architectures
+from inferry.checkpoints.folder import Checkpoint
 from tests.support import PROSE, SMOL, twins
+from tests.support.families import FAMILIES
 
 LLAMA3 = {
     "rope_type": "llama3",
@@ -34,6 +38,26 @@ TWINS = {
     "llama3 rope, sharded": ("llama", {"rope_parameters": LLAMA3, "shard": "100KB"}),
     "yarn, f16": ("llama", {"rope_parameters": YARN, "dtype": torch.float16}),
     "mistral, past its window": ("mistral", {"sliding_window": 50, "head_dim": 24}),
+    "mistral, with a window in one layer": (
+        "ministral",
+        {
+            "sliding_window": 50,
+            "head_dim": 24,
+            "layer_types": ["sliding_attention", "full_attention"],
+        },
+    ),
+    "llama, gelu": ("llama", {"hidden_act": "gelu"}),
+    "lfm2, biases, four taps, untied, convolutions only": (
+        "lfm2",
+        {
+            "layer_types": ["conv", "conv"],
+            "conv_bias": True,
+            "use_cache": False,
+            "conv_L_cache": 4,
+            "block_auto_adjust_ff_dim": False,
+            "tie_word_embeddings": False,
+        },
+    ),
     "qwen2": ("qwen2", {"vocab_size": 700}),
     "qwen2, windows": (
         "qwen2",
@@ -59,6 +83,62 @@ def test_the_older_spelling_of_rope_scaling(session, tmp_path):
     config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
     (folder / "config.json").write_text(json.dumps(config))
     assert np.abs(session.text(folder, quant="f32").logits(TOKENS) - expected).max() < 1e-3
+
+
+OLDER_SPELLINGS = {
+    "mistral with layer_types": (
+        "ministral",
+        TWINS["mistral, with a window in one layer"][1],
+        {"model_type": "mistral"},
+    ),
+    "the trained length beside the rope's parameters": (
+        "llama",
+        {"rope_parameters": YARN},
+        {"original_max_position_embeddings": 40},
+    ),
+    "lfm2 as it was first published": (
+        "lfm2",
+        FAMILIES["lfm2"] | {"rope_parameters": {"rope_type": "default", "rope_theta": 5e4}},
+        {
+            "layer_types": None,
+            "full_attn_idxs": [2],
+            "intermediate_size": None,
+            "block_ff_dim": 136,
+            "rope_parameters": None,
+            "rope_theta": 5e4,
+            "tie_word_embeddings": None,
+            "tie_embedding": True,
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "fields", "changes"), OLDER_SPELLINGS.values(), ids=OLDER_SPELLINGS
+)
+def test_other_spellings_of_a_configuration(session, tmp_path, model_type, fields, changes):
+    path = twins.save(tmp_path, model_type, **fields) / "config.json"
+    config = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in config.items() if value is not None}))
+    model = session.text(tmp_path, quant="f32", backend="native")
+    assert np.abs(model.logits(TOKENS) - twins.reference_logits(tmp_path, TOKENS)).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("model_type", "changes", "words"),
+    [
+        ("llama", {"is_causal": False}, "not causal"),
+        ("llama", {"per_layer_config": {"1": {"num_key_value_heads": 1}}}, "per_layer_config"),
+        ("qwen3", {"rope_parameters": {"full_attention": YARN}}, "each type of layer"),
+        ("mistral", {"layer_types": ["chunked_attention"] * 2}, "chunked_attention"),
+        ("lfm2", {"layer_types": ["conv", "sliding_attention"]}, "sliding_attention"),
+    ],
+)
+def test_a_key_that_would_not_be_followed_is_refused(tmp_path, model_type, changes, words):
+    config = twins.SHAPE | {"model_type": model_type, "vocab_size": 600} | changes
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(inferry.UnsupportedModelError, match=words):
+        architectures.read_decoder(Checkpoint(str(tmp_path), tmp_path))
 
 
 @pytest.mark.parametrize("isa", _native.instruction_sets())

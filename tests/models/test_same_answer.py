@@ -10,9 +10,10 @@ from inferry.checkpoints.folder import Checkpoint
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from tests.support import twins
+from tests.support.families import FAMILIES
 from tests.support.stepping import Counts, Stepper, logits_alone
 
-FAMILIES = {
+TWINS = FAMILIES | {
     "qwen3": {
         "head_dim": 40,
         "use_sliding_window": True,
@@ -22,9 +23,9 @@ FAMILIES = {
 }
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=TWINS)
 def twin(request, tmp_path_factory):
-    return twins.save(tmp_path_factory.mktemp("twin"), request.param, **FAMILIES[request.param])
+    return twins.save(tmp_path_factory.mktemp("twin"), request.param, **TWINS[request.param])
 
 
 @pytest.mark.parametrize("quant", ["q4", "q8", "f16", "f32"])

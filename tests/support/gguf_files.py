@@ -29,6 +29,8 @@ TYPES = {
 }
 FLOATS = {"F32": 0, "F16": 1, "BF16": 30}
 SHAPE = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
+# Rounding to 8 bits leaves each of a twin's nine products about 0.6% off; attention magnifies that.
+ROUNDED_ACTIVATIONS = 0.03
 
 
 def decode(kind, data):
@@ -93,18 +95,20 @@ def save(folder, model_type, kinds, *, name="model.gguf", change=id, split=0, **
     `kinds` is a type; or gives the type for a tensor's name. `change` may add to the writer.
     """
     (folder / "lone").mkdir(parents=True)
-    writer = gguf.GGUFWriter(path := folder / "lone" / name, model_type, split_max_tensors=split)
+    architecture = model_type.removesuffix("_text")
+    writer = gguf.GGUFWriter(path := folder / "lone" / name, architecture, split_max_tensors=split)
     names, rng = (
-        gguf.get_tensor_name_map(gguf.MODEL_ARCH[model_type.upper()], 8),
+        gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], 8),
         np.random.default_rng(0),
     )
 
     def store(model):
-        config = model.config
+        config, shapes = model.config, {}
         for key, weight in model.named_parameters():
             stored = names.get_name(key, [".weight", ".bias"])
-            if weight.dim() == 1:
-                writer.add_tensor(stored, weight.numpy().copy())
+            shapes[stored] = weight.shape
+            if weight.dim() != 2:  # A vector, or a convolution.
+                writer.add_tensor(stored, weight.squeeze().numpy().copy())
                 continue
             kind = kinds(stored) if callable(kinds) else kinds
             add_rows(
@@ -119,11 +123,17 @@ def save(folder, model_type, kinds, *, name="model.gguf", change=id, split=0, **
         writer.add_block_count(config.num_hidden_layers)
         writer.add_context_length(config.max_position_embeddings)
         writer.add_embedding_length(config.hidden_size)
-        writer.add_feed_forward_length(config.intermediate_size)
+        writer.add_feed_forward_length(shapes["blk.0.ffn_up.weight"][0])
         writer.add_head_count(config.num_attention_heads)
-        writer.add_head_count_kv(config.num_key_value_heads)
         writer.add_key_length(config.head_dim)
-        writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+        if model_type == "lfm2":
+            attending = [kind != "conv" for kind in config.layer_types]
+            writer.add_head_count_kv([config.num_key_value_heads * each for each in attending])
+            writer.add_shortconv_l_cache(config.conv_L_cache)
+            writer.add_layer_norm_rms_eps(config.norm_eps)
+        else:
+            writer.add_head_count_kv(config.num_key_value_heads)
+            writer.add_layer_norm_rms_eps(config.rms_norm_eps)
         writer.add_rope_freq_base((rope := config.rope_parameters)["rope_theta"])
         if rope["rope_type"] == "yarn":
             writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
