@@ -58,6 +58,17 @@ TWINS = {
             "tie_word_embeddings": False,
         },
     ),
+    "gemma3, biases, a soft cap, its own scale": (
+        "gemma3_text",
+        {
+            "num_hidden_layers": 7,
+            "sliding_window": 33,
+            "head_dim": 24,
+            "query_pre_attn_scalar": 50,
+            "attention_bias": True,
+            "final_logit_softcapping": 2.0,
+        },
+    ),
     "qwen2": ("qwen2", {"vocab_size": 700}),
     "qwen2, windows": (
         "qwen2",
@@ -96,6 +107,18 @@ OLDER_SPELLINGS = {
         {"rope_parameters": YARN},
         {"original_max_position_embeddings": 40},
     ),
+    "gemma3 as it was first published": (
+        "gemma3_text",
+        FAMILIES["gemma3_text"],
+        {
+            "layer_types": None,
+            "sliding_window_pattern": 2,
+            "rope_parameters": None,
+            "rope_theta": 2e5,
+            "rope_local_base_freq": 3e3,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        },
+    ),
     "lfm2 as it was first published": (
         "lfm2",
         FAMILIES["lfm2"] | {"rope_parameters": {"rope_type": "default", "rope_theta": 5e4}},
@@ -131,6 +154,8 @@ def test_other_spellings_of_a_configuration(session, tmp_path, model_type, field
         ("llama", {"per_layer_config": {"1": {"num_key_value_heads": 1}}}, "per_layer_config"),
         ("qwen3", {"rope_parameters": {"full_attention": YARN}}, "each type of layer"),
         ("mistral", {"layer_types": ["chunked_attention"] * 2}, "chunked_attention"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3_text", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
         ("lfm2", {"layer_types": ["conv", "sliding_attention"]}, "sliding_attention"),
     ],
 )

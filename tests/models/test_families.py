@@ -68,6 +68,19 @@ def test_drafts_and_a_crowded_cache_change_no_sample(session, twin):
     assert crowded.statistics().preemptions > 0
 
 
+def test_a_window_needs_no_more_memory_for_a_longer_context(session, tmp_path):
+    fields = FAMILIES["gemma3_text"] | {"layer_types": ["sliding_attention"] * 3}
+    folder = twins.save(tmp_path, "gemma3_text", max_position_embeddings=10**6, **fields)
+    models = [
+        session.text(folder, quant="f32", context=context, cache_tokens=64)
+        for context in (1400, 10**6)
+    ]
+    assert models[0].load().cache_bytes == models[1].load().cache_bytes
+    every_token = 3 * 2 * 2 * 64 * 4 * len(TOKENS)  # Layers, keys and values, heads, floats.
+    assert models[1].load().cache_bytes < 0.6 * every_token
+    assert np.abs(models[1].logits(TOKENS) - twins.reference_logits(folder, TOKENS)).max() < 1e-3
+
+
 @pytest.mark.parametrize("model_type", FAMILIES)
 @pytest.mark.parametrize("kind", ["F32", "Q4_K"])
 def test_gguf(shared_session, tmp_path, model_type, kind):

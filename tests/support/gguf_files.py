@@ -108,7 +108,9 @@ def save(folder, model_type, kinds, *, name="model.gguf", change=id, split=0, **
             stored = names.get_name(key, [".weight", ".bias"])
             shapes[stored] = weight.shape
             if weight.dim() != 2:  # A vector, or a convolution.
-                writer.add_tensor(stored, weight.squeeze().numpy().copy())
+                is_gemmas_norm = architecture == "gemma3" and "norm" in key
+                values = weight + 1 if is_gemmas_norm else weight
+                writer.add_tensor(stored, values.squeeze().numpy().copy())
                 continue
             kind = kinds(stored) if callable(kinds) else kinds
             add_rows(
@@ -134,8 +136,17 @@ def save(folder, model_type, kinds, *, name="model.gguf", change=id, split=0, **
         else:
             writer.add_head_count_kv(config.num_key_value_heads)
             writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-        writer.add_rope_freq_base((rope := config.rope_parameters)["rope_theta"])
-        if rope["rope_type"] == "yarn":
+        rope = config.rope_parameters
+        if architecture == "gemma3":
+            writer.add_sliding_window(config.sliding_window)
+            writer.add_sliding_window_pattern(["sliding" in kind for kind in config.layer_types])
+            writer.add_rope_freq_base_swa(rope["sliding_attention"]["rope_theta"])
+            rope = rope["full_attention"]
+        writer.add_rope_freq_base(rope["rope_theta"])
+        if rope["rope_type"] == "linear":
+            writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+            writer.add_rope_scaling_factor(rope["factor"])
+        elif rope["rope_type"] == "yarn":
             writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
             writer.add_rope_scaling_factor(rope["factor"])
             writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
