@@ -10,7 +10,7 @@ import pytest
 
 import inferry
 from inferry.core.reports import BACKGROUND_KEYS
-from inferry.pipelines.batching import GROWTH, SLACK, Batcher, Pending
+from inferry.pipelines.batching import GROWTH, SLACK, Batcher, PendingItem
 from tests.support import eventually, has_exited
 from tests.support.encoders import NLI, SENTENCES, TEXTS
 
@@ -64,12 +64,8 @@ def test_metadata_statistics_and_shared_weights(session, bert):
     labels = session.pipeline("text-classification", bert["classifier"], name="labels")
     vectors = session.pipeline("feature-extraction", bert["classifier"])
     info = labels.metadata()
-    assert (labels.name, labels.backend, info.labels, info.max_length) == (
-        "labels",
-        "native",
-        NLI,
-        128,
-    )
+    assert (labels.name, labels.backend) == ("labels", "native")
+    assert (info.labels, info.max_length) == (NLI, 128)
     assert [(each.name, each.shape) for each in info.outputs] == [("logits", ["batch", 3])]
     assert [each.name for each in info.inputs] == ["input_ids", "token_type_ids"]
 
@@ -101,16 +97,11 @@ def test_generation_reports_through_the_same_call(session, tiny):
     chat = session.text(tiny)
     chat.generate("Hello", max_tokens=4, ignore_eos=True)
     totals = chat.statistics()
-    assert (totals.queries, totals.documents, totals.tokenizer.count, totals.model.count) == (
-        1,
-        1,
-        1,
-        4,
-    )
-    assert (
-        min(totals.prefill_seconds, totals.decode_tokens_per_second, totals.tokenizer.total_seconds)
-        > 0
-    )
+    assert (totals.queries, totals.documents) == (1, 1)
+    assert (totals.tokenizer.count, totals.model.count) == (1, 4)
+    assert totals.prefill_seconds > 0
+    assert totals.decode_tokens_per_second > 0
+    assert totals.tokenizer.total_seconds > 0
 
 
 @pytest.mark.parametrize("quant", ["q16", "q8"])
@@ -155,7 +146,7 @@ def test_a_stream_survives_bad_inputs_and_a_killed_worker(session, bert):
 def test_batches_are_bounded_alike_and_fair(pads):
     rng, batcher = random.Random(0), Batcher(256, pads)
     jobs = {
-        key: [Pending(key % 2, rng.randint(1, 300), key, at, 0) for at in range(count)]
+        key: [PendingItem(key % 2, rng.randint(1, 300), key, at, 0) for at in range(count)]
         for key, count in enumerate([500, 40, 3, 1])
     }
     for key, items in jobs.items():
@@ -175,6 +166,6 @@ def test_batches_are_bounded_alike_and_fair(pads):
 def test_background_items_wait_for_all_others():
     batcher = Batcher(256, pads=False)
     for key in (BACKGROUND_KEYS + 1, 2):
-        batcher.add(key, [Pending((), 100, key, place, 0) for place in range(3)])
+        batcher.add(key, [PendingItem((), 100, key, place, 0) for place in range(3)])
     taken = [[each.key for each in batcher.take()] for _ in range(3)]
     assert taken == [[2, 2], [2], [BACKGROUND_KEYS + 1] * 2]

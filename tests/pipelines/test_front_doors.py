@@ -143,11 +143,9 @@ def test_pipe_gives_each_bad_row_its_own_record(shared_session, bert, tmp_path):
     assert done.returncode == 0
     assert len(json.loads((tmp_path / "out").read_text())["output"]) == 2
     done = inferry(*command, "-i", source, "-o", source)
-    assert (done.returncode, "same file" in done.stderr, source.stat().st_size > 0) == (
-        2,
-        True,
-        True,
-    )
+    assert done.returncode == 2
+    assert "same file" in done.stderr
+    assert source.stat().st_size > 0
 
 
 def test_pipe_answers_a_producer_that_waits(bert):

@@ -84,9 +84,8 @@ def test_regression_on_named_columns_with_a_missing_value(session, tmp_path):
         table, ROWS[:, 2]
     )
     types = [("size", FloatTensorType([None, 1])), ("kind", StringTensorType([None, 1]))]
-    (path := tmp_path / "Petals.ONNX").write_bytes(
-        skl2onnx.to_onnx(model, initial_types=types).SerializeToString()
-    )
+    path = tmp_path / "Petals.ONNX"
+    path.write_bytes(skl2onnx.to_onnx(model, initial_types=types).SerializeToString())
     ours = session.pipeline("tabular-regression", path)
     expected = model.predict(np.array([[5.0, "a"], [np.nan, "c"], [6.0, "b"]], object))
     found = ours([{"kind": "a", "size": 5}, {"size": None, "kind": "c"}, [6.0, "b"]])

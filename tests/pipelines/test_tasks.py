@@ -80,10 +80,8 @@ def test_entities(shared_session, bert, options, strategy):
     assert_same(ours(texts), theirs(texts), CLOSE, skip)
     ignored = {"ignore_labels": ["PER", "B-LOC"]}
     assert_same(ours(texts[0], **ignored), theirs(texts[0], **ignored), CLOSE, skip)
-    words, split = (
-        ["the", "unusual", "case", "."],
-        {"is_split_into_words": True, "ignore_labels": []},
-    )
+    words = ["the", "unusual", "case", "."]
+    split = {"is_split_into_words": True, "ignore_labels": []}
     assert_same([ours(words, **split)], theirs([words], **split), CLOSE, skip)
     if strategy == "simple":
         plain = LONG.encode("ascii", "ignore").decode()
@@ -139,10 +137,8 @@ def test_declared_tokenizer_settings(shared_session, bert, tmp_path):
 @backends
 def test_answers_in_sliding_windows(shared_session, bert, options):
     ours = shared_session.pipeline("question-answering", bert["answerer"], **options)
-    model, tokenizer = (
-        encoders.load(bert["answerer"]),
-        transformers.AutoTokenizer.from_pretrained(bert["answerer"]),
-    )
+    model = encoders.load(bert["answerer"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(bert["answerer"])
     for context in (SENTENCES[3], LONG):
         asked = {"question": "What is it?", "context": context}
         found = ours(asked, top_k=3, max_seq_len=64, doc_stride=16)
@@ -229,11 +225,10 @@ def test_pictures(session, tmp_path, family, backend):
     folder = encoders.save_seeing(tmp_path, family)
     if backend == "onnx":
         encoders.export(folder)
-    task, settings = (
-        ("object-detection", {"threshold": 0})
-        if family == "detr"
-        else ("image-classification", {"top_k": 3})
-    )
+    if family == "detr":
+        task, settings = "object-detection", {"threshold": 0}
+    else:
+        task, settings = "image-classification", {"top_k": 3}
     pictures = [encoders.photo(), encoders.photo("flower.jpg").crop((100, 0, 400, 427))]
     expected = reference(task, folder)(pictures, **settings)
     assert all(expected)

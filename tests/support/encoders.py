@@ -48,7 +48,8 @@ def save(folder, model_type="bert", head="", labels=None, length=128, **fields):
         fields["label2id"] = {label: index for index, label in enumerate(labels)}
     fields = SHAPE | {"vocab_size": len(vocabulary), "pad_token_id": 0} | fields
     fields["hidden_dim"] = fields["intermediate_size"]
-    fields["max_position_embeddings"] = length + ("roberta" in model_type)
+    # RoBERTa counts its positions from one past the padding token's id.
+    fields["max_position_embeddings"] = length + 1 if "roberta" in model_type else length
     torch.manual_seed(0)
     model = getattr(transformers, f"AutoModel{head}").from_config(
         transformers.AutoConfig.for_model(model_type, **fields)
@@ -106,10 +107,8 @@ def export(folder, name="onnx/model.onnx", fixed=False):
         )
         axes = {0: "batch", 1: "sequence"}
     else:
-        inputs, axes = (
-            {"pixel_values": torch.zeros(2, 3, 32, 32)},
-            {0: "batch", 2: "height", 3: "width"},
-        )
+        inputs = {"pixel_values": torch.zeros(2, 3, 32, 32)}
+        axes = {0: "batch", 2: "height", 3: "width"}
     usual = ("logits", "pred_boxes", "start_logits", "end_logits")
     outputs = [each for each in model(**inputs) if each in usual] or ["last_hidden_state"]
 

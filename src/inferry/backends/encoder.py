@@ -15,15 +15,22 @@ if TYPE_CHECKING:
 # One text, picture or row: its tensors by name, with no batch dimension and no padding.
 Item = dict[str, NDArray[Any]]
 
-TOKENS, TOKEN_TYPES, MASK = "input_ids", "token_type_ids", "attention_mask"
+# The names of inputs and outputs, which are those of transformers.
+TOKENS = "input_ids"
+TOKEN_TYPES = "token_type_ids"
+MASK = "attention_mask"
 POSITIONS = "position_ids"
-PIXELS, PIXEL_MASK = "pixel_values", "pixel_mask"
-HIDDEN, LOGITS, BOXES = "last_hidden_state", "logits", "pred_boxes"
-STARTS, ENDS = "start_logits", "end_logits"
+PIXELS = "pixel_values"
+PIXEL_MASK = "pixel_mask"
+HIDDEN = "last_hidden_state"
+LOGITS = "logits"
+BOXES = "pred_boxes"
+STARTS = "start_logits"
+ENDS = "end_logits"
 
 
 class EncoderBackend(Backend, Protocol):
-    """The fields are known once it has loaded."""
+    """A model that maps items to outputs in one pass. Its fields are set once it has loaded."""
 
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]

@@ -19,6 +19,7 @@ def installed(extra: str) -> bool:
 
 
 def missing(extra: str, why: str) -> UnsupportedModelError:
+    """The error that says which extra to install, and how."""
     return UnsupportedModelError(
         f"{why}; install the {extra} extra: pip install 'inferry[{extra}]'"
     )

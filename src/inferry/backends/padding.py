@@ -11,16 +11,20 @@ from inferry.core.results import TensorInfo
 
 
 def collate(items: Sequence[Item], pad_token: int, rows: int = 0, length: int = 0) -> Item:
-    """The batch has at least `rows` items, by repeating the last, and at least `length` tokens."""
-    items = [*items, *[items[-1]] * (rows - len(items))]
+    """Stacks items into a batch, and pads and masks their tokens.
+
+    The batch has at least `rows` items, by repeating the last, and at least `length` tokens.
+    """
+    repeats = [items[-1]] * max(0, rows - len(items))
+    items = [*items, *repeats]
     if TOKENS not in items[0]:
         return {name: np.stack([item[name] for item in items]) for name in items[0]}
     lengths = np.array([len(item[TOKENS]) for item in items])
-    real = np.arange(max(length, lengths.max())) < lengths[:, None]
-    batch: Item = {MASK: real.astype(np.int64)}
+    is_token = np.arange(max(length, lengths.max())) < lengths[:, None]
+    batch: Item = {MASK: is_token.astype(np.int64)}
     for name in items[0]:
-        batch[name] = np.full(real.shape, pad_token if name == TOKENS else 0, np.int64)
-        batch[name][real] = np.concatenate([item[name] for item in items])
+        batch[name] = np.full(is_token.shape, pad_token if name == TOKENS else 0, np.int64)
+        batch[name][is_token] = np.concatenate([item[name] for item in items])
     return batch
 
 

@@ -10,7 +10,7 @@ def token_inputs(*names: str) -> list[TensorInfo]:
 
 
 def model_outputs(head: Head | None, labels: int, width: int | None) -> list[TensorInfo]:
-    """`width` is that of a token's vector, where the model can give one."""
+    """The head's outputs, and each token's vector too if the model can give one of `width`."""
     shapes: dict[Head | None, dict[str, list[int | str]]] = {
         None: {},
         "sequence": {LOGITS: [labels]},
@@ -19,5 +19,7 @@ def model_outputs(head: Head | None, labels: int, width: int | None) -> list[Ten
         "image": {LOGITS: [labels]},
         "detection": {LOGITS: ["queries", "classes"], BOXES: ["queries", 4]},
     }
-    outputs = shapes[head] | ({HIDDEN: ["tokens", width]} if width else {})
+    outputs = shapes[head]
+    if width:
+        outputs[HIDDEN] = ["tokens", width]
     return [TensorInfo(name, "float32", ["batch", *shape]) for name, shape in outputs.items()]

@@ -18,8 +18,10 @@ from inferry.system.files import printable
 
 # Pillow knows many more, some of which start other programs.
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "TIFF", "BMP")
-_TURNED_ON_ITS_SIDE = (5, 6, 7, 8)
-_SUBFILE_TYPE, _THUMBNAIL = 254, 1
+_TURNED_ON_ITS_SIDE = (5, 6, 7, 8)  # Values of the EXIF orientation.
+_SUBFILE_TYPE = 254  # A TIFF tag,
+_THUMBNAIL = 1  # and its bit for a frame that is a small copy of another.
+_WHITES = (1, 255, 1023, 4095, 65535)
 
 _loading = threading.Lock()  # A caller's image loads lazily, and may be in several requests.
 
@@ -27,13 +29,13 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 
 def trust_our_own_limit() -> None:
-    """For our own processes, where `image_pixels` stands in for Pillow's global limit."""
+    """Turns Pillow's global limit off. Only for our own processes, where `image_pixels` holds."""
     Image.MAX_IMAGE_PIXELS = None
     warnings.filterwarnings("ignore", module="PIL")  # Whatever matters also raises.
 
 
 def image_input(source: object, detail: Detail = "auto", name: str = "the image") -> ImageInput:
-    """From a path, a file's bytes or a PIL image."""
+    """An image for a request, from a path, a file's bytes or a PIL image."""
     if isinstance(source, Image.Image):
         with _reading(name):
             with _loading:
@@ -53,6 +55,7 @@ def image_input(source: object, detail: Detail = "auto", name: str = "the image"
 
 @contextlib.contextmanager
 def _reading(name: str) -> Iterator[None]:
+    """Turns Pillow's errors within the block into ours, with the image's name."""
     try:
         yield
     except (InferryError, MemoryError):
@@ -76,41 +79,49 @@ class Pages:
     """
 
     def __init__(
-        self, file: io.BytesIO | Path | Image.Image, name: str, limits: Limits, most: str
+        self, file: io.BytesIO | Path | Image.Image, name: str, limits: Limits, page_limit: str
     ) -> None:
-        """`most` names the limit on the number of pages."""
+        """`page_limit` names the limit on the number of pages."""
         self._name = name
         self.sizes: list[tuple[int, int]] = []  # Upright.
         self._frames: list[int] = []
         with _reading(name):
-            self._image = image = (
-                file if isinstance(file, Image.Image) else Image.open(file, formats=FORMATS)
-            )
+            if isinstance(file, Image.Image):
+                self._image = file
+            else:
+                self._image = Image.open(file, formats=FORMATS)
             self._add(0, limits)
-            for frame in range(1, getattr(limits, most) * 2 + 2) if image.format == "TIFF" else ():
-                try:
-                    image.seek(frame)
-                except EOFError:
-                    break
-                if not image.getexif().get(_SUBFILE_TYPE, 0) & _THUMBNAIL:
-                    self._add(frame, limits)
-                    limits.enforce(most, len(self.sizes), name, "pages or more")
+            if self._image.format == "TIFF":
+                self._add_later_frames(limits, page_limit)
 
     @classmethod
     def of(cls, image: ImageInput, limits: Limits) -> "Pages":
-        with _reading(image.name):
-            file = (
-                Image.frombytes("RGB", image.size, image.data)
-                if image.size
-                else io.BytesIO(image.data)
-            )
+        file: io.BytesIO | Image.Image
+        if image.size:
+            with _reading(image.name):
+                file = Image.frombytes("RGB", image.size, image.data)
+        else:
+            file = io.BytesIO(image.data)
         return cls(file, image.name, limits, "images")
 
+    def _add_later_frames(self, limits: Limits, page_limit: str) -> None:
+        # Enough frames to find one page too many, even if every page has a thumbnail.
+        for frame in range(1, getattr(limits, page_limit) * 2 + 2):
+            try:
+                self._image.seek(frame)
+            except EOFError:
+                break
+            is_thumbnail = self._image.getexif().get(_SUBFILE_TYPE, 0) & _THUMBNAIL
+            if not is_thumbnail:
+                self._add(frame, limits)
+                limits.enforce(page_limit, len(self.sizes), self._name, "pages or more")
+
     def _add(self, frame: int, limits: Limits) -> None:
+        """Takes the image's current frame as a page."""
         image = self._image
         width, height = image.size
         limits.enforce("image_pixels", width * height, self._name, "pixels")
-        if not width * height:
+        if width == 0 or height == 0:
             raise InvalidRequestError(f"{self._name} has no pixels")
         # A PNG's own method would decode the whole picture, and a TIFF's size is upright already.
         turn = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
@@ -134,7 +145,7 @@ class Pages:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """A new image. What is transparent lies on white."""
+    """A new, upright 8-bit RGB image. What was transparent lies on white."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":
         image = _to_eight_bits(image)
@@ -149,14 +160,15 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit scan white."""
+    """Scales deep grey to 8 bits. Pillow's own conversion clips, which turns a scan white."""
     import numpy as np
 
     values = np.nan_to_num(np.asarray(image).astype(np.float32))
     top = float(values.max())
     # No mode says what white is: scanners put 12 bits into 16. Take the least range that fits.
-    white = next((x for x in (1, 255, 1023, 4095, 65535) if top <= x), top)
-    if isinstance(clear := image.info.get("transparency"), int):
-        values[values == clear] = white
+    white = min((level for level in _WHITES if top <= level), default=top)
+    transparent = image.info.get("transparency")
+    if isinstance(transparent, int):
+        values[values == transparent] = white
     values *= 255 / white
     return Image.fromarray(np.rint(values.clip(0, 255, out=values)).astype(np.uint8))

@@ -35,6 +35,8 @@ MOST_PIXELS = 2**25  # Of a resized picture, which grows with its aspect ratio.
 
 
 class Size(msgspec.Struct, frozen=True):
+    """A target size: either both sides, or bounds on the shorter and the longer."""
+
     height: Side | None = None
     width: Side | None = None
     shortest_edge: Side | None = None
@@ -42,6 +44,8 @@ class Size(msgspec.Struct, frozen=True):
 
 
 class Preprocessor(msgspec.Struct, frozen=True, kw_only=True):
+    """Resizes, crops and normalizes a picture. The fields are those of the file, and `square`."""
+
     square: bool = False
     do_resize: bool = True
     size: Side | Size = 224
@@ -74,13 +78,13 @@ class Preprocessor(msgspec.Struct, frozen=True, kw_only=True):
             raise CheckpointError(f"preprocessor_config.json is damaged: {error}") from None
 
     def apply(self, image: Image.Image) -> NDArray[np.float32]:
-        """[channel][row][column]"""
+        """The model's input, as [channel][row][column]."""
         if self.do_resize:
             image = self._resize(image)
         if self.do_center_crop:
             crop = self.crop_size
             sides = (crop, crop) if isinstance(crop, int) else (crop.width or 1, crop.height or 1)
-            image = _crop(image, *sides)
+            image = _crop_centre(image, *sides)
         pixels = np.array(image, np.float32)
         if self.do_rescale:
             pixels *= np.float32(self.rescale_factor)
@@ -92,31 +96,39 @@ class Preprocessor(msgspec.Struct, frozen=True, kw_only=True):
     def _resize(self, image: Image.Image) -> Image.Image:
         size = self.size
         if isinstance(size, int):
-            size = Size(size, size) if self.square else Size(None, None, size, self.max_size)
+            if self.square:
+                size = Size(height=size, width=size)
+            else:
+                size = Size(shortest_edge=size, longest_edge=self.max_size)
         if size.width and size.height:
             return image.resize((size.width, size.height), self.resample)
-        if not (side := size.shortest_edge):
+        side = size.shortest_edge
+        if not side:
             raise CheckpointError("preprocessor_config.json has a size with no sides")
         if self.crop_pct is None:
             return self._fit(image, side, size.longest_edge)
         if side >= UNCROPPED_FROM:
             return image.resize((side, side), self.resample)
-        return _crop(self._fit(image, int(side / self.crop_pct), None), side, side)
+        return _crop_centre(self._fit(image, int(side / self.crop_pct), None), side, side)
 
     def _fit(self, image: Image.Image, shortest: int, longest: int | None) -> Image.Image:
+        """Makes the short side `shortest`, or less if the long one would then pass `longest`."""
         short, long = sorted(image.size)
-        exact = (
-            longest * short / long if longest and long / short * shortest > longest else shortest
-        )
-        sides = (max(1, round(exact)), long if round(exact) == short else int(exact * long / short))
-        if sides[0] * sides[1] > MOST_PIXELS:
+        exact_short: float = shortest
+        if longest and long / short * shortest > longest:
+            exact_short = longest * short / long
+        # Both are rounded as transformers rounds them.
+        new_short = max(1, round(exact_short))
+        new_long = long if round(exact_short) == short else int(exact_short * long / short)
+        if new_short * new_long > MOST_PIXELS:
             raise InvalidRequestError(
                 f"an image of {image.width}×{image.height} is too narrow: resized for the model, "
                 f"it would have more than {MOST_PIXELS:,} pixels"
             )
-        return image.resize(sides if image.width < image.height else sides[::-1], self.resample)
+        size = (new_short, new_long) if image.width < image.height else (new_long, new_short)
+        return image.resize(size, self.resample)
 
 
-def _crop(image: Image.Image, width: int, height: int) -> Image.Image:
+def _crop_centre(image: Image.Image, width: int, height: int) -> Image.Image:
     left, top = (image.width - width) // 2, (image.height - height) // 2
     return image.crop((left, top, left + width, top + height))

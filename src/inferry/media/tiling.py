@@ -12,7 +12,9 @@ from inferry.core.chat import Detail
 
 Pixels = NDArray[np.uint8]  # [height][width][3]
 LARGEST_SIDE = 4096
-FRAME, WHOLE, IMAGE = "<fake_token_around_image>", "<global-img>", "<image>"
+FRAME = "<fake_token_around_image>"
+WHOLE = "<global-img>"
+IMAGE = "<image>"
 
 
 class Edge(msgspec.Struct, frozen=True):
@@ -33,17 +35,18 @@ class Cut(NamedTuple):
     def markup(self, tokens_per_tile: int) -> str:
         """The text that stands for the picture in a prompt."""
         tile = IMAGE * tokens_per_tile
-        lines = [
-            "".join(
-                f"{FRAME}<row_{row + 1}_col_{column + 1}>{tile}" for column in range(self.columns)
-            )
-            for row in range(self.rows)
-        ]
-        return "\n".join([*lines, ""] * bool(lines) + [f"{FRAME}{WHOLE}{tile}{FRAME}"])
+        text = ""
+        for row in range(1, self.rows + 1):
+            for column in range(1, self.columns + 1):
+                text += f"{FRAME}<row_{row}_col_{column}>{tile}"
+            text += "\n"
+        if self.rows:
+            text += "\n"
+        return f"{text}{FRAME}{WHOLE}{tile}{FRAME}"
 
 
 class Tiling(msgspec.Struct, frozen=True, kw_only=True):
-    """The fields are those of preprocessor_config.json."""
+    """How a model cuts pictures into tiles. The fields are those of preprocessor_config.json."""
 
     size: Edge = Edge(1456)
     max_image_size: Edge = Edge(364)
@@ -61,7 +64,9 @@ class Tiling(msgspec.Struct, frozen=True, kw_only=True):
         return self.max_image_size.longest_edge
 
     def plan(self, size: tuple[int, int], detail: Detail) -> Cut:
-        side, sizes = self.side, []
+        """How a picture of this size will be cut, which is known before it is decoded."""
+        side = self.side
+        sizes = []
         longest = min(self.size.longest_edge if self.do_resize else max(size), LARGEST_SIDE)
         if detail == "original":
             longest = min(longest, _round_up(max(size), side))
@@ -70,13 +75,15 @@ class Tiling(msgspec.Struct, frozen=True, kw_only=True):
             sizes.append(size)
         if detail == "low" or not self.do_image_splitting:
             return Cut([*sizes, (side, side)])
-        width, height = size = _with_longest(
-            size, _round_up(max(size), side), step=side, least=side
-        )
-        grid = (height // side, width // side) if max(size) > side else (0, 0)
-        return Cut([*sizes, size], *grid)
+        size = _with_longest(size, _round_up(max(size), side), step=side, least=side)
+        sizes.append(size)
+        if max(size) <= side:
+            return Cut(sizes)
+        width, height = size
+        return Cut(sizes, rows=height // side, columns=width // side)
 
     def tiles(self, picture: Image.Image, cut: Cut) -> list[Pixels]:
+        """The grid's tiles, row by row, and then the tile of the whole picture."""
         side = self.side
         for size in cut.sizes:
             picture = picture.resize(size, self.resample)
@@ -97,7 +104,12 @@ def _round_up(value: int, step: int) -> int:
 
 
 def _with_longest(size: tuple[int, int], longest: int, step: int, least: int) -> tuple[int, int]:
-    """The other side follows, rounded as transformers rounds it: down, and then up to a step."""
+    """The size with its longer side made `longest`.
+
+    The other side follows, rounded as transformers rounds it: down, and then up to a step.
+    """
     ratio = size[0] / size[1]
-    other = max(least, _round_up(int(longest / ratio if ratio >= 1 else longest * ratio), step))
-    return (longest, other) if ratio >= 1 else (other, longest)
+    is_wide = ratio >= 1
+    exact = longest / ratio if is_wide else longest * ratio
+    other = max(least, _round_up(int(exact), step))
+    return (longest, other) if is_wide else (other, longest)

@@ -7,46 +7,54 @@ from dataclasses import dataclass, field
 from inferry.backends.encoder import TOKENS, EncoderBackend, Item
 from inferry.core.reports import CacheUse, Finished, Report, Scheduled, StepReports, failure_of
 from inferry.core.results import PipelineResult
-from inferry.pipelines.batching import Batcher, Pending
-from inferry.pipelines.task import Query
+from inferry.pipelines.batching import Batcher, PendingItem
+from inferry.pipelines.task import PreparedInput
 
 VALUES_PER_TOKEN = 768  # A patch of 16×16 pixels costs about as much as a token.
 
 
 @dataclass
-class Job:
-    outputs: tuple[str, ...]  # Those of the model that it needs.
-    queries: dict[int, Query]  # The unfinished ones, by their input's place.
+class PipelineJob:
+    """One request as the engine keeps it. Inputs and their items are known by their indices."""
+
+    outputs: tuple[str, ...]  # The names of the model's outputs that it needs.
+    unfinished: dict[int, PreparedInput]
     result: PipelineResult
+    # For each unfinished input, the model's outputs for those of its items that have run.
     gathered: dict[int, dict[int, Item]] = field(default_factory=dict)
 
 
 def size_of(item: Item) -> int:
+    """What an item costs in a batch: its tokens, or about as many as would cost the same."""
     if TOKENS in item:
         return len(item[TOKENS])
     return 1 + sum(values.size for values in item.values()) // VALUES_PER_TOKEN
 
 
 class Engine:
-    """One thread calls it."""
+    """Runs the items of all jobs through one encoder, in shared batches. One thread calls it."""
 
     def __init__(self, backend: EncoderBackend, publish: Callable[[StepReports], None]) -> None:
-        self._backend, self._publish = backend, publish
+        self._backend = backend
+        self._publish = publish
         self._batcher = Batcher(backend.batch_size, backend.pads)
-        self._jobs: dict[int, Job] = {}
+        self._jobs: dict[int, PipelineJob] = {}
         self._reports: list[tuple[int, Report]] = []
 
-    def add(self, job: Job, key: int) -> None:
+    def add(self, job: PipelineJob, key: int) -> None:
         self._jobs[key] = job
         pending = []
-        for place, query in job.queries.items():
-            for index, item in enumerate(query.items):
+        for input_index, prepared in job.unfinished.items():
+            for item_index, item in enumerate(prepared.items):
+                # Texts of any lengths can share a batch. Other items must have the same shapes.
                 shapes = () if TOKENS in item else tuple(each.shape for each in item.values())
-                pending.append(Pending((job.outputs, shapes), size_of(item), key, place, index))
+                group = (job.outputs, shapes)
+                pending.append(PendingItem(group, size_of(item), key, input_index, item_index))
         self._batcher.add(key, pending)
-        for place in [place for place, query in job.queries.items() if not query.items]:
-            self._finish(job, place)
-        self._settle(key)
+        for input_index, prepared in list(job.unfinished.items()):
+            if not prepared.items:  # Such as a ranking of no documents.
+                self._finish_input(job, input_index)
+        self._end_if_done(key)
 
     def cancel(self, key: int) -> None:
         self._jobs.pop(key, None)
@@ -62,53 +70,60 @@ class Engine:
     def step(self) -> bool:
         """Returns whether another step could do more."""
         if batch := self._batcher.take():
-            for key in {each.key for each in batch if not self._jobs[each.key].result.batches}:
-                self.report(key, Scheduled(0))
+            for key in {each.key for each in batch}:
+                if self._jobs[key].result.batches == 0:
+                    self.report(key, Scheduled(0))
             self._flush()  # Should the batch kill this process, its jobs must count as begun.
             self._run(batch)
         self._flush(always=bool(batch))
         return bool(batch)
 
-    def _run(self, batch: list[Pending]) -> None:
-        """Whatever goes wrong fails only the job that caused it."""
-        keys = dict.fromkeys(each.key for each in batch)
-        jobs = {key: self._jobs[key] for key in keys}
-        items = [jobs[each.key].queries[each.query].items[each.item] for each in batch]
+    def _run(self, batch: list[PendingItem]) -> None:
+        """Runs one batch. Whatever goes wrong fails only the job that caused it."""
+        by_job: dict[int, list[PendingItem]] = {}
+        items = []
+        for pending in batch:
+            by_job.setdefault(pending.key, []).append(pending)
+            prepared = self._jobs[pending.key].unfinished[pending.input_index]
+            items.append(prepared.items[pending.item_index])
         start = time.perf_counter()
         try:
-            outputs = self._backend.run(items, jobs[batch[0].key].outputs)
+            outputs = self._backend.run(items, self._jobs[batch[0].key].outputs)
         except Exception as error:
-            for key in keys:
-                if len(keys) == 1:
-                    self._fail(key, error)
-                else:
-                    self._run([each for each in batch if each.key == key])
+            if len(by_job) == 1:
+                self._fail(batch[0].key, error)
+            else:  # Each job's share runs alone, to find the one at fault.
+                for share in by_job.values():
+                    self._run(share)
             return
-        rate = (time.perf_counter() - start) / sum(each.size for each in batch)
-        for each, output in zip(batch, outputs, strict=True):
-            job = jobs[each.key]
-            job.result.model_seconds += rate * each.size
-            job.gathered.setdefault(each.query, {})[each.item] = output
-        for key, job in jobs.items():
+        seconds_per_token = (time.perf_counter() - start) / sum(each.size for each in batch)
+        for pending, output in zip(batch, outputs, strict=True):
+            job = self._jobs[pending.key]
+            job.result.model_seconds += seconds_per_token * pending.size
+            job.gathered.setdefault(pending.input_index, {})[pending.item_index] = output
+        for key, share in by_job.items():
+            job = self._jobs[key]
             job.result.batches += 1
             job.result.batched += len(batch)
             try:
-                for place in {each.query for each in batch if each.key == key}:
-                    if len(job.gathered[place]) == len(job.queries[place].items):
-                        self._finish(job, place)
+                for input_index in {pending.input_index for pending in share}:
+                    if len(job.gathered[input_index]) == len(job.unfinished[input_index].items):
+                        self._finish_input(job, input_index)
             except Exception as error:
                 self._fail(key, error)
             else:
-                self._settle(key)
+                self._end_if_done(key)
 
-    def _finish(self, job: Job, place: int) -> None:
-        gathered = job.gathered.pop(place, {})
-        output = job.queries.pop(place).finish([gathered[index] for index in range(len(gathered))])
-        job.result.outputs[place] = output.value
+    def _finish_input(self, job: PipelineJob, input_index: int) -> None:
+        """Makes an input's output, once all of its items have run."""
+        gathered = job.gathered.pop(input_index, {})
+        prepared = job.unfinished.pop(input_index)
+        output = prepared.finish([gathered[index] for index in range(len(gathered))])
+        job.result.outputs[input_index] = output.value
         job.result.filtered += output.filtered
 
-    def _settle(self, key: int) -> None:
-        if not self._jobs[key].queries:
+    def _end_if_done(self, key: int) -> None:
+        if not self._jobs[key].unfinished:
             self.report(key, Finished(answer=self._jobs.pop(key).result))
 
     def _fail(self, key: int, error: Exception) -> None:
@@ -116,7 +131,7 @@ class Engine:
         self.report(key, Finished(failure=failure_of(error)))
 
     def _flush(self, *, always: bool = False) -> None:
-        """Even an empty bulletin shows that the worker has not stalled."""
+        """Publishes the reports so far. Even an empty list shows that the worker is alive."""
         if self._reports or always:
             self._publish(StepReports(self._reports, [], CacheUse()))
             self._reports = []

@@ -22,9 +22,9 @@ from inferry.core.results import (
 )
 from inferry.core.tasks import TaskParameters, task_of
 from inferry.pipelines import tasks
-from inferry.pipelines.engine import Job
-from inferry.pipelines.task import Encoder, Task
-from inferry.pipelines.texts import Texts
+from inferry.pipelines.engine import PipelineJob
+from inferry.pipelines.task import LoadedEncoder, Task
+from inferry.pipelines.texts import TextPreprocessor
 
 USUAL_LENGTH = 512  # For a model that declares none.
 NO_LENGTH = 10**6  # transformers writes a huge number for none.
@@ -35,18 +35,18 @@ BYTES_PER_VALUE = 12  # A float of the result: here, on the wire, and with the c
 
 
 class PipelineModel:
-    """Any thread may call it."""
+    """An encoder with all the tasks that it can do. Any thread may call it."""
 
     def __init__(
         self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits, backend: EncoderBackend
     ) -> None:
-        self.texts = _texts(checkpoint, options, limits, backend)
-        self._encoder = encoder = Encoder(checkpoint, options, limits, backend, self.texts)
+        self.texts = _text_preprocessor(checkpoint, options, limits, backend)
+        self._encoder = LoadedEncoder(checkpoint, options, limits, backend, self.texts)
         self._tasks: dict[str, Task[Any]] = {}
         self._refusals: dict[str, Failure] = {}
         for kind in tasks.ALL:
             try:
-                self._tasks[kind.name] = kind(encoder)
+                self._tasks[kind.name] = kind(self._encoder)
             except UnsupportedModelError as error:
                 self._refusals[kind.name] = Failure.of(error)
 
@@ -55,14 +55,17 @@ class PipelineModel:
         return list(self._tasks)
 
     def task(self, parameters: TaskParameters) -> Task[Any]:
-        if refusal := self._refusals.get(name := task_of(parameters)):
+        """The task that the parameters are for, once it has checked them."""
+        name = task_of(parameters)
+        if refusal := self._refusals.get(name):
             others = f" (it can do {', '.join(self._tasks)})" if self._tasks else ""
             raise UnsupportedModelError(refusal.message + others, param="model")
         self._tasks[name].check(parameters)
         return self._tasks[name]
 
     def inspect(self, parameters: TaskParameters, model: ModelInfo) -> PipelineInfo:
-        task, backend = self.task(parameters), self._encoder.backend
+        task = self.task(parameters)
+        backend = self._encoder.backend
         return PipelineInfo(
             task=task.name,
             model=model,
@@ -73,30 +76,36 @@ class PipelineModel:
             dimensions=task.dimensions(parameters) or None,
         )
 
-    def prepare(self, request: PipelineRequest) -> tuple[Accepted, Job]:
-        start, limits = time.perf_counter(), self._encoder.limits
-        task, count = self.task(request.parameters), len(request.inputs)
+    def prepare(self, request: PipelineRequest) -> tuple[Accepted, PipelineJob]:
+        """Turns every input into items, and stops as soon as they are past a limit."""
+        start = time.perf_counter()
+        limits = self._encoder.limits
+        task = self.task(request.parameters)
+        count = len(request.inputs)
         result = PipelineResult(
             outputs=[None] * count, dimensions=task.dimensions(request.parameters)
         )
-        queries, values, held = {}, 0, 0
-        for place, given in enumerate(request.inputs):
-            name = f"inputs[{place}]" if count > 1 else "input"
-            queries[place] = query = task.query(given, request.parameters, name)
-            result.documents += query.documents
-            result.tokens += sum(len(item[TOKENS]) for item in query.items if TOKENS in item)
-            held += sum(tensor.nbytes for item in query.items for tensor in item.values())
+        inputs = {}
+        output_values = 0
+        item_bytes = 0
+        for index, given in enumerate(request.inputs):
+            name = f"inputs[{index}]" if count > 1 else "input"
+            prepared = task.prepare(given, request.parameters, name)
+            inputs[index] = prepared
+            result.documents += prepared.documents
+            output_values += prepared.values
+            for item in prepared.items:
+                result.tokens += len(item.get(TOKENS, ()))
+                item_bytes += sum(tensor.nbytes for tensor in item.values())
             limits.enforce("input_tokens", result.tokens, "inputs", "tokens or more")
-            limits.enforce(
-                "output_values", values := values + query.values, "the result", "values or more"
-            )
+            limits.enforce("output_values", output_values, "the result", "values or more")
         result.tokenizer_seconds = time.perf_counter() - start
-        return Accepted(result.tokens, held + BYTES_PER_VALUE * values), Job(
-            task.outputs, queries, result
-        )
+        accepted = Accepted(result.tokens, item_bytes + BYTES_PER_VALUE * output_values)
+        return accepted, PipelineJob(task.outputs, inputs, result)
 
     def tokenize(self, request: TokenizeRequest) -> Tokenization:
-        texts, prompt = self._need_texts(), request.prompt
+        texts = self._require_texts()
+        prompt = request.prompt
         if not isinstance(prompt, TextPrompt):
             checks.refuse("prompt", "text, since the model is an encoder", prompt)
         size = len(prompt.text) + len(request.pair or "")
@@ -111,12 +120,12 @@ class PipelineModel:
         return Tokenization(tokens=encoding.ids, context=texts.max_length)
 
     def detokenize(self, tokens: list[int]) -> Detokenization:
-        tokenizer = self._need_texts().tokenizer
+        tokenizer = self._require_texts().tokenizer
         self._encoder.limits.enforce("tokenize_characters", len(tokens), "tokens", "tokens")
         checks.integer("tokens", max(tokens, default=0), 0, tokenizer.size - 1)
         return Detokenization(tokenizer.decode(tokens))
 
-    def _need_texts(self) -> Texts:
+    def _require_texts(self) -> TextPreprocessor:
         if self.texts is None:
             raise InvalidRequestError(
                 f"{self._encoder.checkpoint.source} reads no text", param="model"
@@ -124,29 +133,41 @@ class PipelineModel:
         return self.texts
 
 
-def _texts(
+def _text_preprocessor(
     checkpoint: Checkpoint, options: ModelOptions, limits: Limits, backend: EncoderBackend
-) -> Texts | None:
+) -> TextPreprocessor | None:
     names = {each.name for each in backend.inputs}
     if TOKENS not in names:
         return None
-    settings, config = recipe.read_text_settings(checkpoint), checkpoint.config
+    settings = recipe.read_text_settings(checkpoint)
     tokenizer = Tokenizer(checkpoint, settings.tokenizer_args | settings.processor_kwargs)
-    if isinstance(rows := config.get("vocab_size"), int) and tokenizer.size > rows:
+    rows = checkpoint.config.get("vocab_size")
+    if isinstance(rows, int) and tokenizer.size > rows:
         raise CheckpointError(
             f"the tokenizer of {checkpoint.source} has {tokenizer.size} tokens, "
             f"and its model {rows}"
         )
-    positions = config.get("max_position_embeddings")
-    if isinstance(positions, int) and config.get("model_type") in OFFSET_POSITIONS:
-        positions -= kinds.pad_token_of(checkpoint) + 1
     declared = settings.max_seq_length
-    declared = declared or tokenizer.config.get("model_max_length", tokenizer.config.get("max_len"))
-    bounds = (declared, positions, backend.max_length)
-    length = min(
-        (int(each) for each in bounds if isinstance(each, int | float) and 0 < each < NO_LENGTH),
-        default=USUAL_LENGTH,
-    )
-    if (length := min(length, options.context or length)) < SHORTEST_LENGTH:
+    if not declared:
+        declared = tokenizer.config.get("model_max_length", tokenizer.config.get("max_len"))
+    length = _max_length(checkpoint, declared, backend)
+    if options.context:
+        length = min(length, options.context)
+    if length < SHORTEST_LENGTH:
         checks.refuse("context", f"at least {SHORTEST_LENGTH} tokens for an encoder", length)
-    return Texts(tokenizer, length, limits, typed=TOKEN_TYPES in names, truncates=options.truncate)
+    return TextPreprocessor(
+        tokenizer, length, limits, has_type_ids=TOKEN_TYPES in names, truncates=options.truncate
+    )
+
+
+def _max_length(checkpoint: Checkpoint, declared: object, backend: EncoderBackend) -> int:
+    """The least of the declared length, the model's positions and the backend's own bound."""
+    positions = checkpoint.config.get("max_position_embeddings")
+    if isinstance(positions, int) and checkpoint.config.get("model_type") in OFFSET_POSITIONS:
+        positions -= kinds.pad_token_of(checkpoint) + 1
+    bounds = [
+        int(bound)
+        for bound in (declared, positions, backend.max_length)
+        if isinstance(bound, int | float) and 0 < bound < NO_LENGTH
+    ]
+    return min(bounds, default=USUAL_LENGTH)

@@ -9,12 +9,15 @@ from inferry.core.errors import InvalidRequestError
 from inferry.pipelines.task import Task
 
 
-class Pictures:
+class PicturePreprocessor:
+    """Turns images into items. Making one refuses a model that takes no picture."""
+
     def __init__(self, task: Task[Any]) -> None:
-        """Refuses a model that takes none."""
-        self._encoder = encoder = task.encoder
+        encoder = task.encoder
+        self._encoder = encoder
         inputs = encoder.backend.inputs
-        if [len(each.shape) for each in inputs if each.name != PIXEL_MASK] != [4]:
+        ranks = [len(each.shape) for each in inputs if each.name != PIXEL_MASK]
+        if ranks != [4]:  # One input: batch, channel, row and column.
             task.refuse(
                 f"its inputs are {', '.join(each.name for each in inputs)}, and not a picture"
             )
@@ -22,10 +25,11 @@ class Pictures:
             task.refuse(f"it has no {PREPROCESSOR}")
         from PIL import Image  # Slow to import.
 
-        encoder.backend.picture(Image.new("RGB", (32, 32)))  # It may not know the preprocessing.
+        # A trial, so that a preprocessing that the backend does not know is refused now.
+        encoder.backend.picture(Image.new("RGB", (32, 32)))
 
     def item(self, image: ImageInput) -> tuple[Item, tuple[int, int]]:
-        """With the upright picture's width and height."""
+        """The item, and the upright picture's width and height."""
         from inferry.media import images
 
         images.trust_our_own_limit()

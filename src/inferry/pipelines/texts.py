@@ -12,78 +12,96 @@ from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.errors import ContextLengthError, InvalidRequestError
 from inferry.core.limits import Limits
 
-Places = NDArray[np.intp]  # Positions in an encoding.
+Positions = NDArray[np.intp]  # Positions in an encoding.
 ADVICE = "set `truncate` in the request, or for the model (--truncate), to cut it short"
 
 
-class Encoded:
+class EncodedText:
     """One text or a pair with its special tokens, however long."""
 
-    def __init__(self, encoding: tokenizers.Encoding, typed: bool, keeps_end: bool) -> None:
-        self.encoding, self._keeps_end = encoding, keeps_end
+    def __init__(self, encoding: tokenizers.Encoding, has_type_ids: bool, keeps_end: bool) -> None:
+        self.encoding = encoding
+        self._keeps_end = keeps_end  # Whether a cut takes a text's beginning, and not its end.
         self.whole: Item = {TOKENS: np.array(encoding.ids, np.int32)}
-        if typed:
+        if has_type_ids:
             self.whole[TOKEN_TYPES] = np.array(encoding.type_ids, np.int32)
 
     def __len__(self) -> int:
         return len(self.encoding)
 
     @cached_property
-    def parts(self) -> tuple[Places, Places]:
+    def parts(self) -> tuple[Positions, Positions]:
         """Where the first text's tokens are, and the second's."""
         owners = np.array([-1 if each is None else each for each in self.encoding.sequence_ids])
         return np.flatnonzero(owners == 0), np.flatnonzero(owners == 1)
 
-    def at(self, places: Places) -> Item:
-        return {name: values[places] for name, values in self.whole.items()}
+    def at(self, positions: Positions) -> Item:
+        """The item that has only the tokens at these positions."""
+        return {name: values[positions] for name, values in self.whole.items()}
 
     def cut(self, first: int, second: int) -> Item:
-        """With only this many tokens of each text."""
+        """The item that has only this many tokens of each text, and all the special tokens."""
         kept = np.ones(len(self), bool)
-        for places, count in zip(self.parts, (first, second), strict=True):
-            kept[(places[::-1] if self._keeps_end else places)[count:]] = False
+        for positions, count in zip(self.parts, (first, second), strict=True):
+            in_order_of_keeping = positions[::-1] if self._keeps_end else positions
+            kept[in_order_of_keeping[count:]] = False
         return self.at(np.flatnonzero(kept))
 
-    def shares(self, length: int) -> tuple[int, int]:
+    def truncated_lengths(self, length: int) -> tuple[int, int]:
         """How many tokens each text keeps within `length`, if the longer is cut first."""
         first, second = map(len, self.parts)
-        room = max(0, length - (len(self) - first - second))
+        special_tokens = len(self) - first - second
+        room = max(0, length - special_tokens)
         shorter = min(first, second, room // 2)
         return (shorter, room - shorter) if first <= second else (room - shorter, shorter)
 
-    def windows(self, part: int, length: int, overlap: int | None, param: str) -> Iterator[Places]:
-        """Slides over one of the texts, and keeps all the rest."""
-        places = self.parts[part]
+    def windows(
+        self, part: int, length: int, overlap: int | None, param: str
+    ) -> Iterator[Positions]:
+        """Windows of `length` that slide over one of the texts. Each has all the other tokens."""
+        positions = self.parts[part]
         if len(self) <= length:
             yield np.arange(len(self))
             return
-        room = length - (len(self) - len(places))
+        room = length - (len(self) - len(positions))
         overlap = min(128, room // 2) if overlap is None else overlap
         if overlap >= room:
             raise InvalidRequestError(
                 f"{param} is {overlap}, and must be below a window's room of {room} tokens",
                 param=param,
             )
-        before, after = np.arange(places[0]), np.arange(places[-1] + 1, len(self))
-        for start in range(0, len(places) - overlap, room - overlap):
-            yield np.concatenate([before, places[start : start + room], after])
+        before = np.arange(positions[0])
+        after = np.arange(positions[-1] + 1, len(self))
+        for start in range(0, len(positions) - overlap, room - overlap):
+            yield np.concatenate([before, positions[start : start + room], after])
 
 
-class Texts:
+class TextPreprocessor:
+    """Tokenizes texts into items, and holds them to the model's length and to the limits."""
+
     def __init__(
-        self, tokenizer: Tokenizer, max_length: int, limits: Limits, *, typed: bool, truncates: bool
+        self,
+        tokenizer: Tokenizer,
+        max_length: int,
+        limits: Limits,
+        *,
+        has_type_ids: bool,
+        truncates: bool,
     ) -> None:
-        self.tokenizer, self.max_length = tokenizer, max_length
-        self._limits, self._typed, self._truncates = limits, typed, truncates
+        self.tokenizer = tokenizer
+        self.max_length = max_length
+        self._limits = limits
+        self._has_type_ids = has_type_ids
+        self._truncates = truncates  # Unless a request says otherwise.
         self._keeps_end = tokenizer.config.get("truncation_side") == "left"
 
     def encode(
         self, parts: str | list[str] | tuple[str, str], name: str, *, offsets: bool = False
-    ) -> Encoded:
+    ) -> EncodedText:
         size = len(parts) if isinstance(parts, str) else sum(map(len, parts))
         self._limits.enforce("tokenize_characters", size, name, "characters")
         encoding = self.tokenizer.encode_parts(parts, add_special_tokens=True, offsets=offsets)
-        encoded = Encoded(encoding, self._typed, self._keeps_end)
+        encoded = EncodedText(encoding, self._has_type_ids, self._keeps_end)
         if not len(encoded):
             raise InvalidRequestError(f"{name} has no tokens", param=name)
         return encoded
@@ -92,18 +110,21 @@ class Texts:
         encoded = self.encode(parts, name)
         if len(encoded) <= self.max_length:
             return encoded.whole
-        self.allow_cut(name, len(encoded), truncate)
-        return encoded.cut(*encoded.shares(self.max_length))
+        self.require_truncation(name, len(encoded), truncate)
+        return encoded.cut(*encoded.truncated_lengths(self.max_length))
 
     def item_of_ids(self, tokens: list[int], name: str, truncate: bool | None) -> Item:
         if len(tokens) > self.max_length:  # The last is taken to end the text.
-            self.allow_cut(name, len(tokens), truncate)
+            self.require_truncation(name, len(tokens), truncate)
             tokens = [*tokens[: self.max_length - 1], tokens[-1]]
         ids = np.array(tokens, np.int32)
-        return {TOKENS: ids} | ({TOKEN_TYPES: np.zeros_like(ids)} if self._typed else {})
+        item: Item = {TOKENS: ids}
+        if self._has_type_ids:
+            item[TOKEN_TYPES] = np.zeros_like(ids)
+        return item
 
-    def collect(self, windows: Iterator[Places], name: str) -> list[Places]:
-        """Refuses an input as soon as its windows have too many tokens."""
+    def collect(self, windows: Iterator[Positions], name: str) -> list[Positions]:
+        """Lists an input's windows, and refuses it as soon as they have too many tokens."""
         kept = []
         for window in windows:
             kept.append(window)
@@ -111,11 +132,12 @@ class Texts:
             self._limits.enforce("input_tokens", tokens, name, "tokens in its windows")
         return kept
 
-    def may_cut(self, truncate: bool | None) -> bool:
+    def may_truncate(self, truncate: bool | None) -> bool:
         return self._truncates if truncate is None else truncate
 
-    def allow_cut(self, name: str, tokens: int, truncate: bool | None) -> None:
-        if not self.may_cut(truncate):
+    def require_truncation(self, name: str, tokens: int, truncate: bool | None) -> None:
+        """Refuses an input of this many tokens, which is too long, unless it may be cut."""
+        if not self.may_truncate(truncate):
             raise self.too_long(name, tokens, ADVICE)
 
     def too_long(self, name: str, tokens: int, advice: str) -> ContextLengthError:

@@ -29,14 +29,18 @@ TYPES = {"float": "float32", "double": "float64"}
 
 
 class OnnxBackend:
+    """An `EncoderBackend` that runs one ONNX file."""
+
     instruction_set = ""
     working_bytes = 256 * 2**20
     pads = True
     batch_size = 1024
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
-        self._checkpoint, self._buckets = checkpoint, options.onnx_buckets
-        self._file, self._providers = OnnxFile(checkpoint, options), choose_providers(options)
+        self._checkpoint = checkpoint
+        self._buckets = options.onnx_buckets
+        self._file = OnnxFile(checkpoint, options)
+        self._providers = choose_providers(options)
         size = self._file.size
         for name in self._file.external_files:
             if not checkpoint.has(name):
@@ -46,7 +50,8 @@ class OnnxBackend:
         self.weight_bytes = size * self._most_sessions  # Each session has its own copy.
         self.architecture = str(checkpoint.config.get("model_type", "onnx"))
         self.precision = AS_STORED
-        self.device = "cpu" if (first := next(iter(self._providers))) == CPU else first
+        first_provider = next(iter(self._providers))
+        self.device = "cpu" if first_provider == CPU else first_provider
         self.labels = self._file.classes
         self._pad_token = kinds.pad_token_of(checkpoint)
 
@@ -58,7 +63,9 @@ class OnnxBackend:
         self.outputs = [self._describe(each) for each in session.get_outputs()]
         if not self.inputs or not all(each.shape for each in self.inputs):
             raise CheckpointError(f"{self._file.label} has no inputs with a batch dimension")
-        buckets, shape = self._buckets, self._declared.get(TOKENS, self.inputs[0].shape)
+        # The sizes that batches are padded to. An empty list allows any.
+        buckets = self._buckets
+        shape = self._declared.get(TOKENS, self.inputs[0].shape)
         self._batches = _sizes(shape[0], buckets.batches if buckets else [])
         self._lengths: list[int] = []
         if TOKENS in self._declared and MASK in self._declared and len(shape) == 2:
@@ -83,18 +90,22 @@ class OnnxBackend:
         pixels = self._preprocessor.apply(image)
         item: Item = {}
         for name, shape in self._declared.items():
-            # The other input is DETR's mask, in whichever size the export fixed.
-            sides = zip(shape[1:], pixels.shape[1:], strict=False)
-            mask = [size if isinstance(size, int) else side for size, side in sides]
-            item[name] = pixels if len(shape) == 4 else np.ones(mask, np.int64)
+            if len(shape) == 4:
+                item[name] = pixels
+            else:  # DETR's mask, in whichever size the export fixed.
+                sides = zip(shape[1:], pixels.shape[1:], strict=False)
+                mask_shape = [size if isinstance(size, int) else side for size, side in sides]
+                item[name] = np.ones(mask_shape, np.int64)
         return item
 
     def run(self, items: Sequence[Item], outputs: Sequence[str]) -> list[Item]:
-        unmasked = TOKENS in self._declared and MASK not in self._declared  # Padding would show.
+        groups = [items]
+        if TOKENS in self._declared and MASK not in self._declared:
+            # The model would see padding, so only texts of one length run together.
+            groups = [list(alike) for _, alike in groupby(items, lambda item: len(item[TOKENS]))]
         most = max(self._batches) if self._batches else len(items)
         results = []
-        for _, alike in groupby(items, lambda item: unmasked and len(item[TOKENS])):
-            group = list(alike)
+        for group in groups:
             for start in range(0, len(group), most):
                 results += self._run(group[start : start + most], outputs)
         return results
@@ -105,28 +116,28 @@ class OnnxBackend:
         batch = collate(items, self._pad_token, rows, length)
         if POSITIONS in self._declared and TOKENS in batch:
             batch[POSITIONS] = np.indices(batch[TOKENS].shape)[1]
-        feed = {
-            each.name: batch[each.name].astype(
-                object if each.type == "string" else each.type, copy=False
-            )
-            for each in self.inputs
-        }
-        sizes = {
-            dimension: size
-            for name, shape in self._declared.items()
-            for dimension, size in zip(shape, feed[name].shape, strict=False)
-            if self._buckets and isinstance(dimension, str)
-        }
-        session = self._sessions.get(sizes)
+        feed = {}
+        for tensor in self.inputs:
+            dtype = object if tensor.type == "string" else tensor.type
+            feed[tensor.name] = batch[tensor.name].astype(dtype, copy=False)
+        session = self._sessions.get(self._named_sizes(feed) if self._buckets else {})
         try:
             values = session.run(list(outputs), feed)
         except MemoryError:
             raise
         except Exception as error:  # Its errors share no base class.
             raise InvalidRequestError(f"ONNX Runtime refused the input: {error}") from None
-        return split(
-            dict(zip(outputs, map(self._as_array, values), strict=True)), items, self.outputs
-        )
+        arrays = {name: self._as_array(value) for name, value in zip(outputs, values, strict=True)}
+        return split(arrays, items, self.outputs)
+
+    def _named_sizes(self, feed: Item) -> dict[str, int]:
+        """This batch's size in each dimension that the file names and leaves open."""
+        sizes = {}
+        for name, shape in self._declared.items():
+            for dimension, size in zip(shape, feed[name].shape, strict=False):
+                if isinstance(dimension, str):
+                    sizes[dimension] = size
+        return sizes
 
     def _as_array(self, value: Any) -> NDArray[Any]:
         if isinstance(value, list):  # scikit-learn's probabilities, as a map for each row.
@@ -150,4 +161,5 @@ def _sizes(declared: int | str | None, buckets: list[int]) -> list[int]:
 
 
 def _bucket(sizes: Sequence[int], size: int) -> int:
+    """The least of the sizes that holds `size`."""
     return min(each for each in sizes if each >= size) if sizes else size

@@ -18,18 +18,20 @@ ON_DEVICE = {
     "cuda": "CUDAExecutionProvider",
     "mps": "CoreMLExecutionProvider",
 }
-FATAL = 4  # Errors come as exceptions, and need not be logged too.
+LOG_ONLY_FATAL = 4  # Errors come as exceptions, and need not be logged too.
 
 
 def choose_providers(options: ModelOptions) -> dict[str, dict[str, str]]:
     """Each provider's full name, with its settings. `cuda` is short for CUDAExecutionProvider."""
     available = onnxruntime.get_available_providers()
-    short = {name.lower().removesuffix("executionprovider"): name for name in available}
-    kind, _, index = options.device.partition(":")
-    asked = options.onnx_providers or {ON_DEVICE[kind]: {"device_id": index} if index else {}}
+    full_names = {_short_name(name): name for name in available}
+    asked = options.onnx_providers
+    if not asked:
+        kind, _, index = options.device.partition(":")
+        asked = {ON_DEVICE[kind]: {"device_id": index} if index else {}}
     chosen = {}
     for name, settings in asked.items():
-        full = short.get(name.lower().removesuffix("executionprovider"))
+        full = full_names.get(_short_name(name))
         if full is None:
             param = "onnx_providers" if options.onnx_providers else "device"
             checks.refuse(param, f"among the providers installed ({', '.join(available)})", name)
@@ -37,11 +39,20 @@ def choose_providers(options: ModelOptions) -> dict[str, dict[str, str]]:
     return chosen
 
 
+def _short_name(provider: str) -> str:
+    return provider.lower().removesuffix("executionprovider")
+
+
 class Sessions:
+    """A cache of at most `most` sessions of one file, each for one shape of input."""
+
     def __init__(
         self, file: OnnxFile, providers: dict[str, dict[str, str]], threads: int, most: int
     ) -> None:
-        self._file, self._providers, self._threads, self._most = file, providers, threads, most
+        self._file = file
+        self._providers = providers
+        self._threads = threads
+        self._most = most
         self._open: OrderedDict[tuple[tuple[str, int], ...], Any] = OrderedDict()
 
     def get(self, sizes: Mapping[str, int]) -> Any:
@@ -58,8 +69,10 @@ class Sessions:
         return len(self._open)
 
     def _make(self, sizes: Mapping[str, int]) -> Any:
-        file, settings = self._file, onnxruntime.SessionOptions()
-        settings.intra_op_num_threads, settings.log_severity_level = self._threads, FATAL
+        file = self._file
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = self._threads
+        settings.log_severity_level = LOG_ONLY_FATAL
         settings.add_session_config_entry("session.force_spinning_stop", "1")  # Idle means idle.
         if file.data and file.external_files:
             key = "session.model_external_initializers_file_folder_path"

@@ -4,12 +4,12 @@ from typing import Generic, TypeVar
 
 from inferry.backends.encoder import LOGITS, Item
 from inferry.core import tasks
-from inferry.pipelines.pictures import Pictures
+from inferry.pipelines.pictures import PicturePreprocessor
 from inferry.pipelines.task import (
-    Encoder,
-    Output,
-    Query,
+    LoadedEncoder,
+    PreparedInput,
     Task,
+    TaskOutput,
     best_first,
     finite,
     sigmoid,
@@ -17,53 +17,63 @@ from inferry.pipelines.task import (
 )
 
 P = TypeVar("P", tasks.TextClassification, tasks.ImageClassification)
+VALUES_PER_LABEL = 32  # A label with its score takes about as much memory as so many floats.
 SCORINGS = {"softmax": softmax, "sigmoid": sigmoid, "none": finite}
 
 
 class _Classification(Task[P], Generic[P]):
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__(encoder)
-        output = self.need_output(LOGITS, 2, "logits for the whole input")
-        self.outputs, self.labels = (output.name,), self.need_labels(output)
-        problem = encoder.checkpoint.config.get("problem_type")
-        independent = problem == "multi_label_classification" or len(self.labels) == 1
-        self._scoring = (
-            "none" if problem == "regression" else "sigmoid" if independent else "softmax"
-        )
+    """Scores the model's labels for one item, whether it came from a text or from a picture."""
 
-    def _query(self, item: Item, parameters: P) -> Query:
-        def finish(outputs: list[Item]) -> Output:
+    def __init__(self, encoder: LoadedEncoder) -> None:
+        super().__init__(encoder)
+        output = self.require_output(LOGITS, 2, "logits for the whole input")
+        self.outputs = (output.name,)
+        self.labels = self.require_labels(output)
+        problem = encoder.checkpoint.config.get("problem_type")
+        if problem == "regression":
+            self._scoring = "none"
+        elif problem == "multi_label_classification" or len(self.labels) == 1:
+            self._scoring = "sigmoid"
+        else:
+            self._scoring = "softmax"
+
+    def _prepared(self, item: Item, parameters: P) -> PreparedInput:
+        def finish(outputs: list[Item]) -> TaskOutput:
             scoring = SCORINGS[parameters.function_to_apply or self._scoring]
             scores = scoring(outputs[0][self.outputs[0]])
             kept = best_first(scores)[: parameters.top_k]
-            labels = [{"label": self.labels[at], "score": float(scores[at])} for at in kept]
-            return Output(labels, len(scores) - len(kept))
+            labels = [
+                {"label": self.labels[index], "score": float(scores[index])} for index in kept
+            ]
+            return TaskOutput(labels, len(scores) - len(kept))
 
-        return Query([item], finish, values=32 * min(len(self.labels), parameters.top_k or 2**31))
+        count = min(len(self.labels), parameters.top_k or len(self.labels))
+        return PreparedInput([item], finish, values=VALUES_PER_LABEL * count)
 
 
 class TextClassification(_Classification[tasks.TextClassification]):
     name = "text-classification"
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: LoadedEncoder) -> None:
         super().__init__(encoder)
-        self._texts = self.need_texts()
+        self._texts = self.require_texts()
 
-    def query(
+    def prepare(
         self, given: str | tasks.Pair, parameters: tasks.TextClassification, name: str
-    ) -> Query:
+    ) -> PreparedInput:
         parts = given if isinstance(given, str) else (given.first, given.second)
-        return self._query(self._texts.item(parts, name, parameters.truncate), parameters)
+        return self._prepared(self._texts.item(parts, name, parameters.truncate), parameters)
 
 
 class ImageClassification(_Classification[tasks.ImageClassification]):
     name = "image-classification"
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: LoadedEncoder) -> None:
         super().__init__(encoder)
-        self._pictures = Pictures(self)
+        self._pictures = PicturePreprocessor(self)
 
-    def query(
+    def prepare(
         self, given: tasks.Picture, parameters: tasks.ImageClassification, name: str
-    ) -> Query:
-        return self._query(self._pictures.item(given.image)[0], parameters)
+    ) -> PreparedInput:
+        item, _ = self._pictures.item(given.image)
+        return self._prepared(item, parameters)

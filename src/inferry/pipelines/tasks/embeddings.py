@@ -10,7 +10,7 @@ from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
 from inferry.core import checks, tasks
 from inferry.core.errors import InvalidRequestError
-from inferry.pipelines.task import Encoder, Floats, Output, Query, Task, finite
+from inferry.pipelines.task import Floats, LoadedEncoder, PreparedInput, Task, TaskOutput, finite
 
 POOLED = "sentence_embedding"
 # Each takes the tokens' vectors, and the position of the first of them.
@@ -32,45 +32,52 @@ ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
 class FeatureExtraction(Task[tasks.FeatureExtraction]):
     name = "feature-extraction"
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: LoadedEncoder) -> None:
         super().__init__(encoder)
-        self._texts = self.need_texts()
+        self._texts = self.require_texts()
         self._recipe = recipe.read_recipe(encoder.checkpoint)
         self._prompts = recipe.read_prompts(encoder.checkpoint)
         self._lowercase = recipe.read_text_settings(encoder.checkpoint).do_lower_case
         named = {each.name: each for each in encoder.backend.outputs}
         output = named.get(HIDDEN) or named.get("token_embeddings") or named.get(POOLED)
-        output = output or self.need_output(HIDDEN, 3, "a vector for each token")
-        self.outputs, self._is_pooled = (output.name,), len(output.shape) == 2
+        output = output or self.require_output(HIDDEN, 3, "a vector for each token")
+        self.outputs = (output.name,)
+        self._is_pooled = len(output.shape) == 2  # An export may hold all the modules.
         width = output.shape[-1]
-        width = (
-            width if isinstance(width, int) else encoder.checkpoint.config.get("hidden_size", "")
-        )
+        if not isinstance(width, int):
+            width = encoder.checkpoint.config.get("hidden_size", "")
         if not isinstance(width, int):
             self.refuse(f"neither {output.name} nor config.json gives the vectors' size")
         self._token_width = width
-        self._width = width if self._is_pooled else width * len(self._recipe.pooling)
-        self._layers = (
-            [] if self._is_pooled else [self._dense(*each) for each in self._recipe.layers]
-        )
+        self._width = width  # Of the finished vector.
+        self._layers = []
+        if not self._is_pooled:
+            self._width *= len(self._recipe.pooling)
+            for folder, layer in self._recipe.layers:
+                self._layers.append(self._dense(folder, layer, self._width))
+                self._width = layer.out_features
 
-    def _dense(self, folder: Checkpoint, layer: recipe.Dense) -> Callable[[Floats], Floats]:
+    def _dense(
+        self, folder: Checkpoint, layer: recipe.Dense, width: int
+    ) -> Callable[[Floats], Floats]:
+        """Loads a Dense module whose input has `width` values."""
         activation = ACTIVATIONS.get(layer.activation_function.rpartition(".")[2])
         if not activation or layer.use_residual:
             self.refuse(f"its Dense module has a residual, or uses {layer.activation_function}")
-        tensors, rows = open_tensors(folder), layer.out_features
-        tensors.expect("linear.weight", (rows, self._width))
-        weight, bias = tensors.read("linear.weight", 0, rows), np.zeros(rows, np.float32)
+        tensors = open_tensors(folder)
+        rows = layer.out_features
+        tensors.expect("linear.weight", (rows, width))
+        weight = tensors.read("linear.weight", 0, rows)
+        bias = np.zeros(rows, np.float32)
         if layer.bias:
             tensors.expect("linear.bias", (rows,))
             bias = tensors.read("linear.bias", 0, rows)
-        self._width = rows
         return lambda x: activation((weight * x).sum(1) + bias)  # BLAS's order of sums may vary.
 
     def check(self, parameters: tasks.FeatureExtraction) -> None:
-        if parameters.pooling and (
-            self._is_pooled or (self._layers and parameters.pooling != "none")
-        ):
+        # Dense modules were trained on one pooling, and only `none` leaves them out.
+        feeds_dense = self._layers and parameters.pooling != "none"
+        if parameters.pooling and (self._is_pooled or feeds_dense):
             raise InvalidRequestError("this model's pooling cannot be changed", param="pooling")
         if parameters.dimensions:
             checks.integer("dimensions", parameters.dimensions, 1, self._full_width(parameters))
@@ -84,38 +91,42 @@ class FeatureExtraction(Task[tasks.FeatureExtraction]):
         return parameters.dimensions or min(full, self._prompts.truncate_dim or full)
 
     def _prompt(self, parameters: tasks.FeatureExtraction) -> str:
+        """The text that goes before each input."""
         if parameters.prompt is not None:
             if parameters.prompt_name is not None:
                 raise InvalidRequestError("give prompt or prompt_name, not both", param="prompt")
             return parameters.prompt
-        name, known = (
-            parameters.prompt_name or self._prompts.default_prompt_name,
-            self._prompts.prompts,
-        )
-        if name and not known:
+        name = parameters.prompt_name or self._prompts.default_prompt_name
+        if not name:
+            return ""
+        known = self._prompts.prompts
+        if not known:
             raise InvalidRequestError(
                 "the model declares no prompts; give `prompt`", param="prompt_name"
             )
-        return (name and known[checks.one_of("prompt_name", name, known)]) or ""
+        return known[checks.one_of("prompt_name", name, known)] or ""
 
-    def query(
+    def prepare(
         self, given: str | tasks.TokenIds, parameters: tasks.FeatureExtraction, name: str
-    ) -> Query:
-        prompt, skipped = self._prompt(parameters), 0
+    ) -> PreparedInput:
+        prompt = self._prompt(parameters)
+        skipped = 0  # The first tokens, which are left out of the pooling.
         if isinstance(given, str):
             text = (prompt + given).lower() if self._lowercase else prompt + given
             item = self._texts.item(text, name, parameters.truncate)
             if prompt and not self._recipe.pools_prompt:
-                skipped = int(max(self._texts.encode(prompt, "prompt").parts[0], default=-1)) + 1
+                prompt_positions, _ = self._texts.encode(prompt, "prompt").parts
+                skipped = int(max(prompt_positions, default=-1)) + 1
         else:
             item = self._item_of_ids(given.tokens, parameters, name)
         modes = (parameters.pooling,) if parameters.pooling else self._recipe.pooling
-        by_token, size = parameters.pooling == "none", self.dimensions(parameters)
+        by_token = parameters.pooling == "none"
+        size = self.dimensions(parameters)
         normalize = parameters.normalize
         if normalize is None:
             normalize = self._recipe.normalize and not by_token
 
-        def finish(outputs: list[Item]) -> Output:
+        def finish(outputs: list[Item]) -> TaskOutput:
             vectors: Floats = finite(outputs[0][self.outputs[0]])
             if not (by_token or self._is_pooled):
                 first = min(skipped, len(vectors) - 1)
@@ -124,12 +135,11 @@ class FeatureExtraction(Task[tasks.FeatureExtraction]):
                     vectors = layer(vectors)
             vectors = vectors[..., :size]
             if normalize:
-                vectors = vectors / np.maximum(
-                    1e-12, np.square(vectors).sum(-1, keepdims=True) ** 0.5
-                )
-            return Output(vectors.astype("<f4").tobytes())
+                lengths = np.square(vectors).sum(-1, keepdims=True) ** 0.5
+                vectors = vectors / np.maximum(1e-12, lengths)
+            return TaskOutput(vectors.astype("<f4").tobytes())
 
-        return Query([item], finish, values=size * (len(item[TOKENS]) if by_token else 1))
+        return PreparedInput([item], finish, values=size * (len(item[TOKENS]) if by_token else 1))
 
     def _item_of_ids(
         self, tokens: list[int], parameters: tasks.FeatureExtraction, name: str

@@ -4,48 +4,72 @@ import numpy as np
 
 from inferry.backends.encoder import LOGITS, Item
 from inferry.core import tasks
-from inferry.pipelines.task import Encoder, Output, Query, Task, best_first, sigmoid
+from inferry.pipelines.task import (
+    LoadedEncoder,
+    PreparedInput,
+    Task,
+    TaskOutput,
+    best_first,
+    sigmoid,
+)
+from inferry.pipelines.texts import EncodedText
 
 
 class TextRanking(Task[tasks.TextRanking]):
     name = "text-ranking"
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: LoadedEncoder) -> None:
         super().__init__(encoder)
-        self._texts = self.need_texts()
-        output = self.need_output(LOGITS, 2, "a cross-encoder's score")
+        self._texts = self.require_texts()
+        output = self.require_output(LOGITS, 2, "a cross-encoder's score")
         self.outputs = (output.name,)
-        if len(labels := self.need_labels(output)) != 1:
+        labels = self.require_labels(output)
+        if len(labels) != 1:
             self.refuse(f"a cross-encoder gives one score, and it has {len(labels)} labels")
 
-    def query(self, given: tasks.Ranking, parameters: tasks.TextRanking, name: str) -> Query:
-        items, shortened, tokens = [], set(), 0
+    def prepare(
+        self, given: tasks.Ranking, parameters: tasks.TextRanking, name: str
+    ) -> PreparedInput:
+        items = []
+        shortened = set()
+        long_tokens = 0  # Those of the pairs that are cut, which all had to be tokenized.
         for index, document in enumerate(given.documents):
             encoded = self._texts.encode((given.query, document), f"documents[{index}]")
             if len(encoded) <= self._texts.max_length:
                 items.append(encoded.whole)
                 continue
-            self.encoder.limits.enforce(
-                "input_tokens", tokens := tokens + len(encoded), "documents", "tokens"
-            )
-            query, rest = encoded.shares(self._texts.max_length)
-            whole = len(encoded.parts[0])
-            if query < whole and not self._texts.may_cut(parameters.truncate):
-                query, rest = whole, query + rest - whole
-                if rest < 1:
-                    self._texts.allow_cut(f"the query with documents[{index}]", len(encoded), False)
+            long_tokens += len(encoded)
+            self.encoder.limits.enforce("input_tokens", long_tokens, "documents", "tokens")
+            items.append(self._shorten(encoded, index, parameters.truncate))
             shortened.add(index)
-            items.append(encoded.cut(query, rest))
 
-        def finish(outputs: list[Item]) -> Output:
+        def finish(outputs: list[Item]) -> TaskOutput:
             scores = sigmoid(np.array([each[self.outputs[0]][0] for each in outputs]))
-            order = [at for at in best_first(scores) if scores[at] >= (parameters.threshold or 0)]
-            results = [
-                {"index": at, "score": float(scores[at])}
-                | ({"text": given.documents[at]} if parameters.return_documents else {})
-                | ({"truncated": True} if at in shortened else {})
-                for at in order[: parameters.top_n]
+            order = [
+                index
+                for index in best_first(scores)
+                if scores[index] >= (parameters.threshold or 0)
             ]
-            return Output(results, len(scores) - len(results))
+            results = []
+            for index in order[: parameters.top_n]:
+                result: dict[str, object] = {"index": index, "score": float(scores[index])}
+                if parameters.return_documents:
+                    result["text"] = given.documents[index]
+                if index in shortened:
+                    result["truncated"] = True
+                results.append(result)
+            return TaskOutput(results, len(scores) - len(results))
 
-        return Query(items, finish, documents=len(items))
+        return PreparedInput(items, finish, documents=len(items))
+
+    def _shorten(self, pair: EncodedText, index: int, truncate: bool | None) -> Item:
+        """A document may always be cut. The query stays whole unless truncation is on."""
+        query, document = pair.truncated_lengths(self._texts.max_length)
+        whole_query = len(pair.parts[0])
+        if query < whole_query and not self._texts.may_truncate(truncate):
+            document -= whole_query - query
+            query = whole_query
+            if document < 1:
+                name = f"the query with documents[{index}]"
+                self._texts.require_truncation(name, len(pair), truncate)
+        return pair.cut(query, document)

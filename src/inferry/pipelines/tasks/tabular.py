@@ -10,17 +10,21 @@ from inferry.backends.encoder import TOKENS, Item
 from inferry.core import checks, tasks
 from inferry.core.errors import InvalidRequestError
 from inferry.core.results import TensorInfo
-from inferry.pipelines.task import Encoder, Output, Query, Task, best_first
+from inferry.pipelines.task import LoadedEncoder, PreparedInput, Task, TaskOutput, best_first
 
 P = TypeVar("P", tasks.TabularClassification, tasks.TabularRegression)
 
 
 class _Tabular(Task[P], Generic[P]):
-    """The model has one input for the whole row, or one for each column or group of columns."""
+    """Turns a row into an item.
 
-    def __init__(self, encoder: Encoder) -> None:
+    The model has one input for the whole row, or one for each column or group of columns.
+    """
+
+    def __init__(self, encoder: LoadedEncoder) -> None:
         super().__init__(encoder)
-        self._inputs = inputs = encoder.backend.inputs
+        inputs = encoder.backend.inputs
+        self._inputs = inputs
         if any(each.name == TOKENS or len(each.shape) > 2 for each in inputs):
             self.refuse(f"its inputs are {', '.join(each.name for each in inputs)}, and not a row")
         self._widths = [each.shape[1] if len(each.shape) == 2 else 1 for each in inputs]
@@ -28,33 +32,36 @@ class _Tabular(Task[P], Generic[P]):
             self.refuse("it has several inputs, and not all of them say how wide they are")
         self._is_classifier = not encoder.backend.outputs[0].type.startswith("float")
 
+    def _in_column_order(self, cells: dict[str, tasks.Cell], name: str) -> list[tasks.Cell]:
+        if set(self._widths) != {1}:
+            checks.refuse(name, "a list, since the model does not name its columns", cells)
+        columns = [each.name for each in self._inputs]
+        for column in columns:
+            if column not in cells:
+                raise InvalidRequestError(f"{name} lacks the column {column}", param=name)
+        for column in cells:
+            checks.one_of(f"a column of {name}", column, columns)
+        return [cells[column] for column in columns]
+
     def _item(self, row: tasks.Row, name: str) -> Item:
-        cells, columns = row.cells, [each.name for each in self._inputs]
-        if isinstance(cells, dict):
-            if set(self._widths) != {1}:
-                checks.refuse(name, "a list, since the model does not name its columns", cells)
-            if missing := [column for column in columns if column not in cells]:
-                raise InvalidRequestError(f"{name} lacks the column {missing[0]}", param=name)
-            for column in cells:
-                checks.one_of(f"a column of {name}", column, columns)
-            cells = [cells[column] for column in columns]
+        cells = self._in_column_order(row.cells, name) if isinstance(row.cells, dict) else row.cells
         widths = [width if isinstance(width, int) else max(1, len(cells)) for width in self._widths]
         if len(cells) != sum(widths):
             raise InvalidRequestError(
                 f"{name} has {len(cells)} values, and the model takes {sum(widths)}", param=name
             )
-        item, start = {}, 0
+        item = {}
+        start = 0
         for tensor, width in zip(self._inputs, widths, strict=True):
             values = _convert(cells[start : start + width], tensor, name)
-            item[tensor.name], start = (
-                values.reshape([width] * (len(tensor.shape) - 1)),
-                start + width,
-            )
+            # An input with only the batch's dimension takes a bare value.
+            item[tensor.name] = values.reshape((width,) if len(tensor.shape) == 2 else ())
+            start += width
         return item
 
 
 def _convert(cells: list[tasks.Cell], tensor: TensorInfo, name: str) -> NDArray[Any]:
-    """A missing number is NaN, for the model's own imputer."""
+    """Cells as an array of the tensor's type. A missing float is NaN, for the model's imputer."""
     if tensor.type == "string":
         return np.array(checks.record(f"{name}.{tensor.name}", cells, list[str]), object)
     if tensor.type == "bool":
@@ -85,46 +92,53 @@ def _numbers(values: NDArray[Any], name: str) -> NDArray[np.float64]:
 class TabularClassification(_Tabular[tasks.TabularClassification]):
     name = "tabular-classification"
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: LoadedEncoder) -> None:
         super().__init__(encoder)
         outputs = encoder.backend.outputs
         if not self._is_classifier or len(outputs) < 2 or outputs[0].shape[1:] not in ([], [1]):
             names = ", ".join(each.name for each in outputs)
             self.refuse(f"it needs a label and scores, and the model gives {names}")
-        self.outputs, self.labels = (outputs[0].name, outputs[1].name), encoder.backend.labels
+        self.outputs = (outputs[0].name, outputs[1].name)
+        self.labels = encoder.backend.labels
 
-    def query(self, given: tasks.Row, parameters: tasks.TabularClassification, name: str) -> Query:
-        def finish(outputs: list[Item]) -> Output:
+    def prepare(
+        self, given: tasks.Row, parameters: tasks.TabularClassification, name: str
+    ) -> PreparedInput:
+        def finish(outputs: list[Item]) -> TaskOutput:
             predicted = np.asarray(outputs[0][self.outputs[0]]).item()
             scores = _numbers(outputs[0][self.outputs[1]], name)
             # Margins and distances do not say which label they belong to.
-            are_shares = scores.min() >= 0 and math.isclose(scores.sum(), 1, abs_tol=1e-3)
-            if not (are_shares and len(scores) == len(self.labels) and predicted in self.labels):
-                return Output([{"label": predicted, "score": None}])
+            are_probabilities = scores.min() >= 0 and math.isclose(scores.sum(), 1, abs_tol=1e-3)
+            if not (
+                are_probabilities and len(scores) == len(self.labels) and predicted in self.labels
+            ):
+                return TaskOutput([{"label": predicted, "score": None}])
             # A model's own prediction need not be its highest score, as with an SVM.
-            order = sorted(best_first(scores), key=lambda at: self.labels[at] != predicted)
+            order = sorted(best_first(scores), key=lambda index: self.labels[index] != predicted)
             kept = [
-                {"label": self.labels[at], "score": float(scores[at])}
-                for at in order[: parameters.top_k]
+                {"label": self.labels[index], "score": float(scores[index])}
+                for index in order[: parameters.top_k]
             ]
-            return Output(kept, len(scores) - len(kept))
+            return TaskOutput(kept, len(scores) - len(kept))
 
-        return Query([self._item(given, name)], finish)
+        return PreparedInput([self._item(given, name)], finish)
 
 
 class TabularRegression(_Tabular[tasks.TabularRegression]):
     name = "tabular-regression"
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: LoadedEncoder) -> None:
         super().__init__(encoder)
         output = encoder.backend.outputs[0]
         if self._is_classifier:
             self.refuse(f"its output {output.name} is a label, and not a number")
         self.outputs = (output.name,)
 
-    def query(self, given: tasks.Row, parameters: tasks.TabularRegression, name: str) -> Query:
-        def finish(outputs: list[Item]) -> Output:
+    def prepare(
+        self, given: tasks.Row, parameters: tasks.TabularRegression, name: str
+    ) -> PreparedInput:
+        def finish(outputs: list[Item]) -> TaskOutput:
             targets = _numbers(np.asarray(outputs[0][self.outputs[0]]), name).tolist()
-            return Output(targets[0] if len(targets) == 1 else targets)
+            return TaskOutput(targets[0] if len(targets) == 1 else targets)
 
-        return Query([self._item(given, name)], finish)
+        return PreparedInput([self._item(given, name)], finish)

@@ -7,29 +7,38 @@ import numpy as np
 from inferry.backends.encoder import LOGITS, Item
 from inferry.checkpoints.kinds import entailment_of
 from inferry.core import checks, tasks
-from inferry.pipelines.task import Encoder, Output, Query, Task, best_first, softmax
+from inferry.pipelines.task import (
+    LoadedEncoder,
+    PreparedInput,
+    Task,
+    TaskOutput,
+    best_first,
+    softmax,
+)
 
-SLOT = re.compile(r"\{0?\}")  # str.format would also follow attributes, and pad without bound.
+# Where the label goes. str.format would also follow attributes, and pad without bound.
+PLACEHOLDER = re.compile(r"\{0?\}")
 
 
 class ZeroShotClassification(Task[tasks.ZeroShotClassification]):
     name = "zero-shot-classification"
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: LoadedEncoder) -> None:
         super().__init__(encoder)
-        self._texts = self.need_texts()
-        output = self.need_output(LOGITS, 2, "logits for the whole input")
-        self.outputs, self.labels = (output.name,), (labels := self.need_labels(output))
+        self._texts = self.require_texts()
+        output = self.require_output(LOGITS, 2, "logits for the whole input")
+        labels = self.require_labels(output)
+        self.outputs = (output.name,)
+        self.labels = labels
         entailment = entailment_of(labels)
         if entailment is None or len(labels) < 2:
             self.refuse(
                 f"it needs the label `entailment` and another, and has {', '.join(labels[:9])}"
             )
-        named = (at for at, label in enumerate(labels) if label.lower().startswith("contra"))
-        self._sides = [next(named, 0 if entailment else -1), entailment]
+        self._sides = [_contradiction_of(labels, entailment), entailment]  # Columns of the logits.
 
     def check(self, parameters: tasks.ZeroShotClassification) -> None:
-        if len(SLOT.findall(parameters.hypothesis_template)) != 1:
+        if len(PLACEHOLDER.findall(parameters.hypothesis_template)) != 1:
             checks.refuse(
                 "hypothesis_template",
                 "text with one {} for the label",
@@ -39,17 +48,20 @@ class ZeroShotClassification(Task[tasks.ZeroShotClassification]):
             "inputs", len(_candidates(parameters)), "candidate_labels", "labels"
         )
 
-    def query(self, given: str, parameters: tasks.ZeroShotClassification, name: str) -> Query:
+    def prepare(
+        self, given: str, parameters: tasks.ZeroShotClassification, name: str
+    ) -> PreparedInput:
         if not (candidates := _candidates(parameters)):
             checks.refuse("candidate_labels", "at least one label", parameters.candidate_labels)
-        before, after = SLOT.split(parameters.hypothesis_template)
-        items, tokens = [], 0
+        before, after = PLACEHOLDER.split(parameters.hypothesis_template)
+        items = []
+        tokens = 0
         for label in candidates:
             encoded = self._texts.encode((given, before + label + after), name)
-            self.encoder.limits.enforce(
-                "input_tokens", tokens := tokens + len(encoded), name, "tokens over all labels"
-            )
-            if (excess := len(encoded) - self._texts.max_length) <= 0:
+            tokens += len(encoded)
+            self.encoder.limits.enforce("input_tokens", tokens, name, "tokens over all labels")
+            excess = len(encoded) - self._texts.max_length
+            if excess <= 0:
                 items.append(encoded.whole)
                 continue
             text, hypothesis = map(len, encoded.parts)
@@ -57,20 +69,35 @@ class ZeroShotClassification(Task[tasks.ZeroShotClassification]):
                 raise self._texts.too_long(
                     "hypothesis_template", hypothesis, "shorten it, or the label"
                 )
-            self._texts.allow_cut(name, len(encoded), parameters.truncate)
+            self._texts.require_truncation(name, len(encoded), parameters.truncate)
             items.append(encoded.cut(text - excess, hypothesis))
 
-        def finish(outputs: list[Item]) -> Output:
+        def finish(outputs: list[Item]) -> TaskOutput:
             logits = np.stack([each[self.outputs[0]][self._sides] for each in outputs])
-            alone = parameters.multi_label or len(candidates) == 1
-            scores = softmax(logits)[:, 1] if alone else softmax(logits[:, 1])
+            if parameters.multi_label or len(candidates) == 1:
+                scores = softmax(logits)[:, 1]  # For each label, entailment against contradiction.
+            else:
+                scores = softmax(logits[:, 1])  # The labels against each other.
             order = best_first(scores)
-            labels = [candidates[at] for at in order]
-            return Output({"sequence": given, "labels": labels, "scores": scores[order].tolist()})
+            labels = [candidates[index] for index in order]
+            return TaskOutput(
+                {"sequence": given, "labels": labels, "scores": scores[order].tolist()}
+            )
 
-        return Query(items, finish)
+        return PreparedInput(items, finish)
+
+
+def _contradiction_of(labels: list[str], entailment: int) -> int:
+    """The index of the label that says so; or else the first or the last, as in transformers."""
+    for index, label in enumerate(labels):
+        if label.lower().startswith("contra"):
+            return index
+    return -1 if entailment == 0 else 0
 
 
 def _candidates(parameters: tasks.ZeroShotClassification) -> list[str]:
+    """The labels, from a list or from text with commas."""
     given = parameters.candidate_labels
-    return list(filter(None, map(str.strip, given.split(",")))) if isinstance(given, str) else given
+    if isinstance(given, str):
+        return [label.strip() for label in given.split(",") if label.strip()]
+    return given
