@@ -40,8 +40,12 @@ class Model:
         options = ModelOptions.of(folder, options)
         self.runtime = make_runtime(Opened(*open_model(options, id), options, inferry.Limits()))
         self.heard = queue.SimpleQueue()
-        services = Services(lambda news: [*map(self.heard.put, news.reports)], id, None, None)
+        services = Services(self._hear, id, None, None)
         self.engine, self.info = self.runtime.load(Grant(0, 0, 1, 0), services)
+
+    def _hear(self, published):
+        for report in published.reports:
+            self.heard.put(report)
 
     def prepare(self, prompt=PROMPT, loras=(), **more):
         given = {"negative_prompt": None, "guidance": None, "n": 1} | USUAL | more
@@ -244,7 +248,7 @@ def test_a_gpus_layer_has_the_native_layers_weights(tmp_path, quant, monkeypatch
             "part", tensors, {"a.0.b": "a.0.b.weight"}, quant, torch.device("cpu")
         )
         layer = packed.stand_in("a.0.b", linear)
-        packed.load(packing.Loading(_native.Pool(1), 2**30, lambda: None, id))
+        packed.load(packing.LoadContext(_native.Pool(1), 2**30, lambda: None, id))
         found.append(layer(torch.eye(70)))
     torch.testing.assert_close(*found, rtol=1e-6, atol=0)
 

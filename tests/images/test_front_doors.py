@@ -221,7 +221,8 @@ def test_the_command(twin, lora, tmp_path):
     found = record((tmp_path / "a-2.png").read_bytes())
     assert (found["seed"], found["loras"]) == (9, [[lora.name, 0.5]])
     refused = servers.inferry(*arguments, tmp_path / "absent" / "a.png")
-    assert (refused.returncode, "absent is no folder" in refused.stderr) == (2, True)
+    assert refused.returncode == 2
+    assert "absent is no folder" in refused.stderr
 
 
 def test_an_interruption_keeps_the_finished_pictures(twin, tmp_path):

@@ -104,7 +104,8 @@ def klein(transformer=(), encoder=(), distilled=True, blocks=3):
 
 
 def flux():
-    (tokenizer, encoder), second = clip(), padding_tokenizer()
+    tokenizer, encoder = clip()
+    second = padding_tokenizer()
     config = transformers.T5Config(
         vocab_size=len(second), d_model=32, d_kv=16, d_ff=48, num_layers=1, num_heads=2
     )
@@ -147,7 +148,8 @@ def sd():
 
 
 def sdxl():
-    (tokenizer, encoder), (_, second) = clip(), clip(transformers.CLIPTextModelWithProjection)
+    tokenizer, encoder = clip()
+    _, second = clip(transformers.CLIPTextModelWithProjection)
     denoiser = unet(
         cross_attention_dim=64,
         use_linear_projection=True,
@@ -236,7 +238,8 @@ def save_bonsai(folder, expanded, bits):
         ("transformer", "transformer-packed-mflux", "blocks", {"bits": bits, "group_size": 128}),
         ("text_encoder", "text_encoder-mlx-4bit", "", {"bits": 4, "group_size": 32}),
     ):
-        (path,), stored = (expanded / part).glob("*.safetensors"), {}
+        (path,) = (expanded / part).glob("*.safetensors")
+        stored = {}
         floats = load_file(path)
         for key, weight in floats.items():
             if weight.ndim == 2 and re.search(pattern, key):
@@ -259,7 +262,8 @@ def save_bonsai(folder, expanded, bits):
 def save_lora(path, layers, *, kohya=False, seed=0, rank=4, metadata=None):
     """`layers` gives the shape of each one's weight, by its name in the file."""
     torch.manual_seed(seed)
-    tensors, (down, up) = {}, ("lora_down", "lora_up") if kohya else ("lora_A", "lora_B")
+    tensors = {}
+    down, up = ("lora_down", "lora_up") if kohya else ("lora_A", "lora_B")
     for name, (rows, *inputs) in layers.items():
         tensors[f"{name}.{down}.weight"] = torch.randn(rank, *inputs) / np.prod(inputs) ** 0.5
         tensors[f"{name}.{up}.weight"] = 0.2 * torch.randn(rows, rank, *[1] * (len(inputs) - 1))

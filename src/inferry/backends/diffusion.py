@@ -16,12 +16,14 @@ Loras = Sequence[tuple[LoraFile, float]]  # Each with its scale.
 
 
 class Embeddings(NamedTuple):
+    """What the text encoders made of a job's prompts, by the names of the pipeline's arguments."""
+
     tensors: dict[str, Any]
     size: int  # In bytes.
 
 
 class Watcher(Protocol):
-    """Either may raise, to end the work."""
+    """Hears from the backend while it works. Either method may raise, to end the work."""
 
     def pulse(self) -> None:
         """Called often, between layers."""
@@ -30,25 +32,29 @@ class Watcher(Protocol):
 
 
 class DiffusionBackend(Backend, Protocol):
-    """One thread does the work. Any may call `use_threads`, `check` and what reads no weights."""
+    """A text-to-image model as three stages, whose weights can be loaded and released one by one.
+
+    One thread does the work. Any thread may call `use_threads`, `check`, and the other methods
+    that read no weights.
+    """
 
     scheduler: str
     defaults: ImageDefaults
     size_step: int  # A picture's sides are multiples of it.
-    layers: Mapping[str, Sequence[Target]]  # For `LoraFile`.
-    stages: Mapping[Stage, Sequence[str]]  # Each one's parts.
+    layers: Mapping[str, Sequence[Target]]  # By every name that a LoRA file may give them.
+    stages: Mapping[Stage, Sequence[str]]  # The names of each stage's parts.
 
     def stage_bytes(self, stage: Stage) -> int:
-        """Of its weights, in the machine's own memory."""
+        """What the stage's weights take of the machine's own memory, as opposed to a GPU's."""
 
     def activation_bytes(self, stage: Stage, size: Size) -> int:
-        """An estimate, likewise."""
+        """An estimate of what the stage's activations take of the machine's own memory."""
 
     def device_bytes(self) -> int:
         """What it holds of a GPU's memory now."""
 
     def start(self, threads: int, may_stay_loaded: bool) -> bool:
-        """Reads no weights. Returns whether all of them may stay on the device."""
+        """Gets ready, and reads no weights. Returns whether all of them may stay on the device."""
 
     def pack(self, threads: int, on_progress: Callable[[Progress], None]) -> None:
         """Fills the disk cache, as the first picture otherwise does."""
@@ -56,7 +62,8 @@ class DiffusionBackend(Backend, Protocol):
     def check(self, settings: ImageSettings) -> None:
         """Refuses what this model would cut short, ignore or fail on."""
 
-    def tile_for(self, size: Size) -> int | None: ...
+    def tile_for(self, size: Size) -> int | None:
+        """The side of the VAE's tiles, or None if such a picture is decoded whole."""
 
     def is_guided(self, settings: ImageSettings) -> bool:
         """Whether a second prompt is encoded, to steer away from."""
@@ -74,4 +81,4 @@ class DiffusionBackend(Backend, Protocol):
         """Gives the latents. `on_step` gets the number of steps that are done."""
 
     def decode(self, settings: ImageSettings, latents: Any) -> tuple["Image", bool]:
-        """With whether a safety checker has made it black."""
+        """Gives the picture, and whether a safety checker has made it black."""

@@ -10,7 +10,7 @@ from inferry.core.drawing import Stage, StageUpdate
 from inferry.core.errors import JobCancelledError
 from inferry.core.events import Progress
 from inferry.core.reports import CacheUse, Finished, Report, StepReports, failure_of
-from inferry.diffusion.model import Order
+from inferry.diffusion.model import ImagePlan
 from inferry.diffusion.stages import Stages
 from inferry.system import host
 
@@ -18,6 +18,8 @@ HEARTBEAT_SECONDS = 0.5  # A single step may take longer than a worker may be si
 
 
 class Engine:
+    """The queue of image jobs. Unlike the other engines, it does no work in `step`."""
+
     def __init__(
         self,
         backend: DiffusionBackend,
@@ -25,20 +27,26 @@ class Engine:
         publish: Callable[[StepReports], None],
         on_progress: Callable[[Progress], None],
     ) -> None:
-        self.backend, self.on_progress = backend, on_progress
-        self._stages, self._publish = stages, publish
+        self.backend = backend
+        self.on_progress = on_progress
+        self._stages = stages
+        self._publish = publish
         self._thread = ThreadPoolExecutor(1, "inferry-images")
-        self.orders: dict[int, Order] = {}  # Those that are still wanted.
+        self.plans: dict[int, ImagePlan] = {}  # By key, those of the jobs that have not ended.
 
-    def add(self, order: Order, key: int) -> None:
-        self.orders[key] = order
+    def add(self, plan: ImagePlan, key: int) -> None:
+        self.plans[key] = plan
         self._thread.submit(self._run, key)
 
     def cancel(self, key: int) -> None:
-        self.orders.pop(key, None)
+        self.plans.pop(key, None)
 
-    def report(self, key: int, report: Report | None) -> None:
-        self._publish(StepReports([(key, report)] if report else [], [], CacheUse()))
+    def report(self, key: int, report: Report) -> None:
+        self._publish(StepReports([(key, report)], [], CacheUse()))
+
+    def heartbeat(self) -> None:
+        """Publishes no report, which shows that the worker has not stalled."""
+        self._publish(StepReports([], [], CacheUse()))
 
     def step(self) -> bool:
         return False
@@ -47,31 +55,35 @@ class Engine:
         self._thread.submit(self._stages.trim)
 
     def _run(self, key: int) -> None:
-        if (order := self.orders.get(key)) is None:
+        plan = self.plans.get(key)
+        if plan is None:  # It was cancelled while it waited.
             return
         failure = None
         try:
-            self._stages.run(order, _Reporter(self, key))
+            self._stages.run(plan, _Reporter(self, key))
         except Exception as error:
             failure = failure_of(error)
         if failure:  # Only now are the error's frames gone, with their tensors.
             self.backend.trim()
-        if self.orders.pop(key, None):
+        if self.plans.pop(key, None):
             self.report(key, Finished(failure=failure))
 
 
 class _Reporter:
-    """Once its job is no longer wanted, it raises."""
+    """Passes on one job's reports. Once the job is cancelled, each of its methods raises."""
 
     def __init__(self, engine: Engine, key: int) -> None:
-        self._engine, self._key, self._heard_at = engine, key, time.monotonic()
+        self._engine = engine
+        self._key = key
+        self._last_heartbeat = time.monotonic()
 
     def pulse(self) -> None:
-        if self._key not in self._engine.orders:
+        if self._key not in self._engine.plans:
             raise JobCancelledError("the job was cancelled")
-        if (now := time.monotonic()) - self._heard_at > HEARTBEAT_SECONDS:
-            self._heard_at = now
-            self._engine.report(self._key, None)
+        now = time.monotonic()
+        if now - self._last_heartbeat > HEARTBEAT_SECONDS:
+            self._last_heartbeat = now
+            self._engine.heartbeat()
 
     def loading(self, progress: Progress) -> None:
         self.pulse()
@@ -82,5 +94,6 @@ class _Reporter:
         self._engine.report(self._key, report)
 
     def progress(self, stage: Stage, step: int, total: int) -> None:
-        used = host.process_memory(os.getpid())[0] + self._engine.backend.device_bytes()
+        resident, _ = host.process_memory(os.getpid())
+        used = resident + self._engine.backend.device_bytes()
         self.report(StageUpdate(stage=stage, step=step, total=total, memory_bytes=used))

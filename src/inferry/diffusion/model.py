@@ -1,5 +1,6 @@
-"""Turns a request into an order that is known to be good, before any weight is read."""
+"""Turns a request into a plan that is known to be good, before any weight is read."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +16,16 @@ from inferry.core.options import ModelOptions
 from inferry.core.requests import ImageRequest
 
 
-class Order(NamedTuple):
+class ImagePlan(NamedTuple):
+    """What an image job will draw, with every default filled in and every LoRA opened."""
+
     pictures: list[ImageSettings]  # They differ only in their seeds.
     loras: Loras
 
 
 class ImageModel:
+    """Checks requests against one model. It reads no weights, so any thread may call it."""
+
     def __init__(
         self,
         checkpoint: DiffusionCheckpoint,
@@ -28,12 +33,15 @@ class ImageModel:
         limits: Limits,
         backend: DiffusionBackend,
     ) -> None:
-        self._checkpoint, self._options, self._limits = checkpoint, options, limits
+        self._checkpoint = checkpoint
+        self._options = options
+        self._limits = limits
         self._backend = backend
         self.defaults = options.image_defaults.over(backend.defaults)
 
-    def order(self, request: ImageRequest) -> Order:
-        backend, chosen = self._backend, request.given.over(self.defaults)
+    def order(self, request: ImageRequest) -> ImagePlan:
+        backend = self._backend
+        chosen = request.given.over(self.defaults)
         chosen.enforce(self._limits)
         assert chosen.size
         assert chosen.steps
@@ -58,18 +66,18 @@ class ImageModel:
         )
         backend.check(settings)
         seeds = range(request.seed, request.seed + request.n)
-        return Order(
+        return ImagePlan(
             [msgspec.structs.replace(settings, seed=seed) for seed in seeds],
-            [(self._open(lora), lora.scale) for lora in request.loras],
+            [(self._open_lora(lora), lora.scale) for lora in request.loras],
         )
 
     def _check_size(self, size: Size) -> None:
         step = self._backend.size_step
-        if not any(side % step for side in size):
+        if all(side % step == 0 for side in size):
             return
         most = max(step, self._limits.image_side // step * step)
         below = [max(step, side // step * step) for side in size]
-        above = [min(most, -(-side // step) * step) for side in size]
+        above = [min(most, math.ceil(side / step) * step) for side in size]
         nearest = " or ".join(dict.fromkeys(f"{w}x{h}" for w, h in (below, above)))
         raise InvalidRequestError(
             f"size is {size[0]}x{size[1]}, and this model's sides are multiples of {step}; "
@@ -77,9 +85,10 @@ class ImageModel:
             param="size",
         )
 
-    def _open(self, lora: Lora) -> LoraFile:
+    def _open_lora(self, lora: Lora) -> LoraFile:
         named = self._options.loras
-        if not (path := lora.path or named.get(lora.name)):
+        path = lora.path or named.get(lora.name)
+        if not path:
             raise InvalidRequestError(
                 f"this model has no LoRA named {lora.name[:200]!r}; its configuration names "
                 f"{', '.join(named) or 'none'}",
@@ -89,5 +98,5 @@ class ImageModel:
 
 
 def _public_name(source: str) -> str:
-    """A picture travels, and should not show where this machine keeps things."""
+    """A source without its folders, which a picture that is passed on should not reveal."""
     return Path(source).name if Path(source).is_absolute() else source

@@ -13,57 +13,68 @@ from PIL import Image, PngImagePlugin
 from inferry.backends.diffusion import DiffusionBackend, Embeddings, Watcher
 from inferry.core.drawing import Drawn, ImageSettings, Stage
 from inferry.core.reports import Borrowed, Report
-from inferry.diffusion.model import Order
+from inferry.diffusion.model import ImagePlan
 
 PNG_KEY = "inferry"
 CACHE_BYTES = 64 * 2**20  # Eight of klein's prompts.
 
 
 class Reporter(Watcher, Protocol):
+    """Where one job's reports and progress go."""
+
     def report(self, report: Report) -> None: ...
 
     def progress(self, stage: Stage, step: int, total: int) -> None: ...
 
 
 class Stages:
-    """One thread calls it."""
+    """Takes jobs through `encode`, `denoise` and `decode`, one at a time and in one thread.
+
+    It decides when weights are released, and keeps the embeddings of recent prompts.
+    """
 
     def __init__(self, backend: DiffusionBackend, room: int, may_stay_loaded: bool) -> None:
         """`room` is the worker's share of the budget for weights and activations."""
-        self._backend, self._room, self._may_stay_loaded = backend, room, may_stay_loaded
+        self._backend = backend
+        self._room = room
+        self._may_stay_loaded = may_stay_loaded
         self._embeddings: OrderedDict[Hashable, Embeddings] = OrderedDict()
 
-    def run(self, order: Order, reporter: Reporter) -> None:
+    def run(self, plan: ImagePlan, reporter: Reporter) -> None:
         """Every picture is denoised before any is decoded, so that each part loads once."""
-        backend, first, count = self._backend, order.pictures[0], len(order.pictures)
-        stays = self._make_room(order, reporter)
+        backend = self._backend
+        first = plan.pictures[0]
+        count = len(plan.pictures)
+        stays_loaded = self._make_room(plan, reporter)
 
         @contextlib.contextmanager
         def stage(name: Stage, total: int) -> Iterator[None]:
             reporter.progress(name, 0, total)
             try:
-                with backend.using(name, order.loras, reporter):
+                with backend.using(name, plan.loras, reporter):
                     yield
             finally:
-                if not stays:
+                if not stays_loaded:
                     backend.release(name)
                     backend.trim()
 
         def on_step(before: int, done: int) -> None:
             reporter.progress("denoise", before + done, count * first.steps)
 
-        if (embeddings := self._embeddings.get(key := self._key(order))) is None:
+        key = self._embeddings_key(plan)
+        embeddings = self._embeddings.get(key)
+        if embeddings is None:
             with stage("encode", 1):
                 embeddings = backend.encode(first)
                 reporter.progress("encode", 1, 1)
         self._remember(key, embeddings)
         with stage("denoise", count * first.steps):
             latents = [
-                backend.denoise(settings, embeddings, partial(on_step, at * first.steps))
-                for at, settings in enumerate(order.pictures)
+                backend.denoise(settings, embeddings, partial(on_step, index * first.steps))
+                for index, settings in enumerate(plan.pictures)
             ]
         with stage("decode", count):
-            for done, settings in enumerate(order.pictures, 1):
+            for done, settings in enumerate(plan.pictures, 1):
                 image, flagged = backend.decode(settings, latents.pop(0))
                 reporter.report(Drawn(to_png(image, settings), settings, flagged))
                 reporter.progress("decode", done, count)
@@ -77,26 +88,30 @@ class Stages:
             self._backend.release(stage)
         self._backend.trim()
 
-    def _make_room(self, order: Order, reporter: Reporter) -> bool:
+    def _make_room(self, plan: ImagePlan, reporter: Reporter) -> bool:
         """Returns whether the weights stay loaded. A large picture may leave them no room."""
-        backend, first = self._backend, order.pictures[0]
-        size, adapters = (first.width, first.height), sum(file.size for file, _ in order.loras)
+        backend = self._backend
+        size = (plan.pictures[0].width, plan.pictures[0].height)
+        adapters = sum(file.size for file, _ in plan.loras)
         weights = [backend.stage_bytes(stage) for stage in backend.stages]
         working = [backend.activation_bytes(stage, size) + adapters for stage in backend.stages]
-        staged = max(map(sum, zip(weights, working, strict=True)))
+        # The most bytes at any one time: with one stage's weights loaded, and with them all.
+        staged = max(held + used for held, used in zip(weights, working, strict=True))
         warm = sum(weights) + max(working)
-        stays = self._may_stay_loaded and warm <= self._room
-        if self._may_stay_loaded and not stays:
+        stays_loaded = self._may_stay_loaded and warm <= self._room
+        if self._may_stay_loaded and not stays_loaded:
             self._release_all()
-        if not stays and staged > self._room:
+        if not stays_loaded and staged > self._room:
             reporter.report(Borrowed(staged - self._room, f"a picture of {size[0]}x{size[1]}"))
-        return stays
+        return stays_loaded
 
-    def _key(self, order: Order) -> Hashable:
-        first, encoders = order.pictures[0], self._backend.stages["encode"]
+    def _embeddings_key(self, plan: ImagePlan) -> Hashable:
+        """All that the embeddings depend on, which includes any LoRA on a text encoder."""
+        first = plan.pictures[0]
+        encoders = self._backend.stages["encode"]
         loras = tuple(
             (file.fingerprint, scale)
-            for file, scale in order.loras
+            for file, scale in plan.loras
             if any(update.target.part in encoders for update in file.updates)
         )
         return first.prompt, first.negative_prompt, self._backend.is_guided(first), loras
@@ -109,7 +124,8 @@ class Stages:
 
 
 def to_png(image: Image.Image, settings: ImageSettings) -> bytes:
-    chunks, file = PngImagePlugin.PngInfo(), io.BytesIO()
+    chunks = PngImagePlugin.PngInfo()
     chunks.add_itxt(PNG_KEY, msgspec.json.encode(settings).decode())
+    file = io.BytesIO()
     image.save(file, "PNG", pnginfo=chunks)
     return file.getvalue()

@@ -29,7 +29,10 @@ PREFIXES = {
 
 
 def layers_of(part: Part, originals: Mapping[str, Sequence[str]]) -> dict[str, list[Target]]:
-    """By every name that a LoRA may use. `originals` are those of the model's first release."""
+    """The part's layers, by every name that a LoRA may use.
+
+    `originals` maps the names of the model's first release to the layers that each one stacks.
+    """
     named = {key: [Target(part.name, key, shape)] for key, shape in part.shapes.items()}
     for original, keys in originals.items():
         if all(key in part.shapes for key in keys):
@@ -41,18 +44,20 @@ def layers_of(part: Part, originals: Mapping[str, Sequence[str]]) -> dict[str, l
 
 @contextlib.contextmanager
 def adapted(part: Part, loras: Loras, dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+    """Applies the LoRAs to the part for the length of the block."""
     with contextlib.ExitStack() as hooks:
         for file, scale in loras:
             for update in file.updates:
-                if update.target.part == part.name:
-                    down, up = (torch.from_numpy(x).to(device, dtype) for x in file.read(update))
-                    layer = part.module.get_submodule(update.target.module)
-                    add = partial(_add, down, up, scale * update.factor)
-                    hooks.enter_context(layer.register_forward_hook(add))
+                if update.target.part != part.name:
+                    continue
+                down, up = (torch.from_numpy(x).to(device, dtype) for x in file.read(update))
+                layer = part.module.get_submodule(update.target.module)
+                hook = partial(_add_lora, down, up, scale * update.factor)
+                hooks.enter_context(layer.register_forward_hook(hook))
         yield
 
 
-def _add(
+def _add_lora(
     down: torch.Tensor,
     up: torch.Tensor,
     scale: float,
@@ -60,6 +65,7 @@ def _add(
     inputs: tuple[torch.Tensor],
     output: torch.Tensor,
 ) -> torch.Tensor:
+    """A forward hook, which adds `scale * up(down(x))` to the layer's output."""
     x = inputs[0]
     down, up = down.to(x.dtype), up.to(x.dtype)
     if down.ndim == 2:

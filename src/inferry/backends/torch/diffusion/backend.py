@@ -17,7 +17,7 @@ from inferry.backends.diffusion import Embeddings, Loras, Watcher
 from inferry.backends.native import machine
 from inferry.backends.torch import device as devices
 from inferry.backends.torch.diffusion import adapters, building, packing
-from inferry.backends.torch.diffusion.checking import Checker
+from inferry.backends.torch.diffusion.checking import SettingsChecker
 from inferry.backends.torch.diffusion.families import family_of
 from inferry.backends.torch.diffusion.part import Part
 from inferry.checkpoints.diffusion import DiffusionCheckpoint
@@ -32,12 +32,14 @@ from inferry.core.options import ModelOptions
 from inferry.core.results import Cost
 from inferry.system import memory
 
-VAE_VALUES_A_CHANNEL = 8  # That the last blocks hold for each pixel.
-PICTURE_BYTES_A_PIXEL = 48  # The tiles, the floats, the bytes and the PNG.
+VAE_VALUES_PER_CHANNEL = 8  # That the last blocks hold for each pixel.
+PICTURE_BYTES_PER_PIXEL = 48  # The tiles, the floats, the bytes and the PNG.
 ENCODER_VALUES = 512 * 64  # For each of the encoder's width: 512 tokens, and every layer's output.
 
 
 class TorchDiffusion:
+    """A `DiffusionBackend` on diffusers. Making one checks the files, and loads no weights."""
+
     working_bytes = devices.LIBRARY_BYTES
 
     def __init__(
@@ -47,9 +49,12 @@ class TorchDiffusion:
         options: ModelOptions,
         limits: Limits,
     ) -> None:
-        self._options, self._disk_quota = options, limits.packed_cache_bytes
-        self._device = device = devices.usable_device(options.device)
-        self._family = family = family_of(checkpoint.family, checkpoint.index)
+        device = devices.usable_device(options.device)
+        family = family_of(checkpoint.family, checkpoint.index)
+        self._options = options
+        self._disk_quota = limits.packed_cache_bytes
+        self._device = device
+        self._family = family
         denoiser = "unet" if "unet" in tensors else "transformer"
         self._dtype = _float_type(tensors[denoiser], options.quant)
         self.stages: Mapping[Stage, Sequence[str]] = {
@@ -64,24 +69,31 @@ class TorchDiffusion:
             quant = None if name in self.stages["decode"] else options.quant
             self._parts[name] = Part(name, module, tensors[name], dtype, device, quant)
         modules = {name: part.module for name, part in self._parts.items()}
-        family.pipeline = pipeline = building.make_pipeline(family, checkpoint, modules, device)
+        pipeline = building.make_pipeline(family, checkpoint, modules, device)
+        family.pipeline = pipeline
         family.prepare(self._dtype)
-        self._pipeline, self._scheduler = pipeline, pipeline.scheduler
-        self._checker = Checker(family, checkpoint.tokenizers, options.truncate)
-        if options.vae_tile % (multiple := 4 * pipeline.vae_scale_factor):
+        self._pipeline = pipeline
+        self._scheduler = pipeline.scheduler
+        self._checker = SettingsChecker(family, checkpoint.tokenizers, options.truncate)
+        multiple = 4 * pipeline.vae_scale_factor  # Tiles overlap by a quarter, in whole latents.
+        if options.vae_tile % multiple:
             checks.refuse("vae_tile", f"a multiple of {multiple}", options.vae_tile)
 
         layers: dict[str, list[Target]] = {}
         for name, part in self._parts.items():
             layers |= adapters.layers_of(part, family.original_names() if name == denoiser else {})
         self.layers: Mapping[str, Sequence[Target]] = layers
-        packed = [each for name in (denoiser, *tensors) for each in self._parts[name].packed.types]
+        packed: list[str] = []  # The packed weights' types, with the denoiser's first.
+        for name in (denoiser, *tensors):
+            packed += self._parts[name].packed.types
         self.precision = ", ".join(dict.fromkeys([*packed, devices.NAMES[self._dtype]]))
         native = packed and packing.runs_natively(device)
         self.instruction_set = machine.instruction_set() if native else ""
-        self.architecture, self.device = family.title, str(device)
+        self.architecture = family.title
+        self.device = str(device)
         self.scheduler = type(self._scheduler).__name__
-        self.defaults, self.size_step = family.defaults, family.size_step
+        self.defaults = family.defaults
+        self.size_step = family.size_step
         self.weight_bytes = sum(part.size for part in self._parts.values())
 
     def stage_bytes(self, stage: Stage) -> int:
@@ -89,8 +101,9 @@ class TorchDiffusion:
         return 0 if self._device.type == "cuda" else size
 
     def activation_bytes(self, stage: Stage, size: Size) -> int:
-        pipeline, pixels = self._pipeline, math.prod(size)
-        picture = PICTURE_BYTES_A_PIXEL * pixels * (stage == "decode")
+        pipeline = self._pipeline
+        pixels = math.prod(size)
+        picture = PICTURE_BYTES_PER_PIXEL * pixels if stage == "decode" else 0
         if self._device.type == "cuda":
             return picture
         if stage == "encode":
@@ -100,7 +113,7 @@ class TorchDiffusion:
         if stage == "denoise":
             latents = pixels // pipeline.vae_scale_factor**2
             return self._family.denoiser_bytes(latents, self._dtype.itemsize)
-        channels = VAE_VALUES_A_CHANNEL * pipeline.vae.config.block_out_channels[0]
+        channels = VAE_VALUES_PER_CHANNEL * pipeline.vae.config.block_out_channels[0]
         at_once = min(pixels, self._options.vae_tile**2)
         return int(picture + at_once * channels * pipeline.vae.dtype.itemsize)
 
@@ -110,24 +123,29 @@ class TorchDiffusion:
         return int(torch.mps.driver_allocated_memory()) if self._device.type == "mps" else 0
 
     def start(self, threads: int, may_stay_loaded: bool) -> bool:
-        self._pool, self._threads = _native.Pool(threads), threads
+        self._pool = _native.Pool(threads)
+        self._threads = threads
         # Packed layers work on few rows at a time, and count on reusing their memory.
         if not (may_stay_loaded or self.instruction_set):
             memory.free_large_blocks_at_once()
         if not may_stay_loaded and self._device.type == "cpu":  # A GPU's steps are too quick.
-            self._parts[self.stages["denoise"][0]].read_outer_layers_on_use()
+            (denoiser,) = self.stages["denoise"]
+            self._parts[denoiser].read_outer_layers_on_use()
         gc.freeze()  # The collection after each stage need not walk the libraries' objects.
         atexit.register(gc.unfreeze)  # The native module reports what outlives the interpreter.
         if self._device.type == "cuda" and self._options.staged is None:
-            return bool(self.weight_bytes < 0.75 * torch.cuda.mem_get_info(self._device)[0])
+            free_bytes, _ = torch.cuda.mem_get_info(self._device)
+            return bool(self.weight_bytes < 0.75 * free_bytes)
         return may_stay_loaded
 
     def pack(self, threads: int, on_progress: Callable[[Progress], None]) -> None:
-        loading = packing.Loading(
+        if not self.instruction_set:  # Only the native kernels have a disk cache.
+            return
+        context = packing.LoadContext(
             _native.Pool(threads), self._disk_quota, lambda: None, on_progress
         )
-        for part in self._parts.values() if self.instruction_set else ():
-            part.packed.load(loading)
+        for part in self._parts.values():
+            part.packed.load(context)
             part.packed.release()
 
     def use_threads(self, threads: int) -> None:
@@ -159,12 +177,13 @@ class TorchDiffusion:
                 torch.set_num_threads(threads)
                 self._pool.active = threads
 
-        loading = packing.Loading(self._pool, self._disk_quota, pulse, watcher.loading)
+        context = packing.LoadContext(self._pool, self._disk_quota, pulse, watcher.loading)
         with devices.computing(self._device), contextlib.ExitStack() as stack:
-            for part in (self._parts[name] for name in self.stages[stage]):
+            for name in self.stages[stage]:
+                part = self._parts[name]
                 try:
                     pulse()
-                    part.load(loading)
+                    part.load(context)
                 except BaseException:
                     part.release()
                     raise
@@ -185,11 +204,10 @@ class TorchDiffusion:
     def denoise(
         self, settings: ImageSettings, embeddings: Embeddings, on_step: Callable[[int], None]
     ) -> Any:
-        def after(pipeline: Any, index: int, _: object, values: Any) -> Any:
-            """Some schedulers run the model more than once a step."""
-            before, done = (
-                each * settings.steps // pipeline.num_timesteps for each in (index, index + 1)
-            )
+        def after_timestep(pipeline: Any, index: int, _: object, values: Any) -> Any:
+            # Some schedulers run the model more than once a step.
+            before = index * settings.steps // pipeline.num_timesteps
+            done = (index + 1) * settings.steps // pipeline.num_timesteps
             _finite(values["latents"])
             if done > before:
                 on_step(done)
@@ -204,16 +222,18 @@ class TorchDiffusion:
             guidance_scale=settings.guidance,
             generator=torch.Generator("cpu").manual_seed(settings.seed),
             output_type="latent",
-            callback_on_step_end=after,
+            callback_on_step_end=after_timestep,
         ).images.cpu()
 
     def decode(self, settings: ImageSettings, latents: Any) -> tuple[Image, bool]:
-        pipeline, vae = self._pipeline, self._pipeline.vae
+        pipeline = self._pipeline
+        vae = pipeline.vae
         vae.use_tiling = bool(settings.vae_tile)
-        vae.tile_sample_min_size = side = self._options.vae_tile
-        vae.tile_latent_min_size = side // pipeline.vae_scale_factor
+        vae.tile_sample_min_size = self._options.vae_tile
+        vae.tile_latent_min_size = self._options.vae_tile // pipeline.vae_scale_factor
         latents = self._family.vae_input(settings, latents.to(self._device, vae.dtype))
-        pixels, flagged = _finite(vae.decode(latents).sample), False
+        pixels = _finite(vae.decode(latents).sample)
+        flagged = False
         if "safety_checker" in self._parts:
             pixels, (flagged,) = pipeline.run_safety_checker(pixels, self._device, self._dtype)
         (image,) = pipeline.image_processor.postprocess(pixels, do_denormalize=[not flagged])
@@ -221,7 +241,7 @@ class TorchDiffusion:
 
 
 def _float_type(tensors: Tensors, quant: str | None) -> torch.dtype:
-    """The one that most of the denoiser's values, or their scales, are stored in."""
+    """The type to compute in: `quant`'s, or that of most of the denoiser's values or scales."""
     counts: collections.Counter[str] = collections.Counter()
     for tensor in tensors.stored.values():
         if tensor.format:

@@ -18,39 +18,46 @@ QUERIES_AT_ONCE = 384
 
 
 def speed_up(transformer: Any, dtype: torch.dtype) -> None:
-    """Does nothing unless all of the blocks' layers are ours."""
-    doubles, singles = transformer.transformer_blocks, transformer.single_transformer_blocks
-    layers = [layer for block in (*doubles, *singles) for layer in block.modules()]
-    if not all(isinstance(each, NativeLinear) for each in layers if hasattr(each, "in_features")):
-        return
+    """Replaces each block's `forward`, if all of the blocks' linear layers are natively packed."""
+    doubles = transformer.transformer_blocks
+    singles = transformer.single_transformer_blocks
+    for block in (*doubles, *singles):
+        for layer in block.modules():
+            if hasattr(layer, "in_features") and not isinstance(layer, NativeLinear):
+                return
     has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
-    narrow = dtype if dtype == torch.bfloat16 and has_bfloat16 else torch.float32
-    for blocks, forward in ((doubles, _double), (singles, _single)):
-        for block in blocks:
-            block.forward = partial(forward, block, narrow)
+    attention_dtype = dtype if dtype == torch.bfloat16 and has_bfloat16 else torch.float32
+    for block in doubles:
+        block.forward = partial(_double_stream, block, attention_dtype)
+    for block in singles:
+        block.forward = partial(_single_stream, block, attention_dtype)
+    # The blocks now give float32, and the layers after them take the model's own type.
     transformer.norm_out.register_forward_pre_hook(lambda _, x: (x[0].to(dtype), *x[1:]))
 
 
 class _Attention:
-    """Takes the queries, keys and values of some tokens at a time."""
+    """One block's attention. It gathers queries, keys and values, some tokens at a time."""
 
     def __init__(self, layer: Any, rotary: Rotary, dtype: torch.dtype) -> None:
-        self._turns = torch.complex(*(each[:, None, ::2].float() for each in rotary))
-        shape = (layer.heads, len(self._turns), layer.head_dim)
+        self._rotations = torch.complex(*(each[:, None, ::2].float() for each in rotary))
+        shape = (layer.heads, len(self._rotations), layer.head_dim)
         self._stored = [torch.empty(shape, dtype=dtype) for _ in range(3)]
 
     def add(self, first: int, qkv: Sequence[torch.Tensor], norms: Sequence[Any]) -> None:
-        size, tokens = self._stored[0].shape[2], slice(first, first + len(qkv[0]))
+        """Stores the tokens from `first` on, with their queries and keys normed and rotated."""
+        size = self._stored[0].shape[2]
+        tokens = slice(first, first + len(qkv[0]))
         heads = [each.unflatten(1, (-1, size)) for each in qkv]
-        for x, norm, gain in zip(heads, norms, (size**-0.5, 1), strict=False):
+        gains = (size**-0.5, 1)  # The queries take softmax's scale too.
+        for x, norm, gain in zip(heads[:2], norms, gains, strict=True):
             lengths = torch.linalg.vector_norm(x, dim=2, keepdim=True)
             x.mul_((lengths.square() / size + norm.eps).rsqrt()).mul_(norm.weight.float() * gain)
-            torch.view_as_complex(x.unflatten(2, (-1, 2))).mul_(self._turns[tokens])
+            torch.view_as_complex(x.unflatten(2, (-1, 2))).mul_(self._rotations[tokens])
         for stored, x in zip(self._stored, heads, strict=True):
             stored[:, tokens] = x.transpose(0, 1)
 
     def result(self) -> torch.Tensor:
-        """[token][head][dimension]"""
+        """The attended values of all tokens, as [token][head][dimension]."""
         queries, keys, values = self._stored
         if queries.dtype == torch.float32:
             attend = functional.scaled_dot_product_attention
@@ -72,23 +79,28 @@ def _swiglu(x: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
     return torch.mul(functional.silu(gate, inplace=True), up, out=out)
 
 
-def _single(
+def _single_stream(
     block: Any,
-    narrow: torch.dtype,
+    attention_dtype: torch.dtype,
     hidden_states: torch.Tensor,
     temb_mod: torch.Tensor,
     image_rotary_emb: Rotary,
     **_: Any,
 ) -> torch.Tensor:
-    layer, x = block.attn, hidden_states[0].float()
+    """A single-stream block, whose attention and MLP share one input and one output layer."""
+    layer = block.attn
+    x = hidden_states[0].float()
     shift, scale, gate = temb_mod[0].float().chunk(3)
-    attention, width = _Attention(layer, image_rotary_emb, narrow), layer.inner_dim
-    chunks, kept = row_chunks(len(x)), []
+    attention = _Attention(layer, image_rotary_emb, attention_dtype)
+    width = layer.inner_dim
+    chunks = row_chunks(len(x))
+    kept = []  # For each chunk, the output layer's input: the attention's part, then the MLP's.
     for rows in chunks:
         wide = layer.to_qkv_mlp_proj(_modulated(block.norm, x[rows], shift, scale))
         attention.add(rows.start, wide[:, : 3 * width].chunk(3, 1), (layer.norm_q, layer.norm_k))
-        kept.append(wide.new_empty(len(wide), layer.to_out.in_features))
-        _swiglu(wide[:, 3 * width :], kept[-1][:, width:])
+        joined = wide.new_empty(len(wide), layer.to_out.in_features)
+        _swiglu(wide[:, 3 * width :], joined[:, width:])
+        kept.append(joined)
         del wide  # The next one takes its memory.
     attended = attention.result()
     for rows, joined in zip(chunks, kept, strict=True):
@@ -97,9 +109,9 @@ def _single(
     return x[None]
 
 
-def _double(
+def _double_stream(
     block: Any,
-    narrow: torch.dtype,
+    attention_dtype: torch.dtype,
     hidden_states: torch.Tensor,
     encoder_hidden_states: torch.Tensor,
     temb_mod_img: torch.Tensor,
@@ -107,20 +119,27 @@ def _double(
     image_rotary_emb: Rotary,
     **_: Any,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    layer, text, image = block.attn, encoder_hidden_states[0].float(), hidden_states[0].float()
-    attention = _Attention(layer, image_rotary_emb, narrow)
-    text_mod, image_mod = (each[0].float().chunk(6) for each in (temb_mod_txt, temb_mod_img))
+    """A double-stream block, in which text and image have their own layers and attend together."""
+    layer = block.attn
+    text = encoder_hidden_states[0].float()
+    image = hidden_states[0].float()
+    attention = _Attention(layer, image_rotary_emb, attention_dtype)
+    # Each is a shift, a scale and a gate for the attention, and then the same for the MLP.
+    text_mod = temb_mod_txt[0].float().chunk(6)
+    image_mod = temb_mod_img[0].float().chunk(6)
 
     def project(x: Any, first: int, mod: Any, norm: Any, linears: Any, norms: Any) -> None:
+        shift, scale = mod[:2]
         for rows in row_chunks(len(x)):
-            normed = _modulated(norm, x[rows], *mod[:2])
+            normed = _modulated(norm, x[rows], shift, scale)
             attention.add(first + rows.start, [linear(normed) for linear in linears], norms)
 
     def finish(x: Any, attended: Any, mod: Any, to_out: Any, norm: Any, mlp: Any) -> None:
+        attention_gate, shift, scale, mlp_gate = mod[2:]
         for rows in row_chunks(len(x)):
-            x[rows].addcmul_(to_out(attended[rows].flatten(1).float()), mod[2])
-            hidden = _swiglu(mlp.linear_in(_modulated(norm, x[rows], *mod[3:5])))
-            x[rows].addcmul_(mlp.linear_out(hidden), mod[5])
+            x[rows].addcmul_(to_out(attended[rows].flatten(1).float()), attention_gate)
+            hidden = _swiglu(mlp.linear_in(_modulated(norm, x[rows], shift, scale)))
+            x[rows].addcmul_(mlp.linear_out(hidden), mlp_gate)
 
     linears = (layer.add_q_proj, layer.add_k_proj, layer.add_v_proj)
     project(

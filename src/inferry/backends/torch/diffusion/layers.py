@@ -1,7 +1,8 @@
 """Layers whose weights stay packed, or stay in their file."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,9 +19,9 @@ ROWS_AT_ONCE = 240
 
 
 def row_chunks(count: int) -> list[slice]:
-    """About equal, since a short one would pay as much to unpack the weights."""
-    chunks = -(-count // ROWS_AT_ONCE)
-    return [slice(count * at // chunks, count * (at + 1) // chunks) for at in range(chunks)]
+    """Splits rows into about equal chunks, since a short one costs as much to unpack for."""
+    chunks = math.ceil(count / ROWS_AT_ONCE)
+    return [slice(count * i // chunks, count * (i + 1) // chunks) for i in range(chunks)]
 
 
 def from_numpy(array: NDArray[Any]) -> torch.Tensor:
@@ -41,7 +42,7 @@ class PackedLinear(torch.nn.Module):  # type: ignore[misc]
 
 
 class NativeLinear(PackedLinear):
-    """On our CPU kernels, which round each input to 8 bits."""
+    """A packed layer on our CPU kernels, which round each input to 8 bits."""
 
     def __init__(self, linear: torch.nn.Linear, multiply: Callable[[Floats, Floats], None]) -> None:
         super().__init__(linear)
@@ -66,44 +67,58 @@ class NativeLinear(PackedLinear):
         return out if self.bias is None else out.add_(self.bias)
 
 
+class _PackedWeight(NamedTuple):
+    codes: torch.Tensor  # Several to a byte.
+    shifts: torch.Tensor  # Where each code of a byte begins.
+    scales: torch.Tensor
+    offsets: torch.Tensor | None
+
+
 class ExpandingLinear(PackedLinear):
-    """For a GPU: its weights are floats only while it runs."""
+    """A packed layer for a GPU, whose weights are floats only while it runs."""
 
     def __init__(self, linear: torch.nn.Linear, form: Format) -> None:
         super().__init__(linear)
         self._format = form
-        self.release()
+        self._weight: _PackedWeight | None = None
 
     def load(self, coded: Coded, device: torch.device) -> None:
+        """Packs the codes into whole bytes, and puts them on the device with their scales."""
         bits = self._format.bits
         fields = torch.from_numpy(coded.codes).unflatten(1, (-1, 8 // bits))
         shifts = torch.arange(0, 8, bits, dtype=torch.uint8)
-        stored = [(fields << shifts).sum(2, dtype=torch.uint8), shifts]
-        stored += [from_numpy(each) for each in (coded.scales, coded.offsets) if each is not None]
-        self._stored = [each.to(device) for each in stored]
+        packed = (fields << shifts).sum(2, dtype=torch.uint8)
+        offsets = None if coded.offsets is None else from_numpy(coded.offsets).to(device)
+        self._weight = _PackedWeight(
+            packed.to(device), shifts.to(device), from_numpy(coded.scales).to(device), offsets
+        )
 
     def release(self) -> None:
-        self._stored = []
+        self._weight = None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        form, (packed, shifts, scales, *offsets) = self._format, self._stored
+        assert self._weight is not None
+        form = self._format
+        packed, shifts, scales, offsets = self._weight
         codes = (packed[..., None] >> shifts) & (2**form.bits - 1)
         weight = codes.reshape(*scales.shape, form.block).float()
         if form.bits == 1 and form.zero_point:
             weight *= 2
         weight.sub_(form.zero_point).mul_(scales[..., None])
-        if offsets:
-            weight += offsets[0][..., None]
+        if offsets is not None:
+            weight += offsets[..., None]
         weight = weight.flatten(1)[: self.out_features, : self.in_features]
         return functional.linear(x, weight.to(x.dtype), self.bias)
 
 
 class StoredEmbedding(torch.nn.Module):  # type: ignore[misc]
-    """Reads a prompt's few rows from the file. All of klein's would take 0.8 GB."""
+    """An embedding table that reads only a prompt's rows. All of klein's would take 0.8 GB."""
 
     def __init__(self, tensors: Tensors, name: str, dtype: torch.dtype) -> None:
         super().__init__()
-        self._tensors, self._name, self._dtype = tensors, name, dtype
+        self._tensors = tensors
+        self._name = name
+        self._dtype = dtype
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         distinct, places = tokens.cpu().unique(return_inverse=True)

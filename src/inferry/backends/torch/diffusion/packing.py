@@ -21,7 +21,7 @@ FORMATS = {"q8": panels.Q8, "q4": panels.Q4}
 IN_A_BLOCK = re.compile(r"\.\d+\.")
 
 
-class Loading(NamedTuple):
+class LoadContext(NamedTuple):
     """What reading a part's weights takes."""
 
     pool: _native.Pool
@@ -31,6 +31,8 @@ class Loading(NamedTuple):
 
 
 class PackedLayers:
+    """The linear layers of one part that are stored packed, or that `quant` packs."""
+
     def __init__(
         self,
         part: str,
@@ -40,39 +42,45 @@ class PackedLayers:
         device: torch.device,
     ) -> None:
         """`linears` gives the stored name of each linear layer's weight."""
-        self._tensors, self._device = tensors, device
+        self._tensors = tensors
+        self._device = device
         self.weights: dict[str, Weight] = {}
         for module, name in linears.items():
-            stored, (rows, columns) = tensors.format_of(name), tensors.stored[name].shape
+            stored = tensors.format_of(name)
+            rows, columns = tensors.stored[name].shape
             if stored.coding == "codes":
                 self.weights[module] = Weight(((name, rows),), columns, stored, copied=True)
             elif quant in FORMATS and IN_A_BLOCK.search(module):
                 self.weights[module] = Weight(((name, rows),), columns, FORMATS[quant])
         packs_floats = not all(weight.copied for weight in self.weights.values())
-        self.types = tensors.quantized_types()[:1] + [str(quant)] * packs_floats
+        self.types = tensors.quantized_types()[:1]
+        if packs_floats:
+            self.types.append(str(quant))
         self.size = Layout(self.weights.values()).size
         self._expanding: dict[str, ExpandingLinear] = {}
         label = f"{' and '.join(self.types)} ({part})"
         self._products = Products(tensors, self.weights, label) if runs_natively(device) else None
 
     def stand_in(self, module: str, linear: torch.nn.Linear) -> PackedLinear:
+        """The packed layer that takes the place of a `Linear`."""
         if self._products:
             return NativeLinear(linear, partial(self._products.multiply, module))
         self._expanding[module] = ExpandingLinear(linear, self.weights[module].format)
         return self._expanding[module]
 
-    def load(self, loading: Loading) -> None:
+    def load(self, context: LoadContext) -> None:
         if self._products and self.weights:
-            self._products.load(loading.pool, loading.disk_quota, loading.on_progress)
+            self._products.load(context.pool, context.disk_quota, context.on_progress)
         for module, layer in self._expanding.items():
-            loading.pulse()
+            context.pulse()
             weight = self.weights[module]
             if weight.copied:
                 coded = weight.read_coded(self._tensors, 0, weight.rows)
             else:
-                rows, fastest = weight.read(self._tensors, 0, weight.rows), machine.fastest()
-                alike = np.ones(rows.shape[1], np.float32)
-                coded = panels.quantize(rows, alike, weight.format.bits, fastest, loading.pool)
+                rows = weight.read(self._tensors, 0, weight.rows)
+                fastest = machine.fastest()
+                importance = np.ones(rows.shape[1], np.float32)
+                coded = panels.quantize(rows, importance, weight.format.bits, fastest, context.pool)
             layer.load(coded, self._device)
 
     def release(self) -> None:

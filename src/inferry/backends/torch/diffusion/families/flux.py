@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import torch
 
-from inferry.backends.torch.diffusion.families.streams import TEXT_TOKENS, Streams
+from inferry.backends.torch.diffusion.families.streams import TEXT_TOKENS, FluxFamily
 from inferry.core.drawing import ImageDefaults, ImageSettings
 
 
-class Family(Streams):
+class Family(FluxFamily):
     title = "FLUX.1"
     pipeline_class = "FluxPipeline"
     classes: ClassVar = {
@@ -47,7 +47,8 @@ class Family(Streams):
         return ImageDefaults(size=self.usual_size, steps=steps, guidance=guidance)
 
     def prepare(self, dtype: torch.dtype) -> None:
-        pipeline, config = self.pipeline, self.pipeline.transformer.config
+        pipeline = self.pipeline
+        config = pipeline.transformer.config
         text, pooled = pipeline.text_encoder_2.config, pipeline.text_encoder.config
         self.require_width(text.d_model, config.joint_attention_dim, "T5's width")
         self.require_width(pooled.hidden_size, config.pooled_projection_dim, "CLIP's width")

@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 import torch
 
 from inferry.backends.torch.diffusion import klein_blocks
-from inferry.backends.torch.diffusion.families.streams import TEXT_TOKENS, Streams
+from inferry.backends.torch.diffusion.families.streams import TEXT_TOKENS, FluxFamily
 from inferry.core.drawing import ImageDefaults, ImageSettings
 from inferry.core.errors import UnsupportedModelError
 
 READ_LAYERS = (9, 18, 27)  # The text encoder's outputs after so many layers are the embedding.
 
 
-class Family(Streams):
+class Family(FluxFamily):
     title = "FLUX.2 klein"
     pipeline_class = "Flux2KleinPipeline"
     classes: ClassVar = {
@@ -51,19 +51,22 @@ class Family(Streams):
         super().shorten(part, module)
         if part != "text_encoder":
             return
-        if len(module.layers) < (last := READ_LAYERS[-1]):
+        last = READ_LAYERS[-1]
+        if len(module.layers) < last:
             raise UnsupportedModelError(
                 f"{self.title} reads layer {last} of its text encoder, "
                 f"and this one has {len(module.layers)}"
             )
         if len(module.layers) > last:
-            module.layers, module.norm = module.layers[:last], torch.nn.Identity()
+            module.layers = module.layers[:last]
+            module.norm = torch.nn.Identity()  # It belongs after the layers that were dropped.
 
     def arguments(self) -> dict[str, Any]:
         return {"is_distilled": not self.takes_guidance}
 
     def prepare(self, dtype: torch.dtype) -> None:
-        pipeline, config = self.pipeline, self.pipeline.transformer.config
+        pipeline = self.pipeline
+        config = pipeline.transformer.config
         text = len(READ_LAYERS) * pipeline.text_encoder.config.hidden_size
         self.require_width(text, config.joint_attention_dim, "the prompt's width")
         latent = self.patch**2 * pipeline.vae.config.latent_channels
@@ -73,7 +76,8 @@ class Family(Streams):
         klein_blocks.speed_up(pipeline.transformer, dtype)
 
     def count_tokens(self, tokenizers: Mapping[str, Any], prompt: str) -> tuple[int, int]:
-        tokenizer, turn = tokenizers["tokenizer"], {"role": "user", "content": prompt}
+        tokenizer = tokenizers["tokenizer"]
+        turn = {"role": "user", "content": prompt}
         text = tokenizer.apply_chat_template(
             [turn], tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
@@ -81,7 +85,8 @@ class Family(Streams):
 
     def encode(self, settings: ImageSettings) -> dict[str, Any]:
         prompts = {"prompt_embeds": settings.prompt}
-        prompts |= {"negative_prompt_embeds": ""} if self.is_guided(settings) else {}
+        if self.is_guided(settings):
+            prompts["negative_prompt_embeds"] = ""
         return {
             name: self.pipeline.encode_prompt(prompt, text_encoder_out_layers=READ_LAYERS)[0]
             for name, prompt in prompts.items()

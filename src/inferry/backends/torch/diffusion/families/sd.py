@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import torch
 
-from inferry.backends.torch.diffusion.families import Base
+from inferry.backends.torch.diffusion.families.base import BaseFamily
 from inferry.core.drawing import ImageDefaults, ImageSettings
 
-VALUES_A_CHANNEL = 48  # That the widest block and the skipped outputs hold, for both prompts.
+VALUES_PER_CHANNEL = 48  # That the widest block and the skipped outputs hold, for both prompts.
 # Stability's names for a residual block's layers, and for those outside the blocks.
 RESIDUAL = {
     "in_layers.2": "conv1",
@@ -26,7 +26,7 @@ OUTER = {
 }
 
 
-class Family(Base):
+class Family(BaseFamily):
     title = "Stable Diffusion"
     pipeline_class = "StableDiffusionPipeline"
     classes: ClassVar = {
@@ -58,9 +58,11 @@ class Family(Base):
         return {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
 
     def prepare(self, dtype: torch.dtype) -> None:
-        pipeline, config = self.pipeline, self.pipeline.unet.config
+        pipeline = self.pipeline
+        config = pipeline.unet.config
         encoders = (getattr(pipeline, name) for name in self.classes if "text" in name)
-        if isinstance(wanted := config.encoder_hid_dim or config.cross_attention_dim, int):
+        wanted = config.encoder_hid_dim or config.cross_attention_dim
+        if isinstance(wanted, int):
             width = sum(each.config.hidden_size for each in encoders)
             self.require_width(width, wanted, "the prompt's width")
         self.require_width(
@@ -73,18 +75,21 @@ class Family(Base):
             raise ValueError("it was trained with too few")
 
     def original_names(self) -> dict[str, list[str]]:
-        unet, names = self.pipeline.unet, dict(OUTER)
+        unet = self.pipeline.unet
+        names = dict(OUTER)
 
         def add(original: str, block: Any, ours: str, at: int) -> int:
-            """A residual block, and any attention after it. Returns how many they are."""
+            """Names a residual block, and any attention after it. Returns how many they are."""
             for theirs, layer in RESIDUAL.items():
                 names[f"{original}.0.{theirs}"] = f"{ours}.resnets.{at}.{layer}"
-            attentions = getattr(block, "attentions", [])[at : at + 1]
-            for layer, _ in attentions[0].named_modules() if attentions else ():
+            attentions = getattr(block, "attentions", [])
+            if at >= len(attentions):
+                return 1
+            for layer, _ in attentions[at].named_modules():
                 names[f"{original}.1.{layer}"] = f"{ours}.attentions.{at}.{layer}"
-            return 1 + len(attentions)
+            return 2
 
-        number = 1
+        number = 1  # Stability numbers each residual block and each downsampler in one run.
         for index, block in enumerate(unet.down_blocks):
             for at in range(len(block.resnets)):
                 add(f"input_blocks.{number + at}", block, f"down_blocks.{index}", at)
@@ -119,4 +124,4 @@ class Family(Base):
 
     def denoiser_bytes(self, latents: int, value_bytes: int) -> int:
         channels = self.pipeline.unet.config.block_out_channels[0]
-        return int(latents * channels * VALUES_A_CHANNEL * value_bytes)
+        return int(latents * channels * VALUES_PER_CHANNEL * value_bytes)

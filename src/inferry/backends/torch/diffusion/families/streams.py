@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from inferry.backends.torch.diffusion.families import Base
+from inferry.backends.torch.diffusion.families.base import BaseFamily
 
 TEXT_TOKENS = 512
-VALUES_A_WIDTH = 32  # That a block holds for each token, at its fullest.
+VALUES_PER_WIDTH = 32  # That a block holds for each token, at its fullest.
 
 # Black Forest Labs' names, each with diffusers' layers whose rows it stacks.
 ATTENTION = {
@@ -24,7 +24,9 @@ OUTER = {
 EMBEDDERS = {"time_in": "timestep", "guidance_in": "guidance", "vector_in": "text"}
 
 
-class Streams(Base):
+class FluxFamily(BaseFamily):
+    """The base of both. Its tables map Black Forest Labs' names of layers to diffusers'."""
+
     patch = 2
     double_names: ClassVar[Mapping[str, str]]
     single_names: ClassVar[Mapping[str, str]]
@@ -46,15 +48,12 @@ class Streams(Base):
             ("double", "transformer", config.num_layers, {**ATTENTION, **self.double_names}),
             ("single", "single_transformer", config.num_single_layers, self.single_names),
         ):
-            names |= {
-                f"{theirs}_blocks.{at}.{original}": [
-                    f"{ours}_blocks.{at}.{layer}" for layer in layers.split()
-                ]
-                for at in range(count)
-                for original, layers in table.items()
-            }
+            for index in range(count):
+                for original, layers in table.items():
+                    stacked = [f"{ours}_blocks.{index}.{layer}" for layer in layers.split()]
+                    names[f"{theirs}_blocks.{index}.{original}"] = stacked
         return names
 
     def denoiser_bytes(self, latents: int, value_bytes: int) -> int:
         tokens = TEXT_TOKENS + latents // self.patch**2
-        return int(tokens * self.pipeline.transformer.inner_dim * VALUES_A_WIDTH * value_bytes)
+        return int(tokens * self.pipeline.transformer.inner_dim * VALUES_PER_WIDTH * value_bytes)
