@@ -1,5 +1,6 @@
 """`inferry ocr`, end to end."""
 
+import asyncio
 import io
 import itertools
 import json
@@ -78,7 +79,8 @@ def test_a_real_model_reads_a_table_cell_for_cell(session):
     assert all(
         overlap(block.box, each.box) > 0.7 for block, each in zip(page.blocks, drawn, strict=True)
     )
-    assert (page.flags, page.confidence > 0.9) == ([], True)
+    assert page.flags == []
+    assert page.confidence > 0.9
 
 
 def test_a_tilde_that_is_no_home_is_part_of_the_name(tmp_path, monkeypatch):
@@ -117,11 +119,8 @@ def test_bad_files_among_good_ones(tmp_path):
     }
     written = json.loads((folder / "report.pdf.json").read_text())
     assert (written["version"], written["pages"][0]["blocks"][0]["box"]) == (1, [0, 0, 306, 792])
-    assert Image.open(folder / "report.pdf.boxes" / "page-1.png").getpixel((612, 800)) == (
-        0,
-        114,
-        178,
-    )
+    drawing = Image.open(folder / "report.pdf.boxes" / "page-1.png")
+    assert drawing.getpixel((612, 800)) == (0, 114, 178)
 
 
 def test_no_run_overwrites_what_belongs_to_another_input(tmp_path):
@@ -181,6 +180,31 @@ def test_a_later_run_loses_no_page_and_no_correction(tmp_path):
     assert text.read_text().split() == ["Width", "40", "Anew", "Width", "42"]
     assert next(tmp_path.glob("*.bak")).read_text() == "Corrected"
     assert (convert(by_width)[1], text.read_text().split()[1::2]) == (0, ["40", "41", "42"])
+
+
+def test_boxes_are_drawn_later_without_reading_again(tmp_path):
+    source = scan(tmp_path / "a.tif", 40, 41)
+    with ScriptedServer(by_width) as server:
+        reader = Ocr(Client(server.url, profile="doctags"))
+        reader.convert(source, tmp_path / "out")
+        written = (tmp_path / "out" / "a.json").read_bytes()
+        (outcome,) = reader.convert(source, tmp_path / "out", boxes=True)
+        assert (outcome.resumed, len(server.asked)) == (2, 2)
+    assert (tmp_path / "out" / "a.json").read_bytes() == written
+    drawing = Image.open(tmp_path / "out" / "a.boxes" / "page-1.png")
+    assert drawing.getpixel((20, 25)) == (0, 114, 178)  # The box's right side.
+
+
+def test_each_finished_page_comes_with_its_picture(tmp_path):
+    seen = {}
+
+    async def on_picture(page, picture):
+        seen[page.blocks[0].text] = picture.size
+
+    with ScriptedServer(by_width) as server:
+        reader = Ocr(Client(server.url, profile="doctags"))
+        asyncio.run(reader.read_async(scan(tmp_path / "a.tif", 40, 41), on_picture=on_picture))
+    assert seen == {"Width 40": (40, 30), "Width 41": (41, 30)}
 
 
 def test_faint_and_odd_scans_are_read_and_noisy_blank_ones_are_not():
@@ -244,8 +268,10 @@ def test_doubtful_pages_are_flagged_and_failed_ones_are_tried_again(tmp_path):
         (outcome,) = json.loads(done.stdout)
         flags = ["loop", "cut", "error", "empty", "unparsed", "low_confidence", "loop"]
         assert [page["flags"] for page in outcome["flagged"]] == [[flag] for flag in flags]
-        assert (done.returncode, "request" in done.stderr) == (1, True)
-        scripts[42], before = by_width, len(server.asked)
+        assert done.returncode == 1
+        assert "request" in done.stderr
+        scripts[42] = by_width
+        before = len(server.asked)
         done = inferry("ocr", source, "-o", tmp_path, "--url", server.url)
         assert (done.returncode, len(server.asked) - before) == (0, 1)
         assert "page 1 is flagged: loop" in done.stdout
@@ -263,20 +289,14 @@ def test_two_passes_and_a_users_own_profile(tmp_path, encoding):
 
     def script(handler):
         if "response_format" in handler.asked.body:
-            handler.say(
-                json.dumps(
-                    [
-                        {"label": label, "box": [x * scale // 100 for x in box]}
-                        for label, *box in layout
-                    ]
-                )
-            )
+            blocks = [
+                {"label": label, "box": [x * scale // 100 for x in box]} for label, *box in layout
+            ]
+            handler.say(json.dumps(blocks))
+        elif "table" in handler.asked.prompt:
+            handler.say("|a|b|\n|-|-|\n|1|2|")
         else:
-            handler.say(
-                "|a|b|\n|-|-|\n|1|2|"
-                if "table" in handler.asked.prompt
-                else handler.asked.prompt[:11]
-            )
+            handler.say(handler.asked.prompt[:11])
 
     (tmp_path / "a.pdf").write_bytes(pages.make_pdf(pages.table)[0])
     (tmp_path / "mine.toml").write_bytes(PROFILE.replace("\n", "\r\n").encode(encoding or "utf-8"))
@@ -293,11 +313,9 @@ def test_two_passes_and_a_users_own_profile(tmp_path, encoding):
     table = json.loads((tmp_path / "a.json").read_text())["pages"][0]["blocks"][2]
     assert table["box"] == [61.2, 142.6, 550.8, 316.8]
     assert len(server.asked) == 3  # The last block is blank.
-    assert not encoding or sorted(each.image.size for each in server.asked) == [
-        (313, 65),
-        (496, 183),
-        (612, 792),
-    ]
+    if encoding:
+        sizes = sorted(each.image.size for each in server.asked)
+        assert sizes == [(313, 65), (496, 183), (612, 792)]
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,9 @@ class Drawn(NamedTuple):
 
 class Sheet:
     def __init__(self, canvas, seed):
-        self.canvas, self.rng, self.blocks = canvas, random.Random(seed), []
+        self.canvas = canvas
+        self.rng = random.Random(seed)
+        self.blocks = []
 
     def sentences(self, count):
         def sentence():
@@ -66,9 +68,8 @@ class Sheet:
         for number, line in enumerate(lines):
             self.canvas.drawString(left, HEIGHT - top - size * (0.85 + 1.25 * number), line)
         right = left + max(self.canvas.stringWidth(line) for line in lines)
-        self.blocks.append(
-            Drawn(text, (left, top, right, bottom := top + size * 1.25 * len(lines)))
-        )
+        bottom = top + size * 1.25 * len(lines)
+        self.blocks.append(Drawn(text, (left, top, right, bottom)))
         return bottom + size
 
     def heading(self, text):
@@ -125,9 +126,12 @@ def blank(sheet):
 
 def make_pdf(*kinds, seed=0, **options):
     """The file, and each page's blocks."""
-    canvas, pages = Canvas(file := io.BytesIO(), (WIDTH, HEIGHT), invariant=True, **options), []
+    file = io.BytesIO()
+    canvas = Canvas(file, (WIDTH, HEIGHT), invariant=True, **options)
+    pages = []
     for number, kind in enumerate(kinds):
-        kind(sheet := Sheet(canvas, seed + number))
+        sheet = Sheet(canvas, seed + number)
+        kind(sheet)
         pages.append(sheet.blocks)
         canvas.showPage()
     canvas.save()
