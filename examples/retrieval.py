@@ -23,6 +23,5 @@ with inferry.Session() as session:
     nearest = [NOTES[index] for index in similarity.argsort()[::-1][:4]]
     best = rerank({"query": question, "documents": nearest}, top_n=2, return_documents=True)
     notes = "\n".join(each["text"] for each in best)
-    print(
-        chat.generate(f"Notes:\n{notes}\n\nAnswer from the notes: {question}", max_tokens=60).text
-    )
+    prompt = f"Notes:\n{notes}\n\nAnswer from the notes: {question}"
+    print(chat.generate(prompt, max_tokens=60).text)

@@ -35,17 +35,21 @@ PROMPTS = [f"a {colour} {shape}" for colour, shape in KINDS]
 def draw(colour, shape, box):
     left, top, right, bottom = (4 * each for each in box)
     large = Image.new("RGB", (4 * SIDE, 4 * SIDE), "white")
-    pen, fill = ImageDraw.Draw(large), COLOURS[colour]
+    pen = ImageDraw.Draw(large)
+    fill = COLOURS[colour]
     if shape == "triangle":
         pen.polygon([(left, bottom), (right, bottom), ((left + right) / 2, top)], fill)
+    elif shape == "circle":
+        pen.ellipse((left, top, right, bottom), fill)
     else:
-        (pen.ellipse if shape == "circle" else pen.rectangle)((left, top, right, bottom), fill)
+        pen.rectangle((left, top, right, bottom), fill)
     return np.asarray(large.reduce(4))
 
 
 def examples(count):
     """Pictures from -1 to 1, and each one's place in PROMPTS."""
-    labels, pictures = torch.arange(count) % len(KINDS), []
+    labels = torch.arange(count) % len(KINDS)
+    pictures = []
     for label in labels:
         size = random.uniform(18, 24)
         left, top = (random.uniform(3, SIDE - 3 - size) for _ in range(2))
@@ -140,7 +144,8 @@ def train(folder):
 
     def loss():
         chosen = torch.randint(len(latents), (16,))
-        clean, times = latents[chosen], (1000 * torch.rand(16) ** 0.6).long()
+        clean = latents[chosen]
+        times = (1000 * torch.rand(16) ** 0.6).long()
         noise = torch.randn_like(clean)
         said = torch.where(torch.rand(16) < 0.1, -1, labels[chosen])  # Guidance needs "" too.
         guess = unet(scheduler.add_noise(clean, noise, times), times, texts[said]).sample
@@ -169,8 +174,11 @@ def ask(client, prompt, response_format, seed):
         prompt=prompt, n=2, response_format=response_format, extra_body=settings
     )
     for each in reply.data:
-        data = urllib.request.urlopen(each.url).read() if each.url else None
-        yield Image.open(io.BytesIO(data or base64.b64decode(each.b64_json)))
+        if each.url:
+            png = urllib.request.urlopen(each.url).read()
+        else:
+            png = base64.b64decode(each.b64_json)
+        yield Image.open(io.BytesIO(png))
 
 
 def main():
@@ -178,10 +186,13 @@ def main():
     if not (folder / "model" / "model_index.json").exists():
         train(folder / "model")
     command = [sys.executable, "-m", "inferry", "serve", "-m", folder / "model", "--port", "0"]
-    sheet, right = Image.new("RGB", (len(PROMPTS) * SIDE, 4 * SIDE)), 0
+    sheet = Image.new("RGB", (len(PROMPTS) * SIDE, 4 * SIDE))
+    right = 0
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            if not (address := re.search(r"http://\S+/v1", line := server.stderr.readline())):
+            line = server.stderr.readline()
+            address = re.search(r"http://\S+/v1", line)
+            if not address:
                 sys.exit(line)
             client = openai.OpenAI(base_url=address[0], api_key="unused")
             for column, prompt in enumerate(PROMPTS):
@@ -197,7 +208,8 @@ def main():
             server.terminate()
     sheet.resize((4 * sheet.width, 4 * sheet.height), Image.NEAREST).save(folder / "sheet.png")
     print(f"{right} of {4 * len(PROMPTS)} are right; see {folder / 'sheet.png'}")
-    sys.exit(right < 4 * len(PROMPTS))
+    if right < 4 * len(PROMPTS):
+        sys.exit(1)
 
 
 if __name__ == "__main__":
