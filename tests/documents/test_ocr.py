@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 
 import numpy as np
 import psutil
@@ -205,6 +206,20 @@ def test_each_finished_page_comes_with_its_picture(tmp_path):
         reader = Ocr(Client(server.url, profile="doctags"))
         asyncio.run(reader.read_async(scan(tmp_path / "a.tif", 40, 41), on_picture=on_picture))
     assert seen == {"Width 40": (40, 30), "Width 41": (41, 30)}
+
+
+def test_pages_in_flight_can_follow_the_target(tmp_path):
+    together = threading.Barrier(2, timeout=60)
+
+    def script(handler):
+        together.wait()  # No page is answered until the other has been sent too.
+        by_width(handler)
+
+    with ScriptedServer(script) as server:
+        client = Client(server.url, profile="doctags", concurrency=2)
+        reader = Ocr(client, pages_at_once=1, follow_target=True)
+        document = reader.read(scan(tmp_path / "a.tif", 40, 41))
+    assert document.markdown.split() == ["Width", "40", "Width", "41"]
 
 
 def test_faint_and_odd_scans_are_read_and_noisy_blank_ones_are_not():

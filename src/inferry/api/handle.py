@@ -41,7 +41,7 @@ class Handle:
 
     def statistics(self) -> Statistics:
         """The model's totals, over all of its workers."""
-        return self._supervisor.slot(self._model).statistics.snapshot()
+        return self._supervisor.served_model(self._model).statistics.snapshot()
 
     def _submit(self, request: requests.Request) -> JobState:
         return self._supervisor.submit(self._model, request)

@@ -122,7 +122,7 @@ class ImageModel(Handle):
             source, scale = given
         else:
             source, scale = given, 1
-        named = self._supervisor.slot(self._model).options.loras
+        named = self._supervisor.served_model(self._model).options.loras
         if isinstance(source, str) and source in named:
             return lora(source, scale)
         path = absolute("loras", source)

@@ -18,6 +18,7 @@ from inferry.service.job_state import JobState
 
 if TYPE_CHECKING:
     from inferry.backends.base import Logits
+    from inferry.targets.base import VisionModel
 
 TOKENIZED_AT_ONCE = 2**19  # Characters.
 
@@ -149,11 +150,14 @@ class TextModel(Handle):
         It is part of the hash by which OCR knows the pages that it may reuse, so a change to its
         form makes every stored journal start again.
         """
-        options = self._supervisor.slot(self.name).options
+        options = self._supervisor.served_model(self.name).options
         return f"{options.source} {options.quant or DEFAULT_QUANT} upscale={options.upscale}"
 
-    def _identity(self) -> str:
-        return self.identity
+    def as_vision_model(self) -> "VisionModel":
+        """This model in the form that `inferry.batch.Client` runs. Programs need not call it."""
+        from inferry.targets.local import local_model  # Other callers need not wait for it.
+
+        return local_model(self._supervisor, self.name, self.identity)
 
 
 def _logits_of(job: JobState) -> "Logits":

@@ -20,7 +20,7 @@ from inferry.documents.pages import PageMaker, draw_boxes
 from inferry.documents.ranges import PageRanges
 from inferry.documents.records import Flag, Page
 from inferry.documents.renderer import Source
-from inferry.system.concurrency import for_each
+from inferry.system.concurrency import Gate, for_each
 from inferry.system.files import file_digest, locked, printable, real_path, write_atomically
 
 # Settings that change how a request travels, and not what it gives.
@@ -149,7 +149,9 @@ class Conversion:
         self._pages_done = 0
         self._pages_total = 0
 
-    async def convert(self, paths: list[Path], ranges: PageRanges, at_once: int) -> list[Outcome]:
+    async def convert(
+        self, paths: list[Path], ranges: PageRanges, at_once: int | Gate
+    ) -> list[Outcome]:
         inputs = find_inputs(paths, self._folder)
         outcomes = [Outcome(source=printable(path)) for path in inputs]
         with locked(self._folder / STATE_FOLDER / "lock", printable(self._folder)):

@@ -23,7 +23,7 @@ from inferry.documents.ranges import PageRanges, PagesInput
 from inferry.documents.records import Page
 from inferry.documents.renderer import Renderer, Source
 from inferry.media.images import ImageSource, to_rgb
-from inferry.system.concurrency import for_each, run_blocking
+from inferry.system.concurrency import Gate, for_each, run_blocking
 from inferry.system.files import file_digest, printable
 
 PAGES_AT_ONCE = 4  # Enough to share the decoder's passes, and few enough for flat memory.
@@ -36,13 +36,22 @@ class Ocr:
     """Reads PDFs and images with a vision model, in the way that its client's profile says.
 
     `Session.ocr` makes one for a local model. For a server's model, make one from a batch client.
+
+    With `follow_target`, the client's target says how many pages are in flight, in place of
+    `pages_at_once`. A cluster's number follows its replicas as they come and go.
     """
 
     def __init__(
-        self, client: Client, *, pages_at_once: int | None = None, limits: Limits | None = None
+        self,
+        client: Client,
+        *,
+        pages_at_once: int | None = None,
+        limits: Limits | None = None,
+        follow_target: bool = False,
     ) -> None:
         self._client = client
         self._limits = limits or Limits()
+        self._follow_target = follow_target
         if pages_at_once is None:
             pages_at_once = PAGES_AT_ONCE
         self._pages_at_once = checks.integer("pages_at_once", pages_at_once, 1, 4096)
@@ -81,15 +90,10 @@ class Ocr:
                     if on_picture:
                         await on_picture(page, picture)
 
-                await for_each(numbers, read_page, self._pages_at_once)
+                await for_each(numbers, read_page, self._window(maker))
         return Document(
             source=path, sha256=digest, page_count=count, pages=[done[n] for n in numbers]
         )
-
-    async def _read(
-        self, document: ImageSource, pages: PagesInput, finished: OnPicture
-    ) -> Document:
-        return await self.read_async(document, pages, on_picture=finished)
 
     def convert(
         self,
@@ -114,9 +118,12 @@ class Ocr:
             with span("ocr"):
                 async with self._page_maker() as maker:
                     conversion = Conversion(maker, self._client, folder, boxes, on_progress or id)
-                    return await conversion.convert(paths, ranges, self._pages_at_once)
+                    return await conversion.convert(paths, ranges, self._window(maker))
 
         return run_blocking(work())
+
+    def _window(self, maker: PageMaker) -> int | Gate:
+        return maker.runner.target.window if self._follow_target else self._pages_at_once
 
     @contextlib.asynccontextmanager
     async def _page_maker(self) -> AsyncIterator[PageMaker]:

@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image
 
 from inferry.batch.records import Item, Result
-from inferry.batch.runner import Order, Runner
+from inferry.batch.runner import CheckedItem, Runner
 from inferry.core import errors
 from inferry.core.spans import span
 from inferry.documents import doctags, tables
@@ -120,7 +120,7 @@ class PageReader:
     async def _ask(self, picture: Image.Image, prompt_type: str, schema: Any = None) -> Result:
         """Runs one request, and adds its tokens, tries, error and flag to the page's."""
         item = Item(picture, prompt_type=prompt_type, json_schema=schema)
-        result = await self._runner.run(Order.of(item, self._profile))
+        result = await self._runner.run(CheckedItem.of(item, self._profile))
         error = result.error
         if error and isinstance(error.cause, FATAL):
             raise error.cause
