@@ -36,7 +36,6 @@ class Comparison(NamedTuple):
     theirs: float
     ratios: list[float]
     setting: str = ""  # The peer's best.
-    bandwidth_shares: Sequence[float] = ()  # How much of the memory's speed each of our runs used.
 
     def __str__(self) -> str:
         return f"{self.ours:.1f} against {self.theirs:.1f}, ratio {spread(self.ratios)}"

@@ -12,11 +12,10 @@ from pydoc_data.topics import topics
 import httpx
 
 import inferry
-from benchmarks import common, twin
+from benchmarks import common
 from benchmarks.peer import Peer
 from benchmarks.workloads import Workload
 from inferry.api.speed import Meter
-from inferry.backends.native import machine
 from inferry.system import host
 from tests.support.server import serve
 
@@ -28,28 +27,29 @@ PERPLEXITY_CHARACTERS = 40000
 
 def in_process(peer: Peer, kind: str, phase: str, runs: int) -> common.Comparison:
     """Our whole request, with sampling, against llama-bench, which does not sample."""
-    (prefill, decode, depth), threads, path = PHASES[phase], host.usable_cores(), peer.file(kind)
-    shares = []
+    prefill, decode, depth = PHASES[phase]
+    threads = host.usable_cores()
+    path = peer.file(kind)
 
     def theirs(setting: str) -> float:
         sizes = ("-p", prefill, "-n", decode, "-d", depth, "-t", threads, "-r", 1)
-        if prefill and twin.NAME in path.name:  # Warming up would repeat a prefill of many seconds.
+        if prefill and "twin" in path.name:  # Warming up would repeat a prefill of many seconds.
             setting += " --no-warmup"
         output, _ = peer.run("llama-bench", "-m", path, *sizes, *setting.split(), "-o", "json")
         return float(json.loads(output)[0]["avg_ts"])
 
     def ours() -> float:
         measured = meter.prefill(prefill, 1) if prefill else meter.decode(decode, depth, 1, 1)
-        if decode:
-            shares.append(measured.bytes_per_second / machine.read_bandwidth(threads))
         return measured.tokens_per_second
 
-    settings = [*FLASH_ATTENTION, *["-fa on -ctk q8_0 -ctv q8_0"] * bool(depth)]
+    settings = list(FLASH_ATTENTION)
+    if depth:
+        settings.append("-fa on -ctk q8_0 -ctv q8_0")
     best = common.best_of(settings, theirs)
     with inferry.Session() as session:
         meter = Meter(session, session.text(path))
         comparison = common.interleave(runs, ours, lambda: theirs(best))
-    return comparison._replace(setting=best, bandwidth_shares=shares)
+    return comparison._replace(setting=best)
 
 
 def over_http(

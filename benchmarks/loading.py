@@ -13,7 +13,7 @@ from benchmarks.peer import Peer
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", type=Path, help="llama.cpp's source folder")
-    peer = Peer(parser.parse_args().peer, "build", twin.NAME)
+    peer = Peer(parser.parse_args().peer, "build", twin.QWEN3)
     for kind in ("Q1_0", "Q2_0", "Q4_K_M"):
         with tempfile.TemporaryDirectory() as cache, inferry.Session() as session:
             os.environ["INFERRY_CACHE"] = cache

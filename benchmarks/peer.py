@@ -22,8 +22,10 @@ PURE = ("Q2_0", "Q1_0")  # Models that are trained so have no wider tensors.
 
 class Peer:
     def __init__(self, folder: Path, build: str, model: str) -> None:
-        self._folder, self.programs = folder, folder / build / "bin"
-        self._model, self._stem = model, Path("build/benchmarks", Path(model).name).resolve()
+        self._folder = folder
+        self.programs = folder / build / "bin"
+        self._model = model
+        self._stem = Path("build/benchmarks", Path(model).name).resolve()
         self.peak_bytes = 0  # Of its latest run.
 
     def file(self, kind: str) -> Path:
@@ -33,7 +35,8 @@ class Peer:
         if not plain.exists():
             self._convert(plain, "f16")
         if not path.exists():
-            self.run("llama-quantize", *["--pure"] * (kind in PURE), plain, path, kind)
+            flags = ["--pure"] if kind in PURE else []
+            self.run("llama-quantize", *flags, plain, path, kind)
         return path
 
     def perplexity(self, model: Path, text: Path) -> float:
@@ -47,8 +50,8 @@ class Peer:
         return path
 
     def _convert(self, path: Path, kind: str, *flags: str) -> None:
-        if self._model == twin.NAME:
-            twin.write(path, self._folder / "models" / "ggml-vocab-qwen2.gguf")
+        if self._model in twin.TWINS:
+            twin.write(twin.TWINS[self._model], path, self._folder / "models")
             return
         converter = self._folder / "convert_hf_to_gguf.py"
         source = open_model(ModelOptions.of(self._model, {}), id)[0].folder

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,18 +32,13 @@ REWRITING = [
     *(f"-np 1 {flash} {SHORT_NGRAMS} 16" for flash in FLASH_ATTENTION),
     *(f"-np 1 -fa off --spec-type ngram-{kind}" for kind in ("simple", "mod", "map-k", "cache")),
 ]
-# Each has prefill's and decode's goal with AVX-512 VNNI, and then without.
-GOALS = {
-    "Q4_0": [(2.5, 1.6), (1.5, 1.4)],
-    "Q8_0": [(3, 1.15), (1.4, 1.1)],
-    "Q2_0": [(5, 2.5), (2, 2)],
-}
-TWIN_GOALS = GOALS | {"Q1_0": [(1.2, 1.2)] * 2, "Q4_K_M": [(1, 1)] * 2}
+SMALL_TYPES = ("Q4_0", "Q8_0", "Q2_0")
+TWIN_TYPES = (*SMALL_TYPES, "Q1_0", "Q4_K_M")
+PHASES = ("prefill", "decode")
 
 
 class Row(NamedTuple):
     name: str
-    goals: tuple[float, float]
     measure: Callable[[Peer, int], Comparison]
     model: str = DEFAULT_MODEL
 
@@ -63,39 +59,25 @@ def all_rows() -> list[Row]:
     ) -> Callable[[Peer, int], Comparison]:
         return lambda peer, runs: over_http(peer, kind, workload, settings, runs)
 
-    def phases(
-        goals: dict[str, list[tuple[float, float]]],
-    ) -> list[tuple[str, str, tuple[float, float]]]:
-        return [
-            (kind, *each)
-            for kind in goals
-            for each in zip(("prefill", "decode"), goals[kind], strict=True)
-        ]
-
+    rows = []
+    for kind, phase in product(SMALL_TYPES, PHASES):
+        rows.append(Row(f"{kind} {phase}", local(kind, phase)))
     alone = [f"-np 1 {flash}" for flash in FLASH_ATTENTION]
+    for kind, phase in product(SMALL_TYPES, PHASES):
+        rows.append(Row(f"{kind} {phase}, HTTP", served(kind, getattr(workloads, phase), alone)))
+    for kind, phase in product(TWIN_TYPES, PHASES):
+        rows.append(Row(f"{kind} {phase}, 1.7B", local(kind, phase), twin.QWEN3))
+    for family, model in {"LFM2 1.2B": twin.LFM2, "Gemma 3 1B": twin.GEMMA3}.items():
+        for phase in PHASES:
+            rows.append(Row(f"Q4_0 {phase}, {family}", local("Q4_0", phase), model))
     return [
-        *(
-            Row(f"{kind} {phase}", goals, local(kind, phase))
-            for kind, phase, goals in phases(GOALS)
-        ),
-        *(
-            Row(f"{kind} {phase}, HTTP", goals, served(kind, getattr(workloads, phase), alone))
-            for kind, phase, goals in phases(GOALS)
-        ),
-        *(
-            Row(f"{kind} {phase}, 1.7B", goals, local(kind, phase), twin.NAME)
-            for kind, phase, goals in phases(TWIN_GOALS)
-        ),
-        Row("Decode at 4,096 tokens", (2, 1.6), local("Q4_0", "long")),
-        Row(
-            "8 streams, HTTP",
-            (2.3, 2),
-            served("Q4_0", partial(workloads.decode, streams=8), STREAMS),
-        ),
-        Row("32 extractions, HTTP", (2.5, 2), served("Q4_0", workloads.extraction, EXTRACTION)),
-        Row("Rewriting, HTTP", (2, 1.5), served("Q4_0", workloads.rewriting, REWRITING)),
-        Row("OCR page, HTTP", (2, 1.5), ocr.speed, DOCLING),
-        Row("MiniLM embeddings", (2, 1.3), embeddings),
+        *rows,
+        Row("Decode at 4,096 tokens", local("Q4_0", "long")),
+        Row("8 streams, HTTP", served("Q4_0", partial(workloads.decode, streams=8), STREAMS)),
+        Row("32 extractions, HTTP", served("Q4_0", workloads.extraction, EXTRACTION)),
+        Row("Rewriting, HTTP", served("Q4_0", workloads.rewriting, REWRITING)),
+        Row("OCR page, HTTP", ocr.speed, DOCLING),
+        Row("MiniLM embeddings", embeddings),
     ]
 
 
@@ -105,46 +87,32 @@ def main() -> None:
     parser.add_argument("--build", default="build", help="its build folder, within that")
     parser.add_argument("--rows", default="", help="a regular expression for those to measure")
     parser.add_argument("--runs", type=int, default=5)
-    options, isa = parser.parse_args(), machine.instruction_set()
+    options = parser.parse_args()
+    isa = machine.instruction_set()
     if isa != _native.instruction_sets()[0] and options.build == "build":
         parser.error(f"with {isa} forced, give a build of the peer for it with --build")
     common.describe_machine()
     commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], text=True).strip()
-    (store := Path(f"build/benchmarks/table-{isa}.json")).parent.mkdir(parents=True, exist_ok=True)
+    store = Path(f"build/benchmarks/table-{isa}.json")
+    store.parent.mkdir(parents=True, exist_ok=True)
     kept = json.loads(store.read_text()) if store.exists() else {}
     for row in all_rows():
         if re.search(options.rows, row.name):
             result = row.measure(Peer(options.peer, options.build, row.model), options.runs)
-            print(f"{row.name}: {result}", flush=True)
+            print(f"{row.name}: {result}, with the peer at {result.setting!r}", flush=True)
             kept[row.name] = [f"{commit}, {options.build}, {options.runs} runs", *result]
             store.write_text(json.dumps(kept))
 
-    bars = []
-    print(
-        "\n| | Inferry | Peer | Ratio | Goal | Bandwidth used | Its best setting |\n"
-        + "|---" * 7
-        + "|"
-    )
-    for row in (row for row in all_rows() if row.name in kept):
-        result, goal = Comparison(*kept[row.name][1:]), row.goals[isa != "avx512"]
-        ratio, share = (
-            statistics.median(result.ratios),
-            statistics.median(result.bandwidth_shares or [0]),
-        )
-        bars.append(chart.Bar(row.name, ratio, goal))
-        cells = [
-            row.name,
-            f"{result.ours:.1f}",
-            f"{result.theirs:.1f}",
-            common.spread(result.ratios),
-        ]
-        cells += [
-            f"{goal:g}" + ", missed" * (ratio < goal and share < 0.9),
-            f"{share:.0%}" * bool(share),
-        ]
-        print("|", " | ".join([*cells, result.setting.replace("--spec-", "")]), "|")
+    ratios = {}
+    print("\n| | Inferry | Peer | Ratio |\n|---|---|---|---|")
+    for row in all_rows():
+        if row.name in kept:
+            result = Comparison(*kept[row.name][1:4])
+            ratios[row.name] = statistics.median(result.ratios)
+            spread = common.spread(result.ratios)
+            print(f"| {row.name} | {result.ours:.1f} | {result.theirs:.1f} | {spread} |")
     print("\nFrom:", "; ".join(sorted({each[0] for each in kept.values()})))
-    store.with_suffix(".svg").write_text(chart.draw(bars), encoding="utf-8")
+    store.with_suffix(".svg").write_text(chart.draw(ratios), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -5,13 +5,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.support import SMOL
+from tests.support import SMOL, twins
+from tests.support.families import FAMILIES
 from tests.support.server import inferry, serve
 
 ROOT = Path(__file__).parents[2]
 QUESTION = "What is the capital of France?"
+SAVE_LOGITS = """import sys, inferry, numpy
+with inferry.Session() as session:
+    numpy.save(sys.argv[2], session.text(sys.argv[1], quant="f32").logits([*range(300)]))"""
 pytestmark = pytest.mark.slow
 
 
@@ -54,6 +59,10 @@ def test_a_fresh_install_answers_and_serves(origin, programs, smol, tmp_path):
         "-c",
         "import inferry.targets.remote, inferry.ocr; inferry.batch.Profile.load('doctags')",
     )
+    for family, fields in FAMILIES.items():
+        twin = twins.save(tmp_path / family, family, **fields)
+        run(programs / "python", "-c", SAVE_LOGITS, twin, saved := tmp_path / "logits.npy")
+        assert np.abs(np.load(saved) - twins.reference_logits(twin, [*range(300)])).max() < 1e-3
     with serve("-m", SMOL, **outside) as server:
         for path in ("/", "/playground/main.js", "/playground/style.css", "/v1/files"):
             server.http.get(path).raise_for_status()

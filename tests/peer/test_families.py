@@ -1,0 +1,125 @@
+"""Twins that llama.cpp's own converter and quantizer turn into GGUF, on both engines."""
+
+import io
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+import sentencepiece
+
+from benchmarks.peer import Peer
+from tests.support import PROSE, twins
+from tests.support.families import FAMILIES
+
+FOLDER = Path(os.environ["PEER"])
+TOKENS = random.Random(0).choices(range(10, 600), k=400)
+LENGTHS = [1, 2, 3, 40, 70, 71, 150, 222, 300, 400]  # The window is 70.
+TEXTS = [PROSE[:3000], " Hello  world\n\n    x = 12345", "東京 🙂 café's", "<s>a<|end|> b"]
+SHAPE = {"hidden_size": 256, "intermediate_size": 768, "initializer_range": 0.05}
+# The converter assumes Gemma's own pattern of windows.
+CHANGES = {"gemma3_text": {"num_hidden_layers": 7, "layer_types": None}}
+# It knows a BPE vocabulary only by a published model's checksum, so it is told this one's kind.
+CONVERT = """import runpy, sys
+from conversion.base import TextModel
+TextModel.get_vocab_base_pre = lambda self, tokenizer: "lfm2"
+runpy.run_path("convert_hf_to_gguf.py", run_name="__main__")"""
+
+
+def gemmas_kind_of_vocabulary():
+    """SentencePiece with no space before a text, and with runs of spaces as pieces of their own."""
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(PROSE[:50000].splitlines()),
+        model_writer=(model := io.BytesIO()),
+        model_type="bpe",
+        vocab_size=604,
+        byte_fallback=True,
+        split_digits=True,
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        normalization_rule_name="identity",
+        user_defined_symbols=["\n", "\n\n", "▁▁", "▁▁▁▁"],
+        control_symbols=["<|end|>"],
+        minloglevel=2,
+    )
+    return model.getvalue()
+
+
+@pytest.fixture(scope="module")
+def peer():
+    return Peer(FOLDER, "build", "")
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def converted(request, tmp_path_factory):
+    """A twin, and its GGUF file in float32."""
+    folder, family = tmp_path_factory.mktemp("twin"), request.param
+    twins.save(folder, family, **FAMILIES[family] | SHAPE | CHANGES.get(family, {}))
+    if family == "gemma3_text":
+        (folder / "tokenizer.model").write_bytes(gemmas_kind_of_vocabulary())
+        for name in ("tokenizer.json", "tokenizer_config.json"):
+            (folder / name).unlink()
+    path = tmp_path_factory.mktemp("gguf") / "f32.gguf"
+    arguments = [folder, "--outtype", "f32", "--outfile", path]
+    subprocess.run([sys.executable, "-c", CONVERT, *arguments], cwd=FOLDER, check=True)
+    return folder, path
+
+
+def log_softmax(logits):
+    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+
+
+def serve(peer, path):
+    return peer.serve("-m", path, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "-t", 1)
+
+
+def our_logprobs(session, path):
+    logits = session.text(path, quant="f32").logits(TOKENS)[np.array(LENGTHS) - 1]
+    return log_softmax(logits.astype(float))
+
+
+def their_logprobs(peer, path):
+    body = {"n_predict": 1, "n_probs": 604, "cache_prompt": False, "temperature": 0}
+    body["logit_bias"] = [[TOKENS[0], 100]]  # So that it samples a whole character.
+    rows = []
+    with serve(peer, path) as url:
+        for length in LENGTHS:
+            reply = httpx.post(f"{url}/completion", json=body | {"prompt": TOKENS[:length]}).json()
+            ranked = reply["completion_probabilities"][0]["top_logprobs"]
+            rows.append([each["logprob"] for each in sorted(ranked, key=lambda each: each["id"])])
+    return np.array(rows)
+
+
+def test_float_logprobs(session, peer, converted):
+    twin, path = converted
+    ours = our_logprobs(session, path)
+    error = np.abs(ours - their_logprobs(peer, path)).max()
+    print(f"The worst difference is {error:.5f}")
+    assert error < 0.005
+    assert np.abs(ours - twins.reference_logprobs(twin, TOKENS)[np.array(LENGTHS) - 1]).max() < 1e-3
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M"])
+def test_quantized_logprobs_are_as_near_the_exact_ones_as_its_own(session, peer, converted, kind):
+    """Each engine rounds the activations in its own way, so both are held to the file's floats."""
+    _, plain = converted
+    quantized, widened = (plain.with_name(f"{name}-{kind}.gguf") for name in ("small", "wide"))
+    peer.run("llama-quantize", plain, quantized, kind)
+    peer.run("llama-quantize", "--allow-requantize", quantized, widened, "F32")
+    exact = their_logprobs(peer, widened)
+    ours = np.std(our_logprobs(session, quantized) - exact)
+    theirs = np.std(their_logprobs(peer, quantized) - exact)
+    print(f"{kind}: an error of {ours:.4f} against {theirs:.4f}")
+    assert ours < 1.25 * theirs
+
+
+def test_tokens(session, peer, converted):
+    _, path = converted
+    with serve(peer, path) as url:
+        for text in TEXTS:
+            reply = httpx.post(f"{url}/tokenize", json={"content": text, "add_special": True})
+            assert session.text(path).tokenize(text).tokens == reply.json()["tokens"]
