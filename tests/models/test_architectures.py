@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -223,3 +224,9 @@ def test_the_ways_in_which_tied_weights_are_stored(session, tmp_path, stored):
     safetensors.torch.save_file(tensors, path, {"format": "pt"})
     expected = twins.reference_logits(folder, TOKENS)
     assert np.abs(session.text(folder, quant="f32").logits(TOKENS) - expected).max() < 1e-3
+
+
+def test_the_manuals_example_is_the_real_file():
+    page = Path(__file__).parents[2] / "docs" / "adding-an-architecture.md"
+    source = Path(architectures.__file__).with_name("granite.py")
+    assert source.read_text("utf-8") in page.read_text("utf-8")

@@ -1,4 +1,4 @@
-"""Families with recurrent or windowed layers: their logits, their files and their caches."""
+"""Each family's logits, files and cache."""
 
 import random
 

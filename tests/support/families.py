@@ -1,4 +1,7 @@
-"""Twins of the families that mix kinds of layer. Each has every kind, and unequal head counts."""
+"""Twins that go through every test of a family: logits, GGUF, the cache and llama.cpp.
+
+Each has every kind of layer that its family has. `twins.SHAPE` gives the other fields.
+"""
 
 FAMILIES = {
     "lfm2": {
@@ -16,5 +19,11 @@ FAMILIES = {
             "sliding_attention": {"rope_type": "default", "rope_theta": 5e3},
             "full_attention": {"rope_type": "linear", "rope_theta": 1e5, "factor": 8.0},
         },
+    },
+    "granite": {
+        "embedding_multiplier": 3.0,
+        "attention_multiplier": 0.05,
+        "residual_multiplier": 0.4,
+        "logits_scaling": 2.0,
     },
 }

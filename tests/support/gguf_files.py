@@ -28,6 +28,7 @@ TYPES = {
     "PQ2_0": (142, 128, 34, [0]),
 }
 FLOATS = {"F32": 0, "F16": 1, "BF16": 30}
+PAIRED_ROWS = ("llama", "granite")  # Their queries and keys are stored in pairs.
 SHAPE = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
 # Rounding to 8 bits leaves each of a twin's nine products about 0.6% off; attention magnifies that.
 ROUNDED_ACTIVATIONS = 0.03
@@ -117,7 +118,7 @@ def save(folder, model_type, kinds, *, name="model.gguf", change=id, split=0, **
                 writer, stored, kind, data := random_rows(kind, weight.shape, rng), weight.shape
             )
             values = torch.tensor(decode(kind, data))
-            if model_type == "llama" and ("q_proj" in key or "k_proj" in key):  # Stored in pairs.
+            if model_type in PAIRED_ROWS and ("q_proj" in key or "k_proj" in key):
                 values = values.reshape(-1, config.head_dim // 2, 2, values.shape[1]).transpose(
                     1, 2
                 )
@@ -136,6 +137,11 @@ def save(folder, model_type, kinds, *, name="model.gguf", change=id, split=0, **
         else:
             writer.add_head_count_kv(config.num_key_value_heads)
             writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+        if model_type == "granite":
+            writer.add_embedding_scale(config.embedding_multiplier)
+            writer.add_attention_scale(config.attention_multiplier)
+            writer.add_residual_scale(config.residual_multiplier)
+            writer.add_logit_scale(config.logits_scaling)
         rope = config.rope_parameters
         if architecture == "gemma3":
             writer.add_sliding_window(config.sliding_window)

@@ -23,7 +23,7 @@ class Llama(Decoder, frozen=True, kw_only=True):
     @classmethod
     def reads_gguf(cls, gguf: GgufCheckpoint) -> bool:
         """A file with a window is a Mistral, which has no name of its own in GGUF."""
-        return gguf.architecture == "llama" and not gguf.setting("attention.sliding_window")
+        return super().reads_gguf(gguf) and not gguf.setting("attention.sliding_window")
 
     @classmethod
     def gguf_fields(cls, gguf: GgufCheckpoint) -> Fields:
