@@ -23,8 +23,10 @@ async def pieces_of(
 ) -> AsyncIterator[bytes]:
     """The body as it arrives, which may be `slack` bytes longer than the limit of this name."""
     declared = request.headers.get("content-length", "")
-    check_size(limits, limit, int(declared) - slack if declared.isdecimal() else 0)
-    size, pieces = 0, request.stream()
+    if declared.isdecimal():
+        check_size(limits, limit, int(declared) - slack)
+    size = 0
+    pieces = request.stream()
     while True:
         try:
             async with asyncio.timeout(limits.client_seconds):
@@ -34,7 +36,8 @@ async def pieces_of(
             raise HttpError(408, "request_timeout", stalled, {"Connection": "close"}) from None
         if piece is None:
             return
-        check_size(limits, limit, (size := size + len(piece)) - slack)
+        size += len(piece)
+        check_size(limits, limit, size - slack)
         yield piece
 
 
@@ -46,7 +49,9 @@ def check_size(limits: Limits, limit: str, size: int) -> None:
 
 
 async def read_bytes(request: Request, limits: Limits, reservation: Reservation) -> bytearray:
-    data, gauge = bytearray(), JsonGauge()
+    """A JSON body, whose size, depth and count of values are checked as it arrives."""
+    data = bytearray()
+    gauge = JsonGauge()
     async for piece in pieces_of(request, limits, "body_bytes"):
         before = gauge.values
         gauge.add(piece)
@@ -58,7 +63,7 @@ async def read_bytes(request: Request, limits: Limits, reservation: Reservation)
 
 
 def parse_json(data: bytes | bytearray) -> object:
-    """No body at all is an empty object."""
+    """The body's value. No body at all is an empty object."""
     start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     try:
         return msgspec.json.decode(memoryview(data)[start:]) if data else {}

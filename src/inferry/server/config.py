@@ -19,6 +19,8 @@ FORMAT_VERSION = 1
 
 
 class ServerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The `[server]` table of inferry.toml, which the flags of `serve` override."""
+
     host: str = "127.0.0.1"
     port: int = DEFAULT_PORT
     api_key: str | None = None
@@ -44,17 +46,19 @@ class ServerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
             )
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
+class _ConfigFile(msgspec.Struct, forbid_unknown_fields=True):
     server: ServerOptions = ServerOptions()
     limits: Limits = Limits()
     models: dict[str, dict[str, Any]] = {}
 
 
 class Config(msgspec.Struct, frozen=True):
+    """All of a server's settings, once its file and its flags have been merged."""
+
     server: ServerOptions
     limits: Limits
     models: dict[str, ModelOptions]  # By served name. The first is the default.
-    other_models: ModelOptions  # But for its source, those of a model that a request names.
+    other_models: ModelOptions  # For a model that only a request names. Its source is replaced.
 
     @property
     def catalog(self) -> CatalogConfig:
@@ -68,10 +72,15 @@ def read_config(
     model_flags: Mapping[str, Any],
     limit_flags: list[str],
 ) -> Config:
-    """A flag of None was not given. Each model is `SOURCE` or `alias=SOURCE`."""
-    file, served = _read_file(path, model_flags) if path else (_File(), {})
+    """Merges the file, if there is one, with the flags. A flag of None was not given.
+
+    Each of `models` is `SOURCE` or `alias=SOURCE`.
+    """
+    file, served = _read_file(path, model_flags) if path else (_ConfigFile(), {})
+    if not (models or served):
+        models = [DEFAULT_MODEL]
     flagged: dict[str, ModelOptions] = {}
-    for text in models or ([] if served else [DEFAULT_MODEL]):
+    for text in models:
         name, source = _split_alias(text)
         if name in flagged or (name in served and name != source):
             raise InvalidRequestError(f"two models are named {name}", param="model")
@@ -98,9 +107,12 @@ def _split_alias(text: str) -> tuple[str, str]:
     return alias, source
 
 
-def _read_file(path: Path, model_flags: Mapping[str, Any]) -> tuple[_File, dict[str, ModelOptions]]:
+def _read_file(
+    path: Path, model_flags: Mapping[str, Any]
+) -> tuple[_ConfigFile, dict[str, ModelOptions]]:
     with read_toml(path, FORMAT_VERSION, "config") as fields:
-        file, served = checks.record("", fields, _File), {}
+        file = checks.record("", fields, _ConfigFile)
+        served = {}
         if file.server.state_dir is not None:
             state_dir = absolute("state_dir", file.server.state_dir, path.parent)
             file.server = msgspec.structs.replace(file.server, state_dir=state_dir)

@@ -18,7 +18,10 @@ log = logging.getLogger("inferry")
 
 
 class Connection(H11Protocol):
-    """A client has `client_seconds` to send its headers, and as long to take what we have sent."""
+    """One client's connection, which is refused if there are too many, and dropped if it idles.
+
+    A client has `client_seconds` to send its headers, and as long to take what we have sent.
+    """
 
     limits: ClassVar[Limits]
     _timer: asyncio.TimerHandle | None = None
@@ -26,6 +29,7 @@ class Connection(H11Protocol):
 
     @classmethod
     def under(cls, limits: Limits) -> type["Connection"]:
+        """A subclass with these limits, since uvicorn takes a class and makes its instances."""
         return type(cls.__name__, (cls,), {"limits": limits})
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -74,7 +78,9 @@ class Connection(H11Protocol):
     def _check(self, unsent_before: int) -> None:
         unsent = self.transport.get_write_buffer_size()
         answering = self.cycle is not None and not self.cycle.response_complete
-        if 0 < unsent < unsent_before or (answering and not self.flow.write_paused):
+        client_is_reading = 0 < unsent < unsent_before
+        client_waits_for_us = answering and not self.flow.write_paused
+        if client_is_reading or client_waits_for_us:
             self._restart_timer()
             return
         if unsent:

@@ -24,8 +24,11 @@ WRITE_SECONDS = 60  # A partial file that is older was left by a crash.
 
 
 class Gallery:
+    """The folder of generated pictures, with its quota and the timer that deletes them."""
+
     def __init__(self, limits: Limits) -> None:
-        self._limits, self._folder = limits, host.cache_folder() / "images-v1"
+        self._limits = limits
+        self._folder = host.cache_folder() / "images-v1"
         self._lock = threading.Lock()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -37,7 +40,7 @@ class Gallery:
             raise _unwritable("its cache folder cannot be written")
 
     async def keep(self, pictures: Sequence[bytes]) -> list[str]:
-        """Returns their names. Where the quota is full, the oldest pictures go early."""
+        """Stores pictures, and returns their names. If the quota is full, the oldest go early."""
         size = sum(map(len, pictures))
         self._limits.enforce("image_url_bytes", size, "response_format", "bytes of pictures")
         try:
@@ -61,7 +64,8 @@ class Gallery:
         def wait(swept: asyncio.Future[float]) -> None:
             if self._timer:
                 self._timer.cancel()
-            if not swept.cancelled() and (expiry := swept.result()) < math.inf:
+            expiry = math.inf if swept.cancelled() else swept.result()
+            if expiry < math.inf:
                 self._timer = loop.call_later(max(1, expiry - time.time()), self.watch)
 
         loop.run_in_executor(None, self._sweep_alone).add_done_callback(wait)
@@ -87,13 +91,16 @@ class Gallery:
             return self._sweep(0)
 
     def _sweep(self, room: int) -> float:
-        """Returns when the next picture expires."""
+        """Deletes what has expired or leaves no `room`, and returns when the next will expire."""
         files: list[tuple[float, int, Path]] = []
         for path in self._folder.glob("*.png*"):
             with contextlib.suppress(OSError):
-                stat, grace = path.stat(), WRITE_SECONDS * (path.suffix != ".png")
+                stat = path.stat()
+                grace = 0 if path.suffix == ".png" else WRITE_SECONDS
                 files.append((stat.st_mtime + grace, stat.st_size, path))
-        used, now, soonest = room, time.time(), math.inf
+        used = room
+        now = time.time()
+        soonest = math.inf
         for expiry, size, path in sorted(files, reverse=True):
             used += size
             if expiry > now and used <= self._limits.image_url_bytes:

@@ -16,7 +16,7 @@ _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\s:/@\[\]]+?)\.?)(?::\d*)?")
 
 
 def _host_name(authority: str) -> str:
-    """Without its port and brackets."""
+    """The host, without its port and brackets."""
     match = _AUTHORITY.fullmatch(authority.lower())
     return (match[1] or match[2]) if match else authority.lower()
 
@@ -30,7 +30,7 @@ def _is_address(name: str) -> bool:
 
 
 def _digest(key: bytes) -> bytes:
-    """Digests have one length, so comparing them shows nothing of the key's."""
+    """A key's digest. All have one length, so comparing them shows nothing of the key's."""
     return hashlib.sha256(key).digest()
 
 

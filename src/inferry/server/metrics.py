@@ -1,7 +1,6 @@
 """The session's statistics, and the server's own, for Prometheus."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -47,7 +46,23 @@ MEMORY = {
 }
 
 
+def _by_model(
+    family_class: type[CounterMetricFamily | GaugeMetricFamily],
+    prefix: str,
+    meanings: Mapping[str, str],
+    records: Mapping[str, object],
+) -> Iterator[Metric]:
+    """A metric for each field in `meanings`, with a sample from each model's record."""
+    for field, meaning in meanings.items():
+        family = family_class(prefix + field, meaning, labels=["model"])
+        for model, record in records.items():
+            family.add_metric([model], getattr(record, field))
+        yield family
+
+
 class Metrics(Collector):
+    """The /metrics route, with the histograms that each finished call adds to."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._registry = registry = prometheus.CollectorRegistry()
@@ -71,33 +86,19 @@ class Metrics(Collector):
 
     def observe(self, call: HttpCall) -> None:
         self._requests.labels(call.route_path, call.status or "none").observe(call.seconds)
-        if call.job and (first := call.job.output.first_token_at):
-            seconds = first - call.job.output.submitted_at
-            self._first_tokens.labels(call.job.model).observe(seconds)
+        job = call.job
+        if job and job.output.first_token_at:
+            seconds = job.output.first_token_at - job.output.submitted_at
+            self._first_tokens.labels(job.model).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
         status = self._supervisor.status()
-        tables: list[tuple[Any, str, dict[str, str], dict[str, Any]]] = [
-            (
-                CounterMetricFamily,
-                "",
-                COUNTERS,
-                {each.model: each.statistics for each in status.models},
-            ),
-            (GaugeMetricFamily, "", QUEUES, {each.model: each for each in status.models}),
-            (
-                GaugeMetricFamily,
-                "worker_",
-                MEMORY,
-                {each.model: each.memory for each in status.workers},
-            ),
-        ]
-        for kind, prefix, fields, records in tables:
-            for name, meaning in fields.items():
-                family = kind(f"inferry_{prefix}{name}", meaning, labels=["model"])
-                for model, record in records.items():
-                    family.add_metric([model], getattr(record, name))
-                yield family
+        statistics = {model.model: model.statistics for model in status.models}
+        queues = {model.model: model for model in status.models}
+        memory = {worker.model: worker.memory for worker in status.workers}
+        yield from _by_model(CounterMetricFamily, "inferry_", COUNTERS, statistics)
+        yield from _by_model(GaugeMetricFamily, "inferry_", QUEUES, queues)
+        yield from _by_model(GaugeMetricFamily, "inferry_worker_", MEMORY, memory)
         for name in status.budget.__struct_fields__:
             size = getattr(status.budget, name)
             yield GaugeMetricFamily(

@@ -33,8 +33,9 @@ def serve(config: Config, session: Session) -> None:
     context = ServerContext.of(supervisor_of(session), config)
     app = make_app(config, context)
     with _bind(config.server) as listener:
-        for name in config.models if config.server.preload else ():
-            TextModel(supervisor_of(session), name).load()
+        if config.server.preload:
+            for name in config.models:
+                TextModel(context.supervisor, name).load()
         settings = uvicorn.Config(
             app,
             http=Connection.under(config.limits),
@@ -79,11 +80,16 @@ def _bind(options: ServerOptions) -> socket.socket:
 
 
 class _Server(uvicorn.Server):
-    """Sleeps until a signal, where uvicorn would wake ten times a second."""
+    """uvicorn's server, made to drain our jobs before it stops.
+
+    It sleeps until a signal, where uvicorn's own loop would wake ten times a second.
+    """
 
     def __init__(self, settings: uvicorn.Config, config: Config, context: ServerContext) -> None:
         super().__init__(settings)
-        self._context, self._supervisor, self._served = context, context.supervisor, config
+        self._context = context
+        self._supervisor = context.supervisor
+        self._config = config
         self._signals: asyncio.Queue[int] = asyncio.Queue()
 
     @contextlib.contextmanager
@@ -101,15 +107,15 @@ class _Server(uvicorn.Server):
     async def main_loop(self) -> None:
         address, port = self.servers[0].sockets[0].getsockname()[:2]
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        log.info("serving %s at %s/v1", ", ".join(self._served.models), url)
+        log.info("serving %s at %s/v1", ", ".join(self._config.models), url)
         log.info("the playground is at %s/", url)
         self._context.gallery.watch()  # An earlier server may have left pictures.
         self._context.batches.resume()
         await self._signals.get()
         await self._context.batches.suspend()
-        seconds = self._served.server.drain
+        seconds = self._config.server.drain
         log.info("taking no more jobs, and waiting up to %g s for the others", seconds)
         drained = asyncio.create_task(asyncio.to_thread(self._supervisor.drain, seconds))
-        again = asyncio.create_task(self._signals.get())
-        await asyncio.wait([drained, again], return_when=asyncio.FIRST_COMPLETED)
+        second_signal = asyncio.create_task(self._signals.get())
+        await asyncio.wait([drained, second_signal], return_when=asyncio.FIRST_COMPLETED)
         self._supervisor.drain(0)

@@ -1,4 +1,4 @@
-"""The fields of each request body."""
+"""The fields of each request body. A docstring here also appears in /openapi.json."""
 
 from typing import Any, Literal
 

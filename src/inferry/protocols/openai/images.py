@@ -29,7 +29,7 @@ def image_request(
     n: object,
     loras: Iterable[Lora],
 ) -> ImageRequest:
-    """None leaves a value to the model, and the seed to chance."""
+    """Checks a caller's values. One that is None is left to the model, and the seed to chance."""
     if not (isinstance(prompt, str) and prompt.strip()):
         checks.refuse("prompt", "some text", prompt)
     if not isinstance(negative_prompt, str | None):
@@ -47,7 +47,7 @@ def image_request(
 
 
 def body_request(body: ImageBody) -> ImageRequest:
-    """Its LoRAs have names only, so it can reach no file."""
+    """The request of an HTTP body. Its LoRAs have names only, so it can reach no file."""
     return image_request(
         body.prompt,
         negative_prompt=body.negative_prompt,
@@ -64,16 +64,17 @@ def body_request(body: ImageBody) -> ImageRequest:
 
 
 def image_reply(job_id: str, model: str, created: int, data: list[tuple[Drawn, Json]]) -> Json:
-    """Each picture comes with its `b64_json` or its `url`."""
+    """The reply, for pictures that each come with their `b64_json` or their `url`."""
+    described = []
+    for picture, content in data:
+        fields = content | {"seed": picture.settings.seed}
+        if picture.flagged:
+            fields["flagged"] = True
+        described.append(fields)
     return {
         "id": job_id,
         "model": model,
         "created": created,
         "output_format": "png",
-        "data": [
-            fields
-            | {"seed": picture.settings.seed}
-            | ({"flagged": True} if picture.flagged else {})
-            for picture, fields in data
-        ],
+        "data": described,
     }

@@ -93,9 +93,11 @@ def image_links(param: str, parts: Iterable[tuple[str, Part]]) -> list[ImageLink
 
 
 def placed_parts(bodies: list[MessageBody]) -> Iterator[tuple[str, Part]]:
-    for index, body in enumerate(bodies):
-        for n, part in enumerate(body.content if isinstance(body.content, list) else []):
-            yield f"messages[{index}].content[{n}]", part
+    """Every part of these messages, with its place in the body."""
+    for message_index, body in enumerate(bodies):
+        if isinstance(body.content, list):
+            for part_index, part in enumerate(body.content):
+                yield f"messages[{message_index}].content[{part_index}]", part
 
 
 def read_messages(bodies: list[MessageBody]) -> list[Message]:
@@ -139,7 +141,7 @@ def read_part(part: Part, place: str) -> str | ImageInput:
 
 
 def read_data_uri(param: str, uri: str) -> bytes:
-    """Its stated type is ignored, since the bytes say what they are."""
+    """The bytes of a data URI. Its stated type is ignored, since the bytes say what they are."""
     head, comma, payload = uri.strip().partition(",")
     if not (comma and head.lower().startswith("data:") and head.lower().strip().endswith("base64")):
         raise InvalidRequestError(
@@ -147,9 +149,13 @@ def read_data_uri(param: str, uri: str) -> bytes:
             "a message's image, by a server that has its host in --allow-image-host",
             param=param,
         )
-    letters = "".join((unquote(payload) if "%" in payload else payload).split()).rstrip("=")
+    # Clients escape it, wrap its lines, leave its padding out, or use the alphabet for URLs.
+    if "%" in payload:
+        payload = unquote(payload)
+    letters = "".join(payload.split()).rstrip("=")
+    padding = "=" * (-len(letters) % 4)
     try:
-        return base64.b64decode(letters + "=" * (-len(letters) % 4), "-_", validate=True)
+        return base64.b64decode(letters + padding, "-_", validate=True)
     except ValueError as error:
         raise InvalidRequestError(f"{param} is not valid base64: {error}", param=param) from None
 
@@ -193,7 +199,7 @@ def read_constraint(given: ConstraintFields) -> Constraint | None:
         raise InvalidRequestError(f"{names} cannot be used together", param=next(iter(present)))
     if not present:
         return None
-    ((param, (kind, value)),) = present.items()
+    param, (kind, value) = present.popitem()
     if kind == "json_schema":
         return Constraint(kind, _as_json(param, _schema(param, value)), param)
     if kind == "choice":

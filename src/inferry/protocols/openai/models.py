@@ -15,8 +15,9 @@ STARTED_AT = int(time.time())
 
 
 def describe_model(model: ServedModel) -> Json:
-    """It reads files for a model that has never loaded."""
-    options, info = model.options, model.info
+    """The model's entry. For one that has never loaded this reads files, so call it in a thread."""
+    options = model.options
+    info = model.info
     revision, defaults = (info.revision, info.defaults) if info else _declared(options)
     purposes = purposes_of(model)
     return {
@@ -35,20 +36,18 @@ def describe_model(model: ServedModel) -> Json:
 
 
 def _usual_quant(options: ModelOptions) -> str | None:
-    """Only where its configuration tells."""
+    """The quantization that a load would choose, where the model's configuration tells."""
     with contextlib.suppress(InferryError):
         found = on_disk(options)
-        plain = (
-            found
-            and found.has_safetensors
-            and not found.config.keys() & {"quantization", "quantization_config"}
-        )
-        if found and plain and found.config.get("model_type") in kinds.DECODER_TYPES:
-            return DEFAULT_QUANT
+        if found and found.has_safetensors:
+            is_quantized = "quantization" in found.config or "quantization_config" in found.config
+            if not is_quantized and found.config.get("model_type") in kinds.DECODER_TYPES:
+                return DEFAULT_QUANT
     return None
 
 
 def _declared(options: ModelOptions) -> tuple[str | None, Sampling]:
+    """The revision and the sampling defaults of a model that has not loaded."""
     with contextlib.suppress(InferryError):  # Its load will say what is wrong.
         if checkpoint := on_disk(options):
             return checkpoint.revision, options.defaults.over(advice.sampling_defaults(checkpoint))

@@ -10,7 +10,7 @@ from inferry.core.requests import GenerateRequest, Request
 from inferry.core.results import PipelineResult
 from inferry.protocols.fields import Json
 from inferry.protocols.openai import bodies, pipelines
-from inferry.protocols.openai.replies import ChatWriter, CompletionWriter, Writer
+from inferry.protocols.openai.replies import ChatWriter, ChoicesWriter, CompletionWriter
 from inferry.protocols.openai.responses.body import ResponsesBody
 from inferry.protocols.openai.responses.request import responses_request, use_own_names
 from inferry.protocols.openai.responses.writer import ID_PREFIX, ResponseWriter
@@ -41,7 +41,7 @@ def route_at(path: str, param: str = "url") -> Route:
     return _ROUTES[path]
 
 
-def _generation(request: GenerateRequest, kind: type[Writer]) -> Operation:
+def _generation(request: GenerateRequest, kind: type[ChoicesWriter]) -> Operation:
     def reply(job: JobState) -> Json:
         return kind(request, job.id, job.model, job.created).whole(job.generation)
 

@@ -16,7 +16,9 @@ from inferry.protocols.openai.bodies import EmbeddingBody, RerankBody, RerankDoc
 from inferry.protocols.openai.messages import read_data_uri
 
 ReadImage = Callable[[object, str], ImageInput]  # From a value and its name.
-ALIASES = {
+# What other libraries call some parameters, and some tasks.
+PARAMETER_ALIASES = {"truncation": "truncate", "normalize_embeddings": "normalize"}
+TASK_ALIASES = {
     "ner": "token-classification",
     "sentiment-analysis": "text-classification",
     "embeddings": "feature-extraction",
@@ -41,24 +43,21 @@ class _Ranking(msgspec.Struct, forbid_unknown_fields=True):
 
 def read_task(task: object) -> str:
     name = checks.record("task", task, str)
-    return checks.word("task", ALIASES.get(name.lower(), name), tasks.TASKS)
+    return checks.word("task", TASK_ALIASES.get(name.lower(), name), tasks.TASKS)
 
 
 def read_parameters(task: str, values: Mapping[str, Any]) -> tasks.TaskParameters:
-    """None is the default; but for `top_k`, where it means all."""
+    """A task's parameters. None means the default, but for a classifier's `top_k` it means all."""
     kind = tasks.TASKS[task]
-    given = {ALTERNATIVES.get(name, name): plain(value) for name, value in values.items()}
+    given = {PARAMETER_ALIASES.get(name, name): plain(value) for name, value in values.items()}
     for name in given:
         if name not in kind.__struct_fields__:
             known = ", ".join(kind.__struct_fields__) or "none"
             checks.refuse("parameters", f"those of {task} ({known})", name)
-    means_all = "top_k" if task.endswith("classification") else None
-    given = {name: value for name, value in given.items() if value is not None or name == means_all}
+    nullable = ["top_k"] if task.endswith("classification") else []
+    given = {name: value for name, value in given.items() if value is not None or name in nullable}
     parameters: tasks.TaskParameters = checks.record("", given, kind)
     return parameters
-
-
-ALTERNATIVES = {"truncation": "truncate", "normalize_embeddings": "normalize"}  # Others' names.
 
 
 def plain(value: Any) -> Any:
@@ -122,19 +121,21 @@ def pipeline_request(
     given: Any, parameters: tasks.TaskParameters, read_image: ReadImage
 ) -> PipelineRequest:
     values = [given] if is_one_input(given, parameters) else list(given)
-    names = (f"inputs[{at}]" if len(values) > 1 else "input" for at in range(len(values)))
-    inputs = [
-        read_input(value, parameters, name, read_image)
-        for value, name in zip(values, names, strict=True)
-    ]
+    inputs = []
+    for index, value in enumerate(values):
+        name = f"inputs[{index}]" if len(values) > 1 else "input"
+        inputs.append(read_input(value, parameters, name, read_image))
     return PipelineRequest(parameters, inputs)
 
 
 def json_outputs(result: PipelineResult, parameters: tasks.TaskParameters) -> list[Any]:
     if not isinstance(parameters, tasks.FeatureExtraction):
         return result.outputs
-    vectors = (list(struct.iter_unpack(f"<{result.dimensions}f", data)) for data in result.outputs)
-    return [rows if parameters.pooling == "none" else rows[0] for rows in vectors]
+    outputs: list[Any] = []
+    for data in result.outputs:
+        vectors = list(struct.iter_unpack(f"<{result.dimensions}f", data))
+        outputs.append(vectors if parameters.pooling == "none" else vectors[0])
+    return outputs
 
 
 def embedding_request(body: EmbeddingBody) -> PipelineRequest:
@@ -160,8 +161,8 @@ def embedding_reply(
         "object": "list",
         "model": model,
         "data": [
-            {"object": "embedding", "index": at, "embedding": each}
-            for at, each in enumerate(vectors)
+            {"object": "embedding", "index": index, "embedding": vector}
+            for index, vector in enumerate(vectors)
         ],
         "usage": {"prompt_tokens": result.tokens, "total_tokens": result.tokens},
     }
@@ -175,12 +176,14 @@ def rerank_request(body: RerankBody) -> PipelineRequest:
 
 
 def rerank_reply(result: PipelineResult, job_id: str, model: str) -> Json:
-    results = [
-        {"index": each["index"], "relevance_score": each["score"]}
-        | ({"document": {"text": each["text"]}} if "text" in each else {})
-        | ({"truncated": True} if "truncated" in each else {})
-        for each in result.outputs[0]
-    ]
+    results = []
+    for ranked in result.outputs[0]:
+        fields = {"index": ranked["index"], "relevance_score": ranked["score"]}
+        if "text" in ranked:
+            fields["document"] = {"text": ranked["text"]}
+        if "truncated" in ranked:
+            fields["truncated"] = True
+        results.append(fields)
     return {
         "id": job_id,
         "model": model,

@@ -13,12 +13,12 @@ from inferry.protocols.fields import Json
 
 
 def _encoded(value: object) -> msgspec.Raw:
-    """A long reply's log probabilities take far less memory as JSON than as objects."""
+    """The value as JSON, in which a long reply's log probabilities take far less memory."""
     return msgspec.Raw(msgspec.json.encode(value))
 
 
 def _spell(data: bytes) -> str:
-    """A token that holds part of a character is spelled by its bytes, as OpenAI does."""
+    """A token's text. One that holds part of a character is spelled by its bytes, as at OpenAI."""
     try:
         return data.decode()
     except UnicodeDecodeError:
@@ -41,15 +41,16 @@ def _usage(usage: Usage) -> Json:
     }
 
 
-class Writer(ABC):
-    """Writes one request's reply, whole or in chunks."""
+class ChoicesWriter(ABC):
+    """The writer of one chat's or completion's reply, whole or in chunks."""
 
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
     def __init__(self, request: GenerateRequest, job_id: str, model: str, created: int) -> None:
-        self._scored, self._echo = request.logprobs is not None, request.echo
+        self._with_logprobs = request.logprobs is not None
+        self._echo = request.echo
         self._head = {"id": job_id, "created": created, "model": model}
 
     def whole(self, generation: Generation) -> Json:
@@ -71,24 +72,26 @@ class Writer(ABC):
         return self._head | {"object": self.chunk_object, "choices": [], "usage": _usage(usage)}
 
     @abstractmethod
-    def _choice(self, index: int, choice: Choice) -> Json: ...
+    def _choice(self, index: int, choice: Choice) -> Json:
+        """One choice's own fields in a whole reply."""
 
     @abstractmethod
-    def _parts(self, update: Update) -> Iterator[Json]: ...
+    def _parts(self, update: Update) -> Iterator[Json]:
+        """One choice's own fields in each of the chunks that an update makes."""
 
 
 def _ending(output: Choice | Update) -> Json:
     return {"finish_reason": output.finish_reason, "stop_reason": output.stop_reason}
 
 
-class ChatWriter(Writer):
+class ChatWriter(ChoicesWriter):
     id_prefix = "chatcmpl"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
     def __init__(self, request: GenerateRequest, job_id: str, model: str, created: int) -> None:
         super().__init__(request, job_id, model, created)
-        self._opened: set[int] = set()
+        self._opened: set[int] = set()  # The choices whose role has been sent.
 
     def _choice(self, index: int, choice: Choice) -> Json:
         message = choice.message | {"refusal": None}
@@ -114,7 +117,7 @@ class ChatWriter(Writer):
 
     def _logprobs(self, entries: list[TokenLogprob]) -> Json | None:
         content = [describe_logprob(entry) for entry in entries if entry.part == "text"]
-        return {"content": content, "refusal": None} if self._scored else None
+        return {"content": content, "refusal": None} if self._with_logprobs else None
 
 
 def _call_delta(delta: ToolCallDelta) -> Json:
@@ -124,22 +127,23 @@ def _call_delta(delta: ToolCallDelta) -> Json:
     return {"index": delta.index, "id": delta.id, "type": "function", "function": function}
 
 
-class CompletionWriter(Writer):
+class CompletionWriter(ChoicesWriter):
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
 
     def __init__(self, request: GenerateRequest, job_id: str, model: str, created: int) -> None:
         super().__init__(request, job_id, model, created)
-        self._echoed: dict[int, int] = {}  # Characters, by choice.
+        self._echoed: dict[int, int] = {}  # The length of each choice's echoed prompt.
 
     def _parts(self, update: Update) -> Iterator[Json]:
-        yield self._choice(update.choice, update) | (
-            _ending(update) if update.finish_reason else {}
-        )
+        part = self._choice(update.choice, update)
+        if update.finish_reason:
+            part |= _ending(update)
+        yield part
 
     def _choice(self, index: int, choice: Choice | Update) -> Json:
         text = choice.prompt_text + choice.text
-        if not self._scored:
+        if not self._with_logprobs:
             return {"text": text, "logprobs": None}
         shift = self._echoed.setdefault(index, len(choice.prompt_text))
         # Evaluations echo, and count back from the end: for them every sampled token has an entry.
@@ -160,9 +164,7 @@ def _top_by_spelling(entry: TokenLogprob) -> dict[str, float] | None:
     if entry.logprob is None:
         return None
     top: dict[str, float] = {}
-    for data, logprob in [
-        *((each.bytes, each.logprob) for each in entry.top),
-        (entry.bytes, entry.logprob),
-    ]:
-        top.setdefault(_spell(data), logprob)
+    for alternative in entry.top:
+        top.setdefault(_spell(alternative.bytes), alternative.logprob)
+    top.setdefault(_spell(entry.bytes), entry.logprob)
     return top

@@ -5,7 +5,7 @@ from inferry.protocols.base import StreamWriter
 from inferry.protocols.errors import ErrorDetails
 from inferry.protocols.fields import Json
 from inferry.protocols.openai.errors import error_body
-from inferry.protocols.openai.replies import Writer
+from inferry.protocols.openai.replies import ChoicesWriter
 from inferry.protocols.openai.responses.writer import ResponseWriter
 from inferry.service.job_state import JobState
 from inferry.system.jsonl import encode_line
@@ -31,7 +31,7 @@ class _EventStream(StreamWriter):
 class ChunkStream(_EventStream):
     """A streamed chat or completion: chunks, and then `[DONE]` or an error."""
 
-    def __init__(self, job: JobState, writer: Writer, with_usage: bool) -> None:
+    def __init__(self, job: JobState, writer: ChoicesWriter, with_usage: bool) -> None:
         self._job = job
         self._writer = writer
         self._with_usage = with_usage

@@ -1,6 +1,6 @@
 """From bodies to requests."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -28,7 +28,7 @@ from inferry.protocols.openai.messages import (
 
 OPENAI_TEMPERATURE = 1.0
 ANY_OBJECT = {"type": "object"}
-# Other names for sampling options. In llama.cpp's, -1 means no limit.
+# Other names for sampling options.
 SYNONYMS = {
     "max_completion_tokens": "max_tokens",
     "max_output_tokens": "max_tokens",
@@ -36,7 +36,7 @@ SYNONYMS = {
     "repeat_penalty": "repetition_penalty",
     "repeat_last_n": "repetition_context_size",
 }
-UNLIMITED = ("n_predict", "repeat_last_n")
+UNLIMITED = ("n_predict", "repeat_last_n")  # In these of llama.cpp's, -1 means no limit.
 
 
 def chat_request(body: bodies.ChatBody) -> GenerateRequest:
@@ -55,13 +55,12 @@ def completion_request(body: bodies.CompletionBody) -> GenerateRequest:
     if body.best_of not in (None, 1, body.n):
         raise unsupported("best_of", "a best_of other than n")
     given = body.prompt
-    one = isinstance(given, str) or (given and isinstance(given[0], int))
+    is_one_prompt = isinstance(given, str) or (given and isinstance(given[0], int))
+    prompts: Sequence[object] = [given] if is_one_prompt else given
     logprobs = None if body.logprobs is None else checks.integer("logprobs", body.logprobs, 0)
     return generate_request(
         body,
-        prompts=[
-            _plain_prompt(each, body.add_special_tokens) for each in ([given] if one else given)
-        ],
+        prompts=[_plain_prompt(each, body.add_special_tokens) for each in prompts],
         logprobs=logprobs,
         echo=body.echo,
         prompt_logprobs=body.echo and logprobs is not None,
@@ -105,7 +104,10 @@ def template_variables(reasoning_effort: str | None) -> Json:
 def generate_request(
     body: bodies.GenerationBody, constraints: ConstraintFields | None = None, **fields: Any
 ) -> GenerateRequest:
-    """`constraints` are the fields that can give one in this kind of body alone."""
+    """The request that any kind of generation body makes, with `fields` added to it.
+
+    `constraints` are the fields that can give a constraint in this kind of body alone.
+    """
     return GenerateRequest(
         sampling=_sampling(body),
         fallback_temperature=OPENAI_TEMPERATURE,
@@ -135,7 +137,9 @@ def format_schema(kind: str, schema: Json | None, param: str) -> Json | None:
     """The schema that a format of this type enforces."""
     if schema is None and kind == "json_schema":
         checks.refuse(param, "a JSON schema", None)
-    return None if kind == "text" else ANY_OBJECT if schema is None else schema
+    if kind == "text":
+        return None
+    return ANY_OBJECT if schema is None else schema
 
 
 def _constraints(body: bodies.GenerationBody) -> ConstraintFields:

@@ -16,10 +16,10 @@ from inferry.batch_files.records import read_records
 from inferry.batch_files.run import Run
 from inferry.core.errors import InferryError, ShutdownError, StorageError
 from inferry.core.results import BatchSummary
-from inferry.server.batches.records import Batch, Counts, File, Order, Problem, Problems
+from inferry.server.batches.records import Batch, BatchTerms, Counts, File, Problem, Problems
 from inferry.server.batches.store import Store, new_file_id
 from inferry.service.catalog import Catalog
-from inferry.system.concurrency import work_through
+from inferry.system.concurrency import Gate, work_through
 from inferry.system.files import replacing
 from inferry.system.jsonl import encode_line
 
@@ -34,28 +34,35 @@ class _NotServedError(Exception):
 
 
 class BatchProgress:
-    """Its records are the truth about its rows, and every step may be taken twice."""
+    """One unfinished batch, and the work that takes it to its end.
 
-    def __init__(self, batch: Batch, order: Order, store: Store, catalog: Catalog) -> None:
-        self.batch, self._order, self._store, self._catalog = batch, order, store, catalog
+    Its file of records is the truth about its rows. After a restart any step may be taken again.
+    """
+
+    def __init__(self, batch: Batch, terms: BatchTerms, store: Store, catalog: Catalog) -> None:
+        self.batch = batch
+        self._terms = terms
+        self._store = store
+        self._catalog = catalog
         self._records = store.path(batch.id)
         self._rows: asyncio.Task[None] | None = None
         self._saved_at = 0.0
 
     def cancel(self) -> None:
         if self.batch.status in ("validating", "in_progress"):
-            (batch := msgspec.structs.replace(self.batch)).move_to("cancelling")
+            batch = msgspec.structs.replace(self.batch)  # A copy, in case the save fails.
+            batch.move_to("cancelling")
             self._store.save(batch)
             self.batch = batch
             if self._rows:
                 self._rows.cancel()
 
-    async def carry_on(self, places: asyncio.Semaphore, target: Callable[[], LocalTarget]) -> None:
-        """Waits out a disk that is full."""
+    async def carry_on(self, gate: Gate, target: Callable[[], LocalTarget]) -> None:
+        """Runs the remaining rows, and makes the output files. It waits out a full disk."""
         while True:
             try:
                 if self.batch.status in ("validating", "in_progress"):
-                    await self._run_rows(places, target())
+                    await self._run_rows(gate, target())
                 return await self._finalize()
             except ShutdownError:
                 return None
@@ -63,8 +70,8 @@ class BatchProgress:
                 log.warning("%s waits for the disk: %s", self.batch.id, error)
                 await asyncio.sleep(DISK_RETRY_SECONDS)
 
-    async def _run_rows(self, places: asyncio.Semaphore, target: LocalTarget) -> None:
-        self._rows = rows = asyncio.create_task(self._convert(places, target))
+    async def _run_rows(self, gate: Gate, target: LocalTarget) -> None:
+        self._rows = rows = asyncio.create_task(self._convert(gate, target))
         try:
             await asyncio.wait([rows])
         finally:
@@ -79,10 +86,11 @@ class BatchProgress:
             self.batch.move_to("finalizing")
         self._store.save(self.batch)
 
-    async def _convert(self, places: asyncio.Semaphore, target: LocalTarget) -> None:
-        limits, source = self._catalog.supervisor.limits, self._store.path(self.batch.input_file_id)
+    async def _convert(self, gate: Gate, target: LocalTarget) -> None:
+        limits = self._catalog.supervisor.limits
+        source = self._store.path(self.batch.input_file_id)
         try:
-            async with places:
+            async with gate.hold():
                 run = Run(target, limits, self._check_served, self._count, self.batch.endpoint)
                 await run.convert(source, self._records, "the input file")
         except _NotServedError as missing:
@@ -90,8 +98,12 @@ class BatchProgress:
             await asyncio.Future()
 
     def _check_served(self, model: str | None) -> str:
-        """Gives every model one identity, so that a restart with other flags repeats no row."""
-        then, now = self._order.served, self._catalog.config.sources
+        """Raises if another model would now answer for this name, and else returns its identity.
+
+        That is the same for every model, so that a restart with other flags repeats no row.
+        """
+        then = self._terms.served
+        now = self._catalog.config.sources
         if model in then and now.get(model) != then[model]:
             raise _NotServedError(f"the model {model} from {then[model]}")
         if model is None and list(now.values())[: len(then)] != list(then.values()):
@@ -110,24 +122,30 @@ class BatchProgress:
 
     async def _finalize(self) -> None:
         paths = [self._store.path(new_file_id()) for _ in range(2)]
-        counts, batch, files = [0, 0], msgspec.structs.replace(self.batch), []
+        counts = [0, 0]  # As with the paths: the results, and then the errors.
+        batch = msgspec.structs.replace(self.batch)  # A copy, in case the save fails.
+        files = []
         try:
             if self._records.exists():
                 try:
                     await work_through(_split(self._records, paths, counts))
                 except InferryError as error:
-                    batch.errors, counts = Problems([_problem(error)]), [0, 0]
+                    batch.errors = Problems([_problem(error)])
+                    counts = [0, 0]
             for kind, path, count in zip(("output", "error"), paths, counts, strict=True):
                 if count:
-                    name, size = f"{batch.id}_{kind}.jsonl", path.stat().st_size
-                    lifetime = self._order.output_lifetime
+                    name = f"{batch.id}_{kind}.jsonl"
+                    size = path.stat().st_size
+                    lifetime = self._terms.output_lifetime
                     files.append(File.new(path.name, size, name, "batch_output", lifetime))
                     setattr(batch, f"{kind}_file_id", path.name)
                 else:
                     path.unlink(missing_ok=True)
             batch.request_counts = Counts(batch.request_counts.total, *counts)
-            cancelled = batch.status == "cancelling"
-            batch.move_to("cancelled" if cancelled else "failed" if batch.errors else "completed")
+            if batch.status == "cancelling":
+                batch.move_to("cancelled")
+            else:
+                batch.move_to("failed" if batch.errors else "completed")
             self._store.save(batch, files)
         except BaseException:
             for path in paths:
@@ -142,12 +160,16 @@ class BatchProgress:
 
 
 def _split(records: Path, paths: list[Path], counts: list[int]) -> Generator[None, None, None]:
-    """Into results and errors."""
+    """Splits the records into a file of results and a file of errors, and counts each."""
     with records.open("rb") as source, replacing(paths[0]) as good, replacing(paths[1]) as bad:
         for record in filter(None, read_records(source, "its record of rows")):
-            failed = bool(record.get("error"))
-            (bad if failed else good).write(encode_line(record) + b"\n")
-            counts[failed] += 1
+            line = encode_line(record) + b"\n"
+            if record.get("error"):
+                bad.write(line)
+                counts[1] += 1
+            else:
+                good.write(line)
+                counts[0] += 1
             yield
 
 

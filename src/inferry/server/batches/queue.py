@@ -13,9 +13,10 @@ from inferry.core.errors import BusyError, InferryError, OverloadedError, Shutdo
 from inferry.protocols.call import FetchImages
 from inferry.protocols.rows import batch_route
 from inferry.server.batches.progress import BatchProgress
-from inferry.server.batches.records import Batch, BatchBody, Counts, File, Order, now
+from inferry.server.batches.records import Batch, BatchBody, BatchTerms, Counts, File, now
 from inferry.server.batches.store import Store
 from inferry.service.catalog import Catalog
+from inferry.system.concurrency import Gate
 
 AT_ONCE = 4  # So that a small batch need not wait for the end of a large one.
 
@@ -23,32 +24,41 @@ log = logging.getLogger("inferry")
 
 
 class Batches:
-    """It takes the state folder only once it is needed, so other servers may run beside it."""
+    """A server's unfinished batches, and its way to the store.
+
+    It takes the state folder only once that is needed, so other servers may run beside it.
+    """
 
     def __init__(self, folder: Path, catalog: Catalog, fetch_images: FetchImages | None) -> None:
-        self._folder, self._catalog, self._limits = folder, catalog, catalog.supervisor.limits
+        self._folder = folder
+        self._catalog = catalog
+        self._limits = catalog.supervisor.limits
         self._fetch = fetch_images
         self._store: Store | None = None
         self._unfinished: dict[str, BatchProgress] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._places = asyncio.Semaphore(AT_ONCE)
+        self._gate = Gate(AT_ONCE)
 
     @property
     def store(self) -> Store:
         if self._store is None:
             self._store = Store(self._folder, self._limits)
-            for batch, order in self._store.unfinished():
+            for batch, terms in self._store.unfinished():
                 log.info("carrying on with %s", batch.id)
-                self._start(batch, order, self._store)
+                self._start(batch, terms, self._store)
         self._store.delete_expired()
         return self._store
 
     def resume(self) -> None:
+        """Carries on with the batches that an earlier server left, or else leaves the folder."""
+        if not Store.exists_in(self._folder):
+            return
         try:
-            if Store.exists_in(self._folder) and (store := self.store) and not self._unfinished:
+            store = self.store  # Opening it starts them.
+            if not self._unfinished:
                 store.close()
                 self._store = None
-        except BusyError:
+        except BusyError:  # Another server has them.
             pass
         except InferryError as error:
             log.warning("%s", error)
@@ -60,7 +70,8 @@ class Batches:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def create(self, body: BatchBody) -> Batch:
-        store, endpoint = self.store, route_of(body.endpoint)
+        store = self.store
+        endpoint = route_of(body.endpoint)
         batch_route(endpoint, "endpoint")
         if store.get(File, body.input_file_id).purpose != "batch":
             checks.refuse("input_file_id", "a file with the purpose batch", body.input_file_id)
@@ -80,14 +91,15 @@ class Batches:
             metadata=body.metadata,
         )
         expiry = body.output_expires_after
-        order = Order(self._catalog.config.sources, expiry.seconds if expiry else None)
-        store.add_batch(batch, order)
-        self._start(batch, order, store)
+        terms = BatchTerms(self._catalog.config.sources, expiry.seconds if expiry else None)
+        store.add_batch(batch, terms)
+        self._start(batch, terms, store)
         return batch
 
     def latest(self, stored: Batch) -> Batch:
-        """Counts are stored only now and then."""
-        return each.batch if (each := self._unfinished.get(stored.id)) else stored
+        """The batch as it stands. A running one's counts are stored only now and then."""
+        progress = self._unfinished.get(stored.id)
+        return progress.batch if progress else stored
 
     def cancel(self, batch_id: str) -> Batch:
         stored = self.store.get(Batch, batch_id)
@@ -98,12 +110,13 @@ class Batches:
             raise BusyError(f"the batch is {batch.status}, and can no longer be cancelled")
         return batch
 
-    def _start(self, batch: Batch, order: Order, store: Store) -> None:
-        progress = self._unfinished[batch.id] = BatchProgress(batch, order, store, self._catalog)
+    def _start(self, batch: Batch, terms: BatchTerms, store: Store) -> None:
+        progress = self._unfinished[batch.id] = BatchProgress(batch, terms, store, self._catalog)
 
         async def work() -> None:
-            await progress.carry_on(self._places, partial(LocalTarget, self._catalog, self._fetch))
+            await progress.carry_on(self._gate, partial(LocalTarget, self._catalog, self._fetch))
             del self._unfinished[batch.id]
 
-        self._tasks.add(task := asyncio.create_task(work()))
+        task = asyncio.create_task(work())
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

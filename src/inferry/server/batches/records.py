@@ -52,14 +52,15 @@ class File(msgspec.Struct, kw_only=True, omit_defaults=True, tag="file", tag_fie
         purpose: Literal["batch", "batch_output"],
         lifetime: int | None,
     ) -> "File":
+        created = now()
         return cls(
             id=file_id,
             bytes=size,
-            created_at=(created := now()),
+            created_at=created,
             filename=name,
             purpose=purpose,
             status="processed",
-            expires_at=lifetime and created + lifetime,
+            expires_at=created + lifetime if lifetime else None,
         )
 
 
@@ -104,8 +105,8 @@ class Batch(msgspec.Struct, kw_only=True, omit_defaults=True, tag="batch", tag_f
         setattr(self, f"{status}_at", now())
 
 
-class Order(msgspec.Struct, frozen=True):
-    """What a batch needs and does not show."""
+class BatchTerms(msgspec.Struct, frozen=True):
+    """What is stored with a batch for running it, and not shown to clients."""
 
     served: dict[str, str]  # The source of each model that there was when it was made, in order.
     output_lifetime: int | None = None

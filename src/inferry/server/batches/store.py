@@ -17,7 +17,7 @@ import msgspec
 from inferry.core.errors import BusyError, InferryError, InvalidRequestError
 from inferry.core.limits import Limits
 from inferry.protocols.errors import HttpError
-from inferry.server.batches.records import ENDED, Batch, File, Order, now
+from inferry.server.batches.records import ENDED, Batch, BatchTerms, File, now
 from inferry.system.files import locked, printable
 
 R = TypeVar("R", File, Batch)
@@ -44,7 +44,13 @@ def new_file_id() -> str:
     return f"file-{secrets.token_hex(12)}"
 
 
-class Page(NamedTuple):
+def _is_upload(own_id: str) -> bool:
+    return own_id.startswith("file-")
+
+
+class PageQuery(NamedTuple):
+    """Which page of a list of files or batches is asked for."""
+
     limit: int
     after: str | None = None
     newest_first: bool = True
@@ -52,10 +58,14 @@ class Page(NamedTuple):
 
 
 class Store:
-    """One server at a time has it open, and uses it from one thread."""
+    """The stored files and batches, and their quota.
+
+    One server at a time has it open, and uses it from one thread.
+    """
 
     def __init__(self, folder: Path, limits: Limits) -> None:
-        self._files, self._limits = folder / "files", limits
+        self._files = folder / "files"
+        self._limits = limits
         self._working: dict[str, int] = {}  # The sizes of uploads and outputs that are under way.
         name = printable(folder)
         with contextlib.ExitStack() as stack:
@@ -107,8 +117,8 @@ class Store:
     def get(self, kind: type[R], own_id: str) -> R:
         return msgspec.json.decode(self._field(kind, "record", own_id), type=kind)
 
-    def page(self, kind: type[R], page: Page) -> list[R]:
-        """With one more than the limit, if there are more."""
+    def page(self, kind: type[R], page: PageQuery) -> list[R]:
+        """A page of records, with one more than its limit if there are more."""
         sign, order = ("<", "DESC") if page.newest_first else (">", "ASC")
         start = self._field(kind, "number", page.after) if page.after else None
         narrow = "AND purpose = :purpose" if page.purpose else ""
@@ -119,10 +129,10 @@ class Store:
         )
         return [msgspec.json.decode(record, type=kind) for (record,) in found]
 
-    def unfinished(self) -> list[tuple[Batch, Order]]:
+    def unfinished(self) -> list[tuple[Batch, BatchTerms]]:
         query = "SELECT record, terms FROM batches WHERE NOT ended ORDER BY number"
         return [
-            (msgspec.json.decode(record, type=Batch), msgspec.json.decode(terms, type=Order))
+            (msgspec.json.decode(record, type=Batch), msgspec.json.decode(terms, type=BatchTerms))
             for record, terms in self._database.execute(query)
         ]
 
@@ -140,16 +150,17 @@ class Store:
 
     def delete_expired(self) -> None:
         query = f"SELECT id FROM files WHERE expires_at <= ? AND NOT {_IN_USE}"
-        if expired := [file_id for (file_id,) in self._database.execute(query, (now(),))]:
+        expired = [file_id for (file_id,) in self._database.execute(query, (now(),))]
+        if expired:
             self._delete(expired)
 
-    def add_batch(self, batch: Batch, order: Order) -> None:
-        """Forgets the oldest ended batches, past the limit. Their files stay."""
+    def add_batch(self, batch: Batch, terms: BatchTerms) -> None:
+        """Stores a batch, and forgets the oldest ended ones past the limit. Their files stay."""
         self.check_room(OUTPUTS)
         with self._database:
             self._database.execute(
                 "INSERT INTO batches VALUES (NULL, ?, ?, 0, ?, ?)",
-                (batch.id, _text(batch), batch.input_file_id, _text(order)),
+                (batch.id, _text(batch), batch.input_file_id, _text(terms)),
             )
             self._database.execute(
                 "DELETE FROM batches WHERE ended AND number <= last_insert_rowid() - ?",
@@ -168,7 +179,7 @@ class Store:
             self._measure()
 
     def check_room(self, files: int) -> None:
-        """An unfinished batch has room kept for its two files."""
+        """Raises if so many more files have no room. Each unfinished batch keeps two places."""
         count = self._value("SELECT count(*) FROM files") + files
         count += OUTPUTS * self._value("SELECT count(*) FROM batches WHERE NOT ended")
         self._limits.enforce("stored_files", count, "the store", "files with those to come")
@@ -179,9 +190,11 @@ class Store:
 
         An upload may yet be refused, so it does not count against a batch.
         """
-        self._working[own_id], is_upload = size, own_id.startswith("file-")
-        working = self._working.items()
-        self._check_bytes(sum(size for each, size in working if is_upload or each[:5] != "file-"))
+        self._working[own_id] = size
+        counted = self._working
+        if not _is_upload(own_id):
+            counted = {each: size for each, size in counted.items() if not _is_upload(each)}
+        self._check_bytes(sum(counted.values()))
 
     def _check_bytes(self, more: int) -> None:
         self._limits.enforce("stored_bytes", self._stored + more, "the store", "bytes with this")
@@ -214,7 +227,8 @@ class Store:
         return found
 
     def _value(self, query: str, *values: object) -> Any:
-        return (self._database.execute(query, values).fetchone() or [None])[0]
+        row = self._database.execute(query, values).fetchone()
+        return row[0] if row else None
 
 
 def _text(record: object) -> str:

@@ -21,13 +21,17 @@ EXPIRY_FIELD = re.compile(r"expires_after[\[.](\w+)\]?")
 
 
 class _Form:
-    """Takes the parser's calls."""
+    """A form as it is parsed: the file goes to disk, and the other fields are kept."""
 
     def __init__(self, boundary: bytes, file: BinaryIO) -> None:
         self.fields: dict[str, bytes] = {}
         self.filename: str | None = None
-        self.size, self.whole = 0, False
-        self._file, self._headers, self._name, self._other_bytes = file, b"", "", 0
+        self.size = 0
+        self.whole = False  # Whether its last boundary has come.
+        self._file = file
+        self._headers = b""  # These two are the current part's.
+        self._name = ""
+        self._other_bytes = 0
         self.parser = MultipartParser(
             boundary,
             {
@@ -41,6 +45,7 @@ class _Form:
         )
 
     def _spend(self, data: bytes) -> bytes:
+        """Counts bytes that are not the file's toward their limit."""
         self._other_bytes += len(data)
         if self._other_bytes > FORM_BYTES:
             raise InvalidRequestError("the form's other fields are too long; name the file `file`")
@@ -52,7 +57,8 @@ class _Form:
     def _begin_part(self) -> None:
         found = re.search(rb"(?im)^content-disposition(.*)", self._headers)
         options = parse_options_header(found[1] if found else b"")[1]
-        self._headers, self._name = b"", options.get(b"name", b"").decode(errors="replace")
+        self._headers = b""
+        self._name = options.get(b"name", b"").decode(errors="replace")
         if self._name == "file":
             if self.filename is not None:
                 raise InvalidRequestError("the form has two files", param="file")
@@ -62,9 +68,8 @@ class _Form:
         if self._name == "file":
             self.size += self._file.write(data[start:end])
         else:
-            self.fields[self._name] = self.fields.get(self._name, b"") + self._spend(
-                data[start:end]
-            )
+            piece = self._spend(data[start:end])
+            self.fields[self._name] = self.fields.get(self._name, b"") + piece
 
 
 async def receive_file(request: Request, store: Store, limits: Limits) -> File:
@@ -72,7 +77,8 @@ async def receive_file(request: Request, store: Store, limits: Limits) -> File:
     if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
         raise InvalidRequestError("the body must be multipart/form-data, with `file` and `purpose`")
     store.check_room(1)
-    path = store.path(file_id := new_file_id())
+    file_id = new_file_id()
+    path = store.path(file_id)
     try:
         with path.open("xb") as stream:
             form = _Form(options[b"boundary"], stream)
@@ -82,7 +88,8 @@ async def receive_file(request: Request, store: Store, limits: Limits) -> File:
                 store.claim(file_id, form.size)
             stream.flush()
             await asyncio.to_thread(os.fsync, stream.fileno())
-        store.add_file(file := _describe(form, file_id))
+        file = _describe(form, file_id)
+        store.add_file(file)
     except BaseException as error:
         path.unlink(missing_ok=True)
         if isinstance(error, FormParserError):
@@ -100,10 +107,9 @@ def _describe(form: _Form, file_id: str) -> File:
         raise InvalidRequestError("the form has no `file`", param="file")
     fields = {name: value.decode(errors="replace") for name, value in form.fields.items()}
     checks.one_of("purpose", fields.get("purpose"), ["batch"])
-    expiry = {
-        found[1]: int(value) if re.fullmatch("[0-9]{1,18}", value) else value
-        for name, value in fields.items()
-        if (found := EXPIRY_FIELD.fullmatch(name))
-    }
+    expiry = {}
+    for name, value in fields.items():
+        if found := EXPIRY_FIELD.fullmatch(name):
+            expiry[found[1]] = int(value) if re.fullmatch("[0-9]{1,18}", value) else value
     lifetime = checks.record("expires_after", expiry, Expiry).seconds if expiry else None
     return File.new(file_id, form.size, form.filename, "batch", lifetime)

@@ -10,7 +10,7 @@ from inferry.core import checks
 from inferry.protocols.base import Route
 from inferry.protocols.responses import json_response
 from inferry.server.batches.records import Batch, BatchBody, File
-from inferry.server.batches.store import Page
+from inferry.server.batches.store import PageQuery
 from inferry.server.batches.upload import receive_file
 from inferry.server.call import HttpCall
 from inferry.system.files import storing
@@ -44,7 +44,8 @@ async def content(call: HttpCall) -> Response:
 
 async def delete_file(call: HttpCall) -> Response:
     """Deletes a file. While an unfinished batch reads it, that is a 409."""
-    call.batches.store.delete_file(file_id := _file(call).id)
+    file_id = _file(call).id
+    call.batches.store.delete_file(file_id)
     return json_response({"id": file_id, "object": "file", "deleted": True})
 
 
@@ -55,7 +56,8 @@ async def create(call: HttpCall) -> Response:
 
 async def list_batches(call: HttpCall) -> Response:
     """The batches, newest first. The query may have `limit` and `after`."""
-    stored = call.batches.store.page(Batch, page := _page(call, 20))
+    page = _page(call, 20)
+    stored = call.batches.store.page(Batch, page)
     return _list(list(map(call.batches.latest, stored)), page)
 
 
@@ -74,14 +76,14 @@ def _file(call: HttpCall) -> File:
     return call.batches.store.get(File, call.path_params["file_id"])
 
 
-def _page(call: HttpCall, usual: int) -> Page:
+def _page(call: HttpCall, default_limit: int) -> PageQuery:
     query = call.query_params
-    text = query.get("limit", str(usual))
+    text = query.get("limit", str(default_limit))
     limit = int(text) if re.fullmatch("[0-9]{1,9}", text) else text
-    return Page(checks.integer("limit", limit, 1, 10000), query.get("after"))
+    return PageQuery(checks.integer("limit", limit, 1, 10000), query.get("after"))
 
 
-def _list(found: Sequence[File | Batch], page: Page) -> Response:
+def _list(found: Sequence[File | Batch], page: PageQuery) -> Response:
     data = found[: page.limit]
     ends = {"first_id": data[0].id if data else "", "last_id": data[-1].id if data else ""}
     return json_response(
@@ -90,6 +92,8 @@ def _list(found: Sequence[File | Batch], page: Page) -> Response:
 
 
 def _on_disk(route: Route[HttpCall]) -> Route[HttpCall]:
+    """The same route, with a disk's errors turned into a refusal that names the state folder."""
+
     @functools.wraps(route.handler)
     async def handler(call: HttpCall) -> Response:
         with storing("files and batches in the state folder"):

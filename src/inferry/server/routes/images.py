@@ -26,21 +26,28 @@ async def generate(call: HttpCall) -> Response:
     job = await call.submit(body.model, request, "img")
     await call.wait(job)
     pictures = job.output.pictures
-    pngs, names = [each.png for each in pictures], []
+    pngs = [picture.png for picture in pictures]
+    urls = []
     if body.response_format == "url":
-        names = await call.gallery.keep(pngs)
+        urls = [_url_of(call, name) for name in await call.gallery.keep(pngs)]
     else:
         call.reservation.grow(REPLY_BYTES_PER_BYTE * sum(map(len, pngs)), "the reply")
-    secure = call.request.headers.get("x-forwarded-proto", "").lower() == "https"
-    address = f"http{'s' * secure}://{call.request.url.netloc}{FILES}"
 
     def reply() -> Response:
-        fields: list[Json] = [{"url": f"{address}/{name}"} for name in names]
-        fields = fields or [{"b64_json": base64.b64encode(png).decode()} for png in pngs]
-        data = list(zip(pictures, fields, strict=True))
+        if urls:
+            contents: list[Json] = [{"url": url} for url in urls]
+        else:
+            contents = [{"b64_json": base64.b64encode(png).decode()} for png in pngs]
+        data = list(zip(pictures, contents, strict=True))
         return json_response(image_reply(job.id, job.model, job.created, data))
 
     return await asyncio.to_thread(reply)
+
+
+def _url_of(call: HttpCall, name: str) -> str:
+    behind_tls = call.request.headers.get("x-forwarded-proto", "").lower() == "https"
+    scheme = "https" if behind_tls else "http"
+    return f"{scheme}://{call.request.url.netloc}{FILES}/{name}"
 
 
 async def fetch(call: HttpCall) -> Response:

@@ -24,7 +24,8 @@ REPLY_BYTES_PER_BYTE = 3  # A data URI as text, within the JSON, and in the sock
 
 def _page_image(picture: Image.Image) -> str:
     picture.thumbnail((PAGE_IMAGE_SIDE, PAGE_IMAGE_SIDE), Image.Resampling.LANCZOS)
-    picture.save(file := io.BytesIO(), "JPEG", quality=85)
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 

@@ -37,9 +37,11 @@ def read_input(given: str | list[InputItem] | None) -> list[Message]:
 
 
 def _continues(turn: list[Message], message: Message) -> bool:
-    """An assistant's turn is several items: its reasoning, then its text and its calls."""
+    """Whether an item joins the turn. An assistant's is its reasoning, then its text and calls."""
     last = turn[-1]
-    if not last.role == message.role == "assistant" or message.reasoning is not None:
+    if last.role != "assistant" or message.role != "assistant":
+        return False
+    if message.reasoning is not None:  # It begins a new turn.
         return False
     return bool(message.tool_calls or last.tool_calls) or last.reasoning is not None
 
@@ -105,10 +107,11 @@ def _read_part(part: InputPart, place: str) -> str | ImageInput:
 
 
 def _reasoning(item: InputItem, place: str) -> str:
-    """Its own words, or failing those their summary."""
+    """A reasoning item's own words, or failing those their summary."""
     if item.encrypted_content and not item.content:
         raise unsupported(f"{place}.encrypted_content")
-    name, parts = ("content", item.content) if item.content else ("summary", item.summary)
+    name = "content" if item.content else "summary"
+    parts = item.content or item.summary
     if isinstance(parts, str):
         return parts
     for n, part in enumerate(parts):

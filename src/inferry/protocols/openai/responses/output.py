@@ -9,13 +9,17 @@ import msgspec
 from inferry.protocols.fields import Json
 
 
-class Item(ABC):
-    """Every event is a snapshot: nothing in it changes afterwards."""
+class OutputItem(ABC):
+    """One item of a response's output, which makes the events that open, extend and close it.
+
+    Every event is a snapshot: nothing in it changes afterwards.
+    """
 
     id_prefix: ClassVar[str]
 
     def __init__(self, index: int, key: str) -> None:
-        self._index, self._id = index, f"{self.id_prefix}_{key}"
+        self._index = index
+        self._id = f"{self.id_prefix}_{key}"
         self._status = "in_progress"
         self._pieces: list[str] = []
 
@@ -52,12 +56,13 @@ class Item(ABC):
         return {"type": kind, "output_index": self._index, "item": self.describe()}
 
 
-class CallItem(Item):
+class CallItem(OutputItem):
     id_prefix = "fc"
 
     def __init__(self, index: int, key: str, call_id: str, name: str) -> None:
         super().__init__(index, key)
-        self._call_id, self._name = call_id, name
+        self._call_id = call_id
+        self._name = name
 
     def add(self, arguments: str) -> Json:
         self._pieces.append(arguments)
@@ -71,7 +76,7 @@ class CallItem(Item):
         yield self._event("function_call_arguments.done", name=self._name, arguments=self._text)
 
 
-class _TextItem(Item):
+class _TextItem(OutputItem):
     """An item with one part of text."""
 
     part_type: ClassVar[str]
@@ -98,7 +103,8 @@ class _TextItem(Item):
 
 
 class ReasoningItem(_TextItem):
-    id_prefix, part_type = "rs", "reasoning_text"
+    id_prefix = "rs"
+    part_type = "reasoning_text"
 
     def add(self, text: str) -> Json:
         return self._delta(text)
@@ -108,7 +114,8 @@ class ReasoningItem(_TextItem):
 
 
 class MessageItem(_TextItem):
-    id_prefix, part_type = "msg", "output_text"
+    id_prefix = "msg"
+    part_type = "output_text"
 
     def __init__(self, index: int, key: str) -> None:
         super().__init__(index, key)

@@ -44,7 +44,7 @@ def responses_request(body: ResponsesBody) -> GenerateRequest:
     tools, choice = _tools_and_choice(body)
     variables = template_variables(body.reasoning.effort) | (body.chat_template_kwargs or {})
     alternatives = checks.integer("top_logprobs", body.top_logprobs, 0)
-    scored = alternatives or "message.output_text.logprobs" in (body.include or [])
+    with_logprobs = alternatives or "message.output_text.logprobs" in (body.include or [])
     form = body.text.format
     schema = form and format_schema(form.type, form.schema, "text.format.schema")
     prompt = ChatPrompt(
@@ -54,7 +54,7 @@ def responses_request(body: ResponsesBody) -> GenerateRequest:
         body,
         {"text.format": ("json_schema", schema)},
         prompts=[prompt],
-        logprobs=alternatives if scored else None,
+        logprobs=alternatives if with_logprobs else None,
         tool_choice=choice,
     )
 
@@ -63,12 +63,14 @@ def use_own_names(error: InferryError) -> None:
     """Rewrites an error that names a field as a chat does."""
     if error.param in OWN_NAMES:
         name = OWN_NAMES[error.param]
-        error.args, error.param = (re.sub(rf"^{error.param}\b", name, str(error)),), name
+        error.args = (re.sub(rf"^{error.param}\b", name, str(error)),)
+        error.param = name
 
 
 def _tools_and_choice(body: ResponsesBody) -> tuple[list[Tool], ToolChoice]:
     tools = [_read_tool(tool, f"tools[{index}]") for index, tool in enumerate(body.tools or [])]
-    choice, parallel = body.tool_choice, body.parallel_tool_calls
+    choice = body.tool_choice
+    parallel = body.parallel_tool_calls
     if isinstance(choice, str):
         return tools, ToolChoice(choice, parallel=parallel)
     if choice.type == "function":
@@ -76,7 +78,8 @@ def _tools_and_choice(body: ResponsesBody) -> tuple[list[Tool], ToolChoice]:
         return tools, ToolChoice("required", name, parallel=False)
     if choice.type != "allowed_tools":
         raise unsupported_type("tool_choice", choice.type)
-    known, allowed = dict.fromkeys(tool.name for tool in tools), set()
+    known = dict.fromkeys(tool.name for tool in tools)
+    allowed = set()
     for index, tool in enumerate(choice.tools):
         place = f"tool_choice.tools[{index}]"
         allowed.add(checks.one_of(f"{place}.name", _read_tool(tool, place).name, known))

@@ -13,23 +13,33 @@ from inferry.protocols.fields import Json
 from inferry.protocols.openai.errors import describe_error
 from inferry.protocols.openai.replies import describe_logprob
 from inferry.protocols.openai.responses.body import FlatToolChoice, ResponsesBody, TextFormat
-from inferry.protocols.openai.responses.output import CallItem, Item, MessageItem, ReasoningItem
+from inferry.protocols.openai.responses.output import (
+    CallItem,
+    MessageItem,
+    OutputItem,
+    ReasoningItem,
+)
 from inferry.service.job_state import JobState
 
 ID_PREFIX = "resp"
 
 
 class ResponseWriter:
-    """For one use: `whole`; or `opening`, `events` for each update, and `ending`."""
+    """The writer of one response.
+
+    Use it once: call `whole`; or call `opening`, then `events` for each update, then `ending`.
+    """
 
     def __init__(self, body: ResponsesBody, request: GenerateRequest, job: JobState) -> None:
-        self._job, self._settings = job, _settings(body, request)
-        self._caches = request.cache_prompt
-        self._items: list[Item] = []  # Only the last is open.
-        self._last = Update()
+        self._job = job
+        self._settings = _settings(body, request)
+        self._caches_prompt = request.cache_prompt
+        self._items: list[OutputItem] = []  # Only the last is open.
+        self._last_update = Update()
         self._numbers = itertools.count()
         self._reasoning_tokens = 0
-        self._unplaced: list[TokenLogprob] = []  # Of tokens that have given no text yet.
+        # The log probabilities of tokens that have given no text yet.
+        self._unplaced: list[TokenLogprob] = []
 
     def whole(self) -> Json:
         for update in self._job.output.updates:
@@ -46,52 +56,59 @@ class ResponseWriter:
         return self._numbered(self._add(update))
 
     def ending(self) -> list[Json]:
-        """Only once the job has ended."""
+        """The last events. Ask for them only once the job has ended."""
         return self._numbered(self._end())
 
     def _numbered(self, events: Iterable[Json]) -> list[Json]:
         return [event | {"sequence_number": next(self._numbers)} for event in events]
 
     @property
-    def _current(self) -> Item | None:
+    def _current(self) -> OutputItem | None:
         return self._items[-1] if self._items else None
 
     def _next_place(self) -> tuple[int, str]:
+        """The next item's index, and the key from which its id is made."""
         index = len(self._items)
         return index, hashlib.sha256(f"{index} {self._job.id}".encode()).hexdigest()[:24]
 
-    def _begin(self, item: Item) -> Iterator[Json]:
+    def _begin(self, item: OutputItem) -> Iterator[Json]:
         if self._current:
             yield from self._current.close("completed")
         self._items.append(item)
         yield from item.open()
 
     def _add(self, update: Update) -> Iterator[Json]:
-        self._last = update
+        self._last_update = update
         self._reasoning_tokens += update.reasoning_tokens
         self._unplaced += [entry for entry in update.logprobs if entry.part == "text"]
         del self._unplaced[: update.reasoning_tokens]
         if update.reasoning:
-            if not isinstance(item := self._current, ReasoningItem):
-                yield from self._begin(item := ReasoningItem(*self._next_place()))
+            item = self._current
+            if not isinstance(item, ReasoningItem):
+                item = ReasoningItem(*self._next_place())
+                yield from self._begin(item)
             yield item.add(update.reasoning)
         calls = update.tool_calls
         if calls and calls[0].id is None:  # Any text comes after the rest of the open call.
             yield from self._call(calls[0])
             calls = calls[1:]
         if update.text:
+            # The tokens of a call before the text, or after it, are not the text's.
             if isinstance(self._current, CallItem):
-                self._unplaced = _spelling(update.text, self._unplaced[::-1])[::-1]
+                self._unplaced = _covering(update.text, self._unplaced[::-1])[::-1]
             elif calls:
-                self._unplaced = _spelling(update.text, self._unplaced)
+                self._unplaced = _covering(update.text, self._unplaced)
             yield from self._say(update.text)
         for delta in calls:
             yield from self._call(delta)
 
     def _say(self, text: str) -> Iterator[Json]:
-        if not isinstance(item := self._current, MessageItem):
-            yield from self._begin(item := MessageItem(*self._next_place()))
-        entries, self._unplaced = self._unplaced, []
+        item = self._current
+        if not isinstance(item, MessageItem):
+            item = MessageItem(*self._next_place())
+            yield from self._begin(item)
+        entries = self._unplaced
+        self._unplaced = []
         if text or entries:
             yield item.add(text, list(map(describe_logprob, entries)))
 
@@ -103,18 +120,25 @@ class ResponseWriter:
             yield self._current.add(delta.arguments)
 
     def _end(self) -> Iterator[Json]:
-        failure, reason = self._job.failure, self._last.finish_reason
-        status = "failed" if failure else "incomplete" if reason == "length" else "completed"
+        failure = self._job.failure
+        reason = self._last_update.finish_reason
+        if failure:
+            status = "failed"
+        elif reason == "length":
+            status = "incomplete"
+        else:
+            status = "completed"
         if isinstance(self._current, MessageItem) or not (self._items or failure):
             yield from self._say("")
         if item := self._current:
-            cut = status != "completed" or self._last.stop_reason == "cancelled"
-            cut |= isinstance(item, CallItem) and reason != "tool_calls"
+            cancelled = self._last_update.stop_reason == "cancelled"
+            unfinished_call = isinstance(item, CallItem) and reason != "tool_calls"
+            cut = status != "completed" or cancelled or unfinished_call
             yield from item.close("incomplete" if cut else "completed")
         response = self._response(status) | {
             "output": [item.describe() for item in self._items],
             "usage": self._usage(),
-            "stop_reason": self._last.stop_reason,
+            "stop_reason": self._last_update.stop_reason,
         }
         if status == "incomplete":
             response["incomplete_details"] = {"reason": "max_output_tokens"}
@@ -144,7 +168,7 @@ class ResponseWriter:
             "input_tokens": usage.prompt_tokens,
             "input_tokens_details": {
                 "cached_tokens": usage.cached_tokens,
-                "cache_write_tokens": computed if self._caches else 0,
+                "cache_write_tokens": computed if self._caches_prompt else 0,
             },
             "output_tokens": usage.completion_tokens,
             "output_tokens_details": {"reasoning_tokens": self._reasoning_tokens},
@@ -152,8 +176,8 @@ class ResponseWriter:
         }
 
 
-def _spelling(text: str, entries: list[TokenLogprob]) -> list[TokenLogprob]:
-    """The first entries, as many as the text is long. The others are of a call beside it."""
+def _covering(text: str, entries: list[TokenLogprob]) -> list[TokenLogprob]:
+    """The first entries, as many as it takes to cover the text's length."""
     size = len(text.encode())
     starts = itertools.accumulate((len(entry.bytes) for entry in entries), initial=0)
     return [entry for entry, start in zip(entries, starts, strict=False) if start < size]

@@ -12,7 +12,7 @@ from inferry.protocols.call import Call
 from inferry.protocols.fields import Json
 from inferry.protocols.openai.bodies import ChatBody, CompletionBody, GenerationBody
 from inferry.protocols.openai.errors import describe_error
-from inferry.protocols.openai.replies import ChatWriter, CompletionWriter, Writer
+from inferry.protocols.openai.replies import ChatWriter, ChoicesWriter, CompletionWriter
 from inferry.protocols.openai.responses.body import ResponsesBody
 from inferry.protocols.openai.responses.request import responses_request, use_own_names
 from inferry.protocols.openai.responses.writer import ID_PREFIX, ResponseWriter
@@ -52,7 +52,7 @@ async def responses(call: Call) -> Response:
 
 
 async def _generate(
-    call: Call, body: GenerationBody, request: GenerateRequest, writer_class: type[Writer]
+    call: Call, body: GenerationBody, request: GenerateRequest, writer_class: type[ChoicesWriter]
 ) -> Response:
     job = await call.submit(body.model, request, writer_class.id_prefix)
     writer = writer_class(request, job.id, job.model, job.created)

@@ -30,7 +30,8 @@ async def logits(call: Call) -> Response:
 
     # Written here, because the library would hold a second copy of what may be gigabytes.
     tokens = struct.pack(f"<{len(shape.tokens)}q", *shape.tokens)
-    middle, end = len(tokens), len(tokens) + len(data)
+    middle = len(tokens)
+    end = middle + len(data)
     header = msgspec.json.encode(
         {
             "tokens": {"dtype": "I64", "shape": [len(shape.tokens)], "data_offsets": [0, middle]},
@@ -65,7 +66,9 @@ async def tokenize(call: Call) -> Response:
         "tokens": result.tokens,
         "token_strs": result.pieces if body.return_token_strs else None,
     }
-    return json_response(reply | {name: getattr(result, name) for name in DETAILS if body.details})
+    if body.details:
+        reply |= {name: getattr(result, name) for name in DETAILS}
+    return json_response(reply)
 
 
 async def detokenize(call: Call) -> Response:
