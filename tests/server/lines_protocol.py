@@ -9,7 +9,6 @@ import msgspec
 from inferry.core.chat import Message
 from inferry.core.requests import ChatPrompt, GenerateRequest
 from inferry.core.sampling import Sampling
-from inferry.protocols import registry
 from inferry.protocols.base import KeyHeader, Protocol, Route, StreamWriter
 from inferry.protocols.call import Call
 from inferry.protocols.fields import Body, FieldRules, Json
@@ -61,13 +60,12 @@ class LineWriter(StreamWriter):
         return line(tokens=self.job.output.completion_tokens)
 
 
+MEDIA_TYPES = ("application/json", LineWriter.media_type)
+
+
 class Lines(Protocol):
     path_prefixes = ("/lines",)
-    routes = (
-        Route(
-            "POST", "/lines/ask", ask, AskBody, produces=("application/json", LineWriter.media_type)
-        ),
-    )
+    routes = (Route("POST", "/lines/ask", ask, AskBody, produces=MEDIA_TYPES),)
     key_headers = (KeyHeader("X-Lines-Key"),)
     field_rules = FieldRules(harmless={"tag"}, neutral={"voice": "none"})
 
@@ -80,6 +78,7 @@ class Lines(Protocol):
 
 if __name__ == "__main__":
     from inferry.cli.main import main
+    from inferry.protocols import registry
 
     registry.PROTOCOLS.append(Lines())
     main()

@@ -49,9 +49,9 @@ def test_files_are_stored_listed_and_deleted(server):
         files.content(first.id)
     with pytest.raises(openai.BadRequestError, match="purpose"):
         files.create(file=b"", purpose="fine-tune")
-    brief = upload(server, b"", expires_after={"anchor": "created_at", "seconds": 1})
-    assert brief.expires_at == brief.created_at + 1
-    eventually(lambda: brief not in files.list().data)
+    short_lived = upload(server, b"", expires_after={"anchor": "created_at", "seconds": 1})
+    assert short_lived.expires_at == short_lived.created_at + 1
+    eventually(lambda: short_lived not in files.list().data)
 
 
 @pytest.mark.parametrize(

@@ -179,13 +179,13 @@ def test_telemetry_and_the_log(server):
 
 def test_sigterm_stops_admission_drains_and_exits(tiny):
     with serve("-m", tiny, "--drain", 5) as server:
-        brief, endless = start(server, "brief"), start(server, "endless", n=8)
+        short, endless = start(server, "short"), start(server, "endless", n=8)
         pid = server.worker()["pid"]
         for each in (pid, server.process.pid):  # As a service manager does.
             os.kill(each, signal.SIGTERM)
         eventually(lambda: server.http.get("/health").status_code == 503)
         assert server.complete().status_code == 503
-        assert server.post("/v1/jobs/brief/cancel").status_code == read(brief)[0] == 200
+        assert server.post("/v1/jobs/short/cancel").status_code == read(short)[0] == 200
         status, reply = read(endless)
         assert (status, reply["error"]["code"]) == (503, "shutting_down")
         assert server.process.wait(30) == 0

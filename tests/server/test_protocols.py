@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
@@ -149,3 +151,10 @@ def test_a_route_outside_its_protocols_prefixes_is_refused(monkeypatch):
     monkeypatch.setattr(registry, "PROTOCOLS", [*registry.PROTOCOLS, misplaced])
     with pytest.raises(ValueError, match="Lines do not cover its route /lines/ask"):
         registry.check_prefixes()
+
+
+def test_the_manual_shows_this_protocol():
+    page = Path(__file__).parents[2] / "docs" / "adding-a-protocol.md"
+    examples = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    assert "\n\n".join(examples) in Path(lines_protocol.__file__).read_text("utf-8")
+    assert "class Lines(Protocol)" in examples[-1]

@@ -12,14 +12,14 @@ from starlette.responses import Response
 
 from inferry.core import requests
 from inferry.protocols.base import Protocol, Route
-from inferry.protocols.fields import BodyT, UnknownFields, read_body
+from inferry.protocols.fields import Body, BodyT, UnknownFields, read_body
 from inferry.service.budget import Reservation
 from inferry.service.catalog import Catalog
 from inferry.service.job_state import JobState
 from inferry.system.concurrency import THREAD_FROM_BYTES
 
 T = TypeVar("T")
-FetchImages = Callable[[Any, Reservation], None]  # Fills in a body's `image_links`. It blocks.
+FetchImages = Callable[[Body, Reservation], None]  # Fills in a body's `image_links`. It blocks.
 
 
 class Call(ABC):

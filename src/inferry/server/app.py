@@ -52,7 +52,7 @@ class App:
             *system.ROUTES,
             self._metrics.route,
         ]
-        self._routes = [*documented, *reference_routes(documented), *playground.ENDPOINTS]
+        self._routes = [*documented, *reference_routes(documented), *playground.ROUTES]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = HttpCall(Request(scope, receive), self._context)

@@ -14,7 +14,7 @@ from starlette.responses import Response
 
 from inferry.core import requests
 from inferry.core.errors import Failure
-from inferry.protocols import call as base
+from inferry.protocols.call import Call, FetchImages
 from inferry.protocols.fields import BACKGROUND_HEADER, UnknownFields
 from inferry.protocols.registry import protocol_at
 from inferry.server.batches.queue import Batches
@@ -39,7 +39,7 @@ class ServerContext:
 
     supervisor: Supervisor
     catalog: Catalog
-    fetch_images: base.FetchImages | None  # None where no host is allowed.
+    fetch_images: FetchImages | None  # None where no host is allowed.
     gallery: Gallery
     batches: Batches
     unknown_fields: UnknownFields = field(default_factory=UnknownFields)
@@ -54,7 +54,7 @@ class ServerContext:
         return cls(supervisor, catalog, fetch_images, Gallery(config.limits), batches)
 
 
-class HttpCall(base.Call):
+class HttpCall(Call):
     """A call that came over HTTP. Its job is cancelled if the client leaves."""
 
     def __init__(self, request: Request, context: ServerContext) -> None:
@@ -162,6 +162,3 @@ class HttpCall(base.Call):
         if self.client_left:
             line += " client=left"
         return line
-
-
-Call = HttpCall  # The earlier name.

@@ -2,7 +2,6 @@
 
 from inferry.core.errors import InferryError
 from inferry.protocols.errors import ErrorDetails
-from inferry.protocols.errors import HttpError as HttpError
 from inferry.protocols.fields import Json
 
 ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}

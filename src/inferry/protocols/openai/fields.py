@@ -1,10 +1,6 @@
 """The fields of OpenAI, vLLM and llama.cpp that our bodies do not declare."""
 
-from typing import Any
-
-from inferry.protocols import fields
-from inferry.protocols.fields import BACKGROUND_HEADER as BACKGROUND_HEADER
-from inferry.protocols.fields import UnknownFields as UnknownFields
+from inferry.protocols.fields import FieldRules
 
 # Those that cannot change a result here.
 HARMLESS = {
@@ -28,7 +24,7 @@ HARMLESS = {
     "service_tier",
     "user",
 }
-# Those that would, each with the one value that asks for nothing.
+# Those that would change it, each with the one value that asks for nothing.
 NEUTRAL: dict[str, object] = {
     "add_special_tokens": False,
     "allowed_token_ids": None,
@@ -89,8 +85,4 @@ NEUTRAL: dict[str, object] = {
     "whitespace_pattern": None,
     "xtc_probability": 0,
 }
-FIELD_RULES = fields.FieldRules(HARMLESS, NEUTRAL)
-
-
-def read_body(data: Any, kind: type[fields.BodyT]) -> tuple[fields.BodyT, list[str]]:
-    return fields.read_body(data, kind, FIELD_RULES)
+FIELD_RULES = FieldRules(HARMLESS, NEUTRAL)

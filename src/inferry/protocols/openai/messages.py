@@ -13,8 +13,7 @@ from inferry.core.chat import Detail, ImageInput, Message, Role, Tool, ToolCall,
 from inferry.core.errors import InvalidRequestError
 from inferry.core.requests import Constraint
 from inferry.protocols.errors import unsupported, unsupported_type
-from inferry.protocols.fields import ImageLink
-from inferry.protocols.fields import Json as Json
+from inferry.protocols.fields import ImageLink, Json
 
 
 class ImageUrl(msgspec.Struct):

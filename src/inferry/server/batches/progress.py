@@ -10,10 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from inferry.batch_files.local import LocalTarget
-from inferry.batch_files.output import Output
+from inferry.batch_files.output import OutputFile
 from inferry.batch_files.records import read_records
-from inferry.batch_files.run import Run
+from inferry.batch_files.run import BatchRun
 from inferry.core.errors import InferryError, ShutdownError, StorageError
 from inferry.core.results import BatchSummary
 from inferry.server.batches.records import Batch, BatchTerms, Counts, File, Problem, Problems
@@ -22,6 +21,7 @@ from inferry.service.catalog import Catalog
 from inferry.system.concurrency import Gate, work_through
 from inferry.system.files import replacing
 from inferry.system.jsonl import encode_line
+from inferry.targets.local import LocalTarget
 
 SAVE_SECONDS = 2
 DISK_RETRY_SECONDS = 10
@@ -91,7 +91,7 @@ class BatchProgress:
         source = self._store.path(self.batch.input_file_id)
         try:
             async with gate.hold():
-                run = Run(target, limits, self._check_served, self._count, self.batch.endpoint)
+                run = BatchRun(target, limits, self._check_served, self._count, self.batch.endpoint)
                 await run.convert(source, self._records, "the input file")
         except _NotServedError as missing:
             log.warning("%s waits for a server that has %s", self.batch.id, missing)
@@ -153,7 +153,7 @@ class BatchProgress:
             raise
         self.batch = batch
         self._store.release(batch.id)
-        for path in (self._records, Output(self._records).lock_path):
+        for path in (self._records, OutputFile(self._records).lock_path):
             with contextlib.suppress(OSError):
                 path.unlink()
         log.info("%s is %s: %d rows completed, and %d failed", batch.id, batch.status, *counts)

@@ -6,7 +6,6 @@ import secrets
 from functools import partial
 from pathlib import Path
 
-from inferry.batch_files.local import LocalTarget
 from inferry.batch_files.records import route_of
 from inferry.core import checks
 from inferry.core.errors import BusyError, InferryError, OverloadedError, ShutdownError
@@ -17,6 +16,7 @@ from inferry.server.batches.records import Batch, BatchBody, BatchTerms, Counts,
 from inferry.server.batches.store import Store
 from inferry.service.catalog import Catalog
 from inferry.system.concurrency import Gate
+from inferry.targets.local import LocalTarget
 
 AT_ONCE = 4  # So that a small batch need not wait for the end of a large one.
 
@@ -33,7 +33,7 @@ class Batches:
         self._folder = folder
         self._catalog = catalog
         self._limits = catalog.supervisor.limits
-        self._fetch = fetch_images
+        self._fetch_images = fetch_images
         self._store: Store | None = None
         self._unfinished: dict[str, BatchProgress] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -114,7 +114,9 @@ class Batches:
         progress = self._unfinished[batch.id] = BatchProgress(batch, terms, store, self._catalog)
 
         async def work() -> None:
-            await progress.carry_on(self._gate, partial(LocalTarget, self._catalog, self._fetch))
+            await progress.carry_on(
+                self._gate, partial(LocalTarget, self._catalog, self._fetch_images)
+            )
             del self._unfinished[batch.id]
 
         task = asyncio.create_task(work())

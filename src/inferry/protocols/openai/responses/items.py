@@ -8,7 +8,6 @@ from inferry.core.errors import InvalidRequestError
 from inferry.protocols.errors import unsupported, unsupported_type
 from inferry.protocols.openai.messages import Part, read_part
 from inferry.protocols.openai.responses.body import InputItem, InputPart
-from inferry.protocols.openai.responses.body import placed_parts as placed_parts
 
 CHAT_TYPES = {
     "input_text": "text",

@@ -1,5 +1,0 @@
-"""The earlier name of a route."""
-
-from inferry.protocols.base import Route
-
-Endpoint = Route
