@@ -44,7 +44,6 @@ class Catalog:
     def __init__(self, supervisor: Supervisor, config: CatalogConfig) -> None:
         self.supervisor = supervisor
         self.config = config
-        self.offer = config  # The earlier name.
         for name, options in config.named.items():
             supervisor.register(options, name)
 

@@ -115,9 +115,6 @@ class Supervisor:
             return model
         raise ModelNotFoundError(f"this session has no model named {name!r}", param="model")
 
-    slots = served_models  # The earlier names.
-    slot = served_model
-
     def submit(
         self,
         model: str,
