@@ -127,9 +127,10 @@ def test_special_tokens_stay_text_in_tools_and_past_calls(pair):
     assert ends("<|end|>") == ends("x")
 
 
-def test_a_marker_that_is_not_flagged_as_special_stays_text(session, tmp_path):
+@pytest.mark.parametrize("normalized", [False, True])
+def test_a_marker_that_is_not_flagged_as_special_stays_text(session, tmp_path, normalized):
     marker = "<|tool_call_start|>"
-    tokenizer = twins.make_tokenizer(added=[tokenizers.AddedToken(marker, normalized=False)])
+    tokenizer = twins.make_tokenizer(added=[tokenizers.AddedToken(marker, normalized=normalized)])
     model = session.text(twins.save(tmp_path, "llama", tokenizer=tokenizer))
     token = tokenizer.convert_tokens_to_ids(marker)
     assert token in model.tokenize([{"role": "assistant", "content": marker}]).tokens

@@ -22,6 +22,8 @@ QUOTE_MARK = "\ufdd0\ufdef"
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 LONG_TEXT = 2**13  # Encoding takes over 100 bytes a character, so longer texts take turns.
+# A token spelled like <|this|> can be quoted, whether or not it is flagged as special.
+BARRED_TOKEN = re.compile(r"<[|｜][^<>]{1,64}>")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
@@ -29,14 +31,20 @@ def _byte_alphabet() -> dict[str, int]:
     """Byte-level BPE spells visible bytes as themselves, and the others from U+0100 on."""
     visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     hidden = sorted(set(range(256)) - set(visible))
-    return {chr(byte): byte for byte in visible} | {chr(256 + i): b for i, b in enumerate(hidden)}
+    alphabet = {chr(byte): byte for byte in visible}
+    for index, byte in enumerate(hidden):
+        alphabet[chr(256 + index)] = byte
+    return alphabet
 
 
 BYTE_ALPHABET = _byte_alphabet()
 
 
 class Quoter:
-    """Marks these special tokens in a text, so that they will be encoded as plain text."""
+    """Marks some tokens' spellings in a text, so that they will be encoded as plain text.
+
+    Each must be a special token, or match BARRED_TOKEN.
+    """
 
     def __init__(self, spellings: Iterable[str]) -> None:
         rests: dict[str, list[str]] = {}
@@ -51,6 +59,8 @@ class Quoter:
 
 
 class Tokenizer:
+    """Turns text into a model's tokens, and tokens back into text or bytes."""
+
     def __init__(self, checkpoint: Checkpoint, overrides: dict[str, Any] | None = None) -> None:
         self.config = checkpoint.read_optional("tokenizer_config.json") | (overrides or {})
         declared = checkpoint.read_optional("special_tokens_map.json") | self.config
@@ -60,7 +70,7 @@ class Tokenizer:
         word_pieces.apply_settings(self._tokenizer, self.config)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._long_texts = threading.Lock()
+        self._long_text_lock = threading.Lock()
         self._add_declared_tokens(checkpoint)
         self.size: int = self._tokenizer.get_vocab_size()
 
@@ -100,12 +110,15 @@ class Tokenizer:
         return self._tokenizer.id_to_token(token) or ""
 
     def token_bytes(self, token: int) -> bytes:
-        if token in self._added:
-            return self._added[token].encode()
+        """What a token adds to a reply, which may be only a part of a character."""
         piece = self.piece(token)
         if self._byte_level:
-            known = all(letter in BYTE_ALPHABET for letter in piece)
-            return bytes(map(BYTE_ALPHABET.__getitem__, piece)) if known else piece.encode()
+            if token in self._added:  # These are spelled as plain text, not in the byte alphabet.
+                return self._added[token].encode()
+            if all(letter in BYTE_ALPHABET for letter in piece):
+                return bytes(BYTE_ALPHABET[letter] for letter in piece)
+            return piece.encode()
+        # SentencePiece spells added tokens as it does the others: "▁▁▁" is three spaces.
         if match := BYTE_TOKEN.fullmatch(piece):
             return bytes.fromhex(match[1])
         return piece.replace("▁", " ").encode()
@@ -117,7 +130,7 @@ class Tokenizer:
         tokenizer = self._quoting_tokenizer if QUOTE_MARK in text else self._tokenizer
         # Only the batch calls release the GIL.
         encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
-        with self._long_texts if len(text) > LONG_TEXT else contextlib.nullcontext():
+        with self._turn_for(len(text)):
             return encode([text], add_special_tokens=add_special_tokens)[0]
 
     def encode_parts(
@@ -126,12 +139,16 @@ class Tokenizer:
         """A text, its words, or a pair of texts."""
         encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast
         size = len(parts) if isinstance(parts, str) else sum(map(len, parts))
-        with self._long_texts if size > LONG_TEXT else contextlib.nullcontext():
+        with self._turn_for(size):
             return encode(
                 [parts],
                 is_pretokenized=isinstance(parts, list),
                 add_special_tokens=add_special_tokens,
             )[0]
+
+    def _turn_for(self, characters: int) -> contextlib.AbstractContextManager[object]:
+        """Long texts are encoded one at a time. A short one never waits."""
+        return self._long_text_lock if characters > LONG_TEXT else contextlib.nullcontext()
 
     def describe(self, chat_template: str | None = None) -> TokenizerInfo:
         kind = self.config.get("tokenizer_class")
@@ -148,26 +165,34 @@ class Tokenizer:
     @staticmethod
     def unquoted_offsets(text: str, offsets: list[tuple[int, int]]) -> list[tuple[int, int]]:
         """Offsets into a quoted text, as offsets into the text without its marks."""
-        marks = [at for match in re.finditer(QUOTE_MARK, text) for at in range(*match.span())]
+        marks: list[int] = []  # The position of every character of a mark.
+        for match in re.finditer(QUOTE_MARK, text):
+            marks.extend(range(match.start(), match.end()))
         return [
             (start - bisect.bisect_left(marks, start), end - bisect.bisect_left(marks, end))
             for start, end in offsets
         ]
 
     def definition(self) -> str:
+        """The tokenizer as the text of a tokenizer.json."""
         text: str = self._tokenizer.to_str()
         return text
 
     @cached_property
     def _quoting_tokenizer(self) -> tokenizers.Tokenizer:
-        """A twin that looks for special tokens first, and drops the quote marks afterwards."""
+        """A copy that looks for the quotable tokens first, and drops the quote marks afterwards.
+
+        Its normalizer drops the marks. A token that is flagged as `normalized` is looked for after
+        that, when its spelling is whole again, so no quotable token may keep the flag.
+        """
         definition = json.loads(self.definition())
         steps = [{"type": "Replace", "pattern": {"String": QUOTE_MARK}, "content": ""}]
         if definition["normalizer"]:
             steps.append(definition["normalizer"])
         definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
         for entry in definition["added_tokens"]:
-            entry["normalized"] &= not entry["special"]
+            if entry["special"] or BARRED_TOKEN.fullmatch(entry["content"]):
+                entry["normalized"] = False
         return tokenizers.Tokenizer.from_str(json.dumps(definition))
 
 
