@@ -18,15 +18,21 @@ from inferry.core.options import IN_MEMORY, ModelOptions
 from inferry.core.results import ModelKind
 
 
-class Choice(NamedTuple):
+class BackendChoice(NamedTuple):
+    """The backend that runs a model, and the reason for it as users are told."""
+
     kind: ModelKind
     backend: str
     reason: str
 
 
+Choice = BackendChoice
+
+
 def open_model(
     options: ModelOptions, on_progress: Callable[[Progress], None], *, refresh: bool = False
-) -> tuple[Checkpoint, Choice]:
+) -> tuple[Checkpoint, BackendChoice]:
+    """Finds or downloads a model, and chooses its backend."""
     checkpoint: Checkpoint
     if options.source.startswith(IN_MEMORY):
         checkpoint = NoFiles(options.source)
@@ -43,83 +49,155 @@ def open_model(
 
 
 def weight_files(checkpoint: Checkpoint, options: ModelOptions) -> Iterator[str]:
-    """It refuses a model before it is asked for the first name."""
+    """The files of weights that the chosen backend reads.
+
+    The call itself refuses a model that no backend runs, so that nothing is downloaded for it. The
+    names come lazily, since one file may list the next.
+    """
     if kinds.draws(checkpoint):
         choose(checkpoint, options)
         return diffusion_files(checkpoint, options)
     if parts := gguf_files(checkpoint):
         return iter(parts)
-    is_onnx = choose(checkpoint, options).backend == "onnx"
-    name = choose_file(checkpoint, options.onnx_file) if is_onnx and not options.onnx_data else None
-
-    def names() -> Iterator[str]:
-        if not is_onnx:
-            yield from checkpoint.weight_files()
-            return
-        yield from [name] if name else []
-        yield from OnnxFile(checkpoint, options).external_files
-
-    return names()
+    if choose(checkpoint, options).backend != "onnx":
+        return _safetensors_files(checkpoint)
+    graph_file = None if options.onnx_data else choose_file(checkpoint, options.onnx_file)
+    return _onnx_graph_and_data(checkpoint, options, graph_file)
 
 
-def choose(checkpoint: Checkpoint, options: ModelOptions) -> Choice:
-    kind, asked, source = kinds.kind_of(checkpoint), options.backend, checkpoint.source
+def _safetensors_files(checkpoint: Checkpoint) -> Iterator[str]:
+    """A generator, so that the index of the shards is read only once it has been fetched."""
+    yield from checkpoint.weight_files()
+
+
+def _onnx_graph_and_data(
+    checkpoint: Checkpoint, options: ModelOptions, graph_file: str | None
+) -> Iterator[str]:
+    if graph_file:
+        yield graph_file
+    yield from OnnxFile(checkpoint, options).external_files
+
+
+def choose(checkpoint: Checkpoint, options: ModelOptions) -> BackendChoice:
+    """Chooses a model's backend. The first of these rules that applies decides.
+
+    1. A diffusion model runs on torch.
+    2. A model runs on onnx if that was asked for, or if it has only ONNX weights.
+    3. GGUF and MLX weights run on native.
+    4. A backend that was asked for is used, and a GPU means torch.
+    5. Otherwise `_choose_automatically` decides.
+    """
+    kind = kinds.kind_of(checkpoint)
     if kind == "image":
-        if asked not in ("auto", "torch"):
-            raise InvalidRequestError(f"the backend {asked} draws no images", param="backend")
-        if not extras.installed("image"):
-            raise extras.missing("image", f"{source} is a diffusion model")
-        return Choice(kind, "torch", "diffusion runs on diffusers")
-    given = (options.onnx_file, options.onnx_data, options.onnx_providers, options.onnx_buckets)
-    named = checkpoint.is_onnx or any(given)
-    if named or asked == "onnx":
-        if asked not in ("auto", "onnx"):
-            raise InvalidRequestError(
-                f"the backend {asked} takes no ONNX file or option", param="backend"
-            )
-        if kind == "text":
-            raise UnsupportedModelError(f"{source} generates text, and the onnx backend does not")
-        return Choice(
-            kind, "onnx", "an ONNX file or option was given" if named else "onnx was asked for"
-        )
-    may_use_onnx = asked == "auto" and kind == "pipeline" and onnx_files(checkpoint)
-    if may_use_onnx and not checkpoint.has_safetensors:
-        return Choice(kind, "onnx", "the model has only ONNX weights")
+        return _choose_for_diffusion(checkpoint, options)
+    if options.backend == "onnx" or _names_onnx(checkpoint, options):
+        return _choose_onnx(checkpoint, options, kind)
+    can_use_onnx = options.backend == "auto" and kind == "pipeline" and bool(onnx_files(checkpoint))
+    if can_use_onnx and not checkpoint.has_safetensors:
+        return BackendChoice(kind, "onnx", "the model has only ONNX weights")
     if not (checkpoint.has(CONFIG) or isinstance(checkpoint, GgufCheckpoint)):
-        raise CheckpointError(f"{source} has no {CONFIG}")
+        raise CheckpointError(f"{checkpoint.source} has no {CONFIG}")
 
-    lack = _what_native_lacks(checkpoint, kind)
-    on_gpu = options.device not in ("auto", "cpu")
-    if readers.is_ours_alone(checkpoint):
-        if asked == "torch" or on_gpu:
+    native_refusal = _why_not_native(checkpoint, kind)
+    if options.backend == "native" or readers.needs_native(checkpoint):
+        return _choose_native(checkpoint, options, kind, native_refusal)
+    _require_safetensors(checkpoint)
+    if _asks_for_gpu(options):
+        return _choose_torch(kind, f"{options.device} was asked for")
+    if options.backend == "torch":
+        return _choose_torch(kind, "torch was asked for")
+    return _choose_automatically(checkpoint, options, kind, native_refusal, can_use_onnx)
+
+
+def _choose_for_diffusion(checkpoint: Checkpoint, options: ModelOptions) -> BackendChoice:
+    if options.backend not in ("auto", "torch"):
+        raise InvalidRequestError(f"the backend {options.backend} draws no images", param="backend")
+    if not extras.installed("image"):
+        raise extras.missing("image", f"{checkpoint.source} is a diffusion model")
+    return BackendChoice("image", "torch", "diffusion runs on diffusers")
+
+
+def _choose_onnx(checkpoint: Checkpoint, options: ModelOptions, kind: ModelKind) -> BackendChoice:
+    if options.backend not in ("auto", "onnx"):
+        raise InvalidRequestError(
+            f"the backend {options.backend} takes no ONNX file or option", param="backend"
+        )
+    if kind == "text":
+        raise UnsupportedModelError(
+            f"{checkpoint.source} generates text, and the onnx backend does not"
+        )
+    if _names_onnx(checkpoint, options):
+        return BackendChoice(kind, "onnx", "an ONNX file or option was given")
+    return BackendChoice(kind, "onnx", "onnx was asked for")
+
+
+def _choose_native(
+    checkpoint: Checkpoint,
+    options: ModelOptions,
+    kind: ModelKind,
+    native_refusal: UnsupportedModelError | None,
+) -> BackendChoice:
+    """For a model that must run on native, so that whatever stands in the way is an error."""
+    reason = "native was asked for"
+    if readers.needs_native(checkpoint):
+        if options.backend == "torch" or _asks_for_gpu(options):
             raise UnsupportedModelError(
-                f"{source} is GGUF or MLX, which only the native backend runs"
+                f"{checkpoint.source} is GGUF or MLX, which only the native backend runs"
             )
-        asked, reason = "native", "its weights are GGUF or MLX"
-    else:
-        reason = f"{options.device if on_gpu else asked} was asked for"
-    if asked == "native" and (lack or on_gpu):
-        raise lack or InvalidRequestError("the native backend runs only on the CPU", param="device")
-    if not (checkpoint.has_safetensors or checkpoint.file or Path(source).is_absolute()):
-        raise pickled_weights(source)
-    floats = options.quant in (None, "f16", "f32") and not readers.quantization_of(checkpoint)[0]
-    if asked == "native":
-        return Choice(kind, "native", reason)
-    if asked == "auto" and not on_gpu:
-        if options.device == "auto" and floats and extras.has_cuda():
-            reason = "PyTorch has a CUDA GPU"
-        elif not lack:
-            return Choice(kind, "native", f"{checkpoint.config['model_type']} has native kernels")
-        elif may_use_onnx:
-            return Choice(kind, "onnx", str(lack))
-        else:
-            reason = str(lack)
+        reason = "its weights are GGUF or MLX"
+    if native_refusal:
+        raise native_refusal
+    if _asks_for_gpu(options):
+        raise InvalidRequestError("the native backend runs only on the CPU", param="device")
+    _require_safetensors(checkpoint)
+    return BackendChoice(kind, "native", reason)
+
+
+def _choose_torch(kind: ModelKind, reason: str) -> BackendChoice:
     if not extras.installed("torch"):
         raise extras.missing("torch", reason)
-    return Choice(kind, "torch", reason)
+    return BackendChoice(kind, "torch", reason)
 
 
-def _what_native_lacks(checkpoint: Checkpoint, kind: ModelKind) -> UnsupportedModelError | None:
+def _choose_automatically(
+    checkpoint: Checkpoint,
+    options: ModelOptions,
+    kind: ModelKind,
+    native_refusal: UnsupportedModelError | None,
+    can_use_onnx: bool,
+) -> BackendChoice:
+    """Prefers a CUDA GPU for float weights, then native, then onnx, and then torch."""
+    quant_method, _ = readers.quantization_of(checkpoint)
+    runs_as_floats = options.quant in (None, "f16", "f32") and not quant_method
+    if options.device == "auto" and runs_as_floats and extras.has_cuda():
+        return _choose_torch(kind, "PyTorch has a CUDA GPU")
+    if not native_refusal:
+        model_type = checkpoint.config["model_type"]
+        return BackendChoice(kind, "native", f"{model_type} has native kernels")
+    if can_use_onnx:
+        return BackendChoice(kind, "onnx", str(native_refusal))
+    return _choose_torch(kind, str(native_refusal))
+
+
+def _names_onnx(checkpoint: Checkpoint, options: ModelOptions) -> bool:
+    """Whether the source is an ONNX file, or an option was given that only onnx takes."""
+    given = (options.onnx_file, options.onnx_data, options.onnx_providers, options.onnx_buckets)
+    return checkpoint.is_onnx or any(given)
+
+
+def _asks_for_gpu(options: ModelOptions) -> bool:
+    return options.device not in ("auto", "cpu")
+
+
+def _require_safetensors(checkpoint: Checkpoint) -> None:
+    """Refuses a hub model before its download. A local one is checked when it is read."""
+    is_local = Path(checkpoint.source).is_absolute()
+    if not (checkpoint.has_safetensors or checkpoint.file or is_local):
+        raise pickled_weights(checkpoint.source)
+
+
+def _why_not_native(checkpoint: Checkpoint, kind: ModelKind) -> UnsupportedModelError | None:
+    """The error with which the native backend would refuse this model, if it would."""
     try:
         if kind == "text":
             architectures.read_decoder(checkpoint)

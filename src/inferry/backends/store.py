@@ -14,6 +14,8 @@ from inferry.core.options import ModelOptions
 
 
 class LocalModel(msgspec.Struct):
+    """What one model takes up on disk."""
+
     model: str
     revision: str | None = None
     download_bytes: int = 0
@@ -22,21 +24,20 @@ class LocalModel(msgspec.Struct):
 
 def local_models() -> list[LocalModel]:
     """The hub cache holds other programs' models too. Only those that we can run are listed."""
-    sources = {_owner(entry.source) for entry in packed_cache.entries().values()}
-    return [
-        _describe(source) for source in sorted(sources | set(filter(_runs, hub.cached_names())))
-    ]
+    packed = {_without_variant(info.source) for info in packed_cache.entries().values()}
+    downloaded = {name for name in hub.cached_names() if _can_run(name)}
+    return [_describe(source) for source in sorted(packed | downloaded)]
 
 
-def _owner(source: str) -> str:
+def _without_variant(source: str) -> str:
     """A repository holds all of its GGUF variants."""
     return source.partition(":")[0] if hub.is_hub_name(source) else source
 
 
 def find(source: str) -> LocalModel:
-    if _owner(source) != source:
+    if _without_variant(source) != source:
         raise InvalidRequestError(
-            f"a repository is removed whole: name {_owner(source)}", param="model"
+            f"a repository is removed whole: name {_without_variant(source)}", param="model"
         )
     model = _describe(source)
     if not (model.download_bytes or model.packed_bytes):
@@ -45,23 +46,25 @@ def find(source: str) -> LocalModel:
 
 
 def remove(model: LocalModel, *, keep_download: bool) -> int:
-    """Returns the bytes that were freed."""
-    for path, entry in packed_cache.entries().items():
-        if _owner(entry.source) == model.model:
+    """Deletes a model's packed weights and its download. Returns the bytes that were freed."""
+    for path, info in packed_cache.entries().items():
+        if _without_variant(info.source) == model.model:
             path.unlink(missing_ok=True)
     freed = sum(model.packed_bytes.values())
-    if not keep_download and (folder := _download_folder(model.model)):
+    folder = _download_folder(model.model)
+    if folder and not keep_download:
         shutil.rmtree(folder)
         freed += model.download_bytes
     return freed
 
 
-def _runs(name: str) -> bool:
+def _can_run(name: str) -> bool:
     select = partial(weight_files, options=ModelOptions(source=name, device="cpu"))
-    if not (checkpoint := hub.open_cached(name)):
+    checkpoint = hub.open_cached(name)
+    if not checkpoint:
         return False
-    if any(each.lower().endswith(".gguf") for each in checkpoint.listing):  # Whichever is named.
-        return True
+    if any(file.lower().endswith(".gguf") for file in checkpoint.listing):
+        return True  # Which of its files runs depends on the variant that a user names.
     try:
         return hub.is_whole(checkpoint, select)
     except InferryError:
@@ -71,14 +74,15 @@ def _runs(name: str) -> bool:
 def _download_folder(source: str) -> Path | None:
     if not hub.HUB_NAME.fullmatch(source):
         return None
-    return folder if (folder := hub.repository_folder(source)).is_dir() else None
+    folder = hub.repository_folder(source)
+    return folder if folder.is_dir() else None
 
 
 def _describe(source: str) -> LocalModel:
     packed: dict[str, int] = {}
-    for each in packed_cache.entries().values():
-        if _owner(each.source) == source:
-            packed[each.quant] = packed.get(each.quant, 0) + each.size
+    for info in packed_cache.entries().values():
+        if _without_variant(info.source) == source:
+            packed[info.quant] = packed.get(info.quant, 0) + info.size
     model = LocalModel(source, packed_bytes=packed)
     if folder := _download_folder(source):
         files = {path.resolve() for path in folder.rglob("*") if path.is_file()}

@@ -17,7 +17,9 @@ log = logging.getLogger("inferry")
 
 
 class Advice(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    names: str = ""
+    """What a model's makers recommend: one entry of advice.toml."""
+
+    names: str = ""  # A pattern for the names of the models that it is for.
     sampling: Sampling = Sampling()
     end_tokens: list[str] = []  # By spelling. They add to the checkpoint's.
     template: dict[str, Any] = {}  # Variables for its chat template.
@@ -29,8 +31,10 @@ def advice_for(checkpoint: Checkpoint) -> Advice:
     in_hub_cache = path.parent.name == "snapshots"
     name = path.parents[1].name if in_hub_cache else f"{checkpoint.folder.name} {path.name}"
     names = f"{name} {checkpoint.own_name}"
-    entries = msgspec.convert(table["models"], list[Advice])
-    return next((each for each in entries if re.search(each.names, names, re.IGNORECASE)), Advice())
+    for advice in msgspec.convert(table["models"], list[Advice]):
+        if re.search(advice.names, names, re.IGNORECASE):
+            return advice
+    return Advice()
 
 
 def sampling_defaults(checkpoint: Checkpoint) -> Sampling:

@@ -9,7 +9,10 @@ Number = Literal["float16", "bfloat16", "float32"]
 
 
 class Format(NamedTuple):
-    """native/kernels.h defines the fields. A code's weight is scale * (code - zero) + offset."""
+    """How a matrix's weights are coded. native/kernels.h defines the fields.
+
+    A code's weight is scale * (code - zero_point) + offset.
+    """
 
     coding: Literal["floats", "words", "codes"]
     number: Number = "float16"  # Of the floats; or of the scales and offsets.
@@ -35,6 +38,7 @@ class Coded(NamedTuple):
         return Coded(self.codes[rows], self.scales[rows], *(_take(each, rows) for each in self[2:]))
 
     def values(self, form: Format) -> NDArray[np.float32]:
+        """The weights as floats."""
         rows, columns = self.codes.shape
 
         def spread(factors: NDArray[Any], multipliers: NDArray[Any] | None) -> NDArray[Any]:
@@ -43,8 +47,10 @@ class Coded(NamedTuple):
                 floats = floats * multipliers.reshape(*factors.shape, -1).astype(np.float32)
             return floats.reshape(rows, -1, 1)
 
-        signs = form.bits == 1 and form.zero_point
-        levels = self.codes.astype(np.float32) * (2 if signs else 1) - form.zero_point
+        levels = self.codes.astype(np.float32)
+        if form.bits == 1 and form.zero_point:  # The two codes stand for -1 and +1.
+            levels *= 2
+        levels -= form.zero_point
         values = levels.reshape(rows, -1, form.sub_block or form.block)
         values *= spread(self.scales, self.scale_multipliers)
         if self.offsets is not None:

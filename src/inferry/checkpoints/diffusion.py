@@ -37,12 +37,14 @@ SMALL_ENDINGS = (".json", ".txt", ".jinja", ".model")
 
 
 class PartFolder(Checkpoint):
-    """One part. Its source is what its packed weights are listed under."""
+    """The folder of one part, such as the VAE. Its packed weights are listed under its source."""
 
     @property
     def entry(self) -> str:
-        if name := next((each for each in WEIGHT_FILES if each in self.listing), None):
-            return name
+        """The file that holds its weights, or their index."""
+        for name in WEIGHT_FILES:
+            if name in self.listing:
+                return name
         if any(name.endswith((".bin", ".ckpt", ".pt")) for name in self.listing):
             raise pickled_weights(str(self.folder))
         return WEIGHTS if "text_encoder" in self.folder.name else WEIGHT_FILES[0]
@@ -54,11 +56,14 @@ class PartFolder(Checkpoint):
     def config(self) -> dict[str, Any]:
         if not self.has(CONFIG):
             raise CheckpointError(f"{self.folder / CONFIG} is missing")
-        own = self.read_optional(QUANTIZATION)
-        return self.read_optional(CONFIG) | ({"quantization": own} if own else {})
+        quantization = self.read_optional(QUANTIZATION)
+        config = self.read_optional(CONFIG)
+        if quantization:
+            config["quantization"] = quantization
+        return config
 
     def open_tensors(self) -> Tensors:
-        """Checks every header."""
+        """Its weights, with every header checked."""
         method, settings = readers.quantization_of(self)
         tensors = list_tensors(self.weight_paths())
         if any(name.endswith(".scales") for name in tensors):
@@ -71,10 +76,14 @@ class PartFolder(Checkpoint):
 
 
 class DiffusionCheckpoint:
-    """It reads only the index, so it also serves a checkpoint that is still downloading."""
+    """A diffusion model's family and the folders of its parts.
+
+    It reads only the index, so it also serves a checkpoint that is still downloading.
+    """
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions) -> None:
-        self.root, self.index = checkpoint, checkpoint.read_optional(MODEL_INDEX)
+        self.root = checkpoint
+        self.index = checkpoint.read_optional(MODEL_INDEX)
         packed = f"{PACKED_TRANSFORMER}/{CONFIG}" in checkpoint.listing
         pipeline = BONSAI if packed else str(self.index.get("_class_name"))
         if pipeline not in PIPELINES:
@@ -88,14 +97,17 @@ class DiffusionCheckpoint:
         self.elsewhere: dict[str, str] = {}  # The parts in folders of their own.
         for name in names:
             option = "transformer" if name == "unet" else name
-            if option in PART_OPTIONS and (folder := getattr(options, option)):
-                self.parts[name], self.elsewhere[name] = _own_folder(name, option, folder), folder
+            folder = getattr(options, option) if option in PART_OPTIONS else None
+            if folder:
+                self.parts[name] = _own_folder(name, option, folder)
+                self.elsewhere[name] = folder
             elif checks_safety or name != "safety_checker":
                 self.parts[name] = _inside(checkpoint, name)
         if "transformer" in self.elsewhere:  # Being distilled is the transformer's own quality.
             home = self.parts["transformer"].folder.parent
-            if own := Checkpoint(str(home), home).read_optional(MODEL_INDEX):
-                self.index = self.index | {"is_distilled": own.get("is_distilled", False)}
+            its_index = Checkpoint(str(home), home).read_optional(MODEL_INDEX)
+            if its_index:
+                self.index["is_distilled"] = its_index.get("is_distilled", False)
         if options.text_encoder_2 and "text_encoder_2" not in names:
             raise InvalidRequestError(
                 f"{checkpoint.source} has only one text encoder", param="text_encoder_2"
@@ -106,7 +118,7 @@ class DiffusionCheckpoint:
         return [name.replace("text_encoder", "tokenizer") for name in self.parts if "text" in name]
 
     def files(self) -> Iterator[str]:
-        """Only those that are used. The caller must fetch each before it asks for the next."""
+        """The files that are used. The caller must fetch each before it asks for the next."""
         yield SCHEDULER
         yield from (f"{name}/tokenizer_config.json" for name in self.tokenizers)
         own = [part for name, part in self.parts.items() if name not in self.elsewhere]

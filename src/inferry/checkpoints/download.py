@@ -51,8 +51,8 @@ def download_checkpoint(
 
 def _download(name: str, select: Select, on_progress: Callable[[Progress], None]) -> Checkpoint:
     repository = name.partition(":")[0]
-    listing = HfApi().model_info(repository, timeout=TIMEOUT_SECONDS)
-    published = {file.rfilename for file in listing.siblings or []}
+    info = HfApi().model_info(repository, timeout=TIMEOUT_SECONDS)
+    published = {file.rfilename for file in info.siblings or []}
 
     def fetch(file: str, revision: str | None) -> Path:
         if file not in published:
@@ -63,19 +63,14 @@ def _download(name: str, select: Select, on_progress: Callable[[Progress], None]
     if not published:
         raise CheckpointError(f"{name} has no files")
     # Any small file shows where the snapshot lies.
-    first = next(
-        (
-            each
-            for each in (CONFIG, MODEL_INDEX, "README.md", ".gitattributes")
-            if each in published
-        ),
-        min(published),
-    )
-    checkpoint = Checkpoint(name, fetch(first, listing.sha).parents[first.count("/")], listing.sha)
+    small_files = (CONFIG, MODEL_INDEX, "README.md", ".gitattributes")
+    first = next((file for file in small_files if file in published), min(published))
+    snapshot = fetch(first, info.sha).parents[first.count("/")]
+    checkpoint = Checkpoint(name, snapshot, info.sha)
     checkpoint.listing = published
-    weights = select(checkpoint)
+    weights = select(checkpoint)  # It may refuse the model, before any large file is fetched.
     for file in itertools.chain(needed_files(checkpoint), weights):
-        fetch(file, listing.sha)
+        fetch(file, info.sha)
     for file in {CONFIG, *SMALL_FILES} - published:
         with contextlib.suppress(OSError):
             absence_mark(checkpoint, file).parent.mkdir(parents=True, exist_ok=True)

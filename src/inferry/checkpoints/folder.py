@@ -23,17 +23,22 @@ LFS_POINTER = "version https://git-lfs"
 LFS_ADVICE = "is a Git LFS pointer, not the file itself; run `git lfs pull`"
 
 
-class _Index(msgspec.Struct):
+class _ShardIndex(msgspec.Struct):
     weight_map: dict[str, str]
 
 
 class Checkpoint:
+    """A model's folder of files. `source` is the path or hub name that the user gave."""
+
     def __init__(
         self, source: str, folder: Path, revision: str | None = None, file: str | None = None
     ) -> None:
         """`file` is the one in the folder that the source names, if it names one."""
         self.variant = "" if Path(source).is_absolute() else source.partition(":")[2]  # As Q4_K_M.
-        self.source, self.folder, self.revision, self.file = source, folder, revision, file
+        self.source = source
+        self.folder = folder
+        self.revision = revision
+        self.file = file
 
     @cached_property
     def listing(self) -> set[str]:
@@ -59,6 +64,7 @@ class Checkpoint:
         return self.folder / name
 
     def within(self, folder: str) -> "Checkpoint":
+        """One of its subfolders, as a checkpoint."""
         if Path(folder).is_absolute() or ".." in Path(folder).parts:
             raise CheckpointError(f"{self.source} names {folder}, which is outside its folder")
         return Checkpoint(f"{self.source}/{folder}", self.folder / folder, self.revision)
@@ -101,7 +107,7 @@ class Checkpoint:
         return self.shards(WEIGHTS_INDEX)
 
     def shards(self, index: str) -> list[str]:
-        names = sorted(set(self.read_json(index, _Index).weight_map.values()))
+        names = sorted(set(self.read_json(index, _ShardIndex).weight_map.values()))
         for name in names:
             if Path(name).name != name:
                 raise CheckpointError(
@@ -124,7 +130,7 @@ Select = Callable[[Checkpoint], Iterable[str]]
 
 
 class NoFiles(Checkpoint):
-    """For a model that is wholly in memory."""
+    """The empty checkpoint of a model that is wholly in memory."""
 
     def __init__(self, source: str) -> None:
         super().__init__(source, Path(os.devnull), file="model.onnx")

@@ -21,13 +21,16 @@ from inferry.core.errors import (
 from inferry.core.events import Progress
 
 HUB_NAME = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+VARIANT = re.compile(r"[\w.-]{1,200}")  # What follows the colon in OWNER/MODEL:Q4_K_M.
 
 log = logging.getLogger("inferry")
 
 
 def is_hub_name(source: str) -> bool:
     name, colon, variant = source.partition(":")
-    return bool(HUB_NAME.fullmatch(name) and (not colon or re.fullmatch(r"[\w.-]{1,200}", variant)))
+    if colon and not VARIANT.fullmatch(variant):
+        return False
+    return bool(HUB_NAME.fullmatch(name))
 
 
 def open_checkpoint(
@@ -38,7 +41,10 @@ def open_checkpoint(
     on_progress: Callable[[Progress], None],
     refresh: bool = False,
 ) -> Checkpoint:
-    """A cached model opens without the network."""
+    """Opens a local path or a hub name. A cached model opens without the network.
+
+    `select` names the weights that are needed, and `refresh` asks the hub in spite of the cache.
+    """
     if Path(source).is_absolute():
         return open_folder(source)
     if not is_hub_name(source):
@@ -47,16 +53,17 @@ def open_checkpoint(
             param="model",
         )
     cached = None if refresh else open_cached(source)
-    refusal = None
+    cache_error = None
     try:
         if cached and not is_whole(cached, select):
             cached = None
         if cached and not (download and may_lack_files(cached)):
             return cached
     except InferryError as error:  # The hub may have other weights, which would do.
-        cached, refusal = None, error
+        cached = None
+        cache_error = error
     if not download:
-        raise refusal or ModelNotFoundError(
+        raise cache_error or ModelNotFoundError(
             f"{source} is not on this machine; fetch it with `inferry pull {source}`", param="model"
         )
     from inferry.checkpoints.download import download_checkpoint  # Slow to import.
@@ -65,7 +72,7 @@ def open_checkpoint(
         return download_checkpoint(source, select, on_progress)
     except (DownloadError, ModelNotFoundError) as error:
         if not cached:
-            raise refusal or error from None
+            raise cache_error or error from None
         log.warning(
             "using a copy of %s that may lack its chat template, pooling or defaults: %s",
             source,
@@ -75,11 +82,15 @@ def open_checkpoint(
 
 
 def is_whole(cached: Checkpoint, select: Select) -> bool:
-    weighty = any(name.endswith((".safetensors", ".onnx", ".gguf")) for name in cached.listing)
-    return weighty and all(map(cached.has, itertools.chain(select(cached), needed_files(cached))))
+    """Whether a cached copy has every file that a load needs."""
+    if not any(name.endswith((".safetensors", ".onnx", ".gguf")) for name in cached.listing):
+        return False
+    needed = itertools.chain(select(cached), needed_files(cached))
+    return all(cached.has(name) for name in needed)
 
 
 def open_folder(source: str) -> Checkpoint:
+    """Opens a local folder, or a GGUF or ONNX file in one."""
     path = Path(source)
     if path.is_dir():
         return Checkpoint(source, path)
@@ -91,8 +102,9 @@ def open_folder(source: str) -> Checkpoint:
             "give one, or a folder with config.json and its weights"
         )
     # An export lies beside its configuration, or in a folder of its own below it.
-    below = path.parent.name == "onnx" and not path.with_name(CONFIG).exists()
-    folder = path.parents[below]
+    folder = path.parent
+    if folder.name == "onnx" and not (folder / CONFIG).exists():
+        folder = folder.parent
     return Checkpoint(source, folder, file=path.relative_to(folder).as_posix())
 
 
@@ -101,7 +113,8 @@ def cache_root() -> Path:
 
 
 def repository_folder(name: str) -> Path:
-    return cache_root() / f"models--{name.partition(':')[0].replace('/', '--')}"
+    repository = name.partition(":")[0]
+    return cache_root() / f"models--{repository.replace('/', '--')}"
 
 
 def cached_names() -> list[str]:
@@ -117,7 +130,7 @@ def cached_revision(name: str) -> str | None:
 
 
 def look_inside(found: Checkpoint) -> Checkpoint:
-    """A GGUF model describes itself."""
+    """Opens a checkpoint's GGUF file, if that is its model. Any other is returned as it is."""
     names = gguf_files(found)
     return GgufCheckpoint(found, names) if names else found
 
@@ -128,6 +141,7 @@ def open_cached(name: str) -> Checkpoint | None:
     The cache's layout is documented and stable. Asking the hub client would add a third of a
     second of imports to every load.
     """
-    if not (revision := cached_revision(name)):
+    revision = cached_revision(name)
+    if not revision:
         return None
     return Checkpoint(name, repository_folder(name) / "snapshots" / revision, revision)

@@ -21,11 +21,19 @@ HEADS: dict[str, Head] = {
     "ForImageClassification": "image",
     "ForObjectDetection": "detection",
 }
+# By head. A sequence head's task depends on its labels.
+TASKS = {
+    None: "feature-extraction",
+    "token": "token-classification",
+    "span": "question-answering",
+    "image": "image-classification",
+    "detection": "object-detection",
+}
 GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForImageTextToText")
 # Models of these types generate text even when they were saved bare, with no class above. Later
 # families do not belong here, since it is their embedding models that are saved so.
 DECODER_TYPES = ("llama", "mistral", "qwen2", "qwen3", "bitnet", "idefics3")
-MOST_LABELS = 2**20
+MAX_LABELS = 2**20
 
 
 def _class_name(checkpoint: Checkpoint) -> str:
@@ -34,10 +42,15 @@ def _class_name(checkpoint: Checkpoint) -> str:
 
 
 def head_of(checkpoint: Checkpoint) -> Head | None:
-    return next((head for suffix, head in HEADS.items() if suffix in _class_name(checkpoint)), None)
+    class_name = _class_name(checkpoint)
+    for suffix, head in HEADS.items():
+        if suffix in class_name:
+            return head
+    return None
 
 
 def draws(checkpoint: Checkpoint) -> bool:
+    """Whether it is a diffusion model."""
     return not checkpoint.listing.isdisjoint((MODEL_INDEX, f"{PACKED_TRANSFORMER}/{CONFIG}"))
 
 
@@ -46,19 +59,20 @@ def kind_of(checkpoint: Checkpoint) -> ModelKind:
         return "image"
     if isinstance(checkpoint, GgufCheckpoint):
         return "text"
-    generates = _class_name(checkpoint).endswith(GENERATORS)
-    generates |= checkpoint.config.get("model_type") in DECODER_TYPES
-    embeds = MODULES in checkpoint.listing or head_of(checkpoint) or checkpoint.is_onnx
-    return "text" if generates and not embeds else "pipeline"
+    is_decoder = checkpoint.config.get("model_type") in DECODER_TYPES
+    generates = is_decoder or _class_name(checkpoint).endswith(GENERATORS)
+    is_pipeline = MODULES in checkpoint.listing or head_of(checkpoint) or checkpoint.is_onnx
+    return "text" if generates and not is_pipeline else "pipeline"
 
 
 def labels_of(checkpoint: Checkpoint) -> list[str]:
     """A head's labels, in the order of its outputs."""
     config = checkpoint.config
-    named, count = config.get("id2label"), config.get("num_labels", 2)
+    named = config.get("id2label")
+    count = config.get("num_labels", 2)
     try:
         if not named:
-            return [f"LABEL_{index}" for index in range(min(count, MOST_LABELS))]
+            return [f"LABEL_{index}" for index in range(min(count, MAX_LABELS))]
         return [str(named[str(index)]) for index in range(len(named))]
     except (KeyError, TypeError):
         raise CheckpointError(
@@ -72,28 +86,27 @@ def pad_token_of(checkpoint: Checkpoint) -> int:
 
 
 def entailment_of(labels: list[str]) -> int | None:
-    return next((at for at, label in enumerate(labels) if label.lower().startswith("entail")), None)
+    """The index of the label that means entailment, if there is one."""
+    for index, label in enumerate(labels):
+        if label.lower().startswith("entail"):
+            return index
+    return None
 
 
 def purposes(checkpoint: Checkpoint) -> set[str] | None:
     """What it was made for: tasks, `text` or `vision`. None where only a load can tell."""
-    if (kind := kind_of(checkpoint)) == "image":
+    kind = kind_of(checkpoint)
+    if kind == "image":
         return {TEXT_TO_IMAGE}
     if kind == "text":
         return {"text", "vision"} if "vision_config" in checkpoint.config else {"text"}
     if "model_type" not in checkpoint.config:
         return None
-    if (head := head_of(checkpoint)) != "sequence":
-        return {_TASKS[head]}
+    head = head_of(checkpoint)
+    if head != "sequence":
+        return {TASKS[head]}
     labels = labels_of(checkpoint)
     tasks = {"text-ranking" if len(labels) == 1 else "text-classification"}
-    return tasks | ({"zero-shot-classification"} if entailment_of(labels) is not None else set())
-
-
-_TASKS = {
-    None: "feature-extraction",
-    "token": "token-classification",
-    "span": "question-answering",
-    "image": "image-classification",
-    "detection": "object-detection",
-}
+    if entailment_of(labels) is not None:
+        tasks.add("zero-shot-classification")
+    return tasks

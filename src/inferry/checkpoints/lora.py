@@ -50,18 +50,27 @@ def spelling(name: str) -> str:
     return OPTIONAL.sub("", name.replace(".", "_"))
 
 
+def _from_xlabs(match: re.Match[str]) -> str:
+    """XLabs numbers a block's two streams, where others name them."""
+    stream = "img" if match[2] == "1" else "txt"
+    return f"{stream}_attn.{match[1]}.lora_"
+
+
 class LoraFile:
+    """A LoRA, as the `updates` that it makes to a model's layers."""
+
     def __init__(self, name: str, path: Path, layers: Mapping[str, Sequence[Target]]) -> None:
         """`layers` is by `spelling`. A name with several stands for their rows, stacked."""
-        self.name, self._path = name, self._locate(name, path)
+        self.name = name
+        self._path = self._locate(name, path)
         self._tensors = Tensors(str(self._path), list_tensors([self._path]))
         self.fingerprint = str(self._tensors.fingerprint())
         self._declared = self._read_metadata()
-        modules: dict[str, dict[str, str]] = defaultdict(dict)
+        modules: dict[str, dict[str, str]] = defaultdict(dict)  # Each one's tensors, by role.
         others = []
         for key in self._tensors.stored:
-            usual = XLABS.sub(lambda m: f"{'img' if m[2] == '1' else 'txt'}_attn.{m[1]}.lora_", key)
-            if match := ROLE.fullmatch(usual):
+            match = ROLE.fullmatch(XLABS.sub(_from_xlabs, key))
+            if match:
                 role = match[2] or match[3]
                 modules[match[1]][ROLES.get(role, role)] = key
             else:
@@ -77,11 +86,9 @@ class LoraFile:
                 f"the LoRA {name} has {others[0]}; only down, up and alpha tensors are supported",
                 param="loras",
             )
-        self.updates = [
-            update
-            for module, keys in modules.items()
-            for update in self._match(module, keys, layers[spelling(module)])
-        ]
+        self.updates: list[Update] = []
+        for module, keys in modules.items():
+            self.updates += self._match(module, keys, layers[spelling(module)])
 
     @property
     def size(self) -> int:
@@ -96,28 +103,41 @@ class LoraFile:
         rank = self._tensors.stored[update.down].shape[0]
         down = self._tensors.read(update.down, 0, rank).reshape(rank, *inputs)
         up = self._tensors.read(update.up, update.first_row, update.first_row + rows)
-        return down, np.roll(up, rows // 2, 0) if update.target.swapped else up
+        if update.target.swapped:
+            up = np.roll(up, rows // 2, 0)
+        return down, up
 
     def _match(self, module: str, keys: dict[str, str], targets: Sequence[Target]) -> list[Update]:
         if not {"down", "up"} <= keys.keys():
             raise CheckpointError(f"{self._path} lacks the down or the up weights of {module}")
-        down, up = (self._tensors.stored[keys[role]].shape for role in ("down", "up"))
         for role in ("down", "up"):
-            self._tensors.format_of(keys[role])
-        rows, columns = sum(each.shape[0] for each in targets), math.prod(targets[0].shape[1:])
-        found = (up[:1], math.prod(up[1:]), math.prod(down[1:]))
-        if min(len(down), len(up)) < 2 or not down[0] or found != ((rows,), down[0], columns):
+            self._tensors.format_of(keys[role])  # It refuses a type that is no float.
+        down = self._tensors.stored[keys["down"]].shape
+        up = self._tensors.stored[keys["up"]].shape
+        rows = sum(target.shape[0] for target in targets)
+        columns = math.prod(targets[0].shape[1:])
+        rank = down[0] if len(down) >= 2 and len(up) >= 2 else 0
+        fits = (
+            rank > 0
+            and up[0] == rows
+            and math.prod(up[1:]) == rank
+            and math.prod(down[1:]) == columns
+        )
+        if not fits:
             raise self._refusal(
                 f"has {module} in the shapes {up} and {down}, "
                 f"and this model's layer is {rows}×{columns}"
             )
-        factor, updates, first = self._factor(module, keys.get("alpha"), down[0]), [], 0
+        factor = self._factor(module, keys.get("alpha"), rank)
+        updates = []
+        first = 0
         for target in targets:
             updates.append(Update(target, keys["down"], keys["up"], first, factor))
             first += target.shape[0]
         return updates
 
     def _factor(self, module: str, alpha_key: str | None, rank: int) -> float:
+        """The scale of a layer's update: alpha over the rank, or over its root for rsLoRA."""
         part, _, layer = module.partition(".")
         declared = {
             key.removeprefix(f"{part}."): value
@@ -125,7 +145,8 @@ class LoraFile:
             if key.startswith(f"{part}.")
         }
         if not declared:  # One part's own, as PEFT saves it.
-            declared, layer = self._declared, module.removeprefix("base_model.model.")
+            declared = self._declared
+            layer = module.removeprefix("base_model.model.")
         try:
             alpha = declared.get("lora_alpha")
             for ending, value in (declared.get("alpha_pattern") or {}).items():
@@ -143,10 +164,11 @@ class LoraFile:
         return factor
 
     def _read_metadata(self) -> dict[str, Any]:
-        """diffusers keeps PEFT's configuration there, and PEFT keeps it in a file beside."""
+        """PEFT's configuration: from a file beside, or from diffusers' metadata in this one."""
         if self._path.name == "adapter_model.safetensors":
             folder = Checkpoint(self.name, self._path.parent)
-            if declared := folder.read_optional("adapter_config.json"):
+            declared = folder.read_optional("adapter_config.json")
+            if declared:
                 return declared
         with opened(self._path) as file:
             text = (file.metadata() or {}).get("lora_adapter_metadata", "{}")

@@ -16,9 +16,10 @@ from inferry.checkpoints.folder import (
 from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.recipe import SETTINGS, read_modules
 
+TOKENIZER_CONFIG = "tokenizer_config.json"
 SMALL_FILES = (
     "generation_config.json",
-    "tokenizer_config.json",
+    TOKENIZER_CONFIG,
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
@@ -34,7 +35,10 @@ SMALL_FILES = (
 
 
 def needed_files(checkpoint: Checkpoint) -> Iterator[str]:
-    """All but the weights. The caller must fetch each before it asks for the next."""
+    """The files that a model needs besides its weights.
+
+    One file may name the next, so the caller must fetch each before it asks for another.
+    """
     if kinds.draws(checkpoint) or gguf_files(checkpoint):
         return
     listing = checkpoint.listing
@@ -53,24 +57,39 @@ def needed_files(checkpoint: Checkpoint) -> Iterator[str]:
 
 
 def may_lack_files(cached: Checkpoint) -> bool:
-    """Another program may have fetched only the files that it needed."""
+    """Whether the hub may have small files that this cached copy lacks.
+
+    Another program may have filled the cache, and fetched only the files that it needed.
+    """
     if kinds.draws(cached) or gguf_files(cached):
         return False
+    for name in _usual_files(cached):
+        if not (cached.has(name) or absence_mark(cached, name).exists()):
+            return True
+    return False
+
+
+def _usual_files(cached: Checkpoint) -> list[str]:
+    """The optional files that would change how this kind of model behaves."""
     if kinds.kind_of(cached) == "text":
-        wanted = ["tokenizer_config.json", "generation_config.json"]
-        wanted += [kinds.PREPROCESSOR] * ("vision_config" in cached.config)
-        templated = cached.has("chat_template.json") or "chat_template" in cached.read_optional(
-            wanted[0]
-        )
-        wanted += ["chat_template.jinja"] * (not templated)
-    elif not cached.config:
-        wanted = [CONFIG]
-    elif kinds.head_of(cached) is None:
-        wanted = [
-            "tokenizer_config.json",
-            kinds.MODULES,
-            *(SETTINGS if cached.has(kinds.MODULES) else ()),
-        ]
-    else:
-        wanted = [] if cached.has(kinds.PREPROCESSOR) else ["tokenizer_config.json"]
-    return not all(cached.has(name) or absence_mark(cached, name).exists() for name in wanted)
+        names = [TOKENIZER_CONFIG, "generation_config.json"]
+        if "vision_config" in cached.config:
+            names.append(kinds.PREPROCESSOR)
+        if not _has_template_in_json(cached):
+            names.append("chat_template.jinja")
+        return names
+    if not cached.config:
+        return [CONFIG]
+    if kinds.head_of(cached) is None:  # An embedding model.
+        names = [TOKENIZER_CONFIG, kinds.MODULES]
+        if cached.has(kinds.MODULES):
+            names.extend(SETTINGS)
+        return names
+    takes_images = cached.has(kinds.PREPROCESSOR)
+    return [] if takes_images else [TOKENIZER_CONFIG]
+
+
+def _has_template_in_json(cached: Checkpoint) -> bool:
+    if cached.has("chat_template.json"):
+        return True
+    return "chat_template" in cached.read_optional(TOKENIZER_CONFIG)

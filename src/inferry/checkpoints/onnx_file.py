@@ -9,11 +9,16 @@ from inferry.core.options import ModelOptions
 from inferry.system import memory
 
 USUAL_FILES = ("model.onnx", "onnx/model.onnx")
-# Field numbers in onnx.proto.
-GRAPH, NODE, INITIALIZER, ATTRIBUTE, EXTERNAL_DATA = 7, 1, 5, 5, 13
-NAME, TENSOR, SUBGRAPH, INTS, STRINGS = 1, 5, 6, 8, 9
-GRAPH_OUTPUT, NODE_INPUT, NODE_OUTPUT, OP_TYPE = 12, 1, 2, 4
-TENSOR_INTS, TENSOR_STRINGS, TENSOR_NAME = (5, 7), 6, 8
+# Field numbers in onnx.proto, by the message that has them.
+GRAPH = 7  # ModelProto
+NODE, INITIALIZER, GRAPH_OUTPUT = 1, 5, 12  # GraphProto
+NODE_INPUT, NODE_OUTPUT, OP_TYPE, ATTRIBUTE = 1, 2, 4, 5  # NodeProto
+NAME, TENSOR, SUBGRAPH, INTS, STRINGS = 1, 5, 6, 8, 9  # AttributeProto
+TENSOR_INTS, TENSOR_STRINGS, TENSOR_NAME, EXTERNAL_DATA = (5, 7), 6, 8, 13  # TensorProto
+KEY, VALUE = 1, 2  # StringStringEntryProto
+# The wire types of protocol buffers.
+VARINT, LENGTH_DELIMITED = 0, 2
+FIXED_SIZES = {1: 8, 5: 4}
 
 
 def onnx_files(checkpoint: Checkpoint) -> list[str]:
@@ -28,9 +33,9 @@ def choose_file(checkpoint: Checkpoint, named: str | None) -> str:
     if not files:
         raise UnsupportedModelError(f"{checkpoint.source} has no .onnx file")
     if named:
-        found = [name for name in files if name == named] or [
-            name for name in files if PurePosixPath(name).name == named
-        ]
+        found = [name for name in files if name == named]
+        if not found:
+            found = [name for name in files if PurePosixPath(name).name == named]
     else:
         found = [name for name in USUAL_FILES if name in files][:1] or files
     if len(found) != 1:
@@ -43,7 +48,10 @@ def choose_file(checkpoint: Checkpoint, named: str | None) -> str:
 
 
 class OnnxFile:
-    """Reads the protocol buffer in place, and skips the weights."""
+    """An ONNX model's external data files, and its classes if it is a classifier.
+
+    It reads the protocol buffer in place, and skips the weights.
+    """
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions) -> None:
         self.data = options.onnx_data
@@ -70,7 +78,8 @@ class OnnxFile:
             self._read_tensor(tensor)
         for node in _messages(graph, NODE):
             for attribute in _messages(node, ATTRIBUTE):
-                if (name := _first(attribute, NAME)) == b"value":
+                name = _first(attribute, NAME)
+                if name == b"value":
                     for tensor in _messages(attribute, TENSOR):
                         self._read_tensor(tensor)
                 elif name in (b"body", b"then_branch", b"else_branch"):
@@ -79,26 +88,31 @@ class OnnxFile:
 
     def _read_tensor(self, tensor: memoryview) -> None:
         for entry in _messages(tensor, EXTERNAL_DATA):
-            if _first(entry, 1) == b"location":
-                location = PurePosixPath(_first(entry, 2).decode())
+            if _first(entry, KEY) == b"location":
+                location = PurePosixPath(_first(entry, VALUE).decode())
                 if location.is_absolute() or ".." in location.parts or "\\" in str(location):
                     raise CheckpointError(
                         f"{self.label} names {location}, which is outside its folder"
                     )
                 name = str(PurePosixPath(self.name).parent / location)
-                self.external_files += [name] * (name not in self.external_files)
+                if name not in self.external_files:
+                    self.external_files.append(name)
 
 
 def _classes(graph: memoryview) -> list[str | int]:
-    """Those that the first output is picked from. An ensemble's members have others."""
-    makers = {_first(node, NODE_OUTPUT): node for node in _messages(graph, NODE)}
-    value = _first(next(_messages(graph, GRAPH_OUTPUT), memoryview(b"")), NAME)
-    while (node := makers.pop(value, None)) is not None:
+    """The classes that the first output is picked from. An ensemble's members have others."""
+    producers = {_first(node, NODE_OUTPUT): node for node in _messages(graph, NODE)}
+    first_output = next(_messages(graph, GRAPH_OUTPUT), memoryview(b""))
+    value = _first(first_output, NAME)
+    while value in producers:  # Walk back from the output, through nodes that only convert it.
+        node = producers.pop(value)
         for attribute in _messages(node, ATTRIBUTE):
-            named = _first(attribute, NAME).startswith(b"classlabels_")
-            if named and (classes := list(_values(attribute, STRINGS, (INTS,)))):
-                return classes
-        value, kind = _first(node, NODE_INPUT), _first(node, OP_TYPE)
+            if _first(attribute, NAME).startswith(b"classlabels_"):
+                classes = list(_values(attribute, STRINGS, (INTS,)))
+                if classes:
+                    return classes
+        value = _first(node, NODE_INPUT)
+        kind = _first(node, OP_TYPE)
         if kind == b"ArrayFeatureExtractor":
             for tensor in _messages(graph, INITIALIZER):
                 if _first(tensor, TENSOR_NAME) == value:
@@ -109,6 +123,7 @@ def _classes(graph: memoryview) -> list[str | int]:
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    """The integer that starts here, and the position after it."""
     value = 0
     for shift in range(0, 70, 7):
         value |= (data[at] & 0x7F) << shift
@@ -119,17 +134,24 @@ def _varint(data: memoryview, at: int) -> tuple[int, int]:
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
+    """Each field's number and value."""
     at = 0
     while at < len(message):
         key, at = _varint(message, at)
-        if (kind := key & 7) == 0:
+        number, wire_type = divmod(key, 8)
+        if wire_type == VARINT:
             value, at = _varint(message, at)
-            yield key >> 3, value
+            yield number, value
             continue
-        size, at = _varint(message, at) if kind == 2 else ({1: 8, 5: 4}.get(kind, -1), at)
-        if not 0 <= size <= len(message) - at:
+        if wire_type == LENGTH_DELIMITED:
+            size, at = _varint(message, at)
+        elif wire_type in FIXED_SIZES:
+            size = FIXED_SIZES[wire_type]
+        else:
             raise ValueError
-        yield key >> 3, message[at : at + size]
+        if size > len(message) - at:
+            raise ValueError
+        yield number, message[at : at + size]
         at += size
 
 
@@ -147,8 +169,9 @@ def _values(message: memoryview, strings: int, integers: tuple[int, ...]) -> Ite
         if field == strings and not isinstance(value, int):
             yield str(value, "utf-8")
         elif field in integers:
-            for number in [value] if isinstance(value, int) else _packed(value):
-                yield number - (number >> 63 << 64)
+            numbers = [value] if isinstance(value, int) else _packed(value)
+            for number in numbers:
+                yield number - (number >> 63 << 64)  # From two's complement.
 
 
 def _packed(data: memoryview) -> Iterator[int]:

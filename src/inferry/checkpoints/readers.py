@@ -8,13 +8,15 @@ from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.safetensors_files import list_tensors
 from inferry.checkpoints.tensors import Tensors
 
+# By method: what joins each quantized layer's several tensors into one.
 JOINERS = {"mlx": mlx.join_layers, "bitnet": bitnet.join_layers}
 
 
 def quantization_of(checkpoint: Checkpoint) -> tuple[str | None, dict[str, Any]]:
     """The method that config.json declares, with its settings."""
     for key in ("quantization", "quantization_config"):
-        if isinstance(settings := checkpoint.config.get(key), dict):
+        settings = checkpoint.config.get(key)
+        if isinstance(settings, dict):
             return str(settings.get("quant_method", "mlx")), settings
     return None, {}
 
@@ -26,7 +28,7 @@ def unsupported_quantization(checkpoint: Checkpoint) -> str | None:
     return f"{method} quantization" if method and method not in JOINERS else None
 
 
-def is_ours_alone(checkpoint: Checkpoint) -> bool:
+def needs_native(checkpoint: Checkpoint) -> bool:
     """Whether only the native backend reads its weights."""
     return isinstance(checkpoint, GgufCheckpoint) or quantization_of(checkpoint)[0] == "mlx"
 

@@ -1,5 +1,6 @@
 """How a sentence-transformers model makes an embedding from its tokens' vectors."""
 
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,7 +9,9 @@ from inferry.checkpoints.folder import CONFIG, Checkpoint
 from inferry.checkpoints.kinds import MODULES
 from inferry.core.errors import UnsupportedModelError
 
-SETTINGS = ("sentence_bert_config.json", "config_sentence_transformers.json")
+TEXT_SETTINGS = "sentence_bert_config.json"
+PROMPTS = "config_sentence_transformers.json"
+SETTINGS = (TEXT_SETTINGS, PROMPTS)
 # The flags of older files, in the order in which their vectors are joined.
 POOLING_FLAGS = {
     "cls_token": "cls",
@@ -21,6 +24,8 @@ POOLING_FLAGS = {
 
 
 class Module(msgspec.Struct, frozen=True):
+    """One step of the model, as modules.json lists it."""
+
     path: str
     type: str
 
@@ -31,6 +36,8 @@ class Module(msgspec.Struct, frozen=True):
 
 
 class TextSettings(msgspec.Struct, frozen=True):
+    """How a text is prepared for the tokenizer."""
+
     max_seq_length: int | None = None
     do_lower_case: bool = False
     tokenizer_args: dict[str, Any] = {}  # They override tokenizer_config.json,
@@ -38,12 +45,16 @@ class TextSettings(msgspec.Struct, frozen=True):
 
 
 class Prompts(msgspec.Struct, frozen=True):
+    """The prefixes that the model was trained with, by name."""
+
     prompts: dict[str, str | None] = {}
     default_prompt_name: str | None = None
     truncate_dim: int | None = None
 
 
 class Dense(msgspec.Struct, frozen=True):
+    """A linear layer that follows the pooling."""
+
     in_features: int
     out_features: int
     bias: bool = True
@@ -52,7 +63,7 @@ class Dense(msgspec.Struct, frozen=True):
 
 
 class Recipe(NamedTuple):
-    """The defaults are for a model that declares nothing."""
+    """The steps from token vectors to an embedding. The defaults suit a model that lists none."""
 
     pooling: tuple[str, ...] = ("mean",)
     pools_prompt: bool = True
@@ -63,18 +74,18 @@ class Recipe(NamedTuple):
 def read_modules(checkpoint: Checkpoint) -> list[Module]:
     modules = checkpoint.read_json(MODULES, list[Module]) if checkpoint.has(MODULES) else []
     for module in modules:
-        checkpoint.within(module.path)
+        checkpoint.within(module.path)  # It refuses a path that leads outside.
     return modules
 
 
 def read_text_settings(checkpoint: Checkpoint) -> TextSettings:
-    name = SETTINGS[0]
-    return checkpoint.read_json(name, TextSettings) if checkpoint.has(name) else TextSettings()
+    if not checkpoint.has(TEXT_SETTINGS):
+        return TextSettings()
+    return checkpoint.read_json(TEXT_SETTINGS, TextSettings)
 
 
 def read_prompts(checkpoint: Checkpoint) -> Prompts:
-    name = SETTINGS[1]
-    return checkpoint.read_json(name, Prompts) if checkpoint.has(name) else Prompts()
+    return checkpoint.read_json(PROMPTS, Prompts) if checkpoint.has(PROMPTS) else Prompts()
 
 
 def read_recipe(checkpoint: Checkpoint) -> Recipe:
@@ -82,10 +93,11 @@ def read_recipe(checkpoint: Checkpoint) -> Recipe:
     modules = read_modules(checkpoint)
     if len(modules) < 2 and all(module.kind == "Transformer" for module in modules):
         return Recipe()
-    normalize = modules[-1].kind == "Normalize"
-    steps = modules[: len(modules) - normalize]
-    for index, module in enumerate(modules[: max(2, len(steps))]):
-        if module.kind != ("Transformer", "Pooling", "Dense")[min(index, 2)]:
+    normalize = len(modules) > 2 and modules[-1].kind == "Normalize"
+    steps = modules[:-1] if normalize else modules
+    expected_kinds = chain(("Transformer", "Pooling"), repeat("Dense"))
+    for module, expected in zip(steps, expected_kinds, strict=False):
+        if module.kind != expected:
             raise UnsupportedModelError(
                 f"{checkpoint.source} has the module {module.type} in its {MODULES}; supported "
                 "are Transformer, Pooling, Dense and Normalize, in that order"
@@ -94,7 +106,8 @@ def read_recipe(checkpoint: Checkpoint) -> Recipe:
     flagged = [mode for flag, mode in POOLING_FLAGS.items() if config.get(f"pooling_mode_{flag}")]
     modes = config.get("pooling_mode") or flagged or "mean"
     pooling = tuple(map(str, modes)) if isinstance(modes, list) else (str(modes),)
-    if unknown := set(pooling) - set(POOLING_FLAGS.values()):
+    unknown = set(pooling) - set(POOLING_FLAGS.values())
+    if unknown:
         raise UnsupportedModelError(f"{checkpoint.source} has the unknown pooling {unknown.pop()}")
     folders = [checkpoint.within(module.path) for module in steps[2:]]
     layers = tuple((folder, folder.read_json(CONFIG, Dense)) for folder in folders)

@@ -43,14 +43,15 @@ def list_tensors(paths: Iterable[Path]) -> dict[str, Tensor]:
         with opened(path) as file:
             for name in file.keys():  # noqa: SIM118 (it is no dict)
                 view = file.get_slice(name)
-                kind, read = view.get_dtype(), partial(_read, path, name)
+                kind = view.get_dtype()
+                read = partial(_read, path, name)
                 tensors[name] = Tensor(path, tuple(view.get_shape()), kind, FLOATS.get(kind), read)
     return tensors
 
 
 def _read(path: Path, name: str, start: int, stop: int) -> NDArray[Any]:
-    """The file is mapped only meanwhile, to spare memory."""
-    dtype_of("bfloat16")
+    """Some rows of a tensor. The file is mapped only meanwhile, to spare memory."""
+    dtype_of("bfloat16")  # NumPy must know the type before safetensors asks for it.
     with opened(path) as file:
         view = file.get_slice(name)
         rows: NDArray[Any] = view[start:stop] if view.get_shape() else file.get_tensor(name)

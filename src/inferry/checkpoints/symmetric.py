@@ -14,12 +14,13 @@ def drop_offsets(joined: dict[str, Tensor], stored: dict[str, Tensor]) -> dict[s
     for name, tensor in joined.items():
         if not (tensor.format and tensor.format.offsets and tensor.format.bits <= 2):
             continue
-        module, rows = name.removesuffix(".weight"), tensor.shape[0]
-        scales, biases = (
-            np.asarray(stored[f"{module}.{field}"].read(0, rows), np.float32)
-            for field in ("scales", "biases")
-        )
-        if np.array_equal(scales, biases * (-2 if tensor.format.bits == 1 else -1)):
+        module = name.removesuffix(".weight")
+        rows = tensor.shape[0]
+        scales = np.asarray(stored[f"{module}.scales"].read(0, rows), np.float32)
+        biases = np.asarray(stored[f"{module}.biases"].read(0, rows), np.float32)
+        # Code 0 stands for -1. The next stands for +1 at one bit, and for 0 at two.
+        step = 2 if tensor.format.bits == 1 else 1
+        if np.array_equal(scales, -step * biases):
             form = tensor.format._replace(zero_point=1, offsets=False)
             result[name] = tensor._replace(format=form, read=partial(_read, tensor))
     return result

@@ -24,7 +24,7 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     type: str  # As its file names it.
     format: Format | None  # None for a type that we cannot run.
-    read: Callable[[int, int], NDArray[Any] | Coded]  # Some rows.
+    read: Callable[[int, int], NDArray[Any] | Coded]  # The rows from a start to a stop.
 
     def read_vector(self) -> NDArray[np.float32]:
         return np.asarray(self.read(0, self.shape[0]), np.float32)
@@ -61,7 +61,8 @@ class Tensors:
         self.source = source
         self.stored = tensors
         self._expected: set[str] = set()
-        self._named = {f"model.{name}": each for name, each in tensors.items()}  # A bare decoder's.
+        # A tensor also goes by its usual name. A decoder that was saved bare lacks the prefix.
+        self._named = {f"model.{name}": tensor for name, tensor in tensors.items()}
         for name, tensor in tensors.items():
             module, _, last = name.rpartition(".")
             if last in OLD_NAMES:
@@ -72,21 +73,21 @@ class Tensors:
         return name in self._named
 
     def count(self) -> int:
-        """Of all the values."""
+        """The number of values in all the tensors."""
         return sum(math.prod(tensor.shape) for tensor in self.stored.values())
 
     def quantized_types(self) -> list[str]:
-        """The commonest first."""
+        """The names of its quantized types, the commonest first."""
         types = [each.type for each in self.stored.values() if each.format and each.format.bits]
         return sorted(set(types), key=lambda name: (-types.count(name), name))
 
     def fingerprint(self) -> list[tuple[str, int, int, int]]:
         """Changes whenever the weights may have, also where a tool sets modification times."""
-        paths = sorted({tensor.path for tensor in self.stored.values()})
-        stats = ((path.resolve(), path.stat()) for path in paths)
-        return [
-            (str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats
-        ]
+        files = []
+        for path in sorted({tensor.path for tensor in self.stored.values()}):
+            stat = path.stat()
+            files.append((str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        return files
 
     def _find(self, name: str) -> Tensor:
         if name not in self._named:
@@ -94,7 +95,8 @@ class Tensors:
         return self._named[name]
 
     def format_of(self, name: str) -> Format:
-        if (tensor := self._find(name)).format is None:
+        tensor = self._find(name)
+        if tensor.format is None:
             raise UnsupportedModelError(
                 f"{tensor.path} stores {name} as {tensor.type}; bf16, f16 and f32 are supported"
             )
@@ -120,11 +122,12 @@ class Tensors:
 
     def read(self, name: str, start: int, stop: int) -> NDArray[np.float32]:
         """Some rows of a tensor as floats, flattened."""
-        if (form := self.format_of(name)).coding == "codes":
+        form = self.format_of(name)
+        if form.coding == "codes":
             return self.read_coded(name, start, stop).values(form)
         stored = self._find(name).read(start, stop)
         assert not isinstance(stored, Coded)
-        rows = self._finite(name, stored)
+        rows = self._to_finite_floats(name, stored)
         return rows.reshape(len(rows), -1) if rows.ndim > 2 else rows
 
     def read_coded(self, name: str, start: int, stop: int) -> Coded:
@@ -132,10 +135,10 @@ class Tensors:
         assert isinstance(coded, Coded)
         for factors in (coded.scales, coded.offsets):
             if factors is not None:
-                self._finite(name, factors)
+                self._to_finite_floats(name, factors)
         return coded
 
-    def _finite(self, name: str, values: NDArray[Any]) -> NDArray[np.float32]:
+    def _to_finite_floats(self, name: str, values: NDArray[Any]) -> NDArray[np.float32]:
         with np.errstate(invalid="ignore"):
             floats = values.astype(np.float32)
         if not np.isfinite(floats).all():

@@ -27,14 +27,17 @@ def build(checkpoint: Checkpoint, roles: dict[str, str]) -> tokenizers.Tokenizer
     # Only a line feed ends a line: some pieces are other kinds of line end.
     pieces = checkpoint.read_text(WORD_PIECES).rstrip("\n").split("\n")
     vocabulary = {piece: token for token, piece in enumerate(pieces)}
-    unknown, first, last = (roles[f"{role}_token"] for role in ("unk", "cls", "sep"))
-    if missing := {unknown, first, last} - vocabulary.keys():
+    unk = roles["unk_token"]
+    cls = roles["cls_token"]
+    sep = roles["sep_token"]
+    missing = {unk, cls, sep} - vocabulary.keys()
+    if missing:
         raise CheckpointError(f"{checkpoint.folder / WORD_PIECES} lacks the token {min(missing)}")
-    tokenizer = tokenizers.Tokenizer(models.WordPiece(vocabulary, unk_token=unknown))
+    tokenizer = tokenizers.Tokenizer(models.WordPiece(vocabulary, unk_token=unk))
     tokenizer.normalizer = normalizers.BertNormalizer(lowercase=True)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.post_processor = processors.BertProcessing(
-        (last, vocabulary[last]), (first, vocabulary[first])
+        (sep, vocabulary[sep]), (cls, vocabulary[cls])
     )
     tokenizer.decoder = decoders.WordPiece()
     tokenizer.add_special_tokens([piece for piece in roles.values() if piece in vocabulary])
@@ -45,7 +48,8 @@ def build(checkpoint: Checkpoint, roles: dict[str, str]) -> tokenizers.Tokenizer
 
 def apply_settings(tokenizer: tokenizers.Tokenizer, config: dict[str, Any]) -> None:
     """Where tokenizer_config.json and tokenizer.json disagree, transformers follows the first."""
-    if isinstance(normalizer := tokenizer.normalizer, normalizers.BertNormalizer):
+    normalizer = tokenizer.normalizer
+    if isinstance(normalizer, normalizers.BertNormalizer):
         for key, field in SETTINGS.items():
             if isinstance(config.get(key), bool):
                 setattr(normalizer, field, config[key])

@@ -40,7 +40,8 @@ class NativeEncoder:
     batch_size = 256  # The activations of more would not stay in the processor's caches.
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
-        self._model = model = architectures.read_encoder(checkpoint)
+        model = architectures.read_encoder(checkpoint)
+        self._model = model
         self._head = kinds.head_of(checkpoint)
         self._tensors = open_tensors(checkpoint)
         self._disk_quota = limits.packed_cache_bytes
@@ -86,21 +87,21 @@ class NativeEncoder:
         if TOKEN_TYPES in items[0]:
             types = np.concatenate([item[TOKEN_TYPES] for item in items]).tolist()
         width = self._widths[head]
-        count = len(items) if head == "sequence" else starts[-1]
-        out = np.empty((count, panels.padded(width)), np.float32)
+        output_rows = len(items) if head == "sequence" else starts[-1]
+        out = np.empty((output_rows, panels.padded(width)), np.float32)
         self._plans[head].run(
             self._pool,
             {0: out},
-            [(each, 0, (), ()) for each in tokens],
+            [(ids, 0, (), ()) for ids in tokens],  # Each starts at position 0, and has no cache.
             starts[:-1],
             other_ids=[positions.tolist(), types],
         )
         if head == "sequence":
             return [{LOGITS: row} for row in out[:, :width]]
-        each = (out[start:end, :width] for start, end in pairwise(starts))
+        by_item = [out[start:end, :width] for start, end in pairwise(starts)]
         if head == "span":
-            return [{STARTS: rows[:, 0], ENDS: rows[:, 1]} for rows in each]
-        return [{LOGITS if head else HIDDEN: rows} for rows in each]
+            return [{STARTS: rows[:, 0], ENDS: rows[:, 1]} for rows in by_item]
+        return [{LOGITS if head else HIDDEN: rows} for rows in by_item]
 
     def use_threads(self, threads: int) -> None:
         self._pool.active = threads

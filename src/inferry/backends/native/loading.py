@@ -19,6 +19,8 @@ def load_packed(
     disk_quota: int,
     on_progress: Callable[[Progress], None],
 ) -> Bytes:
+    """A layout's weights: mapped from the disk cache, and packed first if they are not there."""
+
     def pack() -> Iterator[Bytes]:
         pack_rows = partial(panels.pack, instruction_set=machine.fastest(), pool=pool)
         done = 0

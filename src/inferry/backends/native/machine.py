@@ -16,7 +16,10 @@ from inferry.system import memory
 
 
 def fastest() -> str:
-    """Whatever INFERRY_ISA says. It packs all weights, so that forcing another changes none."""
+    """The processor's fastest instruction set, whatever INFERRY_ISA says.
+
+    It packs all weights, so that forcing another instruction set changes none of them.
+    """
     return _native.instruction_sets()[0]
 
 
@@ -31,12 +34,13 @@ def read_bandwidth(threads: int, size: int = 2**30) -> float:
     row_bytes = 2**20
     data = np.frombuffer(memory.allocate(-(-size // row_bytes) * row_bytes), np.float32)
     data.fill(1)
-    pool, kernels = _native.Pool(threads), fastest()
+    pool = _native.Pool(threads)
+    kernels = fastest()
     rows = data.reshape(-1, row_bytes // data.itemsize)
-    return data.nbytes / _seconds(lambda: _native.read_memory(kernels, pool, rows))
+    return data.nbytes / _median_seconds(lambda: _native.read_memory(kernels, pool, rows))
 
 
-def _seconds(work: Callable[[], object]) -> float:
+def _median_seconds(work: Callable[[], object]) -> float:
     times = []
     for _ in range(9):
         start = time.perf_counter()
@@ -46,7 +50,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 class Peaks(NamedTuple):
-    """In a second."""
+    """The most that this machine can read and multiply in a second."""
 
     bytes: float
     byte_products: float
@@ -54,13 +58,14 @@ class Peaks(NamedTuple):
 
     @classmethod
     def measure(cls, threads: int, size: int = 2**30) -> "Peaks":
-        pool, kernels = _native.Pool(threads), instruction_set()
+        pool = _native.Pool(threads)
+        kernels = instruction_set()
 
         def rate(of_bytes: bool) -> float:
             spin = partial(_native.spin, kernels, pool, of_bytes, 16 * threads, 100_000)
-            return spin() / _seconds(spin)
+            return spin() / _median_seconds(spin)
 
-        return cls(read_bandwidth(threads, size), rate(True), rate(False))
+        return cls(read_bandwidth(threads, size), rate(of_bytes=True), rate(of_bytes=False))
 
     def limit(self, cost: Cost) -> tuple[str, float] | None:
         """What bounds an op, and the share of that bound which it reached."""
@@ -70,6 +75,6 @@ class Peaks(NamedTuple):
         )
         if not (cost.seconds and (reading or computing)):
             return None
-        return "memory" if reading > computing else "arithmetic", max(
-            reading, computing
-        ) / cost.seconds
+        if reading > computing:
+            return "memory", reading / cost.seconds
+        return "arithmetic", computing / cost.seconds

@@ -1,8 +1,8 @@
 """Packed weights on disk: written once and atomically, and mapped ever after.
 
-A file is the packed bytes, then a JSON `Entry`, then that entry's length as four little-endian
-bytes. Its name is a hash of the layout's version, the source files and the weights' layout, so a
-stale file is never opened. Any of them may be deleted at any time.
+A file is the packed bytes, then a `PackedFileInfo` as JSON, then that JSON's length as four
+little-endian bytes. Its name is a hash of the layout's version, the source files and the weights'
+layout, so a stale file is never opened. Any of them may be deleted at any time.
 """
 
 import contextlib
@@ -26,10 +26,12 @@ WRITE_BYTES = 2**22  # Large aligned writes let the page cache keep the file on 
 log = logging.getLogger(__name__)
 
 
-class Entry(msgspec.Struct, frozen=True):
+class PackedFileInfo(msgspec.Struct, frozen=True):
+    """What a packed file holds. The field names are stored in the file."""
+
     source: str
     quant: str
-    size: int
+    size: int  # Of the packed bytes.
     version: int
 
 
@@ -37,21 +39,27 @@ def _folder() -> Path:
     return host.cache_folder() / "packed"
 
 
-def _read_entry(path: Path) -> Entry | None:
+def _read_info(path: Path) -> PackedFileInfo | None:
     """None for a file that is missing or not whole."""
     try:
         with path.open("rb") as file:
             end = file.seek(-4, os.SEEK_END)
-            start = file.seek(end - (length := int.from_bytes(file.read(4), "little") % 2**16))
-            entry = msgspec.json.decode(file.read(length), type=Entry)
+            length = int.from_bytes(file.read(4), "little") % 2**16  # Small even if it is damaged.
+            start = file.seek(end - length)
+            info = msgspec.json.decode(file.read(length), type=PackedFileInfo)
     except (OSError, ValueError, msgspec.DecodeError):
         return None
-    return entry if entry.size == start else None
+    return info if info.size == start else None
 
 
-def entries() -> dict[Path, Entry]:
-    found = ((path, _read_entry(path)) for path in sorted(_folder().glob(f"*{SUFFIX}")))
-    return {path: entry for path, entry in found if entry}
+def entries() -> dict[Path, PackedFileInfo]:
+    """Every whole file in the cache."""
+    found = {}
+    for path in sorted(_folder().glob(f"*{SUFFIX}")):
+        info = _read_info(path)
+        if info:
+            found[path] = info
+    return found
 
 
 def load(
@@ -63,12 +71,12 @@ def load(
     quota: int,
 ) -> Bytes:
     """The bytes that `pack` gives: from disk where they are there, or can be put there."""
-    entry = Entry(source, quant, size, LAYOUT_VERSION)
-    key = hashlib.sha256(msgspec.json.encode([entry, identity])).hexdigest()[:32]
+    info = PackedFileInfo(source, quant, size, LAYOUT_VERSION)
+    key = hashlib.sha256(msgspec.json.encode([info, identity])).hexdigest()[:32]
     path = _folder() / f"{key}{SUFFIX}"
     try:
-        if _read_entry(path) != entry:
-            _store(path, entry, pack, quota)
+        if _read_info(path) != info:
+            _store(path, info, pack, quota)
         with contextlib.suppress(OSError):  # A read-only cache is still worth reading.
             os.utime(path)
         return np.frombuffer(memory.map_file(path), np.uint8, size)
@@ -79,36 +87,40 @@ def load(
             path.parent,
             error.strerror or error,
         )
-    packed, filled = np.frombuffer(memory.allocate(size), np.uint8), 0
+    packed = np.frombuffer(memory.allocate(size), np.uint8)
+    filled = 0
     for piece in pack():
         packed[filled : filled + len(piece)] = piece
         filled += len(piece)
     return packed
 
 
-def _store(path: Path, entry: Entry, pack: Callable[[], Iterator[Bytes]], quota: int) -> None:
+def _store(
+    path: Path, info: PackedFileInfo, pack: Callable[[], Iterator[Bytes]], quota: int
+) -> None:
     import filelock  # Slow to import, and a warm load never needs it.
 
-    if entry.size > quota:
+    if info.size > quota:
         raise OSError(f"the limit packed_cache_bytes is {checks.format_size(quota)}")
     path.parent.mkdir(parents=True, exist_ok=True)
     # One writer at a time: so a model is packed once, and one name serves every partial file,
     # including the one that a killed writer left behind.
     partial = path.with_name("partial")
     with filelock.FileLock(path.with_name("lock")):
-        if _read_entry(path) == entry:
+        if _read_info(path) == info:
             return
-        _make_room(entry, quota)
+        _make_room(info, quota)
         try:
             with partial.open("wb") as file:
                 pending = bytearray()
                 for piece in pack():
                     pending += piece.data
-                    if whole := len(pending) // WRITE_BYTES * WRITE_BYTES:
+                    whole = len(pending) // WRITE_BYTES * WRITE_BYTES
+                    if whole:
                         file.write(memoryview(pending)[:whole])
                         del pending[:whole]
-                described = msgspec.json.encode(entry)
-                file.write(pending + described + len(described).to_bytes(4, "little"))
+                trailer = msgspec.json.encode(info)
+                file.write(pending + trailer + len(trailer).to_bytes(4, "little"))
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -116,14 +128,14 @@ def _store(path: Path, entry: Entry, pack: Callable[[], Iterator[Bytes]], quota:
             partial.unlink(missing_ok=True)
 
 
-def _make_room(new: Entry, quota: int) -> None:
-    """Removes what the new entry replaces, and then the least recently used files."""
+def _make_room(new: PackedFileInfo, quota: int) -> None:
+    """Removes what the new file replaces, and then the least recently used files."""
     used = new.size
     for path in sorted(_folder().glob(f"*{SUFFIX}"), key=lambda path: -path.stat().st_mtime):
-        entry = _read_entry(path)
-        current = entry and (entry.source, entry.quant) != (new.source, new.quant)
-        if entry and current and used + entry.size <= quota:
-            used += entry.size
+        info = _read_info(path)
+        is_replaced = info is not None and (info.source, info.quant) == (new.source, new.quant)
+        if info and not is_replaced and used + info.size <= quota:
+            used += info.size
         else:
             with contextlib.suppress(OSError):  # Windows keeps a file that a worker has mapped.
                 path.unlink()

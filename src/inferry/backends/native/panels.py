@@ -12,17 +12,21 @@ from inferry.checkpoints.coding import Coded, Format, dtype_of
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
-
-F16, F32, WORDS = Format("floats"), Format("floats", "float32"), Format("words")
-Q4, Q8 = (Format("codes", bits=bits, zero_point=2 ** (bits - 1), block=GROUP) for bits in (4, 8))
-LOW_BITS = {3: 2, 5: 4, 6: 4}  # Such codes lie in two planes.
+F16 = Format("floats", "float16")
+F32 = Format("floats", "float32")
+WORDS = Format("words")
+Q4 = Format("codes", bits=4, zero_point=8, block=GROUP)
+Q8 = Format("codes", bits=8, zero_point=128, block=GROUP)
+LOW_BITS = {3: 2, 5: 4, 6: 4}  # Codes of these sizes lie in two planes, with so many in the first.
 
 
 def padded(size: int) -> int:
+    """The size, rounded up to whole panels."""
     return -(-size // PANEL) * PANEL
 
 
 def pad(array: NDArray[Any], *shape: int) -> NDArray[Any]:
+    """The array, filled up with zeros to this shape."""
     if array.shape == shape:
         return array
     return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)])
@@ -59,11 +63,12 @@ def _plane(steps: NDArray[np.uint32], bits: int) -> NDArray[np.uint32]:
 def pack_codes(codes: Bytes, bits: int) -> Bytes:
     """[row][column] codes, a byte each, to panels."""
     steps = np.ascontiguousarray(codes).view(np.uint32).reshape(len(codes), -1, GROUP // 4)
-    if low := LOW_BITS.get(bits):
+    if bits in LOW_BITS:
+        low = LOW_BITS[bits]
         mask: Any = np.uint32(0x01010101 * (2**low - 1))
-        planes = np.concatenate(
-            [_plane(steps & mask, low), _plane((steps & ~mask) >> low, bits - low)], 2
-        )
+        low_plane = _plane(steps & mask, low)
+        high_plane = _plane((steps & ~mask) >> low, bits - low)
+        planes = np.concatenate([low_plane, high_plane], 2)
     else:
         planes = _plane(steps, bits)
     return pack_columns(planes.reshape(len(codes), -1))
@@ -72,11 +77,15 @@ def pack_codes(codes: Bytes, bits: int) -> Bytes:
 def pack_coded(coded: Coded, form: Format) -> tuple[Bytes, Bytes]:
     """The codes of whole panels, and their blocks of scales."""
     rows, blocks = coded.scales.shape
-    multipliers = [each for each in coded[3:] if each is not None]
-    if form.nibbles:
+    fields = [coded.scales]
+    if coded.offsets is not None:
+        fields.append(coded.offsets)
+    both = (coded.scale_multipliers, coded.offset_multipliers)
+    multipliers = [each for each in both if each is not None]
+    if form.nibbles:  # The two share one signed byte.
         multipliers = [(multipliers[0] | multipliers[1] << 4) ^ 128]
-    fields = [each for each in coded[1:3] if each is not None]
-    fields += [np.stack(multipliers, 2).astype(np.int8).reshape(rows, -1)] if multipliers else []
+    if multipliers:
+        fields.append(np.stack(multipliers, 2).astype(np.int8).reshape(rows, -1))
     by_block = [pack_columns(field).reshape(rows // PANEL * blocks, -1) for field in fields]
     return pack_codes(coded.codes, form.bits), np.concatenate(by_block, 1).reshape(-1)
 
@@ -97,7 +106,8 @@ def pack(
     if form.coding == "floats":
         return pack_columns(rows.astype(dtype_of(form.number), copy=False)), np.empty(0, np.uint8)
     if form.coding == "words":
-        words, scales = np.empty(rows.shape, np.int16), np.empty(len(rows), np.float32)
+        words = np.empty(rows.shape, np.int16)
+        scales = np.empty(len(rows), np.float32)
         _native.quantize_words(instruction_set, rows, words, scales)
         return pack_columns(words.view(np.uint32)), _as_bytes(scales)
     return pack_coded(quantize(rows, importance, form.bits, instruction_set, pool), form)

@@ -23,12 +23,15 @@ class NativeTower:
         self.graph = Graph(tensors, PRECISIONS["q8" if quant == "q4" else quant])
         self._width = model.trace_tower(self.graph).width
         self.tile_side = model.vision_config.image_size
-        self._patch = model.vision_config.patch_size  # Pixels along a patch's side.
-        self._square = model.scale_factor  # Patches along the side of a square, which is a token.
-        self._squares = model.vision_config.patches_a_side // model.scale_factor  # A side.
-        self.tokens_per_tile = self._squares**2
-        places = np.arange(model.vision_config.patches_a_side**2)
-        by_square = places.reshape(self._squares, self._square, self._squares, self._square)
+        self._patch_side = model.vision_config.patch_size  # In pixels.
+        self._square_side = model.scale_factor  # In patches. A square of patches makes one token.
+        self._grid_side = model.vision_config.patches_a_side // model.scale_factor  # In squares.
+        self.tokens_per_tile = self._grid_side**2
+        # The patches run square by square, so that those of one token are neighbours.
+        positions = np.arange(model.vision_config.patches_a_side**2)
+        by_square = positions.reshape(
+            self._grid_side, self._square_side, self._grid_side, self._square_side
+        )
         self._positions: list[int] = by_square.transpose(0, 2, 1, 3).ravel().tolist()
 
     def load(self, instruction_set: str, layout: Layout, packed: Bytes, pool: _native.Pool) -> None:
@@ -36,8 +39,10 @@ class NativeTower:
         self._pool = pool
 
     def encode(self, pixels: Floats) -> Generator[None, None, Floats]:
-        along = (self._squares, self._square, self._patch)
-        patches = pixels.reshape(*along, *along, 3).transpose(0, 3, 1, 4, 6, 2, 5)
+        """Yields at each of the graph's pauses, and returns the tile's embeddings."""
+        # Split both sides into square, patch and pixel. Each patch becomes a row, colour by colour.
+        side = (self._grid_side, self._square_side, self._patch_side)
+        patches = pixels.reshape(*side, *side, 3).transpose(0, 3, 1, 4, 6, 2, 5)
         rows = patches.reshape(len(self._positions), -1)
         rows = np.ascontiguousarray(panels.pad(rows, len(rows), panels.padded(rows.shape[1])))
         out = np.empty((self.tokens_per_tile, panels.padded(self._width)), np.float32)

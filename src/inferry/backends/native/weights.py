@@ -20,6 +20,8 @@ LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 
 # Gives some rows of a tensor as several arrays, any of which may be absent.
 Read = Callable[[str, int, int], Sequence[Any]]
+# Packs rows, given each column's importance, into their values and their scales.
+PackRows = Callable[[Floats, Floats, Format], tuple[Bytes, Bytes]]
 
 
 class InputGain(NamedTuple):
@@ -61,9 +63,9 @@ class Weight:
             values = tensors.read(name, low, high)
             if self.format == panels.F16 and np.abs(values).max() > LARGEST_FLOAT16:
                 raise UnsupportedModelError(f"{name} overflows float16; use --quant f32 or q8")
-            return [
-                panels.pad(values, high - low, padded(self.columns)) if self.columns else values
-            ]
+            if self.columns:
+                values = panels.pad(values, high - low, padded(self.columns))
+            return [values]
 
         floats: Floats = self._gather(read_floats, start, stop)[0]
         return floats
@@ -74,8 +76,13 @@ class Weight:
     def _gather(self, read: Read, start: int, stop: int) -> list[Any]:
         if not self.gated:
             return _stack(read, self.parts, start, stop)
-        gate, up = (_stack(read, [part], start // 2, stop // 2) for part in self.parts)
-        return [a if a is None else panels.interleave(a, b) for a, b in zip(gate, up, strict=True)]
+        gate_part, up_part = self.parts
+        gate_arrays = _stack(read, [gate_part], start // 2, stop // 2)
+        up_arrays = _stack(read, [up_part], start // 2, stop // 2)
+        return [
+            None if gate is None else panels.interleave(gate, up)
+            for gate, up in zip(gate_arrays, up_arrays, strict=True)
+        ]
 
 
 def _stack(read: Read, parts: Iterable[tuple[str, int]], start: int, stop: int) -> list[Any]:
@@ -122,29 +129,34 @@ class Layout:
             packed[start + values : start + values + scales],
         )
 
-    def pack(
-        self, tensors: Tensors, pack_rows: Callable[[Floats, Floats, Format], tuple[Bytes, Bytes]]
-    ) -> Iterator[Bytes]:
+    def pack(self, tensors: Tensors, pack_rows: PackRows) -> Iterator[Bytes]:
         """All the packed bytes in order, a few megabytes at a time."""
         for weight in self.offsets:
             if weight.columns is None:
                 yield weight.read(tensors, 0, weight.rows).view(np.uint8)
             else:
-                importance = _importance(weight, weight.columns, tensors)
-                batch = 2 * padded(max(1, BATCH_WEIGHTS // 2 // weight.columns))
-                all_scales = []
-                for start in range(0, weight.rows, batch):
-                    stop = min(start + batch, weight.rows)
-                    if weight.copied:
-                        coded = weight.read_coded(tensors, start, stop)
-                        values, scales = panels.pack_coded(coded, weight.format)
-                    else:
-                        rows = weight.read(tensors, start, stop)
-                        values, scales = pack_rows(rows, importance, weight.format)
-                    all_scales.append(scales)
-                    yield values
-                yield from all_scales
+                yield from _pack_matrix(weight, weight.columns, tensors, pack_rows)
             yield np.zeros(-sum(weight.sizes) % ALIGNMENT, np.uint8)
+
+
+def _pack_matrix(
+    weight: Weight, columns: int, tensors: Tensors, pack_rows: PackRows
+) -> Iterator[Bytes]:
+    """A matrix's values, a batch of rows at a time, and then all of its scales."""
+    importance = _importance(weight, columns, tensors)
+    batch_rows = 2 * padded(max(1, BATCH_WEIGHTS // 2 // columns))  # Whole panels of gate and up.
+    all_scales = []
+    for start in range(0, weight.rows, batch_rows):
+        stop = min(start + batch_rows, weight.rows)
+        if weight.copied:
+            coded = weight.read_coded(tensors, start, stop)
+            values, scales = panels.pack_coded(coded, weight.format)
+        else:
+            rows = weight.read(tensors, start, stop)
+            values, scales = pack_rows(rows, importance, weight.format)
+        all_scales.append(scales)
+        yield values
+    yield from all_scales
 
 
 def _importance(weight: Weight, columns: int, tensors: Tensors) -> Floats:

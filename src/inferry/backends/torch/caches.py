@@ -14,42 +14,46 @@ BY_POSITION = ("keys", "values")
 RECURRENT = ("conv_states", "recurrent_states")
 
 
-def _blank_copy(cache: Any) -> Any:
-    """It shares tensors with the original, but nothing that is changed in place."""
-    twin = copy.copy(cache)
-    twin.layers = [copy.copy(layer) for layer in cache.layers]
-    for layer in twin.layers:
+def _shallow_copy(cache: Any) -> Any:
+    """A copy that shares the original's large tensors, but nothing that is changed in place."""
+    copied = copy.copy(cache)
+    copied.layers = [copy.copy(layer) for layer in cache.layers]
+    for layer in copied.layers:
         for name, value in vars(layer).items():
-            if isinstance(value, dict) or (torch.is_tensor(value) and value.dim() == 0):
-                setattr(layer, name, copy.copy(value) if isinstance(value, dict) else value.clone())
-    return twin
+            if isinstance(value, dict):
+                setattr(layer, name, copy.copy(value))
+            elif torch.is_tensor(value) and value.dim() == 0:
+                setattr(layer, name, value.clone())
+    return copied
 
 
-def _has(layer: Any, name: str) -> bool:
+def _has_tensor(layer: Any, name: str) -> bool:
     value: Any = getattr(layer, name, None)
     return bool(torch.is_tensor(value) and value.dim() > 1)
 
 
+def _pad_left(tensor: Any, length: int) -> Any:
+    return pad(tensor, (0, 0, length - tensor.shape[-2], 0))
+
+
 def has_keys(cache: Any) -> bool:
-    """If not, it has no padding either, and its model takes no mask for the past."""
-    return any(_has(layer, "keys") for layer in getattr(cache, "layers", ()))
+    """Whether any layer attends. If none does, nothing is padded, and the model takes no mask."""
+    return any(_has_tensor(layer, "keys") for layer in getattr(cache, "layers", ()))
 
 
 def stack(caches: Sequence[Any]) -> Any:
-    """The first is the longest."""
-    stacked = _blank_copy(caches[0])
+    """One cache with a row for each of these. The first must be the longest."""
+    stacked = _shallow_copy(caches[0])
     for index, layer in enumerate(stacked.layers):
         members = [cache.layers[index] for cache in caches]
-        for name in (name for name in BY_POSITION if _has(layer, name)):
-            length = getattr(layer, name).shape[-2]
-            parts = (getattr(member, name) for member in members)
-            setattr(
-                layer,
-                name,
-                torch.cat([pad(part, (0, 0, length - part.shape[-2], 0)) for part in parts]),
-            )
+        for name in BY_POSITION:
+            if _has_tensor(layer, name):
+                length = getattr(layer, name).shape[-2]
+                rows = [_pad_left(getattr(member, name), length) for member in members]
+                setattr(layer, name, torch.cat(rows))
         for name in RECURRENT:
-            for key, state in (states := getattr(layer, name, {})).items():
+            states = getattr(layer, name, {})
+            for key, state in states.items():
                 if state is not None:
                     states[key] = torch.cat([getattr(member, name)[key] for member in members])
     return stacked
@@ -57,16 +61,18 @@ def stack(caches: Sequence[Any]) -> Any:
 
 def extract(cache: Any, row: int, length: int) -> Any:
     """One sequence of this many tokens, as a cache of its own."""
-    alone = _blank_copy(cache)
+    alone = _shallow_copy(cache)
     for layer in alone.layers:
-        for name in (name for name in BY_POSITION if _has(layer, name)):
-            setattr(layer, name, getattr(layer, name)[row : row + 1, ..., -length:, :].clone())
+        for name in BY_POSITION:
+            if _has_tensor(layer, name):
+                setattr(layer, name, getattr(layer, name)[row : row + 1, ..., -length:, :].clone())
         if hasattr(layer, "cumulative_length"):  # A sliding window's.
             layer.cumulative_length = length
         if hasattr(layer, "cumulative_length_linear"):
             layer.cumulative_length_linear.fill_(length)
         for name in RECURRENT:
-            for key, state in (states := getattr(layer, name, {})).items():
+            states = getattr(layer, name, {})
+            for key, state in states.items():
                 if state is not None:
                     states[key] = state[row : row + 1].clone()
     return alone

@@ -10,15 +10,19 @@ from inferry.core.errors import InvalidRequestError
 
 LIBRARY_BYTES = 400 * 2**20  # PyTorch and transformers, once imported.
 NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 def usable_device(name: str) -> torch.device:
+    """The device of this name. "auto" is the first kind below that the machine has."""
     counts = {
         "cuda": torch.cuda.device_count(),
         "mps": int(torch.backends.mps.is_available()),
         "cpu": 1,
     }
-    device = torch.device(next(filter(counts.get, counts)) if name == "auto" else name)
+    if name == "auto":
+        name = next(kind for kind, count in counts.items() if count)
+    device = torch.device(name)
     if (device.index or 0) >= counts[device.type]:
         raise InvalidRequestError(f"PyTorch finds no device {name} on this machine", param="device")
     return device
@@ -46,10 +50,8 @@ def computing(device: torch.device) -> Iterator[None]:
         with torch.inference_mode():
             yield
     except RuntimeError as error:
-        words = ("out of memory", "can't allocate memory", "not enough memory")
-        if not (
-            isinstance(error, torch.OutOfMemoryError) or any(each in str(error) for each in words)
-        ):
+        says_so = any(phrase in str(error) for phrase in OUT_OF_MEMORY)
+        if not (isinstance(error, torch.OutOfMemoryError) or says_so):
             raise
         error.__traceback__ = None  # Its frames hold the tensors.
         release(device)

@@ -32,10 +32,13 @@ AUTO_CLASSES = {head: f"AutoModel{suffix}" for suffix, head in kinds.HEADS.items
 
 
 class TorchEncoder(TorchModel):
+    """Runs a pipeline's model on transformers, in padded batches."""
+
     pads = True
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
-        self._checkpoint, self._head = checkpoint, kinds.head_of(checkpoint)
+        self._checkpoint = checkpoint
+        self._head = kinds.head_of(checkpoint)
         self._config = read_config(checkpoint)
         device = devices.usable_device(options.device)
         dtype = devices.float_type(options.quant, torch.float32)
@@ -48,16 +51,20 @@ class TorchEncoder(TorchModel):
     def load(self, threads: int, on_progress: Callable[[Progress], None]) -> None:
         self.use_threads(threads)
         auto_class = AUTO_CLASSES[self._head] if self._head else "AutoModel"
-        self._model = model = load_model(self._checkpoint, auto_class, self._dtype, self._device)
-        config, width = self._config, None
+        model = load_model(self._checkpoint, auto_class, self._dtype, self._device)
+        config = self._config
+        self._model = model
         self._body = model.get_encoder() if config.is_encoder_decoder else model.base_model
         if model.main_input_name == PIXELS:
             self._processor = load_image_processor(self._checkpoint)
             self.inputs = [TensorInfo(PIXELS, "float32", ["batch", 3, "height", "width"])]
+            width = None
         elif model.main_input_name == TOKENS:
-            typed = TOKEN_TYPES in inspect.signature(model.forward).parameters
-            typed &= getattr(config, "type_vocab_size", 0) > 1
-            self.inputs = token_inputs(TOKENS, MASK, *[TOKEN_TYPES] * typed)
+            names = [TOKENS, MASK]
+            takes_types = TOKEN_TYPES in inspect.signature(model.forward).parameters
+            if takes_types and getattr(config, "type_vocab_size", 0) > 1:
+                names.append(TOKEN_TYPES)
+            self.inputs = token_inputs(*names)
             width = getattr(config, "hidden_size", None)
         else:
             raise UnsupportedModelError(
@@ -70,22 +77,23 @@ class TorchEncoder(TorchModel):
         return {PIXELS: np.asarray(self._processor(images=[image])[PIXELS][0], np.float32)}
 
     def run(self, items: Sequence[Item], outputs: Sequence[str]) -> list[Item]:
-        # BART finds a text's end by its end tokens, and wants as many in each of a batch.
-        end = (
-            getattr(self._config, "eos_token_id", None) if self._config.is_encoder_decoder else None
-        )
-        groups = groupby(items, lambda item: end is not None and np.sum(item.get(TOKENS) == end))
-        return [result for _, group in groups for result in self._run(list(group), outputs)]
+        end_token = getattr(self._config, "eos_token_id", None)
+        if not self._config.is_encoder_decoder or end_token is None:
+            return self._run(items, outputs)
+        # BART finds a text's end by its end tokens, and wants as many in each text of a batch.
+        results = []
+        for _, group in groupby(items, lambda item: np.sum(item.get(TOKENS) == end_token)):
+            results += self._run(list(group), outputs)
+        return results
 
     def _run(self, items: Sequence[Item], outputs: Sequence[str]) -> list[Item]:
         batch = collate(items, kinds.pad_token_of(self._checkpoint))
         with devices.computing(self._device):
-            feed = {
-                name: torch.from_numpy(values).to(
-                    self._device, self._dtype if name == PIXELS else None
-                )
-                for name, values in batch.items()
-            }
-            result = (self._body if HIDDEN in outputs else self._model)(**feed, return_dict=True)
+            inputs = {}
+            for name, values in batch.items():
+                dtype = self._dtype if name == PIXELS else None
+                inputs[name] = torch.from_numpy(values).to(self._device, dtype)
+            module = self._body if HIDDEN in outputs else self._model
+            result = module(**inputs, return_dict=True)
             arrays = {name: result[name].float().cpu().numpy() for name in outputs}
         return split(arrays, items, self.outputs)

@@ -18,7 +18,7 @@ from inferry.core.errors import (
     UnsupportedModelError,
 )
 
-NARROWEST = 200  # A picture's aspect ratio. Resizing a narrower one could take gigabytes.
+MAX_ASPECT_RATIO = 200  # Resizing a narrower picture could take gigabytes.
 SAFE = {"local_files_only": True, "trust_remote_code": False}
 
 transformers.logging.set_verbosity_error()
@@ -27,6 +27,7 @@ transformers.logging.disable_progress_bar()
 
 @contextlib.contextmanager
 def loading(checkpoint: Checkpoint) -> Iterator[None]:
+    """Turns whatever transformers raises into an error that names the model."""
     try:
         yield
     except (InferryError, MemoryError):
@@ -55,11 +56,10 @@ def load_model(
         model, report = getattr(transformers, auto_class).from_pretrained(
             checkpoint.folder, dtype=dtype, use_safetensors=True, output_loading_info=True, **SAFE
         )
-        # A bare encoder's pooler is never run.
-        bare = auto_class == "AutoModel"
-        if missing := sorted(
-            name for name in report["missing_keys"] if not (bare and "pooler" in name)
-        ):
+        missing = sorted(report["missing_keys"])
+        if auto_class == "AutoModel":  # A bare encoder's pooler is never run.
+            missing = [name for name in missing if "pooler" not in name]
+        if missing:
             raise CheckpointError(f"{checkpoint.source} lacks the tensor {missing[0]}")
         return model.to(device).eval()
 
@@ -72,5 +72,5 @@ def load_image_processor(checkpoint: Checkpoint) -> Any:
 
 
 def check_shape(image: Image) -> None:
-    if max(image.size) > NARROWEST * min(image.size):
+    if max(image.size) > MAX_ASPECT_RATIO * min(image.size):
         raise InvalidRequestError(f"an image of {image.width}×{image.height} is too narrow")

@@ -13,8 +13,10 @@ class TorchModel:
     working_bytes = devices.LIBRARY_BYTES + 512 * 2**20
 
     def __init__(self, device: torch.device, dtype: torch.dtype, parameters: int) -> None:
-        self._device, self._dtype = device, dtype
-        self.device, self.precision = str(device), devices.NAMES[dtype]
+        self._device = device
+        self._dtype = dtype
+        self.device = str(device)
+        self.precision = devices.NAMES[dtype]
         self.weight_bytes: int = parameters * dtype.itemsize
 
     def use_threads(self, threads: int) -> None:

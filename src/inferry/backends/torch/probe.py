@@ -1,4 +1,4 @@
-"""Architectures differ in what their caches allow, and none says so. So we try."""
+"""Trial runs that show what a model's cache allows, since no architecture declares that."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,19 +16,27 @@ class Probe:
     def __init__(
         self, forward: Callable[[Sequence[Chunk]], Logits], vocab_size: int, tolerance: float
     ) -> None:
-        self._forward, self._tolerance = forward, tolerance
+        self._forward = forward
+        self._tolerance = tolerance
         self._tokens = [token % vocab_size for token in range(11, 88, 7)]
         self._expected = self._last_logits([(0, 0, 6)])
 
     def decodes(self) -> bool:
+        """Whether a cache can be continued by one token."""
         return self._agrees([(0, 0, 5)], [(0, 5, 6)])
 
     def splits_prompts(self) -> bool:
+        """Whether a cache can be continued by several tokens at once."""
         return self._agrees([(0, 0, 3)], [(0, 3, 6)])
 
     def batches(self) -> bool:
-        joined = ([(0, 0, 3), (1, 0, 9)], [(0, 3, 4), (1, 9, 10)], [(0, 4, 5), (1, 10, 11)])
-        return self._agrees(*joined, [(0, 5, 6)])
+        """Whether a sequence can decode beside a longer one, and then go on alone."""
+        return self._agrees(
+            [(0, 0, 3), (1, 0, 9)],
+            [(0, 3, 4), (1, 9, 10)],
+            [(0, 4, 5), (1, 10, 11)],
+            [(0, 5, 6)],
+        )
 
     def _agrees(self, *steps: Step) -> bool:
         try:

@@ -11,11 +11,14 @@ from inferry.backends.torch.loading import SAFE, check_shape, loading
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import InvalidRequestError, UnsupportedModelError
 
-BY_TOKEN = ("token_type_ids", "mm_token_type_ids")
+PER_TOKEN_INPUTS = ("token_type_ids", "mm_token_type_ids")
 
 
 class TorchProcessor:
-    """It never sees a prompt's text, which is tokenized as on any backend."""
+    """Turns images into a vision model's inputs, and into the tokens that stand for them.
+
+    It never sees a prompt's text, which is tokenized as on any backend.
+    """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         with loading(checkpoint):
@@ -32,11 +35,12 @@ class TorchProcessor:
     def expand(
         self, tokens: list[int], placeholder: str, images: list[Image]
     ) -> tuple[list[int], Media]:
+        """The tokens with each placeholder replaced by its image's, and the other inputs."""
         for image in images:
             check_shape(image)
         try:  # An end token closes each image's part of the result.
             text = (placeholder + self._tokenizer.eos_token) * len(images)
-            made: dict[str, Any] = dict(
+            inputs: dict[str, Any] = dict(
                 self._processor(
                     text=[text], images=[images], add_special_tokens=False, return_tensors="pt"
                 )
@@ -45,20 +49,24 @@ class TorchProcessor:
             raise InvalidRequestError(
                 f"the model's processor refuses an image: {error}", param="messages"
             ) from None
-        ids, mark = (
-            made.pop("input_ids")[0].tolist(),
-            self._tokenizer.convert_tokens_to_ids(placeholder),
-        )
-        made.pop("attention_mask", None)
+        image_tokens = inputs.pop("input_ids")[0].tolist()
+        inputs.pop("attention_mask", None)
+        placeholder_id = self._tokenizer.convert_tokens_to_ids(placeholder)
+
         expanded: list[int] = []
-        sources: list[int] = []  # Each token's place among `ids`; a text's is the last.
-        at = 0
+        origins: list[int] = []  # Each token's index in `image_tokens`.
+        start = 0
         for token in tokens:
-            end = ids.index(self._tokenizer.eos_token_id, at) if token == mark else at
-            expanded += ids[at:end] if token == mark else [token]
-            sources += range(at, end) if token == mark else [-1]
-            at = end + (token == mark)
-        made |= {name: made[name][:, sources] for name in BY_TOKEN if name in made}
-        return expanded, Media(
-            made, sum(each.nbytes for each in made.values() if torch.is_tensor(each))
-        )
+            if token == placeholder_id:
+                end = image_tokens.index(self._tokenizer.eos_token_id, start)
+                expanded += image_tokens[start:end]
+                origins += range(start, end)
+                start = end + 1
+            else:
+                expanded.append(token)
+                origins.append(-1)  # The closing end token, which has the type of text.
+        for name in PER_TOKEN_INPUTS:
+            if name in inputs:
+                inputs[name] = inputs[name][:, origins]
+        size = sum(value.nbytes for value in inputs.values() if torch.is_tensor(value))
+        return expanded, Media(inputs, size)

@@ -12,7 +12,9 @@ from inferry.checkpoints.coding import Coded, Format, dtype_of, unpack_bits
 Blocks = NDArray[Any]  # [block][byte], as uint8.
 
 
-class Type(NamedTuple):
+class GgmlType(NamedTuple):
+    """One of GGUF's tensor types: a float type, or a layout of quantized blocks."""
+
     name: str
     format: Format
     block_bytes: int
@@ -20,6 +22,7 @@ class Type(NamedTuple):
 
     @property
     def block(self) -> int:
+        """The weights in a block."""
         return self.format.block or 1
 
     def read(self, rows: NDArray[np.uint8]) -> NDArray[Any] | Coded:
@@ -30,93 +33,102 @@ class Type(NamedTuple):
         return Coded(*fields)
 
 
-def _half(blocks: Blocks, at: int) -> NDArray[np.float16]:
+def _float16_at(blocks: Blocks, at: int) -> NDArray[np.float16]:
     return blocks[:, at : at + 2].copy().view(np.float16)
 
 
-def _spread(data: Blocks, bits: int, stride: int) -> Blocks:
+def _unpack(data: Blocks, bits: int, stride: int) -> Blocks:
     """In each run of `stride` bytes, the lowest fields come first, then the next, and so on."""
     return unpack_bits(data.reshape(len(data), -1, stride), bits, 2).reshape(len(data), -1)
 
 
-def _plain(blocks: Blocks, bits: int, offsets: bool) -> Coded:
+def _q4_or_5(blocks: Blocks, bits: int, offsets: bool) -> Coded:
     """The scale, any offset, any fifth bits, and then 32 nibbles."""
-    codes = _spread(blocks[:, -16:], 4, 16)
+    codes = _unpack(blocks[:, -16:], 4, 16)
     if bits == 5:
-        codes |= _spread(blocks[:, -20:-16], 1, 1) << 4
-    return Coded(codes, _half(blocks, 0), _half(blocks, 2) if offsets else None)
+        codes |= _unpack(blocks[:, -20:-16], 1, 1) << 4
+    return Coded(codes, _float16_at(blocks, 0), _float16_at(blocks, 2) if offsets else None)
 
 
 def _q8_0(blocks: Blocks) -> Coded:
-    return Coded((blocks[:, 2:] ^ 128).view(np.uint8), _half(blocks, 0))
+    return Coded((blocks[:, 2:] ^ 128).view(np.uint8), _float16_at(blocks, 0))
 
 
-def _in_order(blocks: Blocks, bits: int) -> Coded:
-    return Coded(_spread(blocks[:, 2:], bits, 1), _half(blocks, 0))
+def _scale_then_codes(blocks: Blocks, bits: int) -> Coded:
+    return Coded(_unpack(blocks[:, 2:], bits, 1), _float16_at(blocks, 0))
 
 
 def _q2_k(blocks: Blocks) -> Coded:
-    both, codes = blocks[:, :16], _spread(blocks[:, 16:80], 2, 32)
-    return Coded(codes, _half(blocks, 80), -_half(blocks, 82), both & 15, both >> 4)
+    both = blocks[:, :16]  # A scale's multiplier in the low nibble, and an offset's in the high.
+    codes = _unpack(blocks[:, 16:80], 2, 32)
+    return Coded(codes, _float16_at(blocks, 80), -_float16_at(blocks, 82), both & 15, both >> 4)
 
 
 def _q3_k(blocks: Blocks) -> Coded:
-    codes = _spread(blocks[:, 32:96], 2, 32) | _spread(blocks[:, :32], 1, 32) << 2
-    multipliers = _spread(blocks[:, 96:104], 4, 8) | _spread(blocks[:, 104:108], 2, 4) << 4
-    return Coded(codes, _half(blocks, 108), None, multipliers.view(np.int8) - 32)
+    codes = _unpack(blocks[:, 32:96], 2, 32) | _unpack(blocks[:, :32], 1, 32) << 2
+    multipliers = _unpack(blocks[:, 96:104], 4, 8) | _unpack(blocks[:, 104:108], 2, 4) << 4
+    return Coded(codes, _float16_at(blocks, 108), None, multipliers.view(np.int8) - 32)
 
 
 def _q4_or_5_k(blocks: Blocks, bits: int) -> Coded:
-    codes = _spread(blocks[:, -128:], 4, 32)
+    codes = _unpack(blocks[:, -128:], 4, 32)
     if bits == 5:
-        codes |= _spread(blocks[:, 16:48], 1, 32) << 4
+        codes |= _unpack(blocks[:, 16:48], 1, 32) << 4
     # Sixteen numbers of 6 bits. The last four of each kind keep their top bits above the first's.
-    firsts, nibbles = blocks[:, 4:12].reshape(-1, 2, 4), unpack_bits(blocks[:, 12:16], 4, 1)
-    both = np.concatenate([firsts & 63, nibbles | firsts >> 6 << 4], 2)
-    return Coded(codes, _half(blocks, 0), -_half(blocks, 2), both[:, 0], both[:, 1])
+    firsts = blocks[:, 4:12].reshape(-1, 2, 4)
+    low_bits = unpack_bits(blocks[:, 12:16], 4, 1)
+    lasts = low_bits | ((firsts >> 6) << 4)
+    both = np.concatenate([firsts & 63, lasts], 2)
+    return Coded(codes, _float16_at(blocks, 0), -_float16_at(blocks, 2), both[:, 0], both[:, 1])
 
 
 def _q6_k(blocks: Blocks) -> Coded:
-    codes = _spread(blocks[:, :128], 4, 64) | _spread(blocks[:, 128:192], 2, 32) << 4
-    return Coded(codes, _half(blocks, 208), None, blocks[:, 192:208].view(np.int8))
+    codes = _unpack(blocks[:, :128], 4, 64) | _unpack(blocks[:, 128:192], 2, 32) << 4
+    return Coded(codes, _float16_at(blocks, 208), None, blocks[:, 192:208].view(np.int8))
 
 
 def _tq2_0(blocks: Blocks) -> Coded:
-    return Coded(_spread(blocks[:, :64], 2, 32), _half(blocks, 64))
+    return Coded(_unpack(blocks[:, :64], 2, 32), _float16_at(blocks, 64))
 
 
 def _tq1_0(blocks: Blocks) -> Coded:
     """A byte is a fraction of 256, and its digits are that fraction's in base 3."""
     digits = (np.arange(256) * 3 ** np.arange(5)[:, None] % 256 * 3 // 256).astype(np.uint8)
     runs = ((0, 32, 5), (32, 48, 5), (48, 52, 4))
-    parts = [
-        digits[place][blocks[:, start:end]] for start, end, count in runs for place in range(count)
-    ]
-    return Coded(np.concatenate(parts, 1), _half(blocks, 52))
+    parts = []
+    for start, end, digit_count in runs:
+        for place in range(digit_count):
+            parts.append(digits[place][blocks[:, start:end]])
+    return Coded(np.concatenate(parts, 1), _float16_at(blocks, 52))
 
 
+# Its arguments: the bits, the zero point, the block's size, and any sub-block's size.
 _codes = partial(Format, "codes", "float16")
-AMBIGUOUS = 42  # Q2_0 in llama.cpp, and in older files of Prism ML what is now PQ2_0.
+Q2_0 = 42  # Older files of Prism ML have this number for what is now PQ2_0.
 PQ2_0 = 142
 TYPES = {
-    0: Type("F32", Format("floats", "float32"), 4),
-    1: Type("F16", Format("floats", "float16"), 2),
-    30: Type("BF16", Format("floats", "bfloat16"), 2),
-    2: Type("Q4_0", _codes(4, 8, 32), 18, partial(_plain, bits=4, offsets=False)),
-    3: Type("Q4_1", _codes(4, 0, 32, offsets=True), 20, partial(_plain, bits=4, offsets=True)),
-    6: Type("Q5_0", _codes(5, 16, 32), 22, partial(_plain, bits=5, offsets=False)),
-    7: Type("Q5_1", _codes(5, 0, 32, offsets=True), 24, partial(_plain, bits=5, offsets=True)),
-    8: Type("Q8_0", _codes(8, 128, 32), 34, _q8_0),
-    10: Type("Q2_K", _codes(2, 0, 256, 16, offsets=True, nibbles=True), 84, _q2_k),
-    11: Type("Q3_K", _codes(3, 4, 256, 16), 110, _q3_k),
-    12: Type("Q4_K", _codes(4, 0, 256, 32, offsets=True), 144, partial(_q4_or_5_k, bits=4)),
-    13: Type("Q5_K", _codes(5, 0, 256, 32, offsets=True), 176, partial(_q4_or_5_k, bits=5)),
-    14: Type("Q6_K", _codes(6, 32, 256, 16), 210, _q6_k),
-    34: Type("TQ1_0", _codes(2, 1, 256), 54, _tq1_0),
-    35: Type("TQ2_0", _codes(2, 1, 256), 66, _tq2_0),
-    41: Type("Q1_0", _codes(1, 1, 128), 18, partial(_in_order, bits=1)),
-    AMBIGUOUS: Type("Q2_0", _codes(2, 1, 64), 18, partial(_in_order, bits=2)),
-    PQ2_0: Type("PQ2_0", _codes(2, 1, 128), 34, partial(_in_order, bits=2)),
+    0: GgmlType("F32", Format("floats", "float32"), 4),
+    1: GgmlType("F16", Format("floats", "float16"), 2),
+    30: GgmlType("BF16", Format("floats", "bfloat16"), 2),
+    2: GgmlType("Q4_0", _codes(4, 8, 32), 18, partial(_q4_or_5, bits=4, offsets=False)),
+    3: GgmlType(
+        "Q4_1", _codes(4, 0, 32, offsets=True), 20, partial(_q4_or_5, bits=4, offsets=True)
+    ),
+    6: GgmlType("Q5_0", _codes(5, 16, 32), 22, partial(_q4_or_5, bits=5, offsets=False)),
+    7: GgmlType(
+        "Q5_1", _codes(5, 0, 32, offsets=True), 24, partial(_q4_or_5, bits=5, offsets=True)
+    ),
+    8: GgmlType("Q8_0", _codes(8, 128, 32), 34, _q8_0),
+    10: GgmlType("Q2_K", _codes(2, 0, 256, 16, offsets=True, nibbles=True), 84, _q2_k),
+    11: GgmlType("Q3_K", _codes(3, 4, 256, 16), 110, _q3_k),
+    12: GgmlType("Q4_K", _codes(4, 0, 256, 32, offsets=True), 144, partial(_q4_or_5_k, bits=4)),
+    13: GgmlType("Q5_K", _codes(5, 0, 256, 32, offsets=True), 176, partial(_q4_or_5_k, bits=5)),
+    14: GgmlType("Q6_K", _codes(6, 32, 256, 16), 210, _q6_k),
+    34: GgmlType("TQ1_0", _codes(2, 1, 256), 54, _tq1_0),
+    35: GgmlType("TQ2_0", _codes(2, 1, 256), 66, _tq2_0),
+    41: GgmlType("Q1_0", _codes(1, 1, 128), 18, partial(_scale_then_codes, bits=1)),
+    Q2_0: GgmlType("Q2_0", _codes(2, 1, 64), 18, partial(_scale_then_codes, bits=2)),
+    PQ2_0: GgmlType("PQ2_0", _codes(2, 1, 128), 34, partial(_scale_then_codes, bits=2)),
 }
 OTHER_TYPES = {
     9: "Q8_1", 15: "Q8_K", 16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 20: "IQ4_NL",

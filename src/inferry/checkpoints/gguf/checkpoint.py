@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from inferry.checkpoints.coding import Coded
 from inferry.checkpoints.folder import TOKENIZER, Checkpoint
-from inferry.checkpoints.gguf.header import Header, Stored
+from inferry.checkpoints.gguf.header import Header, StoredTensor
 from inferry.checkpoints.gguf.vocabulary import Json, Vocabulary
 from inferry.checkpoints.tensors import Tensor
 from inferry.core.errors import CheckpointError, UnsupportedModelError
@@ -136,6 +136,8 @@ class GgufCheckpoint(Checkpoint):
         return config
 
 
-def _read(stored: Stored, start: int, stop: int) -> NDArray[Any] | Coded:
+def _read(stored: StoredTensor, start: int, stop: int) -> NDArray[Any] | Coded:
     values = stored.type.read(stored.row_bytes(start, stop))
-    return values if len(stored.shape) > 1 or isinstance(values, Coded) else values.reshape(-1)
+    if len(stored.shape) == 1 and not isinstance(values, Coded):
+        return values.reshape(-1)
+    return values

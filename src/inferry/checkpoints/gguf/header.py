@@ -11,48 +11,58 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferry.checkpoints.folder import LFS_ADVICE, LFS_POINTER
-from inferry.checkpoints.gguf.blocks import AMBIGUOUS, OTHER_TYPES, PQ2_0, SUPPORTED, TYPES, Type
+from inferry.checkpoints.gguf.blocks import OTHER_TYPES, PQ2_0, Q2_0, SUPPORTED, TYPES, GgmlType
 from inferry.core.errors import CheckpointError, UnsupportedModelError
 from inferry.system import memory
 
-SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+# The types of metadata values: the scalars, with their codes in `struct`, and the two others.
+STRUCT_CODES = {
+    0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d",
+}  # fmt: skip
 STRING, ARRAY = 8, 9
-MOST_ENTRIES = 2**16  # Keys, or tensors.
-MOST_VALUES = 2**23  # In all the arrays together.
-MOST_BYTES = 2**28
+MAX_ENTRIES = 2**16  # Keys, or tensors.
+MAX_ARRAY_VALUES = 2**23  # In all the arrays together.
+MAX_HEADER_BYTES = 2**28
 
 
-class Stored(NamedTuple):
+class StoredTensor(NamedTuple):
+    """Where a tensor's bytes lie in a GGUF file, and how they are coded."""
+
     path: Path
     start: int  # In the file.
     shape: tuple[int, ...]  # Rows first.
-    type: Type
+    type: GgmlType
 
     @property
     def size(self) -> int:
         return math.prod(self.shape) // self.type.block * self.type.block_bytes
 
     def row_bytes(self, first: int, end: int) -> NDArray[np.uint8]:
-        size = self.size // self.shape[0]
+        row_size = self.size // self.shape[0]
+        offset = self.start + first * row_size
         try:
-            data = np.fromfile(
-                self.path, np.uint8, (end - first) * size, offset=self.start + first * size
-            )
-            return data.reshape(end - first, size)
+            data = np.fromfile(self.path, np.uint8, (end - first) * row_size, offset=offset)
+            return data.reshape(end - first, row_size)
         except (OSError, ValueError):
             raise CheckpointError(f"{self.path} changed while it was being read") from None
 
 
-class _Listed(NamedTuple):
-    offset: int
+class _TensorInfo(NamedTuple):
+    """A tensor as the header lists it, before it has been checked against the file."""
+
+    offset: int  # From the start of the data, which follows the header.
     name: str
     shape: tuple[int, ...]
     type: int
 
 
 class Header:
+    """The `metadata` and `tensors` of one GGUF file, read and checked without any weights."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self._at, self._values = path, 0, 0
+        self.path = path
+        self._position = 0
+        self._array_values = 0  # How many have been read so far.
         try:
             self._data: mmap.mmap = memory.map_file(path)
         except OSError as error:
@@ -61,117 +71,124 @@ class Header:
             self._damaged("it is empty")
         with self._data:
             self._size = len(self._data)
-            self._check_start()
-            tensors, keys = self._count(MOST_ENTRIES), self._count(MOST_ENTRIES)
+            self._check_magic_and_version()
+            tensor_count = self._read_count(MAX_ENTRIES)
+            key_count = self._read_count(MAX_ENTRIES)
             self.metadata: dict[str, Any] = {}
-            for _ in range(keys):
-                key = self._strings(1)[0]
-                self.metadata[key] = self._value(self._scalar("I"))
-            listed = sorted(self._tensor() for _ in range(tensors))
-        self.tensors = self._place(listed)
+            for _ in range(key_count):
+                key = self._read_string()
+                self.metadata[key] = self._read_value()
+            infos = sorted(self._read_tensor_info() for _ in range(tensor_count))
+        self.tensors = self._locate_tensors(infos)
 
     def _damaged(self, problem: str) -> NoReturn:
         raise CheckpointError(f"{self.path} is truncated or damaged ({problem}); download it again")
 
-    def _check_start(self) -> None:
+    def _check_magic_and_version(self) -> None:
         if self._data[: len(LFS_POINTER)] == LFS_POINTER.encode():
             raise CheckpointError(f"{self.path} {LFS_ADVICE}")
-        if self._take(4) != b"GGUF":
+        if self._read_bytes(4) != b"GGUF":
             raise CheckpointError(f"{self.path} is no GGUF file")
-        if (version := self._scalar("I")) not in (2, 3):
+        version = self._read_scalar("I")
+        if version not in (2, 3):
             kind = f"has GGUF version {version}" if version & 0xFFFF else "is big-endian"
             raise UnsupportedModelError(f"{self.path} {kind}; little-endian 2 and 3 are supported")
 
-    def _take(self, size: int) -> bytes:
-        self._at += size
-        if self._at > min(self._size, MOST_BYTES):
+    def _read_bytes(self, size: int) -> bytes:
+        self._position += size
+        if self._position > min(self._size, MAX_HEADER_BYTES):
             self._damaged("its header runs past its end")
-        return self._data[self._at - size : self._at]
+        return self._data[self._position - size : self._position]
 
-    def _scalar(self, code: str) -> Any:
-        return struct.unpack(f"<{code}", self._take(struct.calcsize(code)))[0]
+    def _read_scalar(self, code: str) -> Any:
+        return struct.unpack(f"<{code}", self._read_bytes(struct.calcsize(code)))[0]
 
-    def _count(self, most: int) -> int:
-        if (count := int(self._scalar("Q"))) > most:
+    def _read_count(self, limit: int) -> int:
+        count = int(self._read_scalar("Q"))
+        if count > limit:
             self._damaged(f"it claims {count:,} entries")
         return count
 
-    def _strings(self, count: int) -> list[str]:
-        take = self._take
-        return [
-            take(int.from_bytes(take(8), "little")).decode(errors="replace") for _ in range(count)
-        ]
+    def _read_string(self) -> str:
+        length = int.from_bytes(self._read_bytes(8), "little")
+        return self._read_bytes(length).decode(errors="replace")
 
-    def _value(self, kind: int) -> Any:
-        is_array, count = kind == ARRAY, 1
-        if is_array:
-            kind, count = self._scalar("I"), self._count(MOST_VALUES - self._values)
-            self._values += count
+    def _read_value(self) -> Any:
+        kind = self._read_scalar("I")
+        if kind != ARRAY:
+            return self._read_values(kind, 1)[0]
+        item_kind = self._read_scalar("I")
+        count = self._read_count(MAX_ARRAY_VALUES - self._array_values)
+        self._array_values += count
+        return self._read_values(item_kind, count)
+
+    def _read_values(self, kind: int, count: int) -> list[Any]:
         if kind == STRING:
-            values = self._strings(count)
-        elif code := SCALARS.get(kind):
-            values = list(
-                struct.unpack(f"<{count}{code}", self._take(count * struct.calcsize(code)))
-            )
-        else:
+            return [self._read_string() for _ in range(count)]
+        if kind not in STRUCT_CODES:
             self._damaged(f"a value has the type {kind}")
-        return values if is_array else values[0]
+        code = STRUCT_CODES[kind]
+        data = self._read_bytes(count * struct.calcsize(code))
+        return list(struct.unpack(f"<{count}{code}", data))
 
-    def _tensor(self) -> _Listed:
-        name, rank = self._strings(1)[0][:200], self._scalar("I")
+    def _read_tensor_info(self) -> _TensorInfo:
+        name = self._read_string()[:200]
+        rank = self._read_scalar("I")
         if not 1 <= rank <= 4:
             self._damaged(f"{name!r} has {rank} dimensions")
-        shape = tuple(self._scalar("Q") for _ in range(rank))[::-1]
-        kind, offset = self._scalar("I"), self._scalar("Q")
+        lengths = [self._read_scalar("Q") for _ in range(rank)]
+        shape = tuple(reversed(lengths))  # GGUF lists the columns first.
+        kind = self._read_scalar("I")
+        offset = self._read_scalar("Q")
         if kind not in TYPES:
             raise UnsupportedModelError(
                 f"{self.path} stores {name!r} as {OTHER_TYPES.get(kind, f'type {kind}')}; "
                 f"the supported types are {SUPPORTED}"
             )
-        return _Listed(offset, name, shape, kind)
+        return _TensorInfo(offset, name, shape, kind)
 
-    def _place(self, listed: list[_Listed]) -> dict[str, Stored]:
+    def _locate_tensors(self, infos: list[_TensorInfo]) -> dict[str, StoredTensor]:
+        """Checks that each tensor fits before the next. `infos` is sorted by offset."""
         alignment = self.metadata.get("general.alignment", 32)
         if type(alignment) is not int or alignment < 1 or alignment & (alignment - 1):
             self._damaged("its alignment is no power of two")
-        start = -(-self._at // alignment) * alignment
-        rooms = [
-            end - begin
-            for begin, end in pairwise([*(each.offset for each in listed), self._size - start])
-        ]
-        meaning = self._meaning_of_42(listed, rooms, alignment)
+        data_start = -(-self._position // alignment) * alignment
+        boundaries = [info.offset for info in infos] + [self._size - data_start]
+        extents = [end - start for start, end in pairwise(boundaries)]  # With any padding.
+        q2_0_type = self._resolve_q2_0(infos, extents, alignment)
         tensors = {}
-        for (offset, name, shape, kind), room in zip(listed, rooms, strict=True):
-            stored = Stored(
-                self.path, start + offset, shape, TYPES[meaning if kind == AMBIGUOUS else kind]
-            )
+        for (offset, name, shape, kind), extent in zip(infos, extents, strict=True):
+            ggml_type = q2_0_type if kind == Q2_0 else TYPES[kind]
+            stored = StoredTensor(self.path, data_start + offset, shape, ggml_type)
             if name in tensors or not all(shape) or shape[-1] % stored.type.block:
                 self._damaged(f"{name!r} is repeated, or has the shape {shape}")
             if len(shape) == 1 and stored.type.decode:
                 raise UnsupportedModelError(
                     f"{self.path} stores the vector {name!r} as {stored.type.name}"
                 )
-            if offset % alignment or stored.size > room:
+            if offset % alignment or stored.size > extent:
                 self._damaged(f"{name!r} does not fit its place")
             tensors[name] = stored
         return tensors
 
-    def _meaning_of_42(self, listed: list[_Listed], rooms: list[int], alignment: int) -> int:
-        """Only the room that its tensors take tells the two apart."""
+    def _resolve_q2_0(
+        self, infos: list[_TensorInfo], extents: list[int], alignment: int
+    ) -> GgmlType:
+        """Two types share Q2_0's number. Only the bytes that the tensors take tell them apart."""
         doubtful = [
-            (each.shape, room)
-            for each, room in zip(listed, rooms, strict=True)
-            if each.type == AMBIGUOUS
+            (info.shape, extent)
+            for info, extent in zip(infos, extents, strict=True)
+            if info.type == Q2_0
         ]
-        fitting = [
-            kind
-            for kind in (AMBIGUOUS, PQ2_0)
-            if all(
-                shape[-1] % TYPES[kind].block == 0
-                and 0 <= room - Stored(self.path, 0, shape, TYPES[kind]).size < alignment
-                for shape, room in doubtful
-            )
-        ]
+
+        def fits(candidate: GgmlType, shape: tuple[int, ...], extent: int) -> bool:
+            padding = extent - StoredTensor(self.path, 0, shape, candidate).size
+            return shape[-1] % candidate.block == 0 and 0 <= padding < alignment
+
+        fitting = []
+        for candidate in (TYPES[Q2_0], TYPES[PQ2_0]):
+            if all(fits(candidate, shape, extent) for shape, extent in doubtful):
+                fitting.append(candidate)
         if not fitting:
             self._damaged("its Q2_0 tensors fit blocks of neither 64 nor 128")
         if doubtful and len(fitting) > 1:

@@ -10,13 +10,13 @@ from inferry.backends.native.architectures.fields import ACTIVATIONS, Size
 from inferry.backends.native.graph import Activation, Graph, Heads, Norm, Value
 from inferry.checkpoints.kinds import Head
 
-POSITIONS, TYPES = 0, 1  # Among a run's other ids.
+POSITIONS, TYPES = 0, 1  # Indices into the `other_ids` that a plan is run with.
 
 
 class LayerNames(NamedTuple):
     """What the checkpoint calls a layer's modules."""
 
-    stack: str
+    stack: str  # The list of the layers.
     qkv: tuple[str, str, str]
     output: str
     attention_norm: str
@@ -71,7 +71,7 @@ class Encoder(msgspec.Struct, frozen=True, kw_only=True):
         return "causal attention" if self.is_decoder else None
 
     def trace(self, graph: Graph, head: Head | None, labels: int) -> Value:
-        """Without a head, it gives each token's vector."""
+        """Records the model's ops. Without a head, the result is each token's vector."""
         bare = "embeddings.word_embeddings.weight" in graph.tensors
         root = "" if bare else f"{self.root}."
         x = self.embed(graph, f"{root}embeddings")
@@ -79,6 +79,7 @@ class Encoder(msgspec.Struct, frozen=True, kw_only=True):
             name = f"{root}{self.names.stack}.{layer}"
             attended = self.attend(graph, name, x)
             if head == "sequence" and layer == self.num_hidden_layers - 1:
+                # The head reads only each first token, so the others can stop here.
                 attended = graph.select_outputs(attended)
                 x = graph.select_outputs(x)
             x = self.finish_layer(graph, name, attended, x)

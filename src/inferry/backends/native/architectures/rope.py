@@ -56,7 +56,7 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
         return None
 
     def reach(self, max_positions: int) -> int:
-        """The context. YaRN is often switched on without raising `max_positions` to match."""
+        """The longest context. YaRN is often switched on without raising `max_positions`."""
         if self.kind != "yarn":
             return max_positions
         trained = self.original_max_position_embeddings or max_positions
@@ -81,16 +81,20 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
             turns = trained * frequencies / (2 * math.pi)
             kept = _ramp(turns, self.low_freq_factor, self.high_freq_factor)
         elif self.kind == "yarn":
-            kept = 1 - _ramp(np.arange(head_size / 2), *self._yarn_band(theta, head_size, trained))
+            first, last = self._yarn_band(theta, head_size, trained)
+            kept = 1 - _ramp(np.arange(head_size / 2), first, last)
         blended = frequencies * kept + frequencies / factor * (1 - kept)
-        return blended.astype(np.float32), self._yarn_scale(factor) if self.kind == "yarn" else 1.0
+        scale = self._yarn_scale(factor) if self.kind == "yarn" else 1.0
+        return blended.astype(np.float32), scale
 
     def _yarn_band(self, theta: float, head_size: int, trained: float) -> tuple[float, float]:
         """The pairs that turn `beta_fast` and `beta_slow` times over the trained context."""
-        first, last = (
-            head_size / 2 * math.log(trained / (2 * math.pi * turns), theta)
-            for turns in (self.beta_fast or 32, self.beta_slow or 1)
-        )
+
+        def pair_that_turns(times: float) -> float:
+            return head_size / 2 * math.log(trained / (2 * math.pi * times), theta)
+
+        first = pair_that_turns(self.beta_fast or 32)
+        last = pair_that_turns(self.beta_slow or 1)
         if self.truncate:
             first, last = math.floor(first), math.ceil(last)
         return max(first, 0), min(last, head_size - 1)
@@ -105,4 +109,5 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def _ramp(x: NDArray[np.floating], low: float, high: float) -> NDArray[np.floating]:
+    """0 up to `low`, 1 from `high` on, and a straight line between them."""
     return np.clip((x - low) / (high - low or 1e-3), 0, 1)
