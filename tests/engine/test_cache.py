@@ -220,3 +220,30 @@ def test_what_another_request_reuses_is_kept():
     stepper.add(text[:100], 100)
     stepper.finish()
     assert stepper.cache.use().cached == 3
+
+
+@pytest.mark.parametrize("group", [WINDOW, RECURRENT])
+def test_a_long_request_that_keeps_no_cache_pushes_out_no_other(group):
+    layout, chat = CacheLayout(32, 1, [group]), words(300, 0)
+    stepper = make_stepper([group], layout.pages_to_run(9000) + layout.pages_to_keep(300))
+    run_alone(stepper, chat)
+    run_alone(stepper, words(9000, 1), keeps_cache=False)
+    assert run_alone(stepper, chat) >= 288
+
+
+def test_blocks_that_are_computed_twice_leave_no_gap():
+    """The edit has no snapshot to resume from, so it computes cached attention blocks again."""
+    groups, text = [FULL, RECURRENT], words(500, 0)
+    stepper = make_stepper(groups, CacheLayout(32, 1, groups).pages_to_keep(1000))
+    run_alone(stepper, text)
+    edited, reply = text[:400] + words(30, 1), words(560, 2)
+    assert run_alone(stepper, edited, reply) == 0
+    assert run_alone(stepper, edited + reply + words(5, 3)) == 960
+
+
+def test_eviction_shortens_a_recurrent_prefix_and_does_not_lose_it():
+    groups, chat = [FULL, RECURRENT], words(2500, 0)
+    stepper = make_stepper(groups, CacheLayout(32, 1, groups).pages_to_keep(4000))
+    run_alone(stepper, chat)
+    run_alone(stepper, words(1900, 1))
+    assert run_alone(stepper, chat) in (1024, 2048)

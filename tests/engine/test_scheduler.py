@@ -13,9 +13,8 @@ def make_scheduler(blocks, block_size):
 
 
 def add(scheduler, tokens, wanted=None, background=False):
-    sequence = Sequence(list(tokens), [len(tokens) - 1] if wanted is None else list(wanted))
-    sequence.prompt_length = len(sequence.tokens)
-    sequence.background = background
+    positions = [len(tokens) - 1] if wanted is None else list(wanted)
+    sequence = Sequence(list(tokens), positions, prompt_length=len(tokens), background=background)
     scheduler.add(sequence)
     return sequence
 
@@ -126,3 +125,19 @@ def test_background_sequences_give_up_their_blocks_to_others():
     grow(urgent, rows[0])
     assert step(scheduler) == [(8, 1)]
     assert list(scheduler.waiting) == rows
+
+
+def test_a_sequence_with_no_room_is_tried_again_only_when_that_may_have_changed(monkeypatch):
+    scheduler, tries = make_scheduler(6, 4), []
+    running, waiting = add(scheduler, range(9)), add(scheduler, range(100, 116))
+    assert step(scheduler) == [(0, 9)]
+    reuse_prefix = scheduler.cache.reuse_prefix
+    monkeypatch.setattr(
+        scheduler.cache, "reuse_prefix", lambda *each: tries.append(each) or reuse_prefix(*each)
+    )
+    for position in range(9, 14):
+        grow(running)
+        assert step(scheduler) == [(position, 1)]
+    scheduler.remove(running)
+    assert step(scheduler) == [(0, 16)]
+    assert tries == [(waiting, 15)]

@@ -12,7 +12,7 @@ def logits_alone(backend, tokens):
     """Every position's logits, from one chunk in an empty cache."""
     layout = backend.cache_layout
     scheduler = Scheduler(CacheManager(layout, layout.pages_to_keep(len(tokens))))
-    scheduler.add(Sequence(list(tokens), [*range(len(tokens))]))
+    scheduler.add(Sequence(list(tokens), [*range(len(tokens))], prompt_length=len(tokens)))
     batch = scheduler.schedule(StepBudget(len(tokens), len(tokens)))
     return backend.forward(list(batch.chunks.values()))
 

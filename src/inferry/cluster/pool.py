@@ -182,7 +182,7 @@ class ReplicaPool:
             nodes = await asyncio.to_thread(actors.live_nodes)
             gone = [replica for replica in self._replicas if replica.node not in nodes]
             for replica in gone:
-                self._warn_once(f"the node {replica.node.name} has gone")
+                self._warn_once(f"the node {replica.node.name} was lost; its work is sent again")
                 self._replicas.remove(replica)
                 keepers.pop(replica).cancel()
             known = {replica.node for replica in self._replicas}

@@ -103,7 +103,7 @@ class Step(msgspec.Struct, frozen=True):
 
 
 class CacheUse(msgspec.Struct, frozen=True):
-    """Blocks that sequences hold, blocks kept only for reuse, and the rest."""
+    """The cache's pages: those that sequences hold, those kept only for reuse, and the rest."""
 
     used: int = 0
     cached: int = 0

@@ -42,7 +42,7 @@ class Run(ABC):
             list(logit_positions),
             prompt.tiles,
             BackendState(prompt.media),
-            len(prompt.tokens),
+            prompt_length=len(prompt.tokens),
         )
 
     def start(self) -> Iterator[Report]:

@@ -39,6 +39,13 @@ class _Span(NamedTuple):
     logit_positions: list[int]
 
 
+class _Refusal(NamedTuple):
+    """A waiting sequence for which there was no room, and the pages that were in use then."""
+
+    sequence: Sequence
+    used_pages: int
+
+
 class Scheduler:
     """Serves sequences in the order of their arrival, with background ones behind all others.
 
@@ -53,6 +60,7 @@ class Scheduler:
         self._splits_prompts = splits_prompts
         self._spans: dict[Sequence, _Span] = {}  # Of the step that is being scheduled.
         self._preemptions = 0
+        self._refused: _Refusal | None = None
 
     def add(self, sequence: Sequence) -> None:
         bisect.insort_right(self.waiting, sequence, key=_rank)
@@ -60,6 +68,7 @@ class Scheduler:
     def remove(self, sequence: Sequence) -> None:
         queue = self.running if sequence in self.running else self.waiting
         queue.remove(sequence)
+        self._refused = None
         self._release(sequence, finished=True)
 
     def schedule(self, budget: StepBudget) -> Batch:
@@ -81,7 +90,10 @@ class Scheduler:
         return self._take_batch()
 
     def undo(self, chunks: dict[Sequence, Chunk]) -> None:
-        """For a step that failed. Its tokens were published unwritten, so all start again."""
+        """Clears the cache after a step that failed, since its tokens were published unwritten.
+
+        Every running sequence starts again.
+        """
         for sequence, chunk in chunks.items():
             undrafted = [each for each in chunk.logit_positions if each < len(sequence.tokens)]
             sequence.logit_positions[:0] = undrafted
@@ -111,13 +123,24 @@ class Scheduler:
             sequence = self.waiting[0]
             if sequence.background != background or not sequence.logit_positions:
                 return
+            if self._is_still_refused(sequence):
+                return
             if self._try_schedule(sequence, budget):
+                self._refused = None
                 bisect.insort_right(self.running, self.waiting.popleft(), key=_rank)
                 continue
             self._release(sequence)  # It may hold a prefix.
             if not self.running or _rank(self.running[-1]) <= _rank(sequence):
+                self._refused = _Refusal(sequence, self.cache.use().used)
                 return
             self._preempt()
+
+    def _is_still_refused(self, sequence: Sequence) -> bool:
+        """Trying a sequence costs as much as its prefix is long, so not every step does it."""
+        refused = self._refused
+        if refused is None or refused.sequence is not sequence:
+            return False
+        return self.cache.use().used >= refused.used_pages
 
     def _try_schedule(self, sequence: Sequence, budget: StepBudget) -> bool:
         """Gives a sequence its share of the step, which may be none. False means no room."""
@@ -134,6 +157,8 @@ class Scheduler:
 
         logit_rows = bisect.bisect_left(sequence.logit_positions, end)
         is_decode = sequence.end - start == 1
+        if not is_decode:
+            self._refused = None  # A waiting sequence may share these tokens, and so need less.
         if budget.counts_decodes or not is_decode:
             budget.tokens = max(0, budget.tokens - (end - start))
             budget.logit_rows = max(0, budget.logit_rows - logit_rows)

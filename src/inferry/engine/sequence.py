@@ -19,7 +19,7 @@ class Sequence:
     logit_positions: list[int]  # In ascending order.
     tiles: list[Placed] = field(default_factory=list)  # It stops at one that is not encoded.
     state: BackendState = field(default_factory=BackendState)
-    prompt_length: int = 0
+    prompt_length: int = field(kw_only=True)
     background: bool = False
     keeps_cache: bool = True  # Whether what it computes stays cached after it has ended.
     draft: Draft = field(default_factory=Draft)  # What may follow its last logit position.

@@ -18,13 +18,14 @@ class AttentionTable(GroupTable):
     _blocks: list[Block | None] = field(default_factory=list)  # None is behind the window.
     _pages: list[int] = field(default_factory=list)  # The same, as a page table.
     _first_held: int = 0
+    _published: int = 0  # The number of full blocks that have been.
     _unwritten: list[Block] = field(default_factory=list)  # Those offered in this step.
 
     def longest_prefix(self, have: int, most: int) -> int:
         longest = have
         gap_end = 0  # Just past the latest block that is not cached.
         for blocks in range(have + 1, most + 1):
-            if self._find(blocks) is None:
+            if self._find_ending_at(blocks) is None:
                 gap_end = blocks
                 if self._first_seen(most * self.layout.block_size) < gap_end:
                     break  # Even the last position would see the gap.
@@ -35,7 +36,7 @@ class AttentionTable(GroupTable):
     def adopt(self, have: int, blocks: int) -> None:
         first_seen = self._first_seen(blocks * self.layout.block_size)
         for place in range(have, blocks):
-            block = self._find(place + 1)
+            block = self._find_ending_at(place + 1)
             if block:
                 self._touch(block)  # Also behind the window, where it would serve an edit.
             if block and place >= first_seen:
@@ -65,6 +66,7 @@ class AttentionTable(GroupTable):
             assert block
             if is_full:
                 self._publish_block(block, place + 1)
+                self._published = place + 1
             worth_offering = is_full or start < sequence.prompt_length
             if worth_offering and not sequence.tiles_within(first, first + size):
                 self.index.offer(block, self.hashes.of_prefix(place), sequence.tokens[first:last])
@@ -77,9 +79,15 @@ class AttentionTable(GroupTable):
         self._release_before(self._first_seen(length - RESUMABLE_BLOCKS * self.layout.block_size))
 
     def release(self) -> None:
-        for block in reversed(self._blocks):  # So that a prefix is evicted after what follows it.
-            if block:
-                self.pool.release(block)
+        # Backwards, so that a prefix is evicted after what follows it.
+        for place, block in reversed(list(enumerate(self._blocks))):
+            if block is None:
+                continue
+            if place < self._published and block.digest is None:
+                # An equal block was published first, and may have been evicted since.
+                self._publish_block(block, place + 1)
+            self.pool.release(block)
+        self._published = 0
         self._blocks = []
         self._pages = []
         self._first_held = 0
@@ -117,7 +125,10 @@ class AttentionTable(GroupTable):
 
     def _release_before(self, end: int) -> None:
         for place in range(self._first_held, end):
+            block = self._blocks[place]
             self._put(place, None)
+            if block and not block.retained:  # Or a long text would push out what others keep.
+                self.pool.evict(block)
         self._first_held = max(self._first_held, end)
 
     def _put(self, place: int, block: Block | None) -> None:

@@ -66,7 +66,7 @@ class GroupTable(ABC):
     def page_table(self) -> list[int]:
         """The pages for the backend, in the order that `Chunk.page_tables` describes."""
 
-    def _find(self, blocks: int) -> Block | None:
+    def _find_ending_at(self, blocks: int) -> Block | None:
         """The published block that ends after so many blocks of the sequence."""
         return self.index.find(self.hashes.of_prefix(blocks))
 

@@ -76,14 +76,17 @@ class CacheManager:
             table.commit(sequence.computed)
 
     def release(self, sequence: Sequence, *, finished: bool) -> None:
-        """Lets go of a sequence's blocks. Those that it published stay cached while there is room.
+        """Commits a sequence's last step, and lets go of its blocks.
 
-        But a finished sequence that does not keep its cache takes with it whatever it alone added.
+        Those that it published stay cached while there is room. But a finished sequence that
+        does not keep its cache takes with it whatever it alone added.
         """
         self.commit(sequence)
         cache = self._caches[sequence]
-        for table in cache.tables:
+        for table in cache.attention:
             table.release()
+        if cache.recurrent:  # Last, so that its snapshots are evicted last.
+            cache.recurrent.release()
         cache.published = 0
         sequence.computed = 0
         self._copies.pop(sequence, None)

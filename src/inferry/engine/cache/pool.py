@@ -12,7 +12,14 @@ MOST_SIBLINGS = 64  # Of the blocks that follow one prefix, only the newest are 
 
 @dataclass(eq=False)
 class Block:
-    """Some pages with one group's keys and values for a block of tokens, or with one state."""
+    """Some pages with one group's keys and values for a block of tokens, or with one state.
+
+    A sequence allocates it, and is its first holder. Once it is full it is published under the hash
+    of its prefix, so that other sequences can find and hold it too. When the last of them releases
+    it, a published block is cached until it is evicted, and any other is freed at once.
+
+    Apart from that, a block of keys and values is offered for copying, even before it is full.
+    """
 
     pages: list[int]
     index: "BlockIndex"

@@ -25,20 +25,20 @@ class RecurrentTable(GroupTable):
 
     def longest_prefix(self, have: int, most: int) -> int:
         for blocks in range(most, have, -1):
-            if self._find(blocks):
+            if self._find_ending_at(blocks):
                 return blocks
         return have
 
     def adopt(self, have: int, blocks: int) -> None:
         for earlier in range(have + 1, blocks):
             is_regular = earlier * self.layout.block_size % SNAPSHOT_INTERVAL == 0
-            if is_regular and (snapshot := self._find(earlier)):
+            if is_regular and (snapshot := self._find_ending_at(earlier)):
                 self._touch(snapshot)  # It would serve an edit.
-        snapshot = self._find(blocks)
+        snapshot = self._find_ending_at(blocks)
         assert snapshot
         self._touch(snapshot)
         self.pool.hold(snapshot)
-        self.release()
+        self._release_states()
         self._length = blocks * self.layout.block_size
         self._current = snapshot
 
@@ -60,6 +60,7 @@ class RecurrentTable(GroupTable):
                 self._saves[length] = self._new_block()
 
     def publish(self, start: int, end: int) -> None:
+        """Takes the snapshots that are due, with pages of their own where there is room."""
         for blocks in range(start // self.layout.block_size + 1, end // self.layout.block_size + 1):
             length = blocks * self.layout.block_size
             if length > self.sequence.prompt_length:
@@ -77,18 +78,24 @@ class RecurrentTable(GroupTable):
         if not self._saves:
             return
         kept = self._saves.pop(length)
-        self.release()
+        self._release_states()
         self._length = length
         self._current = kept
 
     def release(self) -> None:
-        if self._current:
-            self.pool.release(self._current)
-        for length in sorted(self._saves):  # So that older snapshots are evicted first.
-            self.pool.release(self._saves[length])
-        self._length = 0
-        self._current = None
-        self._saves = {}
+        """The other groups' blocks are of no use without a snapshot, so some must outlast them.
+
+        The rest stay older, and so the snapshots are thinned before a prefix is cut short.
+        """
+        length = self._length
+        self._release_states()
+        size = self.layout.block_size
+        for blocks in range(1, length // size + 1):
+            is_sparse = blocks * size % (2 * SNAPSHOT_INTERVAL) == 0
+            is_last = self._is_near(blocks * size, length)
+            ends_prompt = self._is_near(blocks * size, self.sequence.prompt_length)
+            if (is_sparse or is_last or ends_prompt) and (snapshot := self._find_ending_at(blocks)):
+                self._touch(snapshot)
 
     def page_table(self) -> list[int]:
         absent = [NO_PAGE] * self.group.pages_per_block
@@ -99,6 +106,15 @@ class RecurrentTable(GroupTable):
 
     def state_ends(self) -> list[int]:
         return sorted(self._saves)
+
+    def _release_states(self) -> None:
+        if self._current:
+            self.pool.release(self._current)
+        for length in sorted(self._saves):  # So that older snapshots are evicted first.
+            self.pool.release(self._saves[length])
+        self._length = 0
+        self._current = None
+        self._saves = {}
 
     def _unsaved_lengths(self, extent: Extent) -> list[int]:
         """The lengths from which the sequence may go on after the step, and which lack a block."""
@@ -111,11 +127,10 @@ class RecurrentTable(GroupTable):
 
     def _is_lasting(self, length: int) -> bool:
         """Whether a snapshot here stays useful however long the reply grows."""
-        return (
-            length % SNAPSHOT_INTERVAL == 0
-            or length == self.branch_point
-            or self._is_near(length, self.sequence.prompt_length)
-        )
+        if self._is_near(length, self.sequence.prompt_length):
+            return True  # Its other choices resume from there, even if it keeps no cache.
+        is_regular = length % SNAPSHOT_INTERVAL == 0
+        return self.sequence.keeps_cache and (is_regular or length == self.branch_point)
 
     def _is_near(self, length: int, end: int) -> bool:
         return end - RESUMABLE_BLOCKS * self.layout.block_size < length <= end
@@ -124,12 +139,12 @@ class RecurrentTable(GroupTable):
         """Many templates drop a reply's thinking, and then the next turn resumes from these."""
         last = self.sequence.prompt_length // self.layout.block_size
         for blocks in range(max(0, last - RESUMABLE_BLOCKS) + 1, last + 1):
-            if snapshot := self._find(blocks):
+            if snapshot := self._find_ending_at(blocks):
                 self._touch(snapshot)
 
     def _take_snapshot(self, blocks: int) -> Block | None:
         """Returns the snapshot if it is new. With no room it is skipped, which only costs time."""
-        if existing := self._find(blocks):
+        if existing := self._find_ending_at(blocks):
             self._touch(existing)
             return None
         length = blocks * self.layout.block_size

@@ -16,21 +16,31 @@ from inferry.service.wire import Grant
 
 # For a model that sees: the tower's activations, its recent tiles, and one image being decoded.
 VISION_BYTES = 256 * 2**20
+# A worker's overhead covers a tokenizer of this size. Each further token costs about so much in the
+# tokenizer, in its twin for quoted text, and in the grammars' own copy.
+USUAL_VOCABULARY = 65536
+BYTES_PER_TOKEN = 2048
 
 
 class Runtime:
+    """A text model in its worker: the backend, the engine, and what prepares requests."""
+
     def __init__(self, opened: Opened) -> None:
         self._opened = opened
         self.backend = backend = _backend(opened)
         self._sees = bool(backend.tower or backend.processor)
-        needs = opened.needs(backend, VISION_BYTES if self._sees else 0)
+        more_bytes = max(0, backend.vocab_size - USUAL_VOCABULARY) * BYTES_PER_TOKEN
+        if self._sees:
+            more_bytes += VISION_BYTES
+        needs = opened.needs(backend, more_bytes)
         layout = backend.cache_layout
         if not needs.weight_bytes:  # The model is on a GPU, and so is its cache.
             layout = msgspec.structs.replace(layout, page_bytes=1)
         self.needs = msgspec.structs.replace(needs, cache=layout, max_context=backend.max_context)
 
     def load(self, grant: Grant, services: Services) -> tuple[Engine, ModelInfo]:
-        opened, backend = self._opened, self.backend
+        opened = self._opened
+        backend = self.backend
         self._model = model = TextModel(
             opened.checkpoint,
             opened.options,
