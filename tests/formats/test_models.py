@@ -142,6 +142,16 @@ def test_sentence_piece_and_its_end_tokens():
     assert vocabulary.end_tokens() == [2, 3]
 
 
+def test_turn_markers_that_a_file_calls_ordinary_are_tokens_still():
+    pieces = ["<unk>", "<start_of_turn>", "<end_of_turn>", "a"]
+    vocabulary = Vocabulary(
+        model="llama", tokens=pieces, token_type=[2, 1, 1, 1], add_space_prefix=False
+    )
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(vocabulary.definition("")))
+    assert tokenizer.encode("<start_of_turn>a<end_of_turn>").ids == [1, 3, 2]
+    assert vocabulary.end_tokens() == [2]
+
+
 def test_a_llama_file_with_a_window_is_a_mistral(shared_session, tmp_path):
     path, twin = gguf_files.save(
         tmp_path, "llama", "F32", change=lambda w: w.add_sliding_window(40)

@@ -21,7 +21,7 @@ from inferry.backends.choice import open_model
 from inferry.backends.torch.diffusion import packing
 from inferry.checkpoints.safetensors_files import list_tensors
 from inferry.checkpoints.tensors import Tensors
-from inferry.core.drawing import Drawn, Lora
+from inferry.core.images import FinishedImage, Lora
 from inferry.core.options import ModelOptions
 from inferry.core.reports import Finished
 from inferry.protocols.openai.images import image_request
@@ -55,7 +55,7 @@ class Model:
     def draw(self, **options):
         self.prepare(**options).begin(1)
         while not isinstance(report := self.heard.get(timeout=120)[1], Finished):
-            if isinstance(report, Drawn):
+            if isinstance(report, FinishedImage):
                 self.drawn = report
         if report.failure:
             raise report.failure.exception()

@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from inferry import Limits
-from inferry.core.gauge import JsonGauge
+from inferry.system.gauge import JsonGauge
 from tests.support import HELLO, eventually, image_part, tool
 from tests.support.server import inferry, serve
 

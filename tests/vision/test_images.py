@@ -5,7 +5,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from inferry import InvalidRequestError, Limits
-from inferry.media.images import Pages, image_input
+from inferry.media.images import ImageFile, image_input
 from tests.support import noise, saved
 
 COLOUR = noise(12, 7)
@@ -24,7 +24,7 @@ STORED = {
 
 
 def decoded(source):
-    pages = Pages.of(image_input(source), Limits())
+    pages = ImageFile.of(image_input(source), Limits())
     pictures = [pages.decode(page) for page in range(len(pages.sizes))]
     assert [picture.size for picture in pictures] == pages.sizes
     return [(picture.mode, picture.size, picture.tobytes()) for picture in pictures]

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TypeVar
 
 from inferry.core import requests
-from inferry.core.limits import MOST_SEQUENCES, Limits
+from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.results import ModelInfo
 from inferry.core.status import Statistics
 from inferry.service.job_state import JobState
@@ -25,11 +25,6 @@ class Handle:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
-
-    @property
-    def limits(self) -> Limits:
-        """The limits of the session that the model belongs to."""
-        return self._supervisor.limits
 
     def load(self) -> ModelInfo:
         """Loads the model if it is not loaded, and says how it was."""
@@ -56,7 +51,7 @@ class Handle:
 
         A failure or an interruption cancels the rest.
         """
-        most = min(4 * MOST_SEQUENCES, self.limits.queued_jobs)
+        most = min(4 * MOST_SEQUENCES, self._supervisor.limits.queued_jobs)
         in_flight: deque[JobState] = deque()
         remaining = iter(batch)
         try:

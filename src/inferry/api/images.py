@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from inferry.api.handle import Handle
 from inferry.api.job import BaseJob
 from inferry.core import checks
-from inferry.core.drawing import Drawn, Lora, StageUpdate
+from inferry.core.images import FinishedImage, Lora, StageUpdate
 from inferry.core.options import absolute
 from inferry.core.paths import expand_home
 from inferry.system.files import printable, write_atomically
@@ -29,11 +29,11 @@ Loras = (
 class GeneratedImage:
     """One picture. `png` is its file, which records its `settings`."""
 
-    def __init__(self, drawn: Drawn) -> None:
-        self.png = drawn.png
-        self.settings = drawn.settings
-        self.flagged = drawn.flagged
-        self.seed = drawn.settings.seed
+    def __init__(self, finished: FinishedImage) -> None:
+        self.png = finished.png
+        self.settings = finished.settings
+        self.flagged = finished.flagged
+        self.seed = finished.settings.seed
 
     def __repr__(self) -> str:
         return f"<GeneratedImage {self.settings.width}x{self.settings.height}, seed {self.seed}>"

@@ -6,6 +6,7 @@ from typing import Any
 
 from inferry.api.text import TextModel
 from inferry.batch import Client, Profile
+from inferry.core.limits import Limits
 from inferry.documents.ocr import Ocr
 from inferry.targets.base import VisionModel
 
@@ -16,6 +17,7 @@ ProfileInput = str | os.PathLike[str] | Profile
 
 def ocr_of(
     model: TextModel,
+    limits: Limits,
     profile: ProfileInput | None,
     settings: Mapping[str, Any] | None,
     pages_at_once: int | None = None,
@@ -26,7 +28,7 @@ def ocr_of(
             lambda text: model.tokenize(text, add_special_tokens=False).tokens
         )
     client = ocr_client(model, profile, settings)
-    return Ocr(client, pages_at_once=pages_at_once, limits=model.limits)
+    return Ocr(client, pages_at_once=pages_at_once, limits=limits)
 
 
 def ocr_source(

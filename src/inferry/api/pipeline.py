@@ -180,7 +180,7 @@ class Pipeline(Handle):
             by_name = len(self._info.inputs) > 1
             inputs = inputs.to_dict("records") if by_name else inputs.to_numpy()
         elif isinstance(inputs, Iterator):
-            inputs = list(islice(inputs, self.limits.inputs + 1))
+            inputs = list(islice(inputs, self._supervisor.limits.inputs + 1))
         request = pipelines.pipeline_request(inputs, parameters, _read_image)
         return request, pipelines.is_one_input(inputs, parameters)
 
@@ -207,9 +207,9 @@ class Pipeline(Handle):
     ) -> Iterator[list[InputOrError]]:
         """Reads the inputs, as many at a time as go into one job."""
         if isinstance(parameters, tasks.ImageClassification | tasks.ObjectDetection):
-            size = min(CHUNK_PICTURES, self.limits.images)
+            size = min(CHUNK_PICTURES, self._supervisor.limits.images)
         else:
-            size = min(CHUNK_INPUTS, self.limits.inputs)
+            size = min(CHUNK_INPUTS, self._supervisor.limits.inputs)
         read = (self._read(each, parameters) for each in inputs)
         while chunk := list(islice(read, size)):
             yield chunk

@@ -6,7 +6,6 @@ from inferry.api.pipeline import Pipeline
 from inferry.api.session import Session
 from inferry.api.text import TextModel
 from inferry.core.chat import ToolCall
-from inferry.core.drawing import ImageSettings, StageUpdate
 from inferry.core.errors import (
     BusyError,
     CheckpointError,
@@ -28,6 +27,7 @@ from inferry.core.errors import (
 )
 from inferry.core.events import Cancelled, Completed, Event, Failed, Progress, ToolCallDelta, Update
 from inferry.core.generation import Alternative, Choice, Generation, Timings, TokenLogprob, Usage
+from inferry.core.images import ImageSettings, StageUpdate
 from inferry.core.limits import Limits
 from inferry.core.results import (
     BatchSummary,

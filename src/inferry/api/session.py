@@ -204,9 +204,10 @@ class Session:
         if isinstance(model, TextModel):
             if options:
                 checks.refuse("model", "a name, where there are model options", model)
-            return ocr_of(model, profile, settings, pages_at_once)
+            return ocr_of(model, self._supervisor.limits, profile, settings, pages_at_once)
         source, profile = ocr_source(model, profile)
-        return ocr_of(self.text(source, **options), profile, settings, pages_at_once)
+        handle = self.text(source, **options)
+        return ocr_of(handle, self._supervisor.limits, profile, settings, pages_at_once)
 
     def batch(
         self,
@@ -264,4 +265,4 @@ def _name_or_bytes(given: Any) -> Any:
 
 def supervisor_of(session: Session) -> Supervisor:
     """For our own front doors, which make typed requests that the handles have no method for."""
-    return session._supervisor
+    return session._supervisor  # noqa: SLF001 (this module's own class)

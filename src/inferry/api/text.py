@@ -108,7 +108,7 @@ class TextModel(Handle):
         """Scores the second half of each whole window of tokens, as `llama-perplexity` does."""
         window = checks.integer("window", window, 4, self.load().context)
         bos = self.tokenize("").tokens[:1]  # If the model has one, it opens every window.
-        size = min(TOKENIZED_AT_ONCE, self.limits.tokenize_characters)
+        size = min(TOKENIZED_AT_ONCE, self._supervisor.limits.tokenize_characters)
         tokens = bos.copy()
         for start in range(0, len(text), size):
             tokens += self.tokenize(text[start : start + size], add_special_tokens=False).tokens
@@ -143,8 +143,13 @@ class TextModel(Handle):
         request = requests.DetokenizeRequest(checks.token_ids("tokens", tokens))
         return self._ask(request, Detokenization).text
 
-    @property
-    def identity(self) -> str:
+    def as_vision_model(self) -> "VisionModel":
+        """This model in the form that `inferry.batch.Client` runs. Programs need not call it."""
+        from inferry.targets.local import local_model  # Other callers need not wait for it.
+
+        return local_model(self._supervisor, self.name, self._identity())
+
+    def _identity(self) -> str:
         """Text that differs between two models that could answer differently.
 
         It is part of the hash by which OCR knows the pages that it may reuse, so a change to its
@@ -152,12 +157,6 @@ class TextModel(Handle):
         """
         options = self._supervisor.served_model(self.name).options
         return f"{options.source} {options.quant or DEFAULT_QUANT} upscale={options.upscale}"
-
-    def as_vision_model(self) -> "VisionModel":
-        """This model in the form that `inferry.batch.Client` runs. Programs need not call it."""
-        from inferry.targets.local import local_model  # Other callers need not wait for it.
-
-        return local_model(self._supervisor, self.name, self.identity)
 
 
 def _logits_of(job: JobState) -> "Logits":

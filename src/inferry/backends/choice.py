@@ -1,5 +1,7 @@
 """Which backend runs a model, and so which of its files are needed."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -24,9 +26,6 @@ class BackendChoice(NamedTuple):
     kind: ModelKind
     backend: str
     reason: str
-
-
-Choice = BackendChoice
 
 
 def open_model(
@@ -169,7 +168,7 @@ def _choose_automatically(
     """Prefers a CUDA GPU for float weights, then native, then onnx, and then torch."""
     quant_method, _ = readers.quantization_of(checkpoint)
     runs_as_floats = options.quant in (None, "f16", "f32") and not quant_method
-    if options.device == "auto" and runs_as_floats and extras.has_cuda():
+    if options.device == "auto" and runs_as_floats and _has_cuda():
         return _choose_torch(kind, "PyTorch has a CUDA GPU")
     if not native_refusal:
         model_type = checkpoint.config["model_type"]
@@ -206,3 +205,16 @@ def _why_not_native(checkpoint: Checkpoint, kind: ModelKind) -> UnsupportedModel
     except UnsupportedModelError as error:
         return error
     return None
+
+
+def _has_cuda() -> bool:
+    """Whether PyTorch is installed and can use a CUDA GPU. With no driver, it is not even asked."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    if not extras.installed("torch"):
+        return False
+    from inferry.backends.torch.device import usable_device
+
+    return bool(usable_device("auto").type == "cuda")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from inferry.backends.base import Backend
 from inferry.checkpoints.lora import LoraFile, Target
-from inferry.core.drawing import ImageDefaults, ImageSettings, Size, Stage
 from inferry.core.events import Progress
+from inferry.core.images import ImageDefaults, ImageSettings, Size, Stage
 
 if TYPE_CHECKING:
     from PIL.Image import Image

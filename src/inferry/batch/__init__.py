@@ -3,7 +3,7 @@
 from inferry.batch.client import Client
 from inferry.batch.profile import Profile, Settings
 from inferry.batch.records import Item, ItemError, Result, TokenScore
-from inferry.core.spans import Span, Trace, span
+from inferry.system.spans import Span, Trace, span
 
 __all__ = [
     "Client",

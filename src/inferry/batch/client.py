@@ -9,8 +9,8 @@ from inferry.batch.profile import Profile
 from inferry.batch.records import Item, Result
 from inferry.batch.runner import CheckedItem, Runner
 from inferry.core import checks
-from inferry.core.spans import span
 from inferry.system.concurrency import for_each, run_blocking
+from inferry.system.spans import span
 from inferry.targets.base import VisionModel
 from inferry.targets.pacing import Pacing
 
@@ -60,13 +60,14 @@ class Client:
 async def open_runner(client: Client) -> AsyncIterator[Runner]:
     """Connects for one run. OCR uses it directly, since its next items depend on its results."""
     settings = client.profile.settings
-    target = client._model.make_target(Pacing(settings.concurrency, settings.timeout))
+    model = client._model  # noqa: SLF001 (this module's own class)
+    target = model.make_target(Pacing(settings.concurrency, settings.timeout))
     async with target.connect():
         yield Runner(target, client.profile)
 
 
 def model_identity(client: Client) -> str:
-    return client._model.identity
+    return client._model.identity  # noqa: SLF001 (this module's own class)
 
 
 def _find_model(
@@ -81,8 +82,7 @@ def _find_model(
         return remote_model(target, None if model is None else os.fspath(model), api_key)
     if hasattr(target, "text"):
         target = target.text(model or profile.model)
-    if not hasattr(target, "submit") or not hasattr(target, "identity"):
+    if not hasattr(target, "as_vision_model"):
         checks.refuse("target", "a Session, a TextModel or a URL", target)
-    from inferry.targets.local import local_model  # A client of a URL does not need the service.
-
-    return local_model(target._supervisor, target.name, target.identity)
+    local: VisionModel = target.as_vision_model()
+    return local

@@ -9,8 +9,8 @@ from PIL import Image
 from inferry.batch.profile import Settings
 from inferry.core.errors import InvalidRequestError
 from inferry.core.limits import Limits
-from inferry.core.spans import span
 from inferry.media import images
+from inferry.system.spans import span
 
 LARGEST_JPEG_SIDE = 65500
 
@@ -37,7 +37,7 @@ def fitted_size(size: tuple[int, int], settings: Settings) -> tuple[int, int]:
 def scale(source: images.ImageSource, settings: Settings) -> Image.Image:
     with span("scale") as attributes:
         image = images.image_input(source)
-        pages = images.Pages.of(image, Limits())
+        pages = images.ImageFile.of(image, Limits())
         if len(pages.sizes) > 1:
             raise InvalidRequestError(
                 f"{image.name} has {len(pages.sizes)} pages; make each an item"

@@ -12,9 +12,9 @@ from inferry.chat.loop_guard import ends_in_loop
 from inferry.core import checks
 from inferry.core.chat import ImageInput
 from inferry.core.errors import InferryError
-from inferry.core.spans import span
 from inferry.media.images import image_input
 from inferry.system.concurrency import Gate
+from inferry.system.spans import span
 from inferry.targets.base import Target
 from inferry.targets.pacing import Backoff
 from inferry.targets.records import Completion, SendFailure, VisionRequest
@@ -43,9 +43,6 @@ class CheckedItem(NamedTuple):
             checks.integer("max_tokens", max_tokens, 1),
             constraints.check_for(item),
         )
-
-
-Order = CheckedItem  # The name that `documents.reading` imports.
 
 
 class Runner:

@@ -76,6 +76,3 @@ class OutputFile:
                     yield b"", "discard"
                 else:
                     yield encode_line(record) + b"\n", ledger.match(record)
-
-
-Output = OutputFile  # The name that the server imports.

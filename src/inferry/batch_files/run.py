@@ -142,9 +142,6 @@ class BatchRun:
             self._on_progress(summary)
 
 
-Run = BatchRun  # The name that the server imports.
-
-
 def _write_all(file: BinaryIO, data: bytes) -> None:
     """An unbuffered file may take only a part at a time."""
     remaining = memoryview(data)

@@ -13,9 +13,9 @@ from inferry.chat.reply import Reply, Utf8Decoder
 from inferry.chat.reply_formats.base import ReplyFormat, ReplyOptions
 from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.events import Update
+from inferry.core.generation import Alternative, TokenLogprob
 from inferry.core.reports import Report
 from inferry.core.requests import GenerateRequest
-from inferry.core.results import Alternative, TokenLogprob
 from inferry.core.sampling import Sampling
 from inferry.engine.chooser import Chooser, Chosen
 from inferry.engine.run import EncodedPrompt, Run

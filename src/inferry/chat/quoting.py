@@ -3,13 +3,10 @@
 import re
 from typing import Any
 
-from inferry.checkpoints.tokenizer import Quoter, Tokenizer
+from inferry.checkpoints.tokenizer import BARRED_TOKEN, Quoter, Tokenizer
 
 # How the special tokens that shape turns and images begin.
 STRUCTURAL = re.compile(r"<[|｜]|\[|</?s>|<(start|end)_of_|<fake_token|<global-img|<row_|<image")
-# A token spelled like this is structural even where it is not flagged as special. Makers clear
-# that flag on the markers of calls, so that decoding does not drop them.
-BARRED_TOKEN = re.compile(r"<[|｜][^<>]{1,64}>")
 
 
 class UserQuoter:

@@ -10,7 +10,7 @@ from inferry.chat.loop_guard import LoopGuard
 from inferry.chat.parser import ReplyParser
 from inferry.chat.scanner import possible_start
 from inferry.core.events import Update
-from inferry.core.results import FinishReason, StopReason, TokenLogprob
+from inferry.core.generation import FinishReason, StopReason, TokenLogprob
 
 
 class Utf8Decoder:

@@ -16,15 +16,15 @@ from inferry.core.errors import CheckpointError, InvalidRequestError, Unsupporte
 from inferry.core.limits import Limits
 from inferry.engine.tiles import Placed, Tile
 from inferry.media import images
-from inferry.media.tiling import FRAME, IMAGE, Cut, Tiling
+from inferry.media.tiling import FRAME, IMAGE, TilePlan, Tiling
 
 
 class PlannedPage(NamedTuple):
     """One page of an image, of which only the header has been read."""
 
-    pages: images.Pages
+    pages: images.ImageFile
     page: int
-    cut: Cut
+    cut: TilePlan
     start: int  # Where its tokens begin.
 
 
@@ -77,7 +77,7 @@ class ProcessedVision:
         _check_placeholders(tokens.count(self._token), given)
         for image in given:
             checks.one_of("detail, on the torch backend,", image.detail, ("auto", "high"))
-        files = [images.Pages.of(image, self._limits) for image in given]
+        files = [images.ImageFile.of(image, self._limits) for image in given]
         # The processor takes each page for an image, so each needs a placeholder of its own.
         page_counts = iter([len(file.sizes) for file in files])
         repeated = []
@@ -133,7 +133,7 @@ class TiledVision:
                 expanded.append(token)
                 continue
             image = next(remaining)
-            pages = images.Pages.of(image, self._limits)
+            pages = images.ImageFile.of(image, self._limits)
             detail = self._usual_detail if image.detail == "auto" else image.detail
             for page, size in enumerate(pages.sizes):
                 cut = self._tiling.plan(size, detail)

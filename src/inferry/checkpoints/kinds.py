@@ -4,8 +4,8 @@ from typing import Literal
 
 from inferry.checkpoints.folder import CONFIG, Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
-from inferry.core.drawing import TEXT_TO_IMAGE
 from inferry.core.errors import CheckpointError
+from inferry.core.images import TEXT_TO_IMAGE
 from inferry.core.results import ModelKind
 
 Head = Literal["sequence", "token", "span", "image", "detection"]

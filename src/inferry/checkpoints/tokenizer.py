@@ -22,7 +22,8 @@ QUOTE_MARK = "\ufdd0\ufdef"
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 LONG_TEXT = 2**13  # Encoding takes over 100 bytes a character, so longer texts take turns.
-# A token spelled like <|this|> can be quoted, whether or not it is flagged as special.
+# A token spelled like <|this|> can be quoted, whether or not it is flagged as special. Makers clear
+# that flag on the markers of calls, so that decoding does not drop them.
 BARRED_TOKEN = re.compile(r"<[|｜][^<>]{1,64}>")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 

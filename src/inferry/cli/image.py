@@ -11,9 +11,9 @@ from typer import Argument, Option
 from inferry.cli import options, terminal
 from inferry.cli.model_flags import GivenOptions, with_model_flags
 from inferry.core.checks import format_size
-from inferry.core.drawing import StageUpdate
 from inferry.core.errors import InvalidRequestError
 from inferry.core.events import Progress
+from inferry.core.images import StageUpdate
 from inferry.core.limits import Limits
 from inferry.system.files import printable
 

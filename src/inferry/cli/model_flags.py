@@ -87,7 +87,7 @@ FLAGS = [
     ModelFlag(
         "cache_tokens",
         int | None,
-        Option(metavar="N", help="Tokens in each model's cache (16,384, or its context)."),
+        Option(metavar="N", help="Tokens that each model's cache keeps for reuse (16,384)."),
         ("serve",),
     ),
     ModelFlag(

@@ -19,7 +19,7 @@ from inferry.system.files import decode_text
 if TYPE_CHECKING:
     from inferry.api.job import Job
     from inferry.api.text import TextModel
-    from inferry.core.results import Generation
+    from inferry.core.generation import Generation
 
 INTERRUPTED = 130
 MODEL_NAME = re.compile(r"[\w.-]+/[\w.:-]+|\S+\.gguf", re.IGNORECASE)

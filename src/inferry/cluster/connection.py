@@ -65,7 +65,7 @@ class Cluster:
         # At exit, it would wait for a join that we have given up.
         atexit.unregister(ray.shutdown)
         # Whatever `log_to_driver` says, Ray prints the cluster's mishaps on standard output.
-        ray._private.worker._worker_logs_enabled = False
+        ray._private.worker._worker_logs_enabled = False  # noqa: SLF001 (Ray has no switch)
         # Otherwise Ray puts this folder on its workers' path, where a file can shadow a library.
         job = ray.job_config.JobConfig(_client_job=True)
         address = self._address or await _abandonable(wait_for_head)

@@ -1,11 +1,10 @@
 """OCR on a cluster. Pages are rendered and parsed here, and replicas are sent their pictures."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from PIL import Image
 
 from inferry.api.ocr import ocr_client, ocr_source, profile_for_tokenizer
 from inferry.api.session import Session, supervisor_of
@@ -16,15 +15,10 @@ from inferry.cluster.messages import ReplicaConfig
 from inferry.cluster.target import ClusterTarget
 from inferry.core.errors import InferryError
 from inferry.documents.ocr import PAGES_AT_ONCE, Ocr
-from inferry.documents.pages import PageMaker
-from inferry.documents.records import Page
-from inferry.documents.renderer import Source
 from inferry.service.catalog import CatalogConfig, on_disk
 from inferry.system.concurrency import run_blocking
 from inferry.targets.base import VisionModel
 from inferry.targets.pacing import Pacing
-
-MOST_PAGES = 4096  # In flight on the whole cluster.
 
 
 def cluster_ocr(
@@ -51,8 +45,9 @@ def cluster_ocr(
 
     if chosen_profile is None:
         chosen_profile = profile_for_tokenizer(lambda text: _tokenize(text, cluster, config))
-    client = ocr_client(VisionModel(handle.identity, make_target), chosen_profile, settings)
-    return _ClusterOcr(client, pages_at_once=MOST_PAGES, limits=supervisor.limits)
+    identity = handle.as_vision_model().identity
+    client = ocr_client(VisionModel(identity, make_target), chosen_profile, settings)
+    return Ocr(client, limits=supervisor.limits, follow_target=True)
 
 
 def _tokenize(text: str, cluster: Cluster, config: ReplicaConfig) -> list[int]:
@@ -69,22 +64,3 @@ def _tokenize(text: str, cluster: Cluster, config: ReplicaConfig) -> list[int]:
             return await target.tokenize(text)
 
     return run_blocking(ask_a_replica())
-
-
-class _WindowedPageMaker(PageMaker):
-    """Renders a page only once the target has room for it."""
-
-    async def make(
-        self, source: Source, number: int, known: Page | None = None
-    ) -> tuple[Page, Image.Image | None]:
-        async with self.runner.target.window.hold():
-            return await super().make(source, number, known)
-
-
-class _ClusterOcr(Ocr):
-    """An `Ocr` whose pages in flight follow the replicas as they come and go."""
-
-    @contextlib.asynccontextmanager
-    async def _page_maker(self) -> AsyncIterator[PageMaker]:
-        async with super()._page_maker() as maker:
-            yield _WindowedPageMaker(*maker)

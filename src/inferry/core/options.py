@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from inferry.core import checks
-from inferry.core.drawing import ImageDefaults
+from inferry.core.images import ImageDefaults
 from inferry.core.paths import expand_home
 from inferry.core.sampling import Sampling
 

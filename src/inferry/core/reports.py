@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from inferry.core.drawing import Drawn, StageUpdate
 from inferry.core.errors import Failure, InferryError
 from inferry.core.events import Update
+from inferry.core.images import FinishedImage, StageUpdate
 from inferry.core.results import Answer
 
 # A job's key is its rank: the lowest goes first. Those of background jobs begin here.
@@ -77,7 +77,7 @@ Report = (
     | Borrowed
     | Update
     | StageUpdate
-    | Drawn
+    | FinishedImage
     | LogitsShape
     | LogitsRow
     | Finished

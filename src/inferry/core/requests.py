@@ -6,8 +6,8 @@ import msgspec
 
 from inferry.core import checks
 from inferry.core.chat import ImageInput, Message, Tool, ToolChoice
-from inferry.core.drawing import TEXT_TO_IMAGE, ImageDefaults, Lora
 from inferry.core.errors import InvalidRequestError
+from inferry.core.images import TEXT_TO_IMAGE, ImageDefaults, Lora
 from inferry.core.limits import Limits
 from inferry.core.sampling import Sampling
 from inferry.core.tasks import Input, Picture, Ranking, TaskParameters, task_of

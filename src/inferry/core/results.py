@@ -4,15 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from inferry.core.drawing import ImageDefaults
-from inferry.core.generation import Alternative as Alternative
-from inferry.core.generation import Choice as Choice
-from inferry.core.generation import FinishReason as FinishReason
-from inferry.core.generation import Generation as Generation
-from inferry.core.generation import StopReason as StopReason
-from inferry.core.generation import Timings as Timings
-from inferry.core.generation import TokenLogprob as TokenLogprob
-from inferry.core.generation import Usage as Usage
+from inferry.core.images import ImageDefaults
 from inferry.core.sampling import Sampling
 
 ModelKind = Literal["text", "pipeline", "image"]

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from inferry.backends.diffusion import DiffusionBackend
-from inferry.core.drawing import Stage, StageUpdate
 from inferry.core.errors import JobCancelledError
 from inferry.core.events import Progress
+from inferry.core.images import Stage, StageUpdate
 from inferry.core.reports import CacheUse, Finished, Report, StepReports, failure_of
 from inferry.diffusion.model import ImagePlan
 from inferry.diffusion.stages import Stages

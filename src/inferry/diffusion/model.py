@@ -9,8 +9,8 @@ import msgspec
 from inferry.backends.diffusion import DiffusionBackend, Loras
 from inferry.checkpoints.diffusion import DiffusionCheckpoint
 from inferry.checkpoints.lora import LoraFile
-from inferry.core.drawing import ImageSettings, Lora, Size
 from inferry.core.errors import InvalidRequestError
+from inferry.core.images import ImageSettings, Lora, Size
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from inferry.core.requests import ImageRequest
@@ -39,7 +39,7 @@ class ImageModel:
         self._backend = backend
         self.defaults = options.image_defaults.over(backend.defaults)
 
-    def order(self, request: ImageRequest) -> ImagePlan:
+    def plan(self, request: ImageRequest) -> ImagePlan:
         backend = self._backend
         chosen = request.given.over(self.defaults)
         chosen.enforce(self._limits)

@@ -11,7 +11,7 @@ import msgspec
 from PIL import Image, PngImagePlugin
 
 from inferry.backends.diffusion import DiffusionBackend, Embeddings, Watcher
-from inferry.core.drawing import Drawn, ImageSettings, Stage
+from inferry.core.images import FinishedImage, ImageSettings, Stage
 from inferry.core.reports import Borrowed, Report
 from inferry.diffusion.model import ImagePlan
 
@@ -76,7 +76,7 @@ class Stages:
         with stage("decode", count):
             for done, settings in enumerate(plan.pictures, 1):
                 image, flagged = backend.decode(settings, latents.pop(0))
-                reporter.report(Drawn(to_png(image, settings), settings, flagged))
+                reporter.report(FinishedImage(to_png(image, settings), settings, flagged))
                 reporter.progress("decode", done, count)
 
     def trim(self) -> None:

@@ -15,7 +15,6 @@ from inferry.core.errors import InvalidRequestError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
 from inferry.core.paths import expand_home
-from inferry.core.spans import span
 from inferry.documents.conversion import Conversion, Outcome
 from inferry.documents.document import Document
 from inferry.documents.pages import PageMaker
@@ -25,6 +24,7 @@ from inferry.documents.renderer import Renderer, Source
 from inferry.media.images import ImageSource, to_rgb
 from inferry.system.concurrency import Gate, for_each, run_blocking
 from inferry.system.files import file_digest, printable
+from inferry.system.spans import span
 
 PAGES_AT_ONCE = 4  # Enough to share the decoder's passes, and few enough for flat memory.
 

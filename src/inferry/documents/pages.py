@@ -7,10 +7,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from inferry.batch.runner import Runner
 from inferry.core.errors import InvalidRequestError
-from inferry.core.spans import span
 from inferry.documents.reading import PageReader
 from inferry.documents.records import Page
 from inferry.documents.renderer import Renderer, Source
+from inferry.system.spans import span
 
 _COLOURS = {
     "table": "#009e73",

@@ -69,7 +69,7 @@ class _Scan:
 
     def __init__(self, file: Path | bytes, name: str, limits: Limits) -> None:
         stream = file if isinstance(file, Path) else io.BytesIO(file)
-        self._pages = images.Pages(stream, name, limits, "document_pages")
+        self._pages = images.ImageFile(stream, name, limits, "document_pages")
         self.count = len(self._pages.sizes)
 
     def render(self, number: int, dpi: float, max_pixels: int) -> Rendering:

@@ -13,11 +13,11 @@ from PIL import Image
 from inferry.batch.records import Item, Result
 from inferry.batch.runner import CheckedItem, Runner
 from inferry.core import errors
-from inferry.core.spans import span
 from inferry.documents import doctags, tables
 from inferry.documents.confidence import Confidence
 from inferry.documents.records import Block, Box, Flag, Page, Table
 from inferry.system.concurrency import for_each
+from inferry.system.spans import span
 
 # Ink is this many grey levels from the paper's: on a clean page, and on the noisiest.
 INK_CONTRAST_CLEAN = 8

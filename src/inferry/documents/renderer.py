@@ -11,10 +11,10 @@ from PIL import Image
 
 from inferry.core.errors import Failure, InvalidRequestError
 from inferry.core.limits import Limits
-from inferry.core.spans import span
 from inferry.system import process
 from inferry.system.channel import Channel
 from inferry.system.files import printable
+from inferry.system.spans import span
 
 
 class Source(msgspec.Struct, frozen=True):

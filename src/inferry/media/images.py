@@ -72,7 +72,7 @@ def _reading(name: str) -> Iterator[None]:
         raise InvalidRequestError(f"{name} is damaged: {error}") from None
 
 
-class Pages:
+class ImageFile:
     """The pictures in one file: every page of a TIFF, and the first frame of anything else.
 
     Opening reads only headers.
@@ -95,7 +95,7 @@ class Pages:
                 self._add_later_frames(limits, page_limit)
 
     @classmethod
-    def of(cls, image: ImageInput, limits: Limits) -> "Pages":
+    def of(cls, image: ImageInput, limits: Limits) -> "ImageFile":
         file: io.BytesIO | Image.Image
         if image.size:
             with _reading(image.name):

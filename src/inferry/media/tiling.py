@@ -21,7 +21,7 @@ class Edge(msgspec.Struct, frozen=True):
     longest_edge: Annotated[int, msgspec.Meta(gt=0, le=2**16)]
 
 
-class Cut(NamedTuple):
+class TilePlan(NamedTuple):
     """The sizes through which a picture is resized, and the grid that the last is cut into."""
 
     sizes: list[tuple[int, int]]
@@ -63,7 +63,7 @@ class Tiling(msgspec.Struct, frozen=True, kw_only=True):
     def side(self) -> int:
         return self.max_image_size.longest_edge
 
-    def plan(self, size: tuple[int, int], detail: Detail) -> Cut:
+    def plan(self, size: tuple[int, int], detail: Detail) -> TilePlan:
         """How a picture of this size will be cut, which is known before it is decoded."""
         side = self.side
         sizes = []
@@ -74,15 +74,15 @@ class Tiling(msgspec.Struct, frozen=True, kw_only=True):
             size = _with_longest(size, longest, step=2, least=1)
             sizes.append(size)
         if detail == "low" or not self.do_image_splitting:
-            return Cut([*sizes, (side, side)])
+            return TilePlan([*sizes, (side, side)])
         size = _with_longest(size, _round_up(max(size), side), step=side, least=side)
         sizes.append(size)
         if max(size) <= side:
-            return Cut(sizes)
+            return TilePlan(sizes)
         width, height = size
-        return Cut(sizes, rows=height // side, columns=width // side)
+        return TilePlan(sizes, rows=height // side, columns=width // side)
 
-    def tiles(self, picture: Image.Image, cut: Cut) -> list[Pixels]:
+    def tiles(self, picture: Image.Image, cut: TilePlan) -> list[Pixels]:
         """The grid's tiles, row by row, and then the tile of the whole picture."""
         side = self.side
         for size in cut.sizes:

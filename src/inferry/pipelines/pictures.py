@@ -33,7 +33,7 @@ class PicturePreprocessor:
         from inferry.media import images
 
         images.trust_our_own_limit()
-        pages = images.Pages.of(image, self._encoder.limits)
+        pages = images.ImageFile.of(image, self._encoder.limits)
         if len(pages.sizes) > 1:
             raise InvalidRequestError(
                 f"{image.name} has {len(pages.sizes)} pages; give each as an input"

@@ -8,10 +8,10 @@ import msgspec
 from starlette.requests import Request
 
 from inferry.core.errors import InvalidRequestError, LimitError
-from inferry.core.gauge import JsonGauge
 from inferry.core.limits import Limits
 from inferry.protocols.errors import HttpError
 from inferry.service.budget import Reservation
+from inferry.system.gauge import JsonGauge
 
 # A body lives as bytes, then as Python values, then as the request to the worker.
 BYTES_PER_BYTE = 3

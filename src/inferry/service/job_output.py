@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterable
 
 from inferry.core.chat import ToolCall
-from inferry.core.drawing import Drawn, StageUpdate
 from inferry.core.events import Update
+from inferry.core.generation import Choice, Timings, Usage
+from inferry.core.images import FinishedImage, StageUpdate
 from inferry.core.reports import Accepted, Borrowed, LogitsRow, LogitsShape, Report, Scheduled
-from inferry.core.results import Choice, Timings, Usage
 from inferry.service.budget import Reservation
 from inferry.system import memory
 
@@ -23,7 +23,7 @@ class JobOutput:
     def __init__(self, reservation: Reservation) -> None:
         self.updates: list[Update] = []
         self.stages: list[StageUpdate] = []  # An image job has these, and no updates.
-        self.pictures: list[Drawn] = []
+        self.pictures: list[FinishedImage] = []
         self.accepted = False  # Whether the worker has found the request valid.
         self.shape: LogitsShape | None = None
         self.logits: mmap.mmap | None = None
@@ -60,7 +60,7 @@ class JobOutput:
             case StageUpdate():
                 self._reservation.grow(UPDATE_BYTES, "the reply")
                 self.stages.append(report)
-            case Drawn():
+            case FinishedImage():
                 self._reservation.grow(len(report.png), "the reply")
                 self.pictures.append(report)
             case LogitsShape():

@@ -12,9 +12,10 @@ import msgspec
 
 from inferry.core.errors import Failure, InvalidRequestError, JobCancelledError
 from inferry.core.events import Update
+from inferry.core.generation import Generation
 from inferry.core.reports import LogitsShape
 from inferry.core.requests import GenerateRequest, Question, Request
-from inferry.core.results import Answer, Generation
+from inferry.core.results import Answer
 from inferry.core.status import JobPhase, JobStatus
 from inferry.service.budget import Reservation
 from inferry.service.job_output import JobOutput, gather

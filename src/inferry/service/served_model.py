@@ -214,7 +214,8 @@ class ServedModel:
 
     def worker_status(self, worker: WorkerHandle) -> WorkerStatus:
         resident, peak = host.process_memory(worker.pid)
-        block_bytes = worker.needs.block_bytes if worker.needs else 0
+        layout = worker.needs.cache if worker.needs else None
+        page_bytes = layout.page_bytes if layout else 0
         return WorkerStatus(
             model=self.name,
             pid=worker.pid,
@@ -228,7 +229,7 @@ class ServedModel:
                 resident_bytes=resident,
                 peak_bytes=peak,
                 weight_bytes=worker.info.weight_bytes if worker.info else 0,
-                cache_bytes=(worker.cache.used + worker.cache.cached) * block_bytes,
+                cache_bytes=(worker.cache.used + worker.cache.cached) * page_bytes,
                 reserved_bytes=worker.grant.size if worker.grant else 0,
             ),
             blocks=worker.cache,

@@ -157,9 +157,9 @@ class Supervisor:
         images = images_of(request)
         if not images:
             return 0
-        from inferry.media.images import Pages  # Slow to import.
+        from inferry.media.images import ImageFile  # Slow to import.
 
-        sizes = [size for image in images for size in Pages.of(image, self.limits).sizes]
+        sizes = [size for image in images for size in ImageFile.of(image, self.limits).sizes]
         self.limits.enforce("images", len(sizes), "messages", "images and pages")
         largest = max(width * height for width, height in sizes)
         return BYTES_PER_PIXEL * max(0, largest - USUAL_IMAGE_PIXELS)

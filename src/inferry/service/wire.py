@@ -25,10 +25,6 @@ class Needs(msgspec.Struct, frozen=True, tag=True):
     max_context: int = 0
     spared_bytes: int = 0  # How much less it can do with, by loading its parts in turn.
 
-    @property
-    def block_bytes(self) -> int:
-        return self.cache.page_bytes if self.cache else 0
-
 
 class Grant(msgspec.Struct, frozen=True, tag=True):
     """Lets the worker load. It answers with its `ModelInfo`."""

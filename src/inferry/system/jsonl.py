@@ -9,9 +9,9 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 
 from inferry.core.errors import InvalidRequestError, LimitError
-from inferry.core.gauge import JsonGauge
 from inferry.core.limits import Limits
 from inferry.system.files import encoding_of
+from inferry.system.gauge import JsonGauge
 
 BLOCK = 2**16
 UNDECODED = "\udcff"  # Stands for bytes that the encoding does not allow.

@@ -15,7 +15,7 @@ class _Inexpressible(Exception):
 
 def from_regex(pattern: str) -> str | None:
     """None where GBNF lacks a feature. The client checks every reply against the pattern anyway."""
-    parsed = re._parser.parse(pattern)  # type: ignore[attr-defined]
+    parsed = re._parser.parse(pattern)  # type: ignore[attr-defined]  # noqa: SLF001
     if parsed.state.flags & (re.IGNORECASE | re.DOTALL):
         return None
     try:

@@ -1,7 +1,7 @@
 """What tells one model from another, when a run decides which earlier results still hold.
 
 These texts are hashed into batch outputs and OCR journals. Changing one makes stored work run
-again. For OCR with a local model, the identity is `TextModel.identity`.
+again. For OCR with a local model, the identity comes from `TextModel.as_vision_model`.
 """
 
 import json

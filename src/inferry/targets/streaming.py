@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from inferry.chat.loop_guard import CONSTRAINED, LoopGuard
-from inferry.core.spans import span
+from inferry.system.spans import span
 from inferry.targets.pacing import Pacer
 from inferry.targets.records import Completion, SendError, TokenScore, VisionRequest
 

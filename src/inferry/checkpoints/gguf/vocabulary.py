@@ -19,6 +19,7 @@ TURN_ENDS = (
     "<end_of_turn>",
     "<end_of_utterance>",
 )
+TURN_MARKERS = frozenset([*TURN_ENDS, "<start_of_turn>"])
 
 
 class PreTokenizer(NamedTuple):
@@ -96,6 +97,9 @@ class Vocabulary(msgspec.Struct, frozen=True, kw_only=True):
         for values in (self.token_type, self.scores):
             if values and len(values) != len(self.tokens):
                 raise ValueError("its lists of tokens, types and scores differ in length")
+        for token, piece in enumerate(self.tokens[: len(self.token_type)]):
+            if piece in TURN_MARKERS:  # Some exporters give these the type of ordinary text.
+                self.token_type[token] = CONTROL
 
     def spelling(self, token: int | None) -> str | None:
         if token is None or not 0 <= token < len(self.tokens):
@@ -115,7 +119,7 @@ class Vocabulary(msgspec.Struct, frozen=True, kw_only=True):
         """The tokens that end a reply: those that the file names, and any of TURN_ENDS."""
         candidates = [self.eos_token_id, self.eot_token_id, self.eom_token_id]
         for token, kind in enumerate(self.token_type):
-            if kind in (CONTROL, USER_DEFINED) and self.tokens[token] in TURN_ENDS:
+            if kind == CONTROL and self.tokens[token] in TURN_ENDS:
                 candidates.append(token)
         ends = [token for token in candidates if token is not None and self.spelling(token)]
         return list(dict.fromkeys(ends))
@@ -154,7 +158,7 @@ class Vocabulary(msgspec.Struct, frozen=True, kw_only=True):
         added = []
         for (piece, token), kind in zip(ids.items(), self.token_type, strict=False):
             if piece and kind in (UNKNOWN, CONTROL, USER_DEFINED):
-                special = kind != USER_DEFINED or piece in TURN_ENDS
+                special = kind != USER_DEFINED
                 added.append({"id": token, "content": piece, "special": special} | flags)
         return added
 

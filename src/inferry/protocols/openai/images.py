@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterable
 
 from inferry.core import checks
-from inferry.core.drawing import LARGEST_SEED, Drawn, ImageDefaults, Lora
+from inferry.core.images import LARGEST_SEED, FinishedImage, ImageDefaults, Lora
 from inferry.core.requests import ImageRequest
 from inferry.protocols.fields import Json
 from inferry.protocols.openai.bodies import ImageBody
@@ -63,7 +63,9 @@ def body_request(body: ImageBody) -> ImageRequest:
     )
 
 
-def image_reply(job_id: str, model: str, created: int, data: list[tuple[Drawn, Json]]) -> Json:
+def image_reply(
+    job_id: str, model: str, created: int, data: list[tuple[FinishedImage, Json]]
+) -> Json:
     """The reply, for pictures that each come with their `b64_json` or their `url`."""
     described = []
     for picture, content in data:

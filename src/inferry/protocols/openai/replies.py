@@ -7,8 +7,8 @@ from typing import ClassVar
 import msgspec
 
 from inferry.core.events import ToolCallDelta, Update
+from inferry.core.generation import Alternative, Choice, Generation, TokenLogprob, Usage
 from inferry.core.requests import GenerateRequest
-from inferry.core.results import Alternative, Choice, Generation, TokenLogprob, Usage
 from inferry.protocols.fields import Json
 
 

@@ -48,7 +48,9 @@ async def ocr(call: HttpCall) -> Response:
 
     async def work() -> Response:
         settings = {"max_tokens": body.max_tokens}
-        reader = await asyncio.to_thread(ocr_of, model, body.profile, settings)
+        reader = await asyncio.to_thread(
+            ocr_of, model, call.supervisor.limits, body.profile, settings
+        )
         document = await reader.read_async(data, body.pages, on_picture=keep_image)
         fields = msgspec.structs.asdict(document)
         if body.page_images:

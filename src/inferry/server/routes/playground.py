@@ -75,4 +75,3 @@ ROUTES = [
     Route("GET", "/playground/{name}", asset, public=True),
     Route("POST", "/playground/markdown", parse_markdown, MarkdownBody),
 ]
-ENDPOINTS = ROUTES  # The earlier name.

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from typing import Any, NamedTuple, Protocol
 
 from inferry.backends.base import Backend
-from inferry.backends.choice import Choice
+from inferry.backends.choice import BackendChoice
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import UnsupportedModelError
 from inferry.core.events import Progress
@@ -22,7 +22,7 @@ class Opened(NamedTuple):
     """A model whose files are there, and whose backend is chosen."""
 
     checkpoint: Checkpoint
-    choice: Choice
+    choice: BackendChoice
     options: ModelOptions
     limits: Limits
 

@@ -6,7 +6,7 @@ from functools import partial
 from inferry.backends.diffusion import DiffusionBackend
 from inferry.checkpoints.diffusion import DiffusionCheckpoint
 from inferry.core import requests
-from inferry.core.drawing import TEXT_TO_IMAGE
+from inferry.core.images import TEXT_TO_IMAGE
 from inferry.core.reports import Accepted, Work
 from inferry.core.results import Answer, ModelInfo
 from inferry.diffusion.engine import Engine
@@ -63,7 +63,7 @@ class Runtime:
     def prepare(self, request: requests.Request) -> Work | Answer | None:
         if not isinstance(request, requests.ImageRequest):
             return None
-        return Work([Accepted(0)], partial(self._engine.add, self._model.order(request)))
+        return Work([Accepted(0)], partial(self._engine.add, self._model.plan(request)))
 
     def trim(self) -> None:
         pass

@@ -24,9 +24,9 @@ from inferry.checkpoints.diffusion import DiffusionCheckpoint
 from inferry.checkpoints.lora import Target
 from inferry.checkpoints.tensors import Tensors
 from inferry.core import checks
-from inferry.core.drawing import ImageSettings, Size, Stage
 from inferry.core.errors import InferryError
 from inferry.core.events import Progress
+from inferry.core.images import ImageSettings, Size, Stage
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from inferry.core.results import Cost

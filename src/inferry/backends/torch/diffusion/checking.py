@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from inferry.backends.torch.diffusion.families.base import BaseFamily
 from inferry.core import checks
-from inferry.core.drawing import ImageSettings
 from inferry.core.errors import ContextLengthError, InvalidRequestError
+from inferry.core.images import ImageSettings
 
 
 class SettingsChecker:

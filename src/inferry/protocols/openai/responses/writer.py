@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from inferry.core.events import ToolCallDelta, Update
+from inferry.core.generation import TokenLogprob
 from inferry.core.requests import GenerateRequest
-from inferry.core.results import TokenLogprob
 from inferry.protocols.fields import Json
 from inferry.protocols.openai.errors import describe_error
 from inferry.protocols.openai.replies import describe_logprob

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import torch
 
-from inferry.core.drawing import ImageDefaults, ImageSettings
 from inferry.core.errors import UnsupportedModelError
+from inferry.core.images import ImageDefaults, ImageSettings
 
 
 class BaseFamily:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 
 from inferry.backends.torch.diffusion.families.streams import TEXT_TOKENS, FluxFamily
-from inferry.core.drawing import ImageDefaults, ImageSettings
+from inferry.core.images import ImageDefaults, ImageSettings
 
 
 class Family(FluxFamily):

@@ -7,8 +7,8 @@ import torch
 
 from inferry.backends.torch.diffusion import klein_blocks
 from inferry.backends.torch.diffusion.families.streams import TEXT_TOKENS, FluxFamily
-from inferry.core.drawing import ImageDefaults, ImageSettings
 from inferry.core.errors import UnsupportedModelError
+from inferry.core.images import ImageDefaults, ImageSettings
 
 READ_LAYERS = (9, 18, 27)  # The text encoder's outputs after so many layers are the embedding.
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 
 from inferry.backends.torch.diffusion.families.base import BaseFamily
-from inferry.core.drawing import ImageDefaults, ImageSettings
+from inferry.core.images import ImageDefaults, ImageSettings
 
 VALUES_PER_CHANNEL = 48  # That the widest block and the skipped outputs hold, for both prompts.
 # Stability's names for a residual block's layers, and for those outside the blocks.

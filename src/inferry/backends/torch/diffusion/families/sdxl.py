@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 
 from inferry.backends.torch.diffusion.families import sd
-from inferry.core.drawing import ImageSettings
+from inferry.core.images import ImageSettings
 
 
 class Family(sd.Family):

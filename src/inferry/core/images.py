@@ -86,7 +86,7 @@ class StageUpdate(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     memory_bytes: int  # The worker's resident memory, and what it holds of a GPU's.
 
 
-class Drawn(msgspec.Struct, frozen=True, tag=True):
+class FinishedImage(msgspec.Struct, frozen=True, tag=True):
     """One finished picture, as the worker reports it."""
 
     png: bytes
