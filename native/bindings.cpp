@@ -309,7 +309,7 @@ NB_MODULE(_native, module) {
       .value("SILU", Activation::kSilu);
   nb::enum_<Number>(module, "Number")
       .value("float16", Number::kFloat16)
-      .value("bfloat16", Number::kBrain16)
+      .value("bfloat16", Number::kBfloat16)
       .value("float32", Number::kFloat32);
   nb::enum_<Coding>(module, "Coding")
       .value("floats", Coding::kFloats)

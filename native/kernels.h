@@ -10,8 +10,8 @@
 namespace inferry {
 
 using Index = std::ptrdiff_t;
-using Half = uint16_t;           // The bits of an IEEE float16.
-enum class Brain : uint16_t {};  // Those of a bfloat16.
+using Half = uint16_t;              // The bits of an IEEE float16.
+enum class Bfloat16 : uint16_t {};  // Those of a bfloat16.
 
 constexpr Index kLanes = 16;        // Floats in the vector that generic kernels are written for.
 constexpr Index kPanel = 32;        // Output rows whose weights are stored together.
@@ -20,7 +20,7 @@ constexpr Index kBlockTokens = 32;  // In a block of the cache, whose keys are o
 constexpr Index kSpan = 128;        // Positions under one softmax maximum, aligned to position 0.
 constexpr Index kLine = 64;         // Bytes in a cache line.
 
-enum class Number { kFloat16, kBrain16, kFloat32 };
+enum class Number { kFloat16, kBfloat16, kFloat32 };
 
 enum class Coding {
   kFloats,  // data[panel][column][row].

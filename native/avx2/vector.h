@@ -22,8 +22,8 @@ INFERRY_INLINE __m256 load_halves(const Half* p) {
 INFERRY_INLINE Floats splat(float x) { return {_mm256_set1_ps(x), _mm256_set1_ps(x)}; }
 INFERRY_INLINE Floats load(const float* p) { return {_mm256_loadu_ps(p), _mm256_loadu_ps(p + 8)}; }
 INFERRY_INLINE Floats load(const Half* p) { return {load_halves(p), load_halves(p + 8)}; }
-INFERRY_INLINE Floats load(const Brain* p) {
-  const auto widen = [](const Brain* eight) {
+INFERRY_INLINE Floats load(const Bfloat16* p) {
+  const auto widen = [](const Bfloat16* eight) {
     const __m256i words =
         _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(eight)));
     return _mm256_castsi256_ps(_mm256_slli_epi32(words, 16));

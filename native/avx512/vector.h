@@ -20,7 +20,7 @@ INFERRY_INLINE Floats load(const float* p) { return {_mm512_loadu_ps(p)}; }
 INFERRY_INLINE Floats load(const Half* p) {
   return {_mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)))};
 }
-INFERRY_INLINE Floats load(const Brain* p) {
+INFERRY_INLINE Floats load(const Bfloat16* p) {
   const __m512i words =
       _mm512_cvtepu16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)));
   return {_mm512_castsi512_ps(_mm512_slli_epi32(words, 16))};

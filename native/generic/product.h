@@ -157,31 +157,44 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   }
 }
 
+using MultiplyCodes = void (*)(const Product&, Index, Index, Index, uint8_t*);
+
+// A run has four columns for each step. The bindings allow no other widths and lengths.
+inline MultiplyCodes multiplier_for_codes(Index bits, Index run) {
+  switch (bits) {
+    case 1:
+      if (run == 32) return multiply_codes<1, 8>;
+      if (run == 64) return multiply_codes<1, 16>;
+      return multiply_codes<1, 32>;
+    case 2:
+      if (run == 16) return multiply_codes<2, 4>;
+      if (run == 32) return multiply_codes<2, 8>;
+      if (run == 64) return multiply_codes<2, 16>;
+      return multiply_codes<2, 32>;
+    case 3:
+      return multiply_codes<3, 4>;
+    case 4:
+      return multiply_codes<4, 8>;
+    case 5:
+      return multiply_codes<5, 8>;
+    case 6:
+      return multiply_codes<6, 4>;
+    default:
+      return multiply_codes<8, 8>;
+  }
+}
+
 void multiply_panel(const Product& product, Index panel, Index first_row, Index rows,
                     uint8_t* scratch) {
   const Format& format = product.matrix.format;
   if (format.coding == Coding::kWords) return multiply_words(product, panel, first_row, rows);
   if (format.coding == Coding::kFloats) {
-    const auto multiply = format.number == Number::kFloat16   ? multiply_floats<Half>
-                          : format.number == Number::kBrain16 ? multiply_floats<Brain>
-                                                              : multiply_floats<float>;
+    const auto multiply = format.number == Number::kFloat16    ? multiply_floats<Half>
+                          : format.number == Number::kBfloat16 ? multiply_floats<Bfloat16>
+                                                               : multiply_floats<float>;
     return multiply(product, panel, first_row, rows);
   }
-  // The bindings allow no other pairs.
-  const auto with = [&](auto bits, auto... steps) {
-    ((format.bits == bits.value && product.matrix.run == 4 * steps.value
-          ? multiply_codes<decltype(bits)::value, decltype(steps)::value>(product, panel, first_row,
-                                                                          rows, scratch)
-          : void()),
-     ...);
-  };
-  with(Constant<1>{}, Constant<8>{}, Constant<16>{}, Constant<32>{});
-  with(Constant<2>{}, Constant<4>{}, Constant<8>{}, Constant<16>{}, Constant<32>{});
-  with(Constant<3>{}, Constant<4>{});
-  with(Constant<4>{}, Constant<8>{});
-  with(Constant<5>{}, Constant<8>{});
-  with(Constant<6>{}, Constant<4>{});
-  with(Constant<8>{}, Constant<8>{});
+  multiplier_for_codes(format.bits, product.matrix.run)(product, panel, first_row, rows, scratch);
 }
 
 }  // namespace inferry::INFERRY_ISA

@@ -63,8 +63,8 @@ void expand(const Matrix& matrix, Index panel, Index first, Index end, float* sc
   switch (matrix.format.number) {
     case Number::kFloat16:
       return expand_as<Half, ForTiles>(matrix, panel, first, end, scales, offsets);
-    case Number::kBrain16:
-      return expand_as<Brain, ForTiles>(matrix, panel, first, end, scales, offsets);
+    case Number::kBfloat16:
+      return expand_as<Bfloat16, ForTiles>(matrix, panel, first, end, scales, offsets);
     default:
       return expand_as<float, ForTiles>(matrix, panel, first, end, scales, offsets);
   }

@@ -21,7 +21,7 @@ void read_row(const Matrix& matrix, Index row, float* out) {
   const Format& format = matrix.format;
   if (format.coding == Coding::kFloats) {
     if (format.number == Number::kFloat16) return read_float_row<Half>(matrix, row, out);
-    if (format.number == Number::kBrain16) return read_float_row<Brain>(matrix, row, out);
+    if (format.number == Number::kBfloat16) return read_float_row<Bfloat16>(matrix, row, out);
     return read_float_row<float>(matrix, row, out);
   }
   const int bits = static_cast<int>(format.bits);

@@ -26,7 +26,7 @@ INFERRY_INLINE Floats load(const float* p) { INFERRY_QUARTERS(Floats, vld1q_f32(
 INFERRY_INLINE Floats load(const Half* p) {
   INFERRY_QUARTERS(Floats, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p + 4 * i))));
 }
-INFERRY_INLINE Floats load(const Brain* p) {
+INFERRY_INLINE Floats load(const Bfloat16* p) {
   const auto* words = reinterpret_cast<const uint16_t*>(p);
   INFERRY_QUARTERS(Floats, vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(words + 4 * i), 16)));
 }

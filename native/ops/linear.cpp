@@ -20,7 +20,8 @@ QuantizedRows quantize(const Linear& op, const Matrix& matrix, const Step& step,
   const bool words = matrix.format.coding == Coding::kWords;
   const Index room = words ? step.kernels.word_tile_rows : step.kernels.code_tile_rows;
   const Index tiles = divide_up(rows, room), places = tiles * room;
-  auto* codes = step.shared.reserve<int8_t>(places * (input_bytes(matrix) + runs * 12));
+  constexpr Index kRunBytes = 2 * sizeof(float) + sizeof(int32_t);  // A scale, a sum and a start.
+  auto* codes = step.shared.reserve<int8_t>(places * (input_bytes(matrix) + runs * kRunBytes));
   auto* scales = reinterpret_cast<float*>(codes + places * input_bytes(matrix));
   auto* starts = reinterpret_cast<int32_t*>(scales + places * runs);
   // Tiles are of one height: with room for 6, 8 rows are 4 and 4.
@@ -113,19 +114,15 @@ void Linear::run(const Step& step) const {
     const auto within = [&](Index tensor) {
       return tensor < 0 ? nullptr : step.tensors[tensor].row(0) + done * panel_width;
     };
-    const float* biases = bias.empty() ? nullptr : bias.data() + done * kPanel;
-    multiply(*this,
-             {part,
-              {},
-              nullptr,
-              biases,
-              within(factor),
-              within(residual),
-              activation,
-              gated,
-              within(output),
-              width},
-             step, in);
+    Product product{part};
+    product.bias = bias.empty() ? nullptr : bias.data() + done * kPanel;
+    product.factor = within(factor);
+    product.residual = within(residual);
+    product.activation = activation;
+    product.gated = gated;
+    product.out = within(output);
+    product.out_stride = width;
+    multiply(*this, product, step, in);
     done += part.panels;
   }
 }

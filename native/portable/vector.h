@@ -45,7 +45,7 @@ INFERRY_INLINE Floats load(const float* p) {
 INFERRY_INLINE Floats load(const Half* p) {
   return each_lane([&](int i) { return from_half(p[i]); });
 }
-INFERRY_INLINE Floats load(const Brain* p) {
+INFERRY_INLINE Floats load(const Bfloat16* p) {
   return each_lane([&](int i) { return bits_as<float>(static_cast<uint32_t>(p[i]) << 16); });
 }
 INFERRY_INLINE Floats load(const int8_t* p) {

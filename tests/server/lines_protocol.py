@@ -67,7 +67,7 @@ class Lines(Protocol):
     path_prefixes = ("/lines",)
     routes = (Route("POST", "/lines/ask", ask, AskBody, produces=MEDIA_TYPES),)
     key_headers = (KeyHeader("X-Lines-Key"),)
-    field_rules = FieldRules(harmless={"tag"}, neutral={"voice": "none"})
+    field_rules = FieldRules(harmless={"tag"}, fixed_values={"voice": "none"})
 
     def error_body(self, error):
         return {"problem": error.code, "why": error.message}

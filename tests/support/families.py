@@ -26,4 +26,5 @@ FAMILIES = {
         "residual_multiplier": 0.4,
         "logits_scaling": 2.0,
     },
+    "smollm3": {"num_hidden_layers": 5, "pad_token_id": None},
 }

@@ -28,7 +28,7 @@ TYPES = {
     "PQ2_0": (142, 128, 34, [0]),
 }
 FLOATS = {"F32": 0, "F16": 1, "BF16": 30}
-PAIRED_ROWS = ("llama", "granite")  # Their queries and keys are stored in pairs.
+PAIRED_ROWS = ("llama", "granite", "smollm3")  # Their queries and keys are stored in pairs.
 SHAPE = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
 # Rounding to 8 bits leaves each of a twin's nine products about 0.6% off; attention magnifies that.
 ROUNDED_ACTIVATIONS = 0.03

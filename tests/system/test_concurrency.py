@@ -178,23 +178,23 @@ async def test_for_each_takes_an_item_only_when_there_is_room():
 
 
 @on_a_loop
-async def test_the_first_error_stops_even_the_items_that_are_ready_to_run():
+async def test_the_first_error_cancels_the_other_items_and_lets_them_clean_up():
     gate = Gate(5)
-    go_on = asyncio.Event()
-    finished = []
+    cleaned = []
 
     async def work(number):
-        await go_on.wait()
         if number == 1:
+            await settle()
             raise ValueError("the second")
-        finished.append(number)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await settle()
+            cleaned.append(number)
 
-    run = asyncio.create_task(for_each(range(9), work, gate))
-    await settle()
-    go_on.set()
     with pytest.raises(ValueError, match="the second"):
-        await run
-    assert finished == [0]
+        await for_each(range(9), work, gate)
+    assert sorted(cleaned) == [0, 2, 3, 4]
     holders = Holders(gate)
     await holders.arrive(four=4, fifth=1)
     assert holders.inside == ["four", "fifth"]

@@ -96,9 +96,10 @@ class BatchRun:
     async def _run_unfinished(self, ledger: Ledger, output: OutputFile) -> None:
         async def run_row(entry: LedgerEntry) -> None:
             reply = await self._answer(ledger, entry)
-            # If this fails, the other rows are cancelled before any can write after the torn line.
+            if file.closed:  # A write has failed, and the run is ending.
+                return
             with output.storing():
-                _write_all(file, encode_record(entry.record_id, entry.custom_id, entry.line, reply))
+                _append(file, encode_record(entry.record_id, entry.custom_id, entry.line, reply))
             self._count(entry, reply)
 
         async with self._target.connect():
@@ -142,12 +143,16 @@ class BatchRun:
             self._on_progress(summary)
 
 
-def _write_all(file: BinaryIO, data: bytes) -> None:
-    """An unbuffered file may take only a part at a time."""
-    remaining = memoryview(data)
-    while remaining:
-        written = file.write(remaining)
-        remaining = remaining[written:]
+def _append(file: BinaryIO, record: bytes) -> None:
+    """Writes a whole record, or closes the file, so that nothing follows a torn line."""
+    remaining = memoryview(record)
+    try:
+        while remaining:  # An unbuffered file may take only a part at a time.
+            written = file.write(remaining)
+            remaining = remaining[written:]
+    except OSError:
+        file.close()
+        raise
 
 
 def _describe_error(entry: LedgerEntry, reply: RowReply) -> str:

@@ -130,6 +130,10 @@ class Call(ABC):
     def _check_wanted(self, job: JobState) -> None:
         """Raises if no reply should be written for this job."""
 
+    def reserve_reply(self, size: int) -> None:
+        """Counts a large reply in the memory budget, before it is written."""
+        self.reservation.grow(size, "the reply")
+
     async def ask(self, model: str | None, question: requests.Question, kind: type[T]) -> T:
         """Submits a request that computes nothing, such as to tokenize, and gives its answer."""
         job = await self.submit(model, question)

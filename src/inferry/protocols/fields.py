@@ -52,7 +52,7 @@ class FieldRules(NamedTuple):
     # Those that cannot change a result here. They are dropped in silence.
     harmless: Collection[str] = ()
     # Those that would, each with the one value that asks for nothing. Any other is refused.
-    neutral: Mapping[str, object] = {}
+    fixed_values: Mapping[str, object] = {}
 
 
 class UnknownFields:
@@ -104,8 +104,8 @@ def _keep_declared(
             if inner_kind := declared[name]:
                 given = _keep_declared(given, inner_kind, rules, f"{path}{name}.", unknown)
             kept[name] = given
-        elif name in rules.neutral:
-            if given is not None and given != rules.neutral[name]:
+        elif name in rules.fixed_values:
+            if given is not None and given != rules.fixed_values[name]:
                 raise unsupported(path + name)
         elif name not in rules.harmless:
             unknown[path + name] = None

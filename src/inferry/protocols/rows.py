@@ -79,6 +79,9 @@ class _RowCall(Call):
     async def choose(self, model: str | None, purpose: str | None) -> str:
         return await self._choose_model(model, purpose)
 
+    def reserve_reply(self, size: int) -> None:
+        """A row's reply goes straight to a file, and refusing it would waste a finished job."""
+
     async def _receive(self) -> bytes:
         return self._body
 

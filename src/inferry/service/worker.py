@@ -107,7 +107,7 @@ class Worker:
         if isinstance(prepared, Work):
             for report in prepared.reports:
                 self._engine.report(key, report)
-            prepared.begin(key)
+            prepared.begin(key)  # This adds the job to the engine, as with `Engine.add`.
         else:
             self._engine.report(key, Finished(answer=prepared))
 

@@ -115,23 +115,12 @@ async def for_each(
     """Does `work` for every item, with as many in flight as `at_once` allows.
 
     An item is taken from `items` only when there is room to begin it. The first error cancels
-    the other items at once: none of them runs on past the `await` that it is in.
+    the other items, and is raised once they have ended.
     """
     gate = at_once if isinstance(at_once, Gate) else Gate(at_once)
-    running: set[asyncio.Task[None]] = set()
 
     async def run(item: T) -> None:
-        try:
-            await work(item)
-        except Exception:
-            # The task group would cancel them too, but only after those that are ready have run.
-            for task in running - {asyncio.current_task()}:
-                task.cancel()
-            raise
-
-    def finished(task: asyncio.Task[None]) -> None:
-        running.remove(task)
-        gate.release()
+        await work(item)
 
     remaining = iter(items)
     try:
@@ -146,8 +135,7 @@ async def for_each(
                 except BaseException:
                     gate.release()
                     raise
-                running.add(task)
-                task.add_done_callback(finished)
+                task.add_done_callback(lambda _: gate.release())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 

@@ -27,17 +27,19 @@ class Pacing(NamedTuple):
 
 
 class Backoff(NamedTuple):
-    """The wait before a retry: what the target asked for, or else one step for each failed try."""
+    """The wait before a retry: what the target asked for, or else longer after each failure."""
 
     step: float
     longest: float = math.inf
     longest_asked: float = math.inf  # A target is not obeyed beyond this.
+    doubles: bool = False  # If not, each failed try adds one step.
 
     async def wait(self, failed_tries: int, retry_after: float | None) -> None:
         if retry_after:
             seconds = min(retry_after, self.longest_asked)
         else:
-            seconds = min(self.step * failed_tries, self.longest)
+            steps = 2 ** min(failed_tries - 1, 30) if self.doubles else failed_tries
+            seconds = min(self.step * steps, self.longest)
         await asyncio.sleep(seconds)
 
 

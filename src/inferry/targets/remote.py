@@ -23,7 +23,7 @@ from inferry.targets.streaming import Chunk, read_stream
 CONNECT_SECONDS = 30
 RETRYABLE_STATUSES = (408, 409, 425, 429)  # The only 4xx that another try can mend.
 ROW_TRIES = 3  # For a failure of the server's that the row itself may have caused.
-ROW_WAIT_STEP = 0.5
+FIRST_ROW_WAIT = 0.5
 LONGEST_ROW_WAIT = 10
 ROW_HEADERS = {BACKGROUND_HEADER: "true", "Content-Type": "application/json"}
 
@@ -55,7 +55,10 @@ class RemoteTarget:
         self._timeout = pacing.timeout
         self._pacer = Pacer(pacing)
         self._row_backoff = Backoff(
-            ROW_WAIT_STEP, min(LONGEST_ROW_WAIT, pacing.timeout), longest_asked=pacing.timeout
+            FIRST_ROW_WAIT,
+            min(LONGEST_ROW_WAIT, pacing.timeout),
+            longest_asked=pacing.timeout,
+            doubles=True,
         )
         self._has_responded = False
         self._progressed_at = 0.0

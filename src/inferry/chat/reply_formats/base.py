@@ -58,7 +58,8 @@ class ReplyFormat(ABC):
     ) -> tuple[list[Json], list[Json]]:
         """The messages and tools to render, with whatever the template would drop spelled out.
 
-        It may change the messages that it is given. Users' text in them is already quoted.
+        It may change the messages that it is given. Their strings may hold invisible marks, which
+        keep a user's text from becoming special tokens, and which must not be escaped.
         """
 
     def call_id(self, proposed: str) -> str:

@@ -8,7 +8,7 @@
 from inferry.chat import lark
 from inferry.chat.reply_formats import json_calls
 from inferry.chat.reply_formats.base import ReplyOptions
-from inferry.chat.reply_formats.spelling import Call
+from inferry.chat.reply_formats.spelling import PastCall
 from inferry.chat.reply_formats.tagged import TaggedFormat
 from inferry.chat.reply_stream import ReplyStream
 from inferry.chat.scanner import Reading
@@ -37,5 +37,5 @@ class Hermes(TaggedFormat):
         closed_call = rf'closed_call: "\n" call "\n" {lark.marker(CLOSING, special)}'
         return [calls, closed_call, *json_calls.rules(options.callable_tools)]
 
-    def spell_calls(self, calls: list[Call]) -> str:
+    def spell_calls(self, calls: list[PastCall]) -> str:
         return "\n".join(f"{OPENING}\n{json_calls.spell(call)}\n{CLOSING}" for call in calls)

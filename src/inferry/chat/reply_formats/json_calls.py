@@ -7,13 +7,13 @@ import json
 from collections.abc import Collection
 
 from inferry.chat import lark
-from inferry.chat.reply_formats.spelling import Call
+from inferry.chat.reply_formats.spelling import PastCall
 from inferry.chat.reply_stream import ReplyStream
 from inferry.chat.scanner import Reading, Scanner, Sink
 from inferry.core.chat import Tool
 
 
-def spell(call: Call, arguments_key: str = "arguments") -> str:
+def spell(call: PastCall, arguments_key: str = "arguments") -> str:
     return json.dumps({"name": call.name, arguments_key: call.arguments}, ensure_ascii=False)
 
 

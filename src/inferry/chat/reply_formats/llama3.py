@@ -7,7 +7,7 @@ from inferry.chat import lark
 from inferry.chat.messages import Json
 from inferry.chat.reply_formats import json_calls
 from inferry.chat.reply_formats.base import ReplyOptions
-from inferry.chat.reply_formats.spelling import Call
+from inferry.chat.reply_formats.spelling import PastCall
 from inferry.chat.reply_formats.tagged import TaggedFormat
 from inferry.chat.reply_stream import ReplyStream
 from inferry.chat.scanner import Reading
@@ -51,7 +51,7 @@ class Llama3(TaggedFormat):
         more = '("; " call)*' if options.several_calls else ""
         return [f"calls: call {more}", *json_calls.rules(options.callable_tools, ARGUMENTS_KEY)]
 
-    def spell_calls(self, calls: list[Call]) -> str:
+    def spell_calls(self, calls: list[PastCall]) -> str:
         return "; ".join(json_calls.spell(call, ARGUMENTS_KEY) for call in calls)
 
 

@@ -8,7 +8,7 @@ import hashlib
 from inferry.chat import lark
 from inferry.chat.reply_formats import json_calls
 from inferry.chat.reply_formats.base import ReplyOptions
-from inferry.chat.reply_formats.spelling import Call
+from inferry.chat.reply_formats.spelling import PastCall
 from inferry.chat.reply_formats.tagged import TaggedFormat
 from inferry.chat.reply_stream import ReplyStream
 from inferry.chat.scanner import Reading
@@ -37,6 +37,6 @@ class Mistral(TaggedFormat):
         more = '(", " call)*' if options.several_calls else ""
         return [f'calls: "[" call {more} "]"', *json_calls.rules(options.callable_tools)]
 
-    def spell_calls(self, calls: list[Call]) -> str:
+    def spell_calls(self, calls: list[PastCall]) -> str:
         listed = ", ".join(json_calls.spell(call) for call in calls)
         return f"{self.call_opening}[{listed}]"

@@ -14,12 +14,14 @@ TOOL_INSTRUCTIONS = (
 RESULT_TAGS = ("<tool_response>\n", "\n</tool_response>")
 
 
-class Call(NamedTuple):
+class PastCall(NamedTuple):
+    """A tool call from earlier in the conversation."""
+
     name: str
     arguments: Any  # Parsed JSON, usually a dict; or the text itself, where that is not valid JSON.
 
 
-SpellCalls = Callable[[list[Call]], str]
+SpellCalls = Callable[[list[PastCall]], str]
 
 
 def spell_history(
@@ -44,7 +46,9 @@ def spell_history(
         else:
             functions = [call["function"] for call in message.pop("tool_calls", [])]
             if functions:
-                calls = [Call(function["name"], function["arguments"]) for function in functions]
+                calls = [
+                    PastCall(function["name"], function["arguments"]) for function in functions
+                ]
                 append_text(message, spell_calls(calls), separator="\n")
             spelled.append(message)
         after_result = role == "tool"
@@ -60,7 +64,7 @@ def spell_tools(
     """
     instructions = TOOL_INSTRUCTIONS.format(
         tools="\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools),
-        example=spell_calls([Call("function_name", {"argument_name": "value"})]),
+        example=spell_calls([PastCall("function_name", {"argument_name": "value"})]),
     )
     first = messages[0]
     if first["role"] in ("system", "developer"):

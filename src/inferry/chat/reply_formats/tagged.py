@@ -31,7 +31,7 @@ class TaggedFormat(ReplyFormat):
         """Lark rules that define `calls`, which is all that follows the first `call_opening`."""
 
     @abstractmethod
-    def spell_calls(self, calls: list[spelling.Call]) -> str:
+    def spell_calls(self, calls: list[spelling.PastCall]) -> str:
         """The calls of one message, as the model would write them."""
 
     def template_inputs(

@@ -25,7 +25,7 @@ HARMLESS = {
     "user",
 }
 # Those that would change it, each with the one value that asks for nothing.
-NEUTRAL: dict[str, object] = {
+FIXED_VALUES: dict[str, object] = {
     "add_special_tokens": False,
     "allowed_token_ids": None,
     "audio": None,
@@ -85,4 +85,4 @@ NEUTRAL: dict[str, object] = {
     "whitespace_pattern": None,
     "xtc_probability": 0,
 }
-FIELD_RULES = FieldRules(HARMLESS, NEUTRAL)
+FIELD_RULES = FieldRules(HARMLESS, FIXED_VALUES)

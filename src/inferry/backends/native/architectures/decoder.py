@@ -121,6 +121,9 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             original_max_position_embeddings=trained,
         )
 
+    def uses_rope(self, layer: Layer) -> bool:
+        return True
+
     def window(self, layer: Layer) -> int | None:
         """How many positions a token sees in this layer, if not all."""
         return None
@@ -204,9 +207,10 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         """The part of a layer that looks at earlier tokens: attention, before its projection."""
         names = self.names
         heads = self.heads(layer)
-        rotary = graph.rotary_table(
-            *self.rope(layer).table(heads.size, self.max_position_embeddings)
-        )
+        rotary = None
+        if self.uses_rope(layer):
+            frequencies, scale = self.rope(layer).table(heads.size, self.max_position_embeddings)
+            rotary = graph.rotary_table(frequencies, scale)
         qkv = graph.linear(
             "qkv",
             x,

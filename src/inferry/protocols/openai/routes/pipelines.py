@@ -62,7 +62,7 @@ async def _respond(call: Call, job: JobState, write: Callable[[PipelineResult], 
     await call.wait(job)
     result = job.answer_as(PipelineResult)
     vector_bytes = sum(map(len, result.outputs)) if result.dimensions else 0
-    call.reservation.grow(JSON_BYTES_PER_BYTE * vector_bytes, "the reply")
+    call.reserve_reply(JSON_BYTES_PER_BYTE * vector_bytes)
     return await call.compute(lambda: json_response(write(result)), vector_bytes + result.tokens)
 
 
