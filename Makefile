@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Files run in their own order, so that the long one with the fresh installs begins early.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 NATIVE := $(shell find native -type f)
 PROMPT ?= Why is the sky blue?
 export PROMPT

@@ -110,6 +110,7 @@ def test_under_a_proxy_s_prefix(page, server):
     say(page, "Hello")
     expect(finished(page).locator(".tokens")).to_have_text(ANSWER)
     assert all(url.startswith(f"{server.url}/llm/") for url in page.requests)
+    page.unroute_all(behavior="ignoreErrors")  # The reply's Markdown may still be on its way.
 
 
 def test_light_dark_and_a_phone(page, visit):

@@ -96,11 +96,16 @@ class BatchRun:
     async def _run_unfinished(self, ledger: Ledger, output: OutputFile) -> None:
         async def run_row(entry: LedgerEntry) -> None:
             reply = await self._answer(ledger, entry)
-            if file.closed:  # A write has failed, and the run is ending.
+            if file.closed:  # Recording another row has failed, and the run is ending.
                 return
-            with output.storing():
-                _append(file, encode_record(entry.record_id, entry.custom_id, entry.line, reply))
-            self._count(entry, reply)
+            record = encode_record(entry.record_id, entry.custom_id, entry.line, reply)
+            try:
+                with output.storing():
+                    _write_all(file, record)
+                self._count(entry, reply)
+            except Exception:
+                file.close()  # So that nothing follows a torn line.
+                raise
 
         async with self._target.connect():
             with output.storing():
@@ -143,16 +148,12 @@ class BatchRun:
             self._on_progress(summary)
 
 
-def _append(file: BinaryIO, record: bytes) -> None:
-    """Writes a whole record, or closes the file, so that nothing follows a torn line."""
-    remaining = memoryview(record)
-    try:
-        while remaining:  # An unbuffered file may take only a part at a time.
-            written = file.write(remaining)
-            remaining = remaining[written:]
-    except OSError:
-        file.close()
-        raise
+def _write_all(file: BinaryIO, data: bytes) -> None:
+    """An unbuffered file may take only a part at a time."""
+    remaining = memoryview(data)
+    while remaining:
+        written = file.write(remaining)
+        remaining = remaining[written:]
 
 
 def _describe_error(entry: LedgerEntry, reply: RowReply) -> str:

@@ -182,7 +182,8 @@ class ReplicaPool:
             nodes = await asyncio.to_thread(actors.live_nodes)
             gone = [replica for replica in self._replicas if replica.node not in nodes]
             for replica in gone:
-                self._warn_once(f"the node {replica.node.name} was lost; its work is sent again")
+                self._warn_of_loss(replica)
+                self._warn_once(f"the node {replica.node.name} has gone")
                 self._replicas.remove(replica)
                 keepers.pop(replica).cancel()
             known = {replica.node for replica in self._replicas}
@@ -227,9 +228,13 @@ class ReplicaPool:
             await asyncio.sleep(2 * WATCH_SECONDS)  # Its node may turn out to have gone too.
         self._warn_once(f"a replica on {replica.node.name} is given up: {self._last_loss}")
 
-    def _note_loss(self, replica: _ReplicaState, error: ActorLostError) -> None:
+    def _warn_of_loss(self, replica: _ReplicaState) -> None:
+        """Either a failed call or the list of nodes may be the first to show the loss."""
         if replica.actor:
             self._warn_once(f"a replica on {replica.node.name} was lost; its work is sent again")
+
+    def _note_loss(self, replica: _ReplicaState, error: ActorLostError) -> None:
+        self._warn_of_loss(replica)
         replica.actor = None
         replica.down_since = time.monotonic()
         replica.losses += 1
