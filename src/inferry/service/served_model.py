@@ -142,13 +142,12 @@ class ServedModel:
     def end(self, job: JobState, ending: JobPhase, failure: Failure | None = None) -> None:
         """The one place where a job ends, and is counted."""
         self.queued.pop(job.key, None)
-        was_composite = self.composite.pop(job.key, None) is not None
+        self.composite.pop(job.key, None)
         was_running = self.running.pop(job.key, None) is not None
         if was_running and self.worker and ending != "completed":
             self.worker.send(wire.Cancel(job.key))
         self.idle_since = time.monotonic()
-        if not was_composite:  # Its parts are jobs too, and they are counted.
-            self._count(job, ending)
+        self._count(job, ending)
         job.end(ending, failure)
 
     def _count(self, job: JobState, ending: JobPhase) -> None:
