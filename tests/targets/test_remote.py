@@ -59,7 +59,7 @@ def test_a_server_that_is_busy_or_gone_costs_the_row_no_try(waits):
     reply, asked = answer(in_turn(*steps))
     assert (reply.status, reply.request_id, reply.code) == (200, "reply-1", None)
     assert {each.body["model"] for each in asked} == {"served"}
-    assert waits == [7, *(tries / 2 for tries in range(2, 21)), *[10] * 5]
+    assert waits == [7, 1, 2, 4, 8, *[10] * 20]
 
 
 @pytest.mark.parametrize(("status", "tries"), [(400, 1), (404, 1), (408, 3), (502, 3)])
