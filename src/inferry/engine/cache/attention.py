@@ -18,7 +18,7 @@ class AttentionTable(GroupTable):
     _blocks: list[Block | None] = field(default_factory=list)  # None is behind the window.
     _pages: list[int] = field(default_factory=list)  # The same, as a page table.
     _first_held: int = 0
-    _published: int = 0  # The number of full blocks that have been.
+    _published: int = 0  # The number of full blocks that the sequence has published.
     _unwritten: list[Block] = field(default_factory=list)  # Those offered in this step.
 
     def longest_prefix(self, have: int, most: int) -> int:
