@@ -11,7 +11,7 @@ Number = Literal["float16", "bfloat16", "float32"]
 class Format(NamedTuple):
     """How a matrix's weights are coded. native/kernels.h defines the fields.
 
-    A code's weight is scale * (code - zero_point) + offset.
+    A code's weight is scale * (code - zero_point) + offset; or scale * levels[code].
     """
 
     coding: Literal["floats", "words", "codes"]
@@ -23,6 +23,7 @@ class Format(NamedTuple):
     offsets: bool = False
     nibbles: bool = False  # Whether the multipliers have only four bits.
     row_scaled_input: bool = False
+    levels: tuple[int, ...] = ()  # What each code stands for, where the steps are uneven.
 
 
 class Coded(NamedTuple):
@@ -47,7 +48,8 @@ class Coded(NamedTuple):
                 floats = floats * multipliers.reshape(*factors.shape, -1).astype(np.float32)
             return floats.reshape(rows, -1, 1)
 
-        levels = self.codes.astype(np.float32)
+        levels = np.array(form.levels, np.float32)[self.codes] if form.levels else self.codes
+        levels = levels.astype(np.float32)
         if form.bits == 1 and form.zero_point:  # The two codes stand for -1 and +1.
             levels *= 2
         levels -= form.zero_point
