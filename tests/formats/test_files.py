@@ -11,7 +11,7 @@ from inferry.backends.choice import open_model
 from inferry.checkpoints import hub
 from inferry.checkpoints.gguf.header import Header
 from inferry.core.options import ModelOptions
-from tests.support import gguf_files
+from tests.support import gguf_blocks, gguf_files
 
 
 def opened(source, **options):
@@ -22,8 +22,8 @@ def write(path, kind, shape, data=None, architecture="qwen3", **metadata):
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in metadata.items():
         writer.add_string(key, value)
-    data = gguf_files.random_rows(kind, shape, np.random.default_rng(0)) if data is None else data
-    gguf_files.add_rows(writer, "token_embd.weight", kind, data, shape)
+    data = gguf_blocks.random_rows(kind, shape, np.random.default_rng(0)) if data is None else data
+    gguf_blocks.add_rows(writer, "token_embd.weight", kind, data, shape)
     gguf_files.finish(writer)
     return path
 

@@ -16,7 +16,7 @@ from inferry.backends.native.weights import Layout
 from inferry.checkpoints import hub
 from inferry.checkpoints.readers import open_tensors
 from inferry.core.options import AS_STORED
-from tests.support import gguf_files, low_bit
+from tests.support import gguf_blocks, gguf_files, low_bit
 
 
 def assert_values(source, module, expected):
@@ -34,14 +34,14 @@ def assert_values(source, module, expected):
     return layout.size
 
 
-@pytest.mark.parametrize("kind", [*gguf_files.FLOATS, *gguf_files.TYPES])
+@pytest.mark.parametrize("kind", [*gguf_blocks.FLOATS, *gguf_blocks.TYPES])
 def test_gguf(tmp_path, kind):
-    data = gguf_files.random_rows(kind, shape := (96, 768), np.random.default_rng(0))
+    data = gguf_blocks.random_rows(kind, shape := (96, 768), np.random.default_rng(0))
     writer = gguf.GGUFWriter(path := tmp_path / "one.gguf", "qwen3")
     writer.add_key_length(64)
-    gguf_files.add_rows(writer, "token_embd.weight", kind, data, shape)
+    gguf_blocks.add_rows(writer, "token_embd.weight", kind, data, shape)
     gguf_files.finish(writer)
-    size = assert_values(path, "token_embd", gguf_files.decode(kind, data))
+    size = assert_values(path, "token_embd", gguf_blocks.decode(kind, data))
     assert size <= data.size * (1.35 if kind in ("TQ1_0", "Q3_K") else 1.15)
 
 

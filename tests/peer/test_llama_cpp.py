@@ -13,7 +13,7 @@ from benchmarks.peer import Peer
 from inferry.checkpoints import hub
 from inferry.checkpoints.readers import open_tensors
 from inferry.checkpoints.tokenizer import Tokenizer
-from tests.support import PROSE, SMOL, gguf_files, twins
+from tests.support import PROSE, SMOL, gguf_blocks, twins
 
 FOLDER = Path(os.environ["PEER"])
 QUESTION = "What is the capital of France?"
@@ -31,12 +31,12 @@ numpy.save(sys.argv[1], gguf.dequantize(numpy.load(sys.argv[1]), kind))"""
     for kind in ("Q1_0", "Q2_0"):
         np.save(
             path := tmp_path / "rows.npy",
-            data := gguf_files.random_rows(kind, (8, 512), np.random.default_rng(0)),
+            data := gguf_blocks.random_rows(kind, (8, 512), np.random.default_rng(0)),
         )
         subprocess.run(
             [sys.executable, "-c", script, path, kind], cwd=FOLDER / "gguf-py", check=True
         )
-        assert np.array_equal(np.load(path), gguf_files.decode(kind, data))
+        assert np.array_equal(np.load(path), gguf_blocks.decode(kind, data))
 
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M", "Q2_K"])

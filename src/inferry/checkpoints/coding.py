@@ -1,5 +1,6 @@
 """Quantized weights in one affine form, which every file's reader gives and the kernels take."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -38,6 +39,15 @@ class Coded(NamedTuple):
     def take(self, rows: NDArray[np.int64]) -> "Coded":
         return Coded(self.codes[rows], self.scales[rows], *(_take(each, rows) for each in self[2:]))
 
+    @staticmethod
+    def join(parts: Sequence["Coded"]) -> "Coded":
+        """Each part's rows after the last one's."""
+        fields: Any = (
+            None if arrays[0] is None else np.concatenate(arrays)
+            for arrays in zip(*parts, strict=True)
+        )
+        return Coded(*fields)
+
     def values(self, form: Format) -> NDArray[np.float32]:
         """The weights as floats."""
         rows, columns = self.codes.shape
@@ -64,10 +74,10 @@ def _take(array: NDArray[Any] | None, rows: NDArray[np.int64]) -> NDArray[Any] |
     return None if array is None else array[rows]
 
 
-def dtype_of(number: Number) -> np.dtype[Any]:
+def dtype_of(name: str) -> np.dtype[Any]:
     import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16; a warm load never needs it)
 
-    return np.dtype(number)
+    return np.dtype(name)
 
 
 def unpack_bits(data: NDArray[Any], bits: int, axis: int) -> NDArray[Any]:

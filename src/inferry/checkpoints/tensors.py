@@ -1,7 +1,9 @@
 """A checkpoint's tensors, whatever kind of file holds them."""
 
 import math
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,16 +17,28 @@ OLD_NAMES = {"gamma": "weight", "beta": "bias"}  # Of a norm, in the first BERT 
 
 
 RowNumbers = NDArray[np.int64]
+Rows = NDArray[Any] | Coded
+ReadRows = Callable[[int, int], Rows]  # From a start to a stop.
 
 
 class Tensor(NamedTuple):
-    """One tensor in a file, of which any rows can be read."""
+    """One tensor in a file, of which any rows can be read.
+
+    `read` counts along the first axis. A stack of matrices, [expert][row][column], therefore gives
+    whole experts (if they are quantized, as the rows of one `Coded`), and `as_matrix` is the way to
+    read less. The methods that give a tensor are views: they read nothing until they are read.
+    """
 
     path: Path
     shape: tuple[int, ...]
     type: str  # As its file names it.
     format: Format | None  # None for a type that we cannot run.
-    read: Callable[[int, int], NDArray[Any] | Coded]  # The rows from a start to a stop.
+    read: ReadRows
+    other_paths: frozenset[Path] = frozenset()  # If it is joined from tensors of several files.
+
+    @property
+    def paths(self) -> frozenset[Path]:
+        return self.other_paths | {self.path}
 
     def read_vector(self) -> NDArray[np.float32]:
         return np.asarray(self.read(0, self.shape[0]), np.float32)
@@ -32,23 +46,147 @@ class Tensor(NamedTuple):
     def reordered(self, stored_rows: Callable[[RowNumbers], RowNumbers]) -> "Tensor":
         """The same rows in another order. `stored_rows` says where in the file each one is."""
 
-        def read(start: int, stop: int) -> NDArray[Any] | Coded:
+        def read(start: int, stop: int) -> Rows:
             wanted = stored_rows(np.arange(start, stop))
             first = int(wanted.min())
-            rows = self.read(first, int(wanted.max()) + 1)
+            count = int(wanted.max()) + 1 - first
+            rows = self.read(first, first + count)
             if isinstance(rows, Coded):
-                return rows.take(wanted - first)
+                places = np.arange(len(rows.codes)).reshape(count, -1)  # Several, in a stack.
+                return rows.take(places[wanted - first].reshape(-1))
             return rows[wanted - first]
 
         return self._replace(read=read)
 
     def mapped(self, function: Callable[[NDArray[np.float32]], NDArray[np.float32]]) -> "Tensor":
-        """A vector with a function applied to each of its values."""
+        """A tensor of floats with a function applied to each of its values."""
 
         def read(start: int, stop: int) -> NDArray[np.float32]:
             return function(np.asarray(self.read(start, stop), np.float32))
 
         return self._replace(read=read)
+
+    def rows(self, start: int, stop: int, step: int = 1) -> "Tensor":
+        """A slice along the first axis, such as the keys' rows of a fused projection."""
+        if not self.shape or not 0 <= start < stop <= self.shape[0]:
+            raise self._misshapen(f"at least {stop} rows")
+        chosen = range(start, stop, step)
+        if step == 1:
+            view = self._replace(read=lambda low, high: self.read(start + low, start + high))
+        else:
+            view = self.reordered(lambda rows: start + rows * step)
+        return view._replace(shape=(len(chosen), *self.shape[1:]))
+
+    def as_stack(self, count: int) -> "Tensor":
+        """A matrix's rows, or a vector's values, as so many equal parts. It undoes `as_matrix`."""
+        if not self.shape or count < 1 or self.shape[0] % count:
+            raise self._misshapen(f"rows for {count} experts")
+        shape = (count, self.shape[0] // count, *self.shape[1:])
+        return self._replace(shape=shape, read=_StackReader(self.read, shape))
+
+    def as_matrix(self) -> "Tensor":
+        """A stack of matrices as one matrix, with each expert's rows after the last one's."""
+        return self._merge_first_axes(rank=3)
+
+    def as_vector(self) -> "Tensor":
+        """A stack of vectors, such as the experts' biases, as one vector."""
+        return self._merge_first_axes(rank=2)
+
+    def unstacked(self) -> list["Tensor"]:
+        """Each matrix of a stack of matrices, or each vector of a stack of vectors."""
+        merged = self.as_vector() if len(self.shape) == 2 else self.as_matrix()
+        count, rows = self.shape[:2]
+        return [merged.rows(index * rows, (index + 1) * rows) for index in range(count)]
+
+    def rows_of_each(self, start: int, stop: int, step: int = 1) -> "Tensor":
+        """A stack with this slice of each expert's rows, such as the gates of a fused gate-up."""
+        parts = [expert.rows(start, stop, step) for expert in self.unstacked()]
+        return stack(parts).as_stack(len(parts))
+
+    def transposed_experts(self) -> "Tensor":
+        """Floats that are stored [expert][column][row], as [expert][row][column]."""
+        if len(self.shape) != 3 or (self.format and self.format.coding == "codes"):
+            raise self._misshapen("a stack of float matrices")
+        matrices = [_transposed(expert) for expert in self.unstacked()]
+        return stack(matrices).as_stack(len(matrices))
+
+    def _merge_first_axes(self, rank: int) -> "Tensor":
+        is_coded_vector = rank == 2 and self.format and self.format.coding == "codes"
+        if len(self.shape) != rank or not all(self.shape) or is_coded_vector:
+            raise self._misshapen(f"a stack of {'matrices' if rank == 3 else 'float vectors'}")
+        count, rows, *columns = self.shape
+        shape = (count * rows, *columns)
+        if isinstance(self.read, _StackReader) and self.read.shape == self.shape:
+            return self._replace(shape=shape, read=self.read.read_rows)
+
+        def read(start: int, stop: int) -> Rows:
+            """Only whole experts can be read, so these rows are cut from them."""
+            first, skipped = divmod(start, rows)
+            experts = self.read(first, -(-stop // rows))
+            wanted = np.arange(skipped, skipped + stop - start)
+            if isinstance(experts, Coded):
+                return experts.take(wanted)
+            return experts.reshape(-1, *columns)[wanted]
+
+        return self._replace(shape=shape, read=read)
+
+    def _misshapen(self, expected: str) -> CheckpointError:
+        return CheckpointError(
+            f"{self.path} has a {self.type} tensor in the shape {self.shape}, "
+            f"where its configuration implies {expected}"
+        )
+
+
+class _StackReader(NamedTuple):
+    """Reads a stack's experts through a reader of single rows, which `as_matrix` takes back."""
+
+    read_rows: ReadRows
+    shape: tuple[int, ...]
+
+    def __call__(self, start: int, stop: int) -> Rows:
+        rows = self.read_rows(start * self.shape[1], stop * self.shape[1])
+        return rows if isinstance(rows, Coded) else rows.reshape(-1, *self.shape[1:])
+
+
+def _transposed(matrix: Tensor) -> Tensor:
+    rows, columns = matrix.shape
+
+    def read(start: int, stop: int) -> Rows:
+        # Safetensors are mapped, so only the columns that are taken are touched.
+        return np.ascontiguousarray(np.asarray(matrix.read(0, rows))[:, start:stop].T)
+
+    return matrix._replace(shape=(columns, rows), read=read)
+
+
+def stack(parts: Sequence[Tensor]) -> Tensor:
+    """Several matrices as one, each one's rows after the last one's; or several vectors as one."""
+    first = parts[0]
+    for part in parts:
+        if not part.shape or part.shape[1:] != first.shape[1:]:
+            raise CheckpointError(
+                f"{part.path} has tensors that belong together in the shapes "
+                f"{first.shape} and {part.shape}"
+            )
+        if part.format != first.format:
+            raise UnsupportedModelError(
+                f"{part.path} stores tensors that belong together as {first.type} and {part.type}"
+            )
+    starts = list(accumulate((part.shape[0] for part in parts), initial=0))
+
+    def read(start: int, stop: int) -> Rows:
+        pieces: list[Any] = []
+        index = bisect_right(starts, start) - 1
+        while starts[index] < stop:
+            low, high = max(start, starts[index]), min(stop, starts[index + 1])
+            pieces.append(parts[index].read(low - starts[index], high - starts[index]))
+            index += 1
+        if len(pieces) == 1:
+            only: Rows = pieces[0]
+            return only
+        return Coded.join(pieces) if isinstance(pieces[0], Coded) else np.concatenate(pieces)
+
+    paths = frozenset().union(*(part.paths for part in parts))
+    return first._replace(shape=(starts[-1], *first.shape[1:]), read=read, other_paths=paths)
 
 
 class Tensors:
@@ -84,7 +222,7 @@ class Tensors:
     def fingerprint(self) -> list[tuple[str, int, int, int]]:
         """Changes whenever the weights may have, also where a tool sets modification times."""
         files = []
-        for path in sorted({tensor.path for tensor in self.stored.values()}):
+        for path in sorted({path for tensor in self.stored.values() for path in tensor.paths}):
             stat = path.stat()
             files.append((str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
         return files
@@ -124,7 +262,7 @@ class Tensors:
         """Some rows of a tensor as floats, flattened."""
         form = self.format_of(name)
         if form.coding == "codes":
-            return self.read_coded(name, start, stop).values(form)
+            return self.read_coded(name, start, stop).values(form).reshape(stop - start, -1)
         stored = self._find(name).read(start, stop)
         assert not isinstance(stored, Coded)
         rows = self._to_finite_floats(name, stored)

@@ -97,13 +97,7 @@ class GgufCheckpoint(Checkpoint):
                 "the parts of a split file must keep their names"
             )
         for name, stored in header.tensors.items():
-            self.tensors[name] = Tensor(
-                stored.path,
-                stored.shape,
-                stored.type.name,
-                stored.type.format,
-                partial(_read, stored),
-            )
+            self.tensors[name] = _tensor(stored)
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -134,6 +128,14 @@ class GgufCheckpoint(Checkpoint):
             if value is not None:
                 config[name] = value
         return config
+
+
+def _tensor(stored: StoredTensor) -> Tensor:
+    if len(stored.shape) == 3:
+        experts, rows, columns = stored.shape
+        return _tensor(stored._replace(shape=(experts * rows, columns))).as_stack(experts)
+    kind = stored.type
+    return Tensor(stored.path, stored.shape, kind.name, kind.format, partial(_read, stored))
 
 
 def _read(stored: StoredTensor, start: int, stop: int) -> NDArray[Any] | Coded:
