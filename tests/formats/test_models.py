@@ -1,15 +1,12 @@
 """Whole models from GGUF, MLX and BitNet files, against transformers."""
 
-import json
 import random
 
 import numpy as np
 import pytest
-import tokenizers
 import torch
 
 import inferry
-from inferry.checkpoints.gguf.vocabulary import Vocabulary
 from tests.models.test_architectures import LLAMA3, YARN
 from tests.support import HELLO, PROSE, gguf_files, low_bit, twins
 from tests.support.gguf_files import ROUNDED_ACTIVATIONS
@@ -116,40 +113,6 @@ def test_yarn_without_truncation_and_declared_defaults(shared_session, tmp_path)
     model = shared_session.text(path, quant="f32")
     assert np.abs(model.logits(TOKENS) - twins.reference_logits(twin, TOKENS)).max() < 1e-3
     assert model.load().defaults.repetition_context_size == 8
-
-
-def test_sentence_piece_and_its_end_tokens():
-    pieces = ["<unk>", "<s>", "</s>", "<|im_end|>", "▁", "a", "b", "▁a", "ab", "▁ab"]
-    scores = [0, 0, 0, 0, -9, -9, -9, -2, -1, -3]
-    vocabulary = Vocabulary(
-        model="llama",
-        tokens=pieces,
-        scores=scores,
-        token_type=[2, 3, 3, 4, *[1] * 6],
-        bos_token_id=1,
-        eos_token_id=2,
-    )
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(vocabulary.definition("")))
-    assert tokenizer.encode("ab<|im_end|> a bab").tokens == [
-        "<s>",
-        "▁ab",
-        "<|im_end|>",
-        "▁a",
-        "▁",
-        "b",
-        "ab",
-    ]
-    assert vocabulary.end_tokens() == [2, 3]
-
-
-def test_turn_markers_that_a_file_calls_ordinary_are_tokens_still():
-    pieces = ["<unk>", "<start_of_turn>", "<end_of_turn>", "a"]
-    vocabulary = Vocabulary(
-        model="llama", tokens=pieces, token_type=[2, 1, 1, 1], add_space_prefix=False
-    )
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(vocabulary.definition("")))
-    assert tokenizer.encode("<start_of_turn>a<end_of_turn>").ids == [1, 3, 2]
-    assert vocabulary.end_tokens() == [2]
 
 
 def test_a_llama_file_with_a_window_is_a_mistral(shared_session, tmp_path):

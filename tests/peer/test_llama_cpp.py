@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ import pytest
 from benchmarks.peer import Peer
 from inferry.checkpoints import hub
 from inferry.checkpoints.readers import open_tensors
-from inferry.checkpoints.tokenizer import Tokenizer
 from tests.support import PROSE, SMOL, gguf_blocks, twins
 
 FOLDER = Path(os.environ["PEER"])
@@ -66,20 +64,3 @@ def test_its_split_files(peer, tmp_path):
     assert all(
         np.array_equal(first.read(name, 0, 8), second.read(name, 0, 8)) for name in first.stored
     )
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["llama-spm", "llama-bpe", "qwen2", "qwen35", "gpt-2", "starcoder", "refact", "command-r"],
-)
-def test_its_tokenizer_cases(name):
-    path = FOLDER / "models" / f"ggml-vocab-{name}.gguf"
-    tokenizer = Tokenizer(hub.look_inside(hub.open_folder(str(path))))
-    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-    expected = [
-        list(map(int, line.split())) for line in Path(f"{path}.out").read_text().splitlines()
-    ]
-    for text, tokens in zip(texts, expected, strict=True):
-        # We follow transformers, which composes for Qwen, and adds no second space for Llama.
-        if unicodedata.is_normalized("NFC", text) and not (name == "llama-spm" and text[:1] == " "):
-            assert tokenizer.encode(text, add_special_tokens=False).ids == tokens

@@ -6,7 +6,9 @@ from typing import Any
 from inferry.checkpoints.tokenizer import BARRED_TOKEN, Quoter, Tokenizer
 
 # How the special tokens that shape turns and images begin.
-STRUCTURAL = re.compile(r"<[|｜]|\[|</?s>|<(start|end)_of_|<fake_token|<global-img|<row_|<image")
+STRUCTURAL = re.compile(
+    r"<[|｜]|\[|</?s>|<[be]os>|<(start|end)_of_|<fake_token|<global-img|<row_|<image"
+)
 
 
 class UserQuoter:

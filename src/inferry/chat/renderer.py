@@ -35,6 +35,7 @@ class ChatRenderer:
         """
         self._model_name = checkpoint.source
         self._tokenizer = tokenizer
+        self._prefix = checkpoint.chat_prefix
         self._placeholder = placeholder
         self._variables = variables or {}
         self.templates = read_templates(checkpoint, tokenizer.config, tokenizer.roles)
@@ -54,8 +55,10 @@ class ChatRenderer:
         variables = self._variables | prompt.template_kwargs
         variables |= {"tools": tools or None, "add_generation_prompt": opens_turn}
         if prompt.continue_final_message:
-            return _render_unfinished(template, messages, variables)
-        return template.render(messages, variables)
+            text = _render_unfinished(template, messages, variables)
+        else:
+            text = template.render(messages, variables)
+        return text if text.lstrip().startswith(self._prefix) else self._prefix + text
 
     def thinking_after(self, text: str) -> Thinking:
         """What the end of a rendered prompt leaves to the reply."""

@@ -100,6 +100,11 @@ class Checkpoint:
         """What the model calls itself, which may be nothing."""
         return str(self.config.get("_name_or_path", ""))
 
+    @property
+    def chat_prefix(self) -> str:
+        """What a chat must begin with. In transformers that is left to the template alone."""
+        return ""
+
     def weight_files(self) -> list[str]:
         """The names of the files that should hold the weights."""
         if self.has(WEIGHTS) or not self.has(WEIGHTS_INDEX):

@@ -22,9 +22,9 @@ QUOTE_MARK = "\ufdd0\ufdef"
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 LONG_TEXT = 2**13  # Encoding takes over 100 bytes a character, so longer texts take turns.
-# A token spelled like <|this|> can be quoted, whether or not it is flagged as special. Makers clear
-# that flag on the markers of calls, so that decoding does not drop them.
-BARRED_TOKEN = re.compile(r"<[|｜][^<>]{1,64}>")
+# A token spelled like <|this|>, <|this> or <this|> can be quoted, whether or not it is flagged as
+# special. Makers clear that flag on the markers of calls, so that decoding does not drop them.
+BARRED_TOKEN = re.compile(r"<[|｜][^<>]{1,64}>|<[^<>]{1,64}[|｜]>")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
@@ -160,6 +160,8 @@ class Tokenizer:
         )
 
     def decode(self, tokens: list[int]) -> str:
+        if self._byte_level:  # The library would take an added "ü" for a byte.
+            return b"".join(map(self.token_bytes, tokens)).decode(errors="replace")
         text: str = self._tokenizer.decode(tokens, skip_special_tokens=False)
         return text
 
@@ -186,15 +188,22 @@ class Tokenizer:
         Its normalizer drops the marks. A token that is flagged as `normalized` is looked for after
         that, when its spelling is whole again, so no quotable token may keep the flag.
         """
-        definition = json.loads(self.definition())
-        steps = [{"type": "Replace", "pattern": {"String": QUOTE_MARK}, "content": ""}]
-        if definition["normalizer"]:
-            steps.append(definition["normalizer"])
-        definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
-        for entry in definition["added_tokens"]:
-            if entry["special"] or BARRED_TOKEN.fullmatch(entry["content"]):
-                entry["normalized"] = False
-        return tokenizers.Tokenizer.from_str(json.dumps(definition))
+        original = self._tokenizer
+        steps = [tokenizers.normalizers.Replace(QUOTE_MARK, "")]
+        if original.normalizer is not None:
+            steps.append(original.normalizer)
+        twin = tokenizers.Tokenizer(original.model)  # It shares the vocabulary and the merges.
+        twin.normalizer = tokenizers.normalizers.Sequence(steps)
+        twin.pre_tokenizer = original.pre_tokenizer
+        twin.post_processor = original.post_processor
+        added = []
+        for _, entry in sorted(original.get_added_tokens_decoder().items()):
+            flags = {name: getattr(entry, name) for name in TOKEN_FLAGS}
+            if entry.special or BARRED_TOKEN.fullmatch(entry.content):
+                flags["normalized"] = False
+            added.append(tokenizers.AddedToken(entry.content, **flags))
+        twin.add_tokens(added)
+        return twin
 
 
 def details_of(encoding: tokenizers.Encoding, context: int) -> Tokenization:

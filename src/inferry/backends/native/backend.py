@@ -55,7 +55,7 @@ class NativeBackend:
         self._disk_quota = limits.packed_cache_bytes
 
         self.architecture = model.model_type
-        self.precision = _describe_precision(stored_types, quant)
+        self.precision = _describe_precision(checkpoint, stored_types, quant)
         self.instruction_set = machine.instruction_set()
         self.vocab_size = decoder.vocab_size
         self.max_context = decoder.max_context
@@ -124,10 +124,14 @@ def _refuse_unused(tensors: Tensors) -> None:
         )
 
 
-def _describe_precision(stored_types: list[str], quant: str) -> str:
+def _describe_precision(checkpoint: Checkpoint, stored_types: list[str], quant: str) -> str:
+    """A quantized model goes by the name that its file gives, or else by its commonest type."""
     if not stored_types:
         return quant
-    return stored_types[0] if quant == AS_STORED else f"{stored_types[0]}, floats {quant}"
+    name = stored_types[0]
+    if isinstance(checkpoint, GgufCheckpoint):
+        name = checkpoint.file_type or name
+    return name if quant == AS_STORED else f"{name}, floats {quant}"
 
 
 def _point_at_embeddings(chunk: Chunk, supplied: list[Floats]) -> list[int]:

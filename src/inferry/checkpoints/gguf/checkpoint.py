@@ -1,17 +1,18 @@
 """A model in a GGUF file, or in the parts of a split one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from numpy.typing import NDArray
 
 from inferry.checkpoints.coding import Coded
 from inferry.checkpoints.folder import TOKENIZER, Checkpoint
-from inferry.checkpoints.gguf.header import Header, StoredTensor
-from inferry.checkpoints.gguf.vocabulary import Json, Vocabulary
+from inferry.checkpoints.gguf.header import VOCABULARY_KEYS, Header, StoredArray, StoredTensor
+from inferry.checkpoints.gguf.tokenizer_json import Json, tokenizer_json
+from inferry.checkpoints.gguf.vocabulary import Vocabulary
 from inferry.checkpoints.tensors import Tensor
 from inferry.core.errors import CheckpointError, UnsupportedModelError
 
@@ -27,6 +28,23 @@ TEMPLATE_KEYS = {
     "default": "tokenizer.chat_template",
     "tool_use": "tokenizer.chat_template.tool_use",
 }
+
+# By `general.file_type`. These name a mixture of types, which the tensors alone do not show.
+FILE_TYPES = {
+    2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1", 10: "Q2_K", 11: "Q3_K_S", 12: "Q3_K_M",
+    13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M", 16: "Q5_K_S", 17: "Q5_K_M", 18: "Q6_K",
+    19: "IQ2_XXS", 20: "IQ2_XS", 21: "Q2_K_S", 22: "IQ3_XS", 23: "IQ3_XXS", 24: "IQ1_S",
+    25: "IQ4_NL", 26: "IQ3_S", 27: "IQ3_M", 28: "IQ2_S", 29: "IQ2_M", 30: "IQ4_XS", 31: "IQ1_M",
+    36: "TQ1_0", 37: "TQ2_0", 38: "MXFP4_MOE", 39: "NVFP4", 40: "Q1_0", 41: "Q2_0",
+}  # fmt: skip
+
+
+class _SpecialTokens(NamedTuple):
+    """The little that is kept of a vocabulary."""
+
+    roles: dict[str, str | None]
+    ends: list[int]
+    first: str | None  # The BOS token, if every text begins with it.
 
 
 class GgufCheckpoint(Checkpoint):
@@ -54,7 +72,7 @@ class GgufCheckpoint(Checkpoint):
                 f"{self.path} has rotated weights (prism.hadamard), which are not supported"
             )
         self._files: dict[str, Callable[[], Json]] = {
-            TOKENIZER: lambda: self._vocabulary.definition(self.source),
+            TOKENIZER: lambda: tokenizer_json(self._read_vocabulary(), self.source, self.own_name),
             "tokenizer_config.json": self._tokenizer_config,
             "generation_config.json": self._generation_config,
         }
@@ -80,6 +98,17 @@ class GgufCheckpoint(Checkpoint):
     def own_name(self) -> str:
         return str(self._metadata.get("general.name", ""))
 
+    @property
+    def file_type(self) -> str | None:
+        """The quantization that the file says it has, such as Q4_K_M, if that is a known one."""
+        number = self._metadata.get("general.file_type")
+        return FILE_TYPES.get(number) if type(number) is int else None
+
+    @property
+    def chat_prefix(self) -> str:
+        """llama.cpp begins a chat with the BOS token, so a file's template need not write it."""
+        return self._special_tokens.first or ""
+
     def has(self, name: str) -> bool:
         return name in self._files
 
@@ -100,13 +129,17 @@ class GgufCheckpoint(Checkpoint):
             self.tensors[name] = _tensor(stored)
 
     @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        prefix = "tokenizer.ggml."
-        fields = {
-            key.removeprefix(prefix): value
-            for key, value in self._metadata.items()
-            if key.startswith(prefix)
-        }
+    def _special_tokens(self) -> _SpecialTokens:
+        vocabulary = self._read_vocabulary(without=("merges", "scores"))
+        first = vocabulary.spelling(vocabulary.first_token)
+        return _SpecialTokens(vocabulary.roles(), vocabulary.end_tokens(), first)
+
+    def _read_vocabulary(self, without: Collection[str] = ()) -> Vocabulary:
+        fields = {}
+        for key, value in self._metadata.items():
+            name = key.removeprefix(VOCABULARY_KEYS)
+            if key.startswith(VOCABULARY_KEYS) and name not in without:
+                fields[name] = value.read() if isinstance(value, StoredArray) else value
         try:
             return msgspec.convert(fields, Vocabulary)
         except msgspec.ValidationError as error:
@@ -117,10 +150,10 @@ class GgufCheckpoint(Checkpoint):
             {"name": name, "template": self._metadata.get(key)}
             for name, key in TEMPLATE_KEYS.items()
         ]
-        return self._vocabulary.roles() | {"chat_template": templates}
+        return self._special_tokens.roles | {"chat_template": templates}
 
     def _generation_config(self) -> Json:
-        config: Json = {"eos_token_id": self._vocabulary.end_tokens()}
+        config: Json = {"eos_token_id": self._special_tokens.ends}
         for name, key in SAMPLING_KEYS.items():
             value = self._metadata.get(f"general.sampling.{key}")
             if type(value) is float:

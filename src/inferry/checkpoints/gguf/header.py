@@ -23,6 +23,44 @@ STRING, ARRAY = 8, 9
 MAX_ENTRIES = 2**16  # Keys, or tensors.
 MAX_ARRAY_VALUES = 2**23  # In all the arrays together.
 MAX_HEADER_BYTES = 2**28
+VOCABULARY_KEYS = "tokenizer.ggml."  # How they begin.
+STRING_LENGTH = struct.Struct("<Q")
+
+
+class StoredArray:
+    """One of a vocabulary's arrays. As lists they take up to 90 MB, so they stay in the file."""
+
+    def __init__(self, path: Path, start: int, end: int, kind: int, count: int) -> None:
+        self._path = path
+        self._start = start
+        self._end = end
+        self._kind = kind
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def read(self) -> list[Any]:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._start)
+                data = file.read(self._end - self._start)
+            return _decode_values(data, self._kind, self._count)
+        except (OSError, OverflowError, struct.error):
+            raise CheckpointError(f"{self._path} changed while it was being read") from None
+
+
+def _decode_values(data: bytes, kind: int, count: int) -> list[Any]:
+    if kind != STRING:
+        return list(struct.unpack(f"<{count}{STRUCT_CODES[kind]}", data))
+    strings = []
+    length_at = STRING_LENGTH.unpack_from
+    end = 0
+    for _ in range(count):
+        start = end + 8
+        end = start + length_at(data, end)[0]
+        strings.append(data[start:end].decode("utf-8", "replace"))
+    return strings
 
 
 class StoredTensor(NamedTuple):
@@ -77,7 +115,7 @@ class Header:
             self.metadata: dict[str, Any] = {}
             for _ in range(key_count):
                 key = self._read_string()
-                self.metadata[key] = self._read_value()
+                self.metadata[key] = self._read_value(key)
             infos = sorted(self._read_tensor_info() for _ in range(tensor_count))
         self.tensors = self._locate_tensors(infos)
 
@@ -94,10 +132,13 @@ class Header:
             kind = f"has GGUF version {version}" if version & 0xFFFF else "is big-endian"
             raise UnsupportedModelError(f"{self.path} {kind}; little-endian 2 and 3 are supported")
 
-    def _read_bytes(self, size: int) -> bytes:
+    def _skip(self, size: int) -> None:
         self._position += size
         if self._position > min(self._size, MAX_HEADER_BYTES):
             self._damaged("its header runs past its end")
+
+    def _read_bytes(self, size: int) -> bytes:
+        self._skip(size)
         return self._data[self._position - size : self._position]
 
     def _read_scalar(self, code: str) -> Any:
@@ -113,23 +154,38 @@ class Header:
         length = int.from_bytes(self._read_bytes(8), "little")
         return self._read_bytes(length).decode(errors="replace")
 
-    def _read_value(self) -> Any:
+    def _read_value(self, key: str) -> Any:
         kind = self._read_scalar("I")
         if kind != ARRAY:
             return self._read_values(kind, 1)[0]
         item_kind = self._read_scalar("I")
         count = self._read_count(MAX_ARRAY_VALUES - self._array_values)
         self._array_values += count
-        return self._read_values(item_kind, count)
+        if not key.startswith(VOCABULARY_KEYS):
+            return self._read_values(item_kind, count)
+        start = self._position
+        self._skip_values(item_kind, count)
+        return StoredArray(self.path, start, self._position, item_kind, count)
 
     def _read_values(self, kind: int, count: int) -> list[Any]:
-        if kind == STRING:
-            return [self._read_string() for _ in range(count)]
-        if kind not in STRUCT_CODES:
+        start = self._position
+        self._skip_values(kind, count)
+        return _decode_values(self._data[start : self._position], kind, count)
+
+    def _skip_values(self, kind: int, count: int) -> None:
+        if kind in STRUCT_CODES:
+            self._skip(count * struct.calcsize(STRUCT_CODES[kind]))
+            return
+        if kind != STRING:
             self._damaged(f"a value has the type {kind}")
-        code = STRUCT_CODES[kind]
-        data = self._read_bytes(count * struct.calcsize(code))
-        return list(struct.unpack(f"<{count}{code}", data))
+        data, length_at = self._data, STRING_LENGTH.unpack_from
+        end = self._position
+        try:
+            for _ in range(count):  # Up to a million, so the loop holds nothing else.
+                end += 8 + length_at(data, end)[0]
+        except (OverflowError, struct.error):
+            self._damaged("its header runs past its end")
+        self._skip(end - self._position)
 
     def _read_tensor_info(self) -> _TensorInfo:
         name = self._read_string()[:200]
