@@ -17,13 +17,16 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE
-  native/bindings.cpp
+  native/bindings/module.cpp
+  native/bindings/ops.cpp
   native/instruction_sets.cpp
   native/plan.cpp
   native/pool.cpp
   native/ops/attention.cpp
   native/ops/convolution.cpp
+  native/ops/delta_net.cpp
   native/ops/elementwise.cpp
+  native/ops/experts.cpp
   native/ops/linear.cpp
   native/ops/rows.cpp
   native/portable/kernels.cpp)

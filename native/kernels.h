@@ -19,6 +19,7 @@ constexpr Index kGroup = 32;        // Columns whose codes are stored together.
 constexpr Index kBlockTokens = 32;  // In a block of the cache, whose keys are one float panel.
 constexpr Index kSpan = 128;        // Positions under one softmax maximum, aligned to position 0.
 constexpr Index kLine = 64;         // Bytes in a cache line.
+constexpr Index kMostLevels = 16;   // As many as one byte shuffle can look up.
 
 enum class Number { kFloat16, kBfloat16, kFloat32 };
 
@@ -38,12 +39,17 @@ enum class Coding {
 // Each block of columns has scales[row], then any offsets[row], and then, for each sub-block, int8
 // multipliers[row] of the scale and of any offset. With `nibbles`, one byte holds both multipliers,
 // as the scale's + 16 * the offset's - 128.
+//
+// Where the steps between weights are uneven, a code of 3 or 4 bits picks one of `levels`, and a
+// weight is scale * level. Kernels look each code up, and go on as with a code of 5 or 8 bits.
 struct Format {
   Coding coding;
   Number number;  // Of the floats; or of the scales and offsets.
   Index bits, zero_point, block, sub_block;
   bool offsets, nibbles;
   bool row_scaled_input;  // An input row has one scale, as BitNet is trained.
+  bool has_levels;
+  int8_t levels[kMostLevels];
 };
 
 // A weight matrix in panels of 32 output rows. Both dimensions are padded with zeros to 32.
@@ -53,6 +59,9 @@ struct Matrix {
   Index panels, columns;
   Index block_bytes;  // Of one panel's scales, offsets and multipliers for one block.
   Index run;          // Columns that are summed as integers: 16, 32, or for 1 and 2 bits up to 128.
+  // The codes as they are multiplied: those of the format, or what `lookup` turns them into.
+  Index code_bits, zero_point;
+  uint8_t lookup[kMostLevels];
 };
 
 // The largest words, of a weight and of an activation. Their sum is a word too.
@@ -88,6 +97,10 @@ enum class Activation {
   kReluSquared,
   kSilu,
   kTanh,
+  kSigmoid,
+  // The two halves of gpt-oss's gated unit.
+  kCappedSwish,     // min(x, 7) * sigmoid(1.702 * min(x, 7))
+  kClampedPlusOne,  // clamp(x, -7, 7) + 1
 };
 
 // out = activation(input * matrix^T + bias) * factor + residual
@@ -98,7 +111,8 @@ struct Product {
   const float* bias;               // Optional.
   const float *factor, *residual;  // Optional; laid out as `out`.
   Activation activation;
-  bool gated;  // A panel is 16 gate rows, then the 16 rows that give their factors.
+  bool gated;                // A panel is 16 gate rows, then the 16 rows that give their factors,
+  Activation up_activation;  // after this.
   float* out;
   Index out_stride;
 };
@@ -128,6 +142,31 @@ struct Partial {
   float* total;
 };
 
+// One position of a causal convolution, for a multiple of 16 channels:
+// out = activation(bias + the sum of signals[tap] * weights[tap]) * output_gate
+struct ConvolvedRow {
+  float* const* signals;  // The oldest first. The last is written here, as input * input_gate.
+  const float *input, *input_gate, *output_gate;  // The gates are optional.
+  const float *weights, *bias;
+  Index taps, weight_stride, channels;
+  Activation activation;
+  float* out;
+};
+
+// Consecutive tokens of one head of a gated DeltaNet. Its state S maps a key to a value. For each
+// token, S *= decay; then S += key x (value - S key) * rate; and then out = S query.
+//
+// A state is [value_size / 16][key_size][16], and `value_size` is a multiple of 32.
+struct DeltaRun {
+  const float *queries, *keys;  // [token][key_stride]
+  const float* values;          // [token][value_size], as is `out`.
+  const float *decays, *rates;
+  Index tokens, key_size, key_stride, value_size;
+  const float* state_before;
+  float* state_after;  // It may be the same.
+  float* out;
+};
+
 constexpr Index kLargestReadBlock = 256;
 // A panel at a byte a weight, and a float scale and offset for every 16.
 constexpr Index kScratchPerColumn = kPanel + kPanel * 2 * sizeof(float) / 16;
@@ -150,11 +189,15 @@ struct Kernels {
   // out = activation(x * input_scale) * output_scale, for a multiple of 16 values.
   void (*activate_row)(const float* x, Activation activation, float input_scale, float output_scale,
                        Index size, float* out);
-  // out = bias + the sum of inputs[tap] * weights[tap], whose rows lie `stride` apart.
-  void (*convolve_row)(const float* const* inputs, const float* weights, Index taps, Index stride,
-                       const float* bias, Index size, float* out);
+  // out = base + x * factor, for a multiple of 16 values. `base` may be `out`, or null for zeros.
+  void (*add_scaled_row)(const float* base, const float* x, float factor, Index size, float* out);
+  // Multiplies each `block` values by the Hadamard matrix of that size, in place. It is a power of
+  // two from 16 on.
+  void (*hadamard_row)(float* x, Index block, Index size);
+  void (*convolve_row)(const ConvolvedRow& row);
+  void (*delta_rule)(const DeltaRun& run);
 
-  void (*rotate)(float* head, const float* cosines, const float* sines, Index head_size);
+  void (*rotate)(float* head, const float* cosines, const float* sines, Index rotated);
   void (*store_token)(const PagedHead& head, Index position, const float* key, const float* value);
   void (*attend_span)(const QueryTile& tile, Index span, float* scores, const Partial& out);
   void (*merge_span)(const Partial& span, Index rows, Index stride, const Partial& into);

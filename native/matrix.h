@@ -1,6 +1,7 @@
 // Checks a matrix's format and sizes, before any kernel sees them.
 #pragma once
 
+#include <algorithm>
 #include <numeric>
 
 #include "kernels.h"
@@ -29,6 +30,19 @@ inline void check_codes(const Format& format, Index columns) {
           "the zero point is out of range");
 }
 
+inline void describe_levels(Matrix& matrix) {
+  const Format& format = matrix.format;
+  require((format.bits == 3 || format.bits == 4) && !format.zero_point && !format.offsets,
+          "levels need codes of 3 or 4 bits, with no zero point or offsets");
+  const auto [lowest, highest] = std::minmax_element(format.levels, format.levels + kMostLevels);
+  const bool is_narrow = format.bits == 4 && *lowest >= -16 && *highest < 16;
+  matrix.code_bits = is_narrow ? 5 : 8;
+  matrix.zero_point = is_narrow ? 16 : 128;
+  for (Index code = 0; code < kMostLevels; ++code) {
+    matrix.lookup[code] = static_cast<uint8_t>(format.levels[code] + matrix.zero_point);
+  }
+}
+
 // A matrix that points nowhere yet.
 inline Matrix describe_matrix(const Format& format, Index rows, Index columns) {
   require(rows > 0 && rows < 1 << 24 && rows % kPanel == 0 && columns > 0 && columns < 1 << 24 &&
@@ -44,6 +58,10 @@ inline Matrix describe_matrix(const Format& format, Index rows, Index columns) {
     matrix.run = format.sub_block   ? format.sub_block
                  : format.bits <= 2 ? std::gcd(format.block, Index{128})
                                     : kGroup;
+    matrix.code_bits = format.bits;
+    // Tiles take codes of 8 bits as signed, and any offsets make up for that.
+    matrix.zero_point = format.bits == 8 ? 128 : format.zero_point;
+    if (format.has_levels) describe_levels(matrix);
   } else {
     const bool words = format.coding == Coding::kWords;
     matrix.format.bits = words ? 16 : 8 * number_bytes;
@@ -56,6 +74,14 @@ inline Matrix describe_matrix(const Format& format, Index rows, Index columns) {
 inline MatrixSizes sizes_of(const Matrix& matrix) {
   return {matrix.panels * kPanel * matrix.columns * matrix.format.bits / 8,
           matrix.panels * (matrix.columns / matrix.format.block) * matrix.block_bytes};
+}
+
+// Some of a matrix's panels, as a matrix.
+inline Matrix panels_of(Matrix matrix, Index first, Index count) {
+  matrix.panels = first;
+  const MatrixSizes before = sizes_of(matrix);
+  matrix.data += before.data, matrix.scales += before.scales, matrix.panels = count;
+  return matrix;
 }
 
 }  // namespace inferry

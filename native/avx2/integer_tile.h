@@ -36,6 +36,13 @@ INFERRY_INLINE __m256i load_bytes(const void* bytes) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(bytes));
 }
 
+INFERRY_INLINE void look_up_step(const uint8_t* lookup, uint8_t* codes) {
+  INFERRY_UNROLL for (Index i = 0; i < kStepBytes; i += 32) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(codes + i),
+                        look_up(lookup, load_bytes(codes + i)));
+  }
+}
+
 template <int Bits>
 INFERRY_INLINE __m256i unpack(const uint8_t* group, int step) {
   const auto part = [&](Plane plane) {
@@ -49,15 +56,16 @@ INFERRY_INLINE __m256i unpack(const uint8_t* group, int step) {
 }
 
 // Steps [first, first + Steps) of 16 weight rows, as int16 sums; or for 8 bits as int32 sums.
-template <int Bits, int CodeBits, int Steps, bool Fresh, int Rows>
+template <int Bits, bool LooksUp, int CodeBits, int Steps, bool Fresh, int Rows>
 INFERRY_INLINE void add_steps(const uint8_t* group, int half, int first, const int8_t* input,
-                              __m256i (&sums)[Rows][2]) {
+                              const uint8_t* lookup, __m256i (&sums)[Rows][2]) {
   constexpr bool kSigned = CodeBits == 8;
   INFERRY_UNROLL for (int step = first; step < first + Steps; ++step) {
     if (!half) stream_codes<Bits>(group, step);
     __m256i weights[2], magnitudes[2];
     INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
-      const __m256i w = unpack<Bits>(group + half * 64 + v * 32, step);
+      __m256i w = unpack<Bits>(group + half * 64 + v * 32, step);
+      if (LooksUp) w = look_up(lookup, w);
       weights[v] = kSigned ? _mm256_xor_si256(w, _mm256_set1_epi8(-128)) : w;
       magnitudes[v] = kSigned ? _mm256_abs_epi8(weights[v]) : w;
     }
@@ -80,7 +88,7 @@ INFERRY_INLINE void add_steps(const uint8_t* group, int half, int first, const i
 }
 
 // Adds one run of 16 weight rows to `out`. It begins at step `first` of the tile's first group.
-template <int Bits, int CodeBits, int Steps, int Rows>
+template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows>
 INFERRY_INLINE void add_half_run(const IntegerTile& tile, int half, int first, float* out) {
   constexpr int kInGroup = smaller(Steps, kSteps);
   constexpr int kFitting = CodeBits == 6 ? 2 : CodeBits == 5 ? 4 : kInGroup;
@@ -89,10 +97,12 @@ INFERRY_INLINE void add_half_run(const IntegerTile& tile, int half, int first, f
 
   __m256i sums[Rows][2], wide[Rows][2];
   INFERRY_UNROLL for (int part = 0; part < kInGroup; part += kFitting) {
-    add_steps<Bits, CodeBits, kFitting, true>(group, half, first + part, input.codes, sums);
+    add_steps<Bits, LooksUp, CodeBits, kFitting, true>(group, half, first + part, input.codes,
+                                                       tile.lookup, sums);
     for (Index g = 1; g < Steps / kSteps; ++g) {
-      add_steps<Bits, CodeBits, kSteps, false>(group + g * Bits * kStepBytes, half, 0,
-                                               input.codes + g * kGroup * kIntegerTileRows, sums);
+      add_steps<Bits, LooksUp, CodeBits, kSteps, false>(group + g * Bits * kStepBytes, half, 0,
+                                                        input.codes + g * kGroup * kIntegerTileRows,
+                                                        tile.lookup, sums);
     }
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
       INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
@@ -119,15 +129,15 @@ INFERRY_INLINE void add_half_run(const IntegerTile& tile, int half, int first, f
 
 // Bits is the width in memory; the codes were CodeBits wide before any widening. A run has Steps
 // steps.
-template <int Bits, int CodeBits, int Steps, int Rows>
+template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows>
 INFERRY_NOINLINE void integer_tile(IntegerTile tile, float* out) {
   for (Index i = 0; i < Rows * kPanel; i += kLanes) store(out + i, splat(0));
   constexpr Index groups = divide_up(Steps, kSteps);
   for (Index done = 0; done < tile.groups; done += groups) {
     tile.ahead.advance();
     INFERRY_UNROLL for (int first = 0; first < kSteps; first += Steps) {
-      add_half_run<Bits, CodeBits, Steps, Rows>(tile, 0, first, out);
-      add_half_run<Bits, CodeBits, Steps, Rows>(tile, 1, first, out);
+      add_half_run<Bits, LooksUp, CodeBits, Steps, Rows>(tile, 0, first, out);
+      add_half_run<Bits, LooksUp, CodeBits, Steps, Rows>(tile, 1, first, out);
       tile.next_run(kIntegerTileRows);
     }
     tile.codes += groups * Bits * kStepBytes;

@@ -19,6 +19,12 @@ INFERRY_INLINE __m256 load_halves(const Half* p) {
   return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p)));
 }
 
+// Each byte picks one of the table's sixteen.
+INFERRY_INLINE __m256i look_up(const uint8_t* table, __m256i bytes) {
+  const __m128i entries = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
+  return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(entries), bytes);
+}
+
 INFERRY_INLINE Floats splat(float x) { return {_mm256_set1_ps(x), _mm256_set1_ps(x)}; }
 INFERRY_INLINE Floats load(const float* p) { return {_mm256_loadu_ps(p), _mm256_loadu_ps(p + 8)}; }
 INFERRY_INLINE Floats load(const Half* p) { return {load_halves(p), load_halves(p + 8)}; }

@@ -31,6 +31,12 @@ struct Ints {
 
 INFERRY_INLINE Ints splat_int(int32_t x) { return {_mm512_set1_epi32(x)}; }
 INFERRY_INLINE Ints load_ints(const void* p) { return {_mm512_loadu_si512(p)}; }
+INFERRY_INLINE void store_ints(void* p, Ints a) { _mm512_storeu_si512(p, a.v); }
+// Each byte picks one of the table's sixteen.
+INFERRY_INLINE Ints look_up(const uint8_t* table, Ints a) {
+  const __m128i entries = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
+  return {_mm512_shuffle_epi8(_mm512_broadcast_i32x4(entries), a.v)};
+}
 INFERRY_INLINE Ints operator&(Ints a, Ints b) { return {_mm512_and_si512(a.v, b.v)}; }
 INFERRY_INLINE Ints operator^(Ints a, Ints b) { return {_mm512_xor_si512(a.v, b.v)}; }
 // To the right, or if negative to the left. Bits may cross into the next byte.

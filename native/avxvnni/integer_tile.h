@@ -24,6 +24,13 @@ INFERRY_INLINE Ints load_ints(const void* p) {
   const auto* halves = static_cast<const __m256i*>(p);
   return {_mm256_loadu_si256(halves), _mm256_loadu_si256(halves + 1)};
 }
+INFERRY_INLINE void store_ints(void* p, Ints a) {
+  _mm256_storeu_si256(static_cast<__m256i*>(p), a.low);
+  _mm256_storeu_si256(static_cast<__m256i*>(p) + 1, a.high);
+}
+INFERRY_INLINE Ints look_up(const uint8_t* table, Ints a) {
+  return {look_up(table, a.low), look_up(table, a.high)};
+}
 INFERRY_INLINE Ints operator&(Ints a, Ints b) {
   return {_mm256_and_si256(a.low, b.low), _mm256_and_si256(a.high, b.high)};
 }

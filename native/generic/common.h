@@ -133,6 +133,7 @@ struct IntegerTile {
   Index groups;
   QuantizedRows input;  // From the tile on.
   Lookahead ahead;
+  const uint8_t* lookup;  // The matrix's.
 
   // Moves on to the next run, given the rows that a tile has room for.
   INFERRY_INLINE void next_run(Index room) {

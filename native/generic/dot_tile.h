@@ -10,19 +10,26 @@ namespace inferry::INFERRY_ISA {
 // where codes of 8 bits must lose their zero point first.
 constexpr int arithmetic_of(int bits) { return kSignedWeights && bits < 8 ? 7 : 8; }
 
-template <int Bits, int CodeBits>
-INFERRY_INLINE Ints unpack(const uint8_t* group, int step) {
+INFERRY_INLINE void look_up_step(const uint8_t* lookup, uint8_t* codes) {
+  INFERRY_UNROLL for (Index i = 0; i < kStepBytes; i += 4 * kLanes) {
+    store_ints(codes + i, look_up(lookup, load_ints(codes + i)));
+  }
+}
+
+template <int Bits, bool LooksUp, int CodeBits>
+INFERRY_INLINE Ints unpack(const uint8_t* group, int step, const uint8_t* lookup) {
   const auto part = [&](Plane plane) {
     const Ints bytes = load_ints(group + plane.offset);
     return Bits == 8 ? bytes : shift_bytes(bytes, plane.shift) & splat_int(plane.mask * 0x01010101);
   };
-  const Ints low = part(low_plane(Bits, step));
-  if (kSignedWeights && CodeBits == 8) return low ^ splat_int(int32_t(0x80808080));
-  return Bits == low_bits(Bits) ? low : low ^ part(high_plane(Bits, step));
+  Ints codes = part(low_plane(Bits, step));
+  if (Bits != low_bits(Bits)) codes = codes ^ part(high_plane(Bits, step));
+  if (LooksUp) codes = look_up(lookup, codes);
+  return kSignedWeights && CodeBits == 8 ? codes ^ splat_int(int32_t(0x80808080)) : codes;
 }
 
 // Adds one run of Vectors * 16 weight rows to `totals`. It begins at step `first` of its group.
-template <int Bits, int CodeBits, int Steps, int Rows, int Vectors>
+template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows, int Vectors>
 INFERRY_INLINE void add_run(const IntegerTile& tile, Index lane, int first, float* totals) {
   const QuantizedRows& input = tile.input;
   Ints sums[Rows][Vectors];
@@ -37,7 +44,8 @@ INFERRY_INLINE void add_run(const IntegerTile& tile, Index lane, int first, floa
     if (!lane) stream_codes<Bits>(tile.codes, step);
     Ints weights[Vectors];
     INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
-      weights[v] = unpack<Bits, CodeBits>(group + v * kLanes * 4, step % kSteps);
+      weights[v] =
+          unpack<Bits, LooksUp, CodeBits>(group + v * kLanes * 4, step % kSteps, tile.lookup);
     }
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
       const Ints x = splat_int(four_bytes(input.codes + place_of(step, r, kIntegerTileRows)));
@@ -59,17 +67,19 @@ INFERRY_INLINE void add_run(const IntegerTile& tile, Index lane, int first, floa
 }
 
 // Bits is the width in memory, and a run has Steps steps.
-template <int Bits, int CodeBits, int Steps, int Rows>
+template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows>
 INFERRY_NOINLINE void integer_tile(IntegerTile tile, float* out) {
   constexpr int kVectors = 2 * Rows <= kDotSums ? 2 : 1, kGroups = divide_up(Steps, kSteps);
   constexpr bool kRoomForTotals = 4 * Rows <= kDotSums;
+  uint8_t lookup[kMostLevels];  // A copy, which no store can change.
+  if (LooksUp) tile.lookup = static_cast<uint8_t*>(memcpy(lookup, tile.lookup, sizeof(lookup)));
   float held[Rows * kPanel], *totals = kRoomForTotals ? held : out;
   INFERRY_UNROLL for (int i = 0; i < Rows * kPanel; i += kLanes) store(totals + i, splat(0));
   for (Index done = 0; done < tile.groups; done += kGroups) {
     tile.ahead.advance();
     INFERRY_UNROLL for (int first = 0; first < kSteps; first += Steps) {
       for (Index lane = 0; lane < kPanel; lane += kVectors * kLanes) {
-        add_run<Bits, CodeBits, Steps, Rows, kVectors>(tile, lane, first, totals);
+        add_run<Bits, LooksUp, CodeBits, Steps, Rows, kVectors>(tile, lane, first, totals);
       }
       tile.next_run(kIntegerTileRows);
       if (!kRoomForTotals) keep_in_memory();

@@ -37,6 +37,10 @@ INFERRY_INLINE Floats exponential(Floats x) {
 
 INFERRY_INLINE Floats silu(Floats x) { return x / (splat(1) + exponential(splat(0) - x)); }
 
+INFERRY_INLINE Floats sigmoid(Floats x) {
+  return splat(1) / (splat(1) + exponential(minimum(splat(60.0f), splat(0) - x)));
+}
+
 // x * (1 + tanh(u)) / 2 with u = sqrt(2 / pi) * (x + 0.044715 x^3), which is x * sigmoid(2u).
 INFERRY_INLINE Floats gelu_tanh(Floats x) {
   const Floats exponent = x * multiply_add(x * x, splat(-0.0713548163f), splat(-1.59576912f));
@@ -74,6 +78,12 @@ INFERRY_INLINE Floats activate(Activation activation, Floats x) {
       return maximum(splat(0), x) * x;
     case Activation::kSilu:
       return silu(x);
+    case Activation::kSigmoid:
+      return sigmoid(x);
+    case Activation::kCappedSwish:
+      return minimum(splat(7), x) * sigmoid(minimum(splat(7), x) * splat(1.702f));
+    case Activation::kClampedPlusOne:
+      return clamp(x, -7, 7) + splat(1);
     default:
       return x;
   }

@@ -35,7 +35,7 @@ inline void finish_tile(const Product product, Index panel, Index first_row, Ind
       store(product.out + index, product.residual ? load(product.residual + index) + value : value);
     };
     if (gated) {
-      put(at, activate(product.activation, low) * high);
+      put(at, activate(product.activation, low) * activate(product.up_activation, high));
     } else {
       put(at, activate(product.activation, low));
       put(at + kLanes, activate(product.activation, high));
@@ -94,17 +94,19 @@ void multiply_words(const Product& product, Index panel, Index first_row, Index 
 }
 
 // Gives every step bytes of its own.
-template <int Bits>
-INFERRY_NOINLINE void widen(const uint8_t* __restrict packed, Index groups,
+template <int Bits, int CodeBits>
+INFERRY_NOINLINE void widen(const Matrix& matrix, const uint8_t* __restrict packed,
                             uint8_t* __restrict out) {
-  for (Index group = 0; group < groups; ++group, packed += Bits * kStepBytes) {
+  for (Index group = 0; group < matrix.columns / kGroup; ++group, packed += Bits * kStepBytes) {
     INFERRY_UNROLL for (int step = 0; step < kSteps; ++step, out += kStepBytes) {
       for (Index i = 0; i < kStepBytes; ++i) out[i] = code_at(packed, Bits, step, i);
+      if (CodeBits != Bits) look_up_step(matrix.lookup, out);
     }
   }
 }
 
-template <int Bits, int Steps>
+// Bits is the codes' width in memory. If CodeBits differs, they are looked up to that width.
+template <int Bits, int Steps, int CodeBits = Bits>
 void multiply_codes(const Product& product, Index panel, Index first_row, Index rows,
                     uint8_t* scratch) {
   const Matrix& matrix = product.matrix;
@@ -119,12 +121,12 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   // Expanding would halt a lone tile's stream, so it takes plain scales as they are.
   const Format& format = matrix.format;
   const Index tiles = rows <= input.height ? 1 : divide_up(rows, input.height);
-  const bool as_stored = tiles == 1 && format.number == Number::kFloat16 && format.zero_point &&
+  const bool as_stored = tiles == 1 && format.number == Number::kFloat16 && matrix.zero_point &&
                          format.block == matrix.run && !format.offsets && !format.sub_block;
   if (!as_stored) expand<true>(matrix, panel, 0, matrix.columns / format.block, scales, offsets);
   auto* bytes = reinterpret_cast<uint8_t*>(offsets + runs * kPanel);
   const bool widened = Bits < 8 && widens(rows);
-  if (widened) widen<Bits>(codes, groups, bytes);
+  if (widened) widen<Bits, CodeBits>(matrix, codes, bytes);
 
   // Several tiles share the fetching of the next panel, which then costs none of them a wait.
   const uintptr_t next = reinterpret_cast<uintptr_t>(codes) + panel_bytes;
@@ -141,12 +143,13 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
         reinterpret_cast<const Half*>(matrix.scales) + panel * runs * kPanel,
         groups,
         {input.codes + at * matrix.columns, input.scales + at * runs, input.starts + at * runs},
-        {next + fetched * rounds * kLine, smaller(share, round_lines - fetched)}};
+        {next + fetched * rounds * kLine, smaller(share, round_lines - fetched)},
+        matrix.lookup};
     if (tiles > 1) prefetch_outputs(product, panel, row, count);
     with_constant<kIntegerTileRows>(count, [&](auto constant) {
-      constexpr int kRows = decltype(constant)::value, kArithmetic = arithmetic_of(Bits);
-      widened ? integer_tile<8, kArithmetic, Steps, kRows>(tile, sums)
-              : integer_tile<Bits, kArithmetic, Steps, kRows>(tile, sums);
+      constexpr int kRows = decltype(constant)::value, kArithmetic = arithmetic_of(CodeBits);
+      widened ? integer_tile<8, false, kArithmetic, Steps, kRows>(tile, sums)
+              : integer_tile<Bits, CodeBits != Bits, kArithmetic, Steps, kRows>(tile, sums);
     });
     if (format.offsets) {
       float_rows<float>({input.sums + row * runs, runs, offsets, runs, sums, kPanel, true, 0},
@@ -160,8 +163,13 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
 using MultiplyCodes = void (*)(const Product&, Index, Index, Index, uint8_t*);
 
 // A run has four columns for each step. The bindings allow no other widths and lengths.
-inline MultiplyCodes multiplier_for_codes(Index bits, Index run) {
-  switch (bits) {
+inline MultiplyCodes multiplier_for_codes(const Matrix& matrix) {
+  const Index run = matrix.run;
+  if (matrix.format.has_levels) {
+    if (matrix.format.bits == 3) return multiply_codes<3, 4, 8>;
+    return matrix.code_bits == 5 ? multiply_codes<4, 8, 5> : multiply_codes<4, 8, 8>;
+  }
+  switch (matrix.format.bits) {
     case 1:
       if (run == 32) return multiply_codes<1, 8>;
       if (run == 64) return multiply_codes<1, 16>;
@@ -194,7 +202,7 @@ void multiply_panel(const Product& product, Index panel, Index first_row, Index 
                                                                : multiply_floats<float>;
     return multiply(product, panel, first_row, rows);
   }
-  multiplier_for_codes(format.bits, product.matrix.run)(product, panel, first_row, rows, scratch);
+  multiplier_for_codes(product.matrix)(product, panel, first_row, rows, scratch);
 }
 
 }  // namespace inferry::INFERRY_ISA

@@ -36,14 +36,47 @@ void activate_row(const float* x, Activation activation, float input_scale, floa
   }
 }
 
-void convolve_row(const float* const* inputs, const float* weights, Index taps, Index stride,
-                  const float* bias, Index size, float* out) {
+void add_scaled_row(const float* base, const float* x, float factor, Index size, float* out) {
   for (Index i = 0; i < size; i += kLanes) {
-    Floats sum = load(bias + i);
-    for (Index tap = 0; tap < taps; ++tap) {
-      sum = multiply_add(load(inputs[tap] + i), load(weights + tap * stride + i), sum);
+    store(out + i, multiply_add(load(x + i), splat(factor), base ? load(base + i) : splat(0)));
+  }
+}
+
+struct HadamardOfLanes {
+  float signs[kLanes][kLanes] = {};
+
+  constexpr HadamardOfLanes() {
+    signs[0][0] = 1;
+    for (Index size = 1; size < kLanes; size *= 2) {
+      for (Index i = 0; i < size; ++i) {
+        for (Index j = 0; j < size; ++j) {
+          signs[i][size + j] = signs[size + i][j] = signs[i][j];
+          signs[size + i][size + j] = -signs[i][j];
+        }
+      }
     }
-    store(out + i, sum);
+  }
+};
+
+// Within a vector it is a small matrix product, and between vectors it is the usual butterflies.
+void hadamard_row(float* x, Index block, Index size) {
+  static constexpr HadamardOfLanes kHadamard;
+  const Floats scale = splat(1 / sqrtf(static_cast<float>(block)));
+  for (Index i = 0; i < size; i += kLanes) {
+    Floats sum = splat(0);
+    INFERRY_UNROLL for (Index lane = 0; lane < kLanes; ++lane) {
+      sum = multiply_add(splat(x[i + lane]), load(kHadamard.signs[lane]), sum);
+    }
+    store(x + i, sum * scale);
+  }
+  for (Index half = kLanes; half < block; half *= 2) {
+    for (Index first = 0; first < size; first += 2 * half) {
+      for (Index i = first; i < first + half; i += kLanes) {
+        const Floats a = load(x + i), b = load(x + i + half);
+        store(x + i, a + b);
+        store(x + i + half, a - b);
+      }
+    }
   }
 }
 
@@ -86,9 +119,7 @@ void quantize_runs(const float* x, const Matrix& matrix, const QuantizedRows& ou
   int8_t* codes = out.codes + first * matrix.columns + place * kGroup;
   float *scales = out.scales + first * runs + place, *sums = out.sums + row * runs;
   int32_t* starts = out.starts + first * runs + place;
-  // Tiles take codes of 8 bits as signed, and the offsets make up for that.
-  const float zero_point =
-      matrix.format.bits == 8 ? 128 : static_cast<float>(matrix.format.zero_point);
+  const float zero_point = static_cast<float>(matrix.zero_point);
   const bool as_one = matrix.format.row_scaled_input;
   const float whole = largest_of(x, matrix.columns);
 
@@ -134,9 +165,10 @@ void quantize_row(const float* x, const Matrix& matrix, const QuantizedRows& out
   quantize(x, matrix, out, row);
 }
 
-// Rotary embedding in the layout of Hugging Face checkpoints: dimension i pairs with i + size / 2.
-void rotate(float* head, const float* cosines, const float* sines, Index head_size) {
-  const Index half = head_size / 2;
+// Rotary embedding of a head's first `rotated` dimensions, in the layout of Hugging Face
+// checkpoints: dimension i pairs with i + rotated / 2.
+void rotate(float* head, const float* cosines, const float* sines, Index rotated) {
+  const Index half = rotated / 2;
   for (Index i = 0; i < half; ++i) {
     const float a = head[i], b = head[half + i];
     head[i] = a * cosines[i] - b * sines[i];

@@ -34,7 +34,8 @@ void read_row(const Matrix& matrix, Index row, float* out) {
       for (int step = 0; step < kSteps; ++step) {
         const Index at = (first + 4 * step) / matrix.run * kPanel + lane;
         for (int i = 0; i < 4; ++i) {
-          const Index level = code_at(group, bits, step, lane * 4 + i) - format.zero_point;
+          const uint8_t code = code_at(group, bits, step, lane * 4 + i);
+          const Index level = format.has_levels ? format.levels[code] : code - format.zero_point;
           *out++ = scales[at] * static_cast<float>(level) + (format.offsets ? offsets[at] : 0.0f);
         }
       }

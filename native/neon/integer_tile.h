@@ -25,6 +25,15 @@ INFERRY_INLINE Ints splat_int(int32_t x) { INFERRY_QUARTERS(Ints, vdupq_n_s32(x)
 INFERRY_INLINE Ints load_ints(const void* p) {
   INFERRY_QUARTERS(Ints, vreinterpretq_s32_s8(vld1q_s8(static_cast<const int8_t*>(p) + 16 * i)));
 }
+INFERRY_INLINE void store_ints(void* p, Ints a) {
+  INFERRY_UNROLL for (int i = 0; i < 4; ++i)
+      vst1q_s8(static_cast<int8_t*>(p) + 16 * i, as_bytes(a.v[i]));
+}
+// Each byte picks one of the table's sixteen.
+INFERRY_INLINE Ints look_up(const uint8_t* table, Ints a) {
+  const uint8x16_t entries = vld1q_u8(table);
+  INFERRY_QUARTERS(Ints, vreinterpretq_s32_u8(vqtbl1q_u8(entries, vreinterpretq_u8_s32(a.v[i]))));
+}
 INFERRY_INLINE Ints operator&(Ints a, Ints b) { INFERRY_QUARTERS(Ints, vandq_s32(a.v[i], b.v[i])); }
 INFERRY_INLINE Ints operator^(Ints a, Ints b) { INFERRY_QUARTERS(Ints, veorq_s32(a.v[i], b.v[i])); }
 INFERRY_INLINE Ints shift_bytes(Ints a, int by) {

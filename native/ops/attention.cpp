@@ -1,4 +1,6 @@
+#include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "ops/ops.h"
 #include "prefetch.h"
@@ -38,13 +40,16 @@ class AttentionRun {
         stride_(round_up(op.head_size, kPanel)) {}
 
   void run() {
-    const Index rows = step_.batch.tokens.size(), size = op_.head_size;
-    const Index input_heads = op_.shares_cache ? op_.heads : op_.heads + 2 * op_.kv_heads;
+    const Batch& batch = step_.batch;
+    const Index rows = op_.selected ? batch.selected_rows.size() : batch.tokens.size();
+    const Index size = op_.head_size;
+    const Index input_heads = op_.shares_cache ? op_.heads : first_value_head() + op_.kv_heads;
     require(in_.rows() == rows && in_.width() >= input_heads * size,
             "attention's input has a wrong shape");
-    require(!rotary_ || (rotary_->rows() == rows && rotary_->width() >= size),
+    require(!rotary_ || (rotary_->rows() == rows && rotary_->width() >= op_.rotated),
             "the rotary table has a wrong shape");
     causal() ? find_pages() : make_pages();
+    if (op_.selected) keep_selected_rows();
     out_.reshape(rows, round_up(op_.heads * size, kGroup));
 
     count_cost();
@@ -73,6 +78,8 @@ class AttentionRun {
 
   bool causal() const { return op_.cache.has_value(); }
 
+  Index first_value_head() const { return op_.heads + (op_.keys_as_values ? 0 : op_.kv_heads); }
+
   void count_cost() const {
     for (const PagedSegment& segment : segments_) {
       const double end = segment.first_position + segment.rows, window = op_.window;
@@ -92,6 +99,25 @@ class AttentionRun {
                                  divide_up(end, kBlockTokens));
       const int32_t* pages = segment.tables[cache_.group].pages.data() + cache_.page_in_block;
       segments_.push_back({segment.first_row, segment.rows, segment.first_position, pages});
+    }
+  }
+
+  // Each run of neighbours among a sequence's selected rows becomes a segment.
+  void keep_selected_rows() {
+    const std::vector<PagedSegment> whole = std::exchange(segments_, {});
+    const std::vector<int32_t>& selected = step_.batch.selected_rows;
+    for (Index index = 0; index < Index(selected.size()); ++index) {
+      const Index row = selected[index];
+      const auto owner = std::partition_point(whole.begin(), whole.end(), [&](const auto& segment) {
+        return segment.first_row + segment.rows <= row;
+      });
+      require(row >= 0 && owner != whole.end(), "no such row to select");
+      if (index > 0 && row == selected[index - 1] + 1 && row > owner->first_row) {
+        ++segments_.back().rows;
+      } else {
+        segments_.push_back(
+            {index, 1, owner->first_position + row - owner->first_row, owner->pages});
+      }
     }
   }
 
@@ -181,17 +207,18 @@ class AttentionRun {
     if (norm) norm->apply(step_.kernels, out, out);
     if (!rotary_) return;
     const float* cosines = rotary_->row(row);
-    step_.kernels.rotate(out, cosines, cosines + op_.head_size / 2, op_.head_size);
+    step_.kernels.rotate(out, cosines, cosines + op_.rotated / 2, op_.rotated);
   }
 
   void store(const Tile& tile, int thread) const {
     const Work work = work_of(thread);
     prefetch_heads(tile, op_.heads + tile.kv_head, 1);
-    prefetch_heads(tile, op_.heads + op_.kv_heads + tile.kv_head, 1);
+    prefetch_heads(tile, first_value_head() + tile.kv_head, 1);
     for (Index token = 0; token < tile.tokens; ++token) {
       const Index row = tile.first_row() + token;
       read_rotated(row, op_.heads + tile.kv_head, op_.key_norm, work.key);
-      read_head(row, op_.heads + op_.kv_heads + tile.kv_head, work.value);
+      read_head(row, first_value_head() + tile.kv_head, work.value);
+      if (op_.value_norm) op_.value_norm->apply(step_.kernels, work.value, work.value);
       step_.kernels.store_token(head_of(tile), tile.first_position() + token, work.key, work.value);
     }
   }
@@ -205,13 +232,20 @@ class AttentionRun {
     }
   }
 
+  float scale_at(Index position) const {
+    if (position < op_.growth_period) return op_.scale;
+    const auto periods = static_cast<float>(position / op_.growth_period);
+    return op_.scale * (1 + op_.growth * std::log1p(periods));
+  }
+
   QueryTile read_queries(const Tile& tile, const Work& work) const {
     prefetch_heads(tile, tile.kv_head * group_, group_);
     for (Index r = 0; r < tile.tokens * group_; ++r) {
       float* query = work.queries + r * op_.head_size;  // Its padding is the next row's room.
       read_rotated(tile.first_row() + r / group_, tile.kv_head * group_ + r % group_,
                    op_.query_norm, query);
-      for (Index d = 0; d < op_.head_size; ++d) query[d] *= op_.scale;
+      const float scale = scale_at(tile.first_position() + r / group_);
+      for (Index d = 0; d < op_.head_size; ++d) query[d] *= scale;
     }
     return {head_of(tile),         work.queries, tile.tokens,    group_,
             tile.first_position(), op_.window,   length_of(tile)};
@@ -228,7 +262,8 @@ class AttentionRun {
     for (Index r = 0; r < rows; ++r) {
       const Index head = tile.kv_head * group_ + r % group_;
       float* row = out_.row(tile.first_row() + r / group_);
-      const float inverse = 1 / merged.total[r];
+      const float sink = op_.sinks.empty() ? 0 : std::exp(op_.sinks[head] - merged.maximum[r]);
+      const float inverse = 1 / (merged.total[r] + sink);
       for (Index d = 0; d < size; ++d)
         row[head * size + d] = merged.values[r * stride_ + d] * inverse;
       if (head == op_.heads - 1) std::fill(row + op_.heads * size, row + out_.width(), 0.0f);

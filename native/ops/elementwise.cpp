@@ -8,16 +8,19 @@ namespace inferry {
 
 void Combine::run(const Step& step) const {
   const Tensor &first = step.tensors.at(left), &second = step.tensors.at(right);
-  require(first.rows() == second.rows() && first.width() == second.width(),
-          "the two inputs have different shapes");
+  const bool widths_fit =
+      combination == Combination::kScaleRows ? second.width() > 0 : second.width() == first.width();
+  require(first.rows() == second.rows() && widths_fit, "the two inputs have different shapes");
   Tensor& out = step.tensors[output];
   out.reshape(first.rows(), first.width());
   step.for_rows(out.rows(), [&](Index row, int) {
     const float *begin = first.row(row), *end = first.row(row + 1);
-    if (multiplies) {
+    if (combination == Combination::kAdd) {
+      std::transform(begin, end, second.row(row), out.row(row), std::plus());
+    } else if (combination == Combination::kMultiply) {
       std::transform(begin, end, second.row(row), out.row(row), std::multiplies());
     } else {
-      std::transform(begin, end, second.row(row), out.row(row), std::plus());
+      step.kernels.add_scaled_row(nullptr, begin, *second.row(row), out.width(), out.row(row));
     }
   });
 }

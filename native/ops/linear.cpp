@@ -1,32 +1,14 @@
-#include "matrix.h"
 #include "ops/ops.h"
+#include "ops/products.h"
 
 namespace inferry {
 namespace {
 
-// A block of input rows meets every panel in turn, so it should stay in the second-level cache.
-constexpr Index kBlockBytes = 384 * 1024;
-// With fewer rows than this in a block, fetching the weights again would show.
-constexpr Index kFewestBlockRows = 48;
-
-Index input_bytes(const Matrix& matrix) {
-  const Coding coding = matrix.format.coding;
-  return matrix.columns * (coding == Coding::kCodes ? 1 : coding == Coding::kWords ? 2 : 4);
-}
-
 // Normalizes and quantizes each row once, for all the panels.
 QuantizedRows quantize(const Linear& op, const Matrix& matrix, const Step& step, const Tensor& in) {
-  const Index rows = in.rows(), runs = matrix.columns / matrix.run;
-  const bool words = matrix.format.coding == Coding::kWords;
-  const Index room = words ? step.kernels.word_tile_rows : step.kernels.code_tile_rows;
-  const Index tiles = divide_up(rows, room), places = tiles * room;
-  constexpr Index kRunBytes = 2 * sizeof(float) + sizeof(int32_t);  // A scale, a sum and a start.
-  auto* codes = step.shared.reserve<int8_t>(places * (input_bytes(matrix) + runs * kRunBytes));
-  auto* scales = reinterpret_cast<float*>(codes + places * input_bytes(matrix));
-  auto* starts = reinterpret_cast<int32_t*>(scales + places * runs);
-  // Tiles are of one height: with room for 6, 8 rows are 4 and 4.
-  const QuantizedRows quantized{codes, scales, starts, scales + 2 * places * runs,
-                                divide_up(rows, tiles)};
+  const Index rows = in.rows();
+  const QuantizedLayout layout(step.kernels, matrix, rows);
+  const QuantizedRows quantized = layout.at(step.shared.reserve<int8_t>(layout.bytes()));
   const auto scratch = step.thread_scratch<float>(in.width());
   step.for_rows(rows, [&](Index row, int thread) {
     const float* x = in.row(row);
@@ -57,27 +39,18 @@ void multiply(const Linear& op, Product product, const Step& step, const Tensor&
     product.quantized = quantize(op, matrix, step, in);
   }
   const Index rows = in.rows();
-  const double products = double(rows) * matrix.panels * kPanel * matrix.columns;
-  const Coding coding = matrix.format.coding;
-  step.cost->bytes += sizes_of(matrix).data + sizes_of(matrix).scales;
-  // An instruction takes half as many words as bytes.
-  (coding == Coding::kFloats ? step.cost->float_products : step.cost->byte_products) +=
-      coding == Coding::kWords ? 2 * products : products;
-  Index blocks = divide_up(rows, std::max(kFewestBlockRows, kBlockBytes / input_bytes(matrix)));
+  count_product(step, matrix, rows);
+  Index blocks = blocks_for(matrix, rows);
   // Then each thread keeps the same rows from op to op, and none cross between cores.
   const Index threads = step.pool.active();
   if (rows >= threads * kFewestBlockRows) blocks = round_up(blocks, threads);
-  const Index height = std::max<Index>(1, product.quantized.height),
-              tiles = divide_up(rows, height);
   const auto scratch = step.thread_scratch<uint8_t>(matrix.columns * kScratchPerColumn);
   step.pool.expect(blocks == 1 ? *step.upcoming : Upcoming{});
   step.pool.run(blocks * matrix.panels, [&](Index task, int thread) {
     uint8_t* own = scratch.first + thread * scratch.second;
     if (blocks == 1) return step.kernels.multiply_panel(product, task, 0, rows, own);
-    const Index block = task / matrix.panels;
-    const Index first = tiles * block / blocks * height;
-    const Index end = std::min(rows, tiles * (block + 1) / blocks * height);
-    step.kernels.multiply_panel(product, task % matrix.panels, first, end - first, own);
+    const RowRange block = block_of(product, rows, task / matrix.panels, blocks);
+    step.kernels.multiply_panel(product, task % matrix.panels, block.first, block.count, own);
   });
 }
 
@@ -120,6 +93,7 @@ void Linear::run(const Step& step) const {
     product.residual = within(residual);
     product.activation = activation;
     product.gated = gated;
+    product.up_activation = up_activation;
     product.out = within(output);
     product.out_stride = width;
     multiply(*this, product, step, in);

@@ -62,16 +62,60 @@ struct Linear final : Op {
   std::vector<Matrix> parts;
   std::optional<Norm> norm;
   std::vector<float> bias;
-  Activation activation;
+  Activation activation, up_activation;
   bool gated;
   void run(const Step& step) const override;
   Upcoming weights() const override;
 };
 
-// output = left + right; or left * right.
+// A mixture of experts is three kinds of op. `Route` chooses each token's experts, `ExpertLinear`
+// multiplies, and `MixExperts` sums. The rows between them are "slots": one for each pair of a
+// token and one of its experts, sorted by expert.
+struct Mixture {
+  Index routing;  // The tensor that `Route` wrote.
+  Index experts, chosen;
+};
+
+// From each row's logits: the numbers of the experts with the highest scores, then their weights.
+struct Route final : Op {
+  Index output, input;
+  Index experts, chosen;
+  bool sigmoid;                    // Otherwise the scores are a softmax.
+  bool normalizes;                 // Whether the weights are the scores over the chosen ones' sum.
+  std::vector<float> choice_bias;  // If not empty, it is added to a sigmoid for the choice alone.
+  std::vector<float> scales;       // A factor on each expert's weight.
+  void run(const Step& step) const override;
+};
+
+// As `Linear`, for each slot with its own expert. The matrix and the bias stack those of all.
+struct ExpertLinear final : Op {
+  Index output, input, factor;
+  Mixture mixture;
+  bool reads_slots;  // Otherwise the input has a row for each token.
+  Matrix matrix;
+  std::optional<Norm> norm;
+  std::vector<float> bias;
+  Activation activation, up_activation;
+  bool gated;
+  void run(const Step& step) const override;
+};
+
+// output = residual + the sum of a token's slots, each times its weight.
+struct MixExperts final : Op {
+  Index output, input, residual;
+  Mixture mixture;
+  void run(const Step& step) const override;
+};
+
+enum class Combination {
+  kAdd,
+  kMultiply,
+  kScaleRows,  // Each left row, times the first value of the right one.
+};
+
 struct Combine final : Op {
   Index output, left, right;
-  bool multiplies;
+  Combination combination;
   void run(const Step& step) const override;
 };
 
@@ -89,33 +133,69 @@ struct Slice final : Op {
   void run(const Step& step) const override;
 };
 
-// A causal convolution over positions, for each channel alone. Its recurrent state is the last
-// `taps - 1` rows of its input.
+// output = Hadamard(input[order] * signs), block by block; or its inverse, signs * Hadamard(input).
+struct Hadamard final : Op {
+  Index output, input, block;
+  std::vector<float> signs;
+  std::vector<int32_t> order;  // The input's column for each of the signs; or empty.
+  bool inverse;
+  void run(const Step& step) const override;
+};
+
+// A causal convolution over positions, for each channel alone, and then an activation. Its
+// recurrent state is the last `taps - 1` rows of its signal.
 struct Convolution final : Op {
   static constexpr Index kMostTaps = 16;
   Index output, input, taps;
   std::vector<float> weights;  // [tap][channel], the oldest position's first.
   std::vector<float> bias;     // Both are padded with zeros to a multiple of 32 channels.
+  Activation activation;
+  bool gated;  // An input row is then a factor on the signal, one on the output, and the signal.
   CachePart state;
   void run(const Step& step) const override;
 };
 
+// Gated DeltaNet, which `DeltaRun` describes. An input row is the queries, keys and values.
+//
+// Queries and keys are scaled to length 1. For each value head, a token's rate is the sigmoid of
+// its column of `rates`, and its decay is exp(decay_scale * softplus(`decays` + decay_bias)). The
+// head's output is normalized, and multiplied by the SiLU of its part of `gate`.
+struct DeltaNet final : Op {
+  Index output, input, gate, rates, decays;
+  Index key_heads, key_size, value_size;
+  std::vector<int32_t> key_head_of;  // This and the next three have one for each value head.
+  std::vector<float> decay_scales, decay_biases;
+  std::vector<CachePart> states;
+  std::optional<Norm> norm;
+  void run(const Step& step) const override;
+
+  static constexpr Index state_bytes(Index key_size, Index value_size) {
+    return key_size * round_up(value_size, kPanel) * sizeof(float);
+  }
+};
+
 // Grouped-query attention. An input row is its queries, keys and values, in that order.
-// Queries and keys are normalized and rotated, both optionally.
+// Each may be normalized, and the first `rotated` dimensions of queries and keys are rotated.
 //
 // With a cache it is causal, and keys and values join the cache: a layer's part of a block holds
 // its key-value heads, one after another. With none, every token sees its whole segment, as in an
 // encoder, and the pages last only for this op.
 struct Attention final : Op {
   Index output, input, rotary;
-  Index heads, kv_heads, head_size;
+  Index heads, kv_heads, head_size, rotated;
   Index window;  // How many positions a token sees, its own included.
   float scale;
-  std::optional<Norm> query_norm, key_norm;
+  // The scale is multiplied by 1 + growth * ln(1 + position / growth_period), in whole periods.
+  float growth;
+  Index growth_period;
+  std::vector<float> sinks;  // If not empty: for each head, the score of a key with no value.
+  std::optional<Norm> query_norm, key_norm, value_norm;
+  bool keys_as_values;  // The input has no values: they are the keys, as they come in.
   std::optional<CachePart> cache;
   Index cache_bits;
-  bool
-      shares_cache;  // An earlier op has stored the keys and values, and the input is only queries.
+  // An earlier op has stored the keys and values, and the input is only queries.
+  bool shares_cache;
+  bool selected;  // With a shared cache, the input may have only the batch's selected rows.
   void run(const Step& step) const override;
 
   // Of one key-value head, in one block.

@@ -49,6 +49,26 @@ void Normalize::run(const Step& step) const {
   });
 }
 
+void Hadamard::run(const Step& step) const {
+  const Tensor& in = step.tensors.at(input);
+  const Index width = signs.size();
+  require(in.width() == width, "the rotation's width is not the input's");
+  Tensor& out = step.tensors[output];
+  out.reshape(in.rows(), width);
+  step.for_rows(out.rows(), [&](Index row, int) {
+    const float* x = in.row(row);
+    float* values = out.row(row);
+    if (order.empty()) {
+      std::copy_n(x, width, values);
+    } else {
+      std::transform(order.begin(), order.end(), values, [x](int32_t from) { return x[from]; });
+    }
+    if (inverse) step.kernels.hadamard_row(values, block, width);
+    std::transform(signs.begin(), signs.end(), values, values, std::multiplies());
+    if (!inverse) step.kernels.hadamard_row(values, block, width);
+  });
+}
+
 void Select::run(const Step& step) const {
   const std::vector<int32_t>& rows = step.batch.selected_rows;
   const Tensor& in = step.tensors.at(input);

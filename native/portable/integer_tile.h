@@ -11,6 +11,10 @@ constexpr bool widens(Index rows) { return rows >= 1; }  // So that one loop ser
 
 constexpr int arithmetic_of(int) { return 8; }
 
+INFERRY_INLINE void look_up_step(const uint8_t* lookup, uint8_t* codes) {
+  for (Index i = 0; i < kStepBytes; ++i) codes[i] = lookup[codes[i]];
+}
+
 // Each group is first turned into rows of int16, since compilers know a dot product of those.
 template <int Steps>
 INFERRY_NOINLINE void byte_tile(IntegerTile tile, Index parts_a_run, Index rows, float* out) {
@@ -53,7 +57,7 @@ INFERRY_NOINLINE void byte_tile(IntegerTile tile, Index parts_a_run, Index rows,
   }
 }
 
-template <int Bits, int CodeBits, int Steps, int Rows>
+template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows>
 INFERRY_INLINE void integer_tile(const IntegerTile& tile, float* out) {
   byte_tile<smaller(Steps, kSteps)>(tile, divide_up(Steps, kSteps), Rows, out);
 }

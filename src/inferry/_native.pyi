@@ -10,6 +10,7 @@ BLOCK_TOKENS: int
 MOST_TAPS: int
 
 def head_bytes(head_size: int, bits: int) -> int: ...
+def delta_state_bytes(key_size: int, value_size: int) -> int: ...
 def instruction_sets() -> list[str]: ...
 def quantize(
     instruction_set: str,
@@ -38,6 +39,14 @@ class Activation(enum.Enum):
     RELU_SQUARED = 4
     SILU = 5
     TANH = 6
+    SIGMOID = 7
+    CAPPED_SWISH = 8
+    CLAMPED_PLUS_ONE = 9
+
+class Combination(enum.Enum):
+    ADD = 0
+    MULTIPLY = 1
+    SCALE_ROWS = 2
 
 class Number(enum.Enum):
     float16 = 0
@@ -61,6 +70,7 @@ class Format:
         offsets: bool,
         nibbles: bool,
         row_scaled_input: bool,
+        levels: Sequence[int],
         /,
     ) -> None: ...
     def sizes(self, rows: int, columns: int, /) -> tuple[int, int]: ...
@@ -97,6 +107,9 @@ class Norm:
         self, weight: NDArray[np.float32], epsilon: float, bias: NDArray[np.float32] | None = None
     ) -> None: ...
 
+class Mixture:
+    def __init__(self, routing: int, experts: int, chosen: int) -> None: ...
+
 class Plan:
     def __init__(self, instruction_set: str, tensors: int) -> None: ...
     def embed(
@@ -127,8 +140,50 @@ class Plan:
         bias: NDArray[np.float32] | None = None,
         activation: Activation = ...,
         gated: bool = False,
+        up_activation: Activation = ...,
     ) -> None: ...
-    def combine(self, label: str, output: int, left: int, right: int, multiplies: bool) -> None: ...
+    def route(
+        self,
+        label: str,
+        output: int,
+        input: int,
+        chosen: int,
+        scales: NDArray[np.float32],
+        sigmoid: bool = False,
+        normalizes: bool = True,
+        choice_bias: NDArray[np.float32] | None = None,
+    ) -> None: ...
+    def expert_linear(
+        self,
+        label: str,
+        output: int,
+        input: int,
+        matrix: Matrix,
+        mixture: Mixture,
+        reads_slots: bool,
+        factor: int = -1,
+        norm: Norm | None = None,
+        bias: NDArray[np.float32] | None = None,
+        activation: Activation = ...,
+        gated: bool = False,
+        up_activation: Activation = ...,
+    ) -> None: ...
+    def mix_experts(
+        self, label: str, output: int, input: int, mixture: Mixture, residual: int = -1
+    ) -> None: ...
+    def hadamard(
+        self,
+        label: str,
+        output: int,
+        input: int,
+        block: int,
+        signs: NDArray[np.float32],
+        order: Sequence[int] = (),
+        inverse: bool = False,
+    ) -> None: ...
+    def combine(
+        self, label: str, output: int, left: int, right: int, combination: Combination
+    ) -> None: ...
     def activate(
         self,
         label: str,
@@ -147,6 +202,24 @@ class Plan:
         weights: NDArray[np.float32],
         bias: NDArray[np.float32],
         state: CachePart,
+        activation: Activation = ...,
+        gated: bool = False,
+    ) -> None: ...
+    def delta_net(
+        self,
+        label: str,
+        output: int,
+        input: int,
+        states: Sequence[CachePart],
+        gate: int,
+        rates: int,
+        decays: int,
+        key_heads: int,
+        key_size: int,
+        key_head_of: Sequence[int],
+        decay_scales: NDArray[np.float32],
+        decay_biases: NDArray[np.float32],
+        norm: Norm,
     ) -> None: ...
     def attention(
         self,
@@ -163,7 +236,13 @@ class Plan:
         window: int | None = None,
         query_norm: Norm | None = None,
         key_norm: Norm | None = None,
+        value_norm: Norm | None = None,
         shares_cache: bool = False,
+        selected: bool = False,
+        keys_as_values: bool = False,
+        rotated: int | None = None,
+        sinks: NDArray[np.float32] | None = None,
+        scale_growth: tuple[float, int] | None = None,
     ) -> None: ...
     def run(
         self,

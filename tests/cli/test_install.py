@@ -59,8 +59,8 @@ def test_a_fresh_install_answers_and_serves(origin, programs, smol, tmp_path):
         "-c",
         "import inferry.targets.remote, inferry.ocr; inferry.batch.Profile.load('doctags')",
     )
-    for family, fields in FAMILIES.items():
-        twin = twins.save(tmp_path / family, family, **fields)
+    for name, family in FAMILIES.items():
+        twin = family.save(tmp_path / name)
         run(programs / "python", "-c", SAVE_LOGITS, twin, saved := tmp_path / "logits.npy")
         assert np.abs(np.load(saved) - twins.reference_logits(twin, [*range(300)])).max() < 1e-3
     with serve("-m", SMOL, **outside) as server:

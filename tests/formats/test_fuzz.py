@@ -9,16 +9,13 @@ import pytest
 
 from tests.formats.test_models import mixture
 from tests.support import gguf_files, low_bit
-from tests.support.families import FAMILIES
 
 CASES = int(os.environ.get("FUZZ_CASES", 150))
 MAKERS = {
     "K-quants": lambda folder: gguf_files.save(folder, "llama", mixture)[0],
     "ternary": lambda folder: gguf_files.save(folder, "qwen3", "Q2_0")[0],
-    "LFM2": lambda folder: gguf_files.save(folder, "lfm2", "Q8_0", **FAMILIES["lfm2"])[0],
-    "Gemma 3": lambda folder: gguf_files.save(
-        folder, "gemma3_text", "Q8_0", **FAMILIES["gemma3_text"]
-    )[0],
+    "LFM2": lambda folder: gguf_files.save(folder, "lfm2", "Q8_0")[0],
+    "Gemma 3": lambda folder: gguf_files.save(folder, "gemma3", "Q8_0")[0],
     "MLX": lambda folder: low_bit.save_mlx(folder, 2, 128)[0],
     "BitNet": lambda folder: low_bit.save_bitnet(folder, "bitlinear"),
 }

@@ -110,7 +110,7 @@ OLDER_SPELLINGS = {
     ),
     "gemma3 as it was first published": (
         "gemma3_text",
-        FAMILIES["gemma3_text"],
+        FAMILIES["gemma3"].fields,
         {
             "layer_types": None,
             "sliding_window_pattern": 2,
@@ -122,7 +122,7 @@ OLDER_SPELLINGS = {
     ),
     "lfm2 as it was first published": (
         "lfm2",
-        FAMILIES["lfm2"] | {"rope_parameters": {"rope_type": "default", "rope_theta": 5e4}},
+        FAMILIES["lfm2"].fields | {"rope_parameters": {"rope_type": "default", "rope_theta": 5e4}},
         {
             "layer_types": None,
             "full_attn_idxs": [2],

@@ -15,8 +15,7 @@ GREEDY = {"temperature": 0, "ignore_eos": True, "loop_guard": False}
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def twin(request, tmp_path_factory):
-    fields = FAMILIES[request.param] | LONG
-    return twins.save(tmp_path_factory.mktemp("twin"), request.param, **fields)
+    return FAMILIES[request.param].save(tmp_path_factory.mktemp("twin"), **LONG)
 
 
 def test_logits_and_greedy_tokens_are_transformers(shared_session, twin):
@@ -69,8 +68,8 @@ def test_drafts_and_a_crowded_cache_change_no_sample(session, twin):
 
 
 def test_a_window_needs_no_more_memory_for_a_longer_context(session, tmp_path):
-    fields = FAMILIES["gemma3_text"] | {"layer_types": ["sliding_attention"] * 3}
-    folder = twins.save(tmp_path, "gemma3_text", max_position_embeddings=10**6, **fields)
+    windows = ["sliding_attention"] * 3
+    folder = FAMILIES["gemma3"].save(tmp_path, layer_types=windows, max_position_embeddings=10**6)
     models = [
         session.text(folder, quant="f32", context=context, cache_tokens=64)
         for context in (1400, 10**6)
@@ -81,11 +80,10 @@ def test_a_window_needs_no_more_memory_for_a_longer_context(session, tmp_path):
     assert np.abs(models[1].logits(TOKENS) - twins.reference_logits(folder, TOKENS)).max() < 1e-3
 
 
-@pytest.mark.parametrize("model_type", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("kind", ["F32", "Q4_K"])
-def test_gguf(shared_session, tmp_path, model_type, kind):
-    fields = FAMILIES[model_type] | {"block_multiple_of": 256}
-    path, twin = gguf_files.save(tmp_path, model_type, kind, **fields)
+def test_gguf(shared_session, tmp_path, family, kind):
+    path, twin = gguf_files.save(tmp_path, family, kind)
     model = shared_session.text(path, quant="f32")
     logits, expected = model.logits(TOKENS[:300]), twins.reference_logits(twin, TOKENS[:300])
     if kind == "F32":

@@ -9,23 +9,20 @@ from inferry.backends.native.backend import NativeBackend
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
-from tests.support import twins
 from tests.support.families import FAMILIES
+from tests.support.families.base import Family
 from tests.support.stepping import Counts, Stepper, logits_alone
 
 TWINS = FAMILIES | {
-    "qwen3": {
-        "head_dim": 40,
-        "use_sliding_window": True,
-        "sliding_window": 70,
-        "max_window_layers": 1,
-    },
+    "qwen3": Family(
+        "qwen3", head_dim=40, use_sliding_window=True, sliding_window=70, max_window_layers=1
+    ),
 }
 
 
 @pytest.fixture(scope="module", params=TWINS)
 def twin(request, tmp_path_factory):
-    return twins.save(tmp_path_factory.mktemp("twin"), request.param, **TWINS[request.param])
+    return TWINS[request.param].save(tmp_path_factory.mktemp("twin"))
 
 
 @pytest.mark.parametrize("quant", ["q4", "q8", "f16", "f32"])

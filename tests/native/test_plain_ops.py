@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from inferry import _native
-from inferry._native import Activation
+from inferry._native import Activation, Combination
 from inferry.backends.native import panels
 
 pytestmark = pytest.mark.parametrize("isa", _native.instruction_sets())
@@ -25,14 +25,18 @@ def run_op(isa, add_op, inputs, width):
 
 def test_add_multiply_and_slice(isa):
     a, b = random_rows(9, 70), random_rows(9, 70, seed=1)
-    assert np.array_equal(run_op(isa, lambda p: p.combine("", 0, 1, 2, False), [a, b], 96), a + b)
-    assert np.array_equal(run_op(isa, lambda p: p.combine("", 0, 1, 2, True), [a, b], 96), a * b)
+    assert np.array_equal(
+        run_op(isa, lambda p: p.combine("", 0, 1, 2, Combination.ADD), [a, b], 96), a + b
+    )
+    assert np.array_equal(
+        run_op(isa, lambda p: p.combine("", 0, 1, 2, Combination.MULTIPLY), [a, b], 96), a * b
+    )
     sliced = run_op(isa, lambda plan: plan.slice("", 0, 1, 21, 40), [a], 64)
     assert np.array_equal(sliced, panels.pad(a[:, 21:61], 9, 64))
     with pytest.raises(ValueError, match="outside its input"):
         run_op(isa, lambda plan: plan.slice("", 0, 1, 90, 7), [a], 32)
     with pytest.raises(ValueError, match="different shapes"):
-        run_op(isa, lambda plan: plan.combine("", 0, 1, 2, False), [a, b[:3]], 96)
+        run_op(isa, lambda plan: plan.combine("", 0, 1, 2, Combination.ADD), [a, b[:3]], 96)
 
 
 @pytest.mark.parametrize(

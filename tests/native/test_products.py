@@ -29,6 +29,14 @@ CODES = {
     "5 bits": Format("codes", "float16", 5, 16, 32),
     "6 bits": Format("codes", "float16", 6, 32, 256, 16),
     "8 bits with offsets": Format("codes", "float32", 8, 0, 64, offsets=True),
+    "wide levels": Format("codes", "float16", 4, 0, 32, levels=(*range(-127, 112, 17), 127)),
+    "wide levels with multipliers": Format(
+        "codes", "float32", 4, 0, 256, 32, levels=tuple(range(120, -121, -16))
+    ),
+    "narrow levels": Format("codes", "bfloat16", 4, 0, 32, levels=(-16, *range(-14, 14, 2), 15)),
+    "3 bits of levels": Format(
+        "codes", "float32", 3, 0, 256, 16, levels=(-127, -25, -8, 0, 1, 8, 43, 127)
+    ),
 }
 FLOATS = {number: Format("floats", number) for number in ("float16", "bfloat16", "float32")}
 FORMATS = CODES | FLOATS | {"words": panels.WORDS}
@@ -51,10 +59,12 @@ def coded_matrix(coded, form):
         return np.prod([np.repeat(f.astype(float), columns // f.shape[1], 1) for f in present], 0)
 
     codes = coded.codes * (2.0 if form.bits == form.zero_point == 1 else 1.0)
+    if form.levels:
+        codes = np.array(form.levels, float)[coded.codes]
     scales = spread(coded.scales, coded.scale_multipliers)
     offsets = spread(coded.offsets, coded.offset_multipliers) if form.offsets else 0
     matrix = matrix_of(form, codes.shape, panels.pack_coded(coded, form))
-    terms = np.abs(scales) * 2**form.bits + np.abs(offsets)
+    terms = np.abs(scales) * max(2**form.bits, *form.levels, 0) + np.abs(offsets)
     return matrix, scales * (codes - form.zero_point) + offsets, terms
 
 
@@ -230,7 +240,8 @@ def test_embedding_gives_the_exact_weights(isa, name):
     plan.embed("embed", 0, matrix)
     found = np.empty((5, 512), np.float32)
     plan.run(POOL, {0: found}, [(tokens, 0, [], [])])
-    rounds_twice = FORMATS[name].number == "float32" and FORMATS[name].offsets
+    form = FORMATS[name]
+    rounds_twice = form.number == "float32" and bool(form.offsets or form.sub_block)
     error = np.abs(found - weights[tokens].astype(np.float32))
     assert np.all(error <= rounds_twice * EPSILON * terms[tokens])
 

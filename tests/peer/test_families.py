@@ -1,6 +1,5 @@
 """Twins that llama.cpp's own converter and quantizer turn into GGUF, on both engines."""
 
-import io
 import os
 import random
 import subprocess
@@ -10,7 +9,6 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
-import sentencepiece
 
 from benchmarks.peer import Peer
 from tests.support import PROSE, twins
@@ -21,32 +19,11 @@ TOKENS = random.Random(0).choices(range(10, 600), k=400)
 LENGTHS = [1, 2, 3, 40, 70, 71, 150, 222, 300, 400]  # The window is 70.
 TEXTS = [PROSE[:3000], " Hello  world\n\n    x = 12345", "東京 🙂 café's", "<s>a<|end|> b"]
 SHAPE = {"hidden_size": 256, "intermediate_size": 768, "initializer_range": 0.05}
-# The converter assumes Gemma's own pattern of windows.
-CHANGES = {"gemma3_text": {"num_hidden_layers": 7, "layer_types": None}}
 # It knows a BPE vocabulary only by a published model's checksum, so it is told this one's kind.
 CONVERT = """import runpy, sys
 from conversion.base import TextModel
-TextModel.get_vocab_base_pre = lambda self, tokenizer: "lfm2"
+TextModel.get_vocab_base_pre = lambda self, tokenizer, kind=sys.argv.pop(): kind
 runpy.run_path("convert_hf_to_gguf.py", run_name="__main__")"""
-
-
-def gemmas_kind_of_vocabulary():
-    """SentencePiece with no space before a text, and with runs of spaces as pieces of their own."""
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(PROSE[:50000].splitlines()),
-        model_writer=(model := io.BytesIO()),
-        model_type="bpe",
-        vocab_size=604,
-        byte_fallback=True,
-        split_digits=True,
-        add_dummy_prefix=False,
-        remove_extra_whitespaces=False,
-        normalization_rule_name="identity",
-        user_defined_symbols=["\n", "\n\n", "▁▁", "▁▁▁▁"],
-        control_symbols=["<|end|>"],
-        minloglevel=2,
-    )
-    return model.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -57,14 +34,11 @@ def peer():
 @pytest.fixture(scope="module", params=FAMILIES)
 def converted(request, tmp_path_factory):
     """A twin, and its GGUF file in float32."""
-    folder, family = tmp_path_factory.mktemp("twin"), request.param
-    twins.save(folder, family, **FAMILIES[family] | SHAPE | CHANGES.get(family, {}))
-    if family == "gemma3_text":
-        (folder / "tokenizer.model").write_bytes(gemmas_kind_of_vocabulary())
-        for name in ("tokenizer.json", "tokenizer_config.json"):
-            (folder / name).unlink()
+    folder, family = tmp_path_factory.mktemp("twin"), FAMILIES[request.param]
+    family.save(folder, **SHAPE | family.wide_fields | family.peer_fields)
+    family.prepare_for_peer(folder)
     path = tmp_path_factory.mktemp("gguf") / "f32.gguf"
-    arguments = [folder, "--outtype", "f32", "--outfile", path]
+    arguments = [folder, "--outtype", "f32", "--outfile", path, family.peer_pre_tokenizer]
     subprocess.run([sys.executable, "-c", CONVERT, *arguments], cwd=FOLDER, check=True)
     return folder, path
 

@@ -7,9 +7,11 @@ import numpy as np
 import torch
 
 from tests.support import twins
+from tests.support.families import FAMILIES
+from tests.support.families.base import Family
+from tests.support.families.llama import Llama
 from tests.support.gguf_blocks import add_rows, decode, random_rows
 
-PAIRED_ROWS = ("llama", "granite", "smollm3")  # Their queries and keys are stored in pairs.
 SHAPE = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
 # Rounding to 8 bits leaves each of a twin's nine products about 0.6% off; attention magnifies that.
 ROUNDED_ACTIVATIONS = 0.03
@@ -38,79 +40,44 @@ def add_tokenizer(writer, tokenizer):
     writer.add_chat_template(tokenizer.chat_template)
 
 
-def save(folder, model_type, kinds, *, name="model.gguf", change=id, split=0, **fields):
+def family_of(name):
+    """One of `FAMILIES`, or a model type that is stored as Llama or Qwen is."""
+    return FAMILIES.get(name) or (Llama if name == "llama" else Family)(name)
+
+
+def add_weight(writer, family, config, key, weight, kinds, rng):
+    """Its matrices get random blocks, and the weight gets their values."""
+    places = family.gguf_tensors(
+        key, np.arange(weight.numel(), dtype=float).reshape(weight.shape), config
+    )
+    for name, values in family.gguf_tensors(key, weight.numpy(), config).items():
+        if family.stays_float(name, values):
+            writer.add_tensor(name, np.array(values, np.float32, order="C"))
+            continue
+        kind = kinds(name) if callable(kinds) else kinds
+        data = random_rows(kind, (values.size // values.shape[-1], values.shape[-1]), rng)
+        add_rows(writer, name, kind, data, values.shape)
+        weight.view(-1)[places[name].astype(int).ravel()] = torch.tensor(decode(kind, data)).ravel()
+
+
+def save(folder, family, kinds, *, name="model.gguf", change=id, split=0, **fields):
     """Gives a lone GGUF file, and a float twin with the same values.
 
     `kinds` is a type; or gives the type for a tensor's name. `change` may add to the writer.
     """
+    family, rng = family_of(family), np.random.default_rng(0)
     (folder / "lone").mkdir(parents=True)
-    architecture = model_type.removesuffix("_text")
-    writer = gguf.GGUFWriter(path := folder / "lone" / name, architecture, split_max_tensors=split)
-    names, rng = (
-        gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], 8),
-        np.random.default_rng(0),
-    )
+    path = folder / "lone" / name
+    writer = gguf.GGUFWriter(path, family.gguf_architecture, split_max_tensors=split)
 
     def store(model):
-        config, shapes = model.config, {}
-        for key, weight in model.named_parameters():
-            stored = names.get_name(key, [".weight", ".bias"])
-            shapes[stored] = weight.shape
-            if weight.dim() != 2:  # A vector, or a convolution.
-                is_gemmas_norm = architecture == "gemma3" and "norm" in key
-                values = weight + 1 if is_gemmas_norm else weight
-                writer.add_tensor(stored, values.squeeze().numpy().copy())
-                continue
-            kind = kinds(stored) if callable(kinds) else kinds
-            add_rows(
-                writer, stored, kind, data := random_rows(kind, weight.shape, rng), weight.shape
-            )
-            values = torch.tensor(decode(kind, data))
-            if model_type in PAIRED_ROWS and ("q_proj" in key or "k_proj" in key):
-                values = values.reshape(-1, config.head_dim // 2, 2, values.shape[1]).transpose(
-                    1, 2
-                )
-            weight.copy_(values.reshape(weight.shape))
-        writer.add_block_count(config.num_hidden_layers)
-        writer.add_context_length(config.max_position_embeddings)
-        writer.add_embedding_length(config.hidden_size)
-        writer.add_feed_forward_length(shapes["blk.0.ffn_up.weight"][0])
-        writer.add_head_count(config.num_attention_heads)
-        writer.add_key_length(config.head_dim)
-        if model_type == "lfm2":
-            attending = [kind != "conv" for kind in config.layer_types]
-            writer.add_head_count_kv([config.num_key_value_heads * each for each in attending])
-            writer.add_shortconv_l_cache(config.conv_L_cache)
-            writer.add_layer_norm_rms_eps(config.norm_eps)
-        else:
-            writer.add_head_count_kv(config.num_key_value_heads)
-            writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-        if model_type == "granite":
-            writer.add_embedding_scale(config.embedding_multiplier)
-            writer.add_attention_scale(config.attention_multiplier)
-            writer.add_residual_scale(config.residual_multiplier)
-            writer.add_logit_scale(config.logits_scaling)
-        rope = config.rope_parameters
-        if architecture == "gemma3":
-            writer.add_sliding_window(config.sliding_window)
-            writer.add_sliding_window_pattern(["sliding" in kind for kind in config.layer_types])
-            writer.add_rope_freq_base_swa(rope["sliding_attention"]["rope_theta"])
-            rope = rope["full_attention"]
-        writer.add_rope_freq_base(rope["rope_theta"])
-        if rope["rope_type"] == "linear":
-            writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-            writer.add_rope_scaling_factor(rope["factor"])
-        elif rope["rope_type"] == "yarn":
-            writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
-            writer.add_rope_scaling_factor(rope["factor"])
-            writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
-        elif rope["rope_type"] == "llama3":
-            plain = rope["rope_theta"] ** -(torch.arange(0, config.head_dim, 2) / config.head_dim)
-            writer.add_tensor(
-                "rope_freqs.weight", (plain / model.model.rotary_emb.inv_freq).numpy()
-            )
+        for key, weight in model.state_dict().items():
+            is_tied = key == "lm_head.weight" and model.config.tie_word_embeddings
+            if not is_tied:
+                add_weight(writer, family, model.config, key, weight, kinds, rng)
+        family.write_settings(writer, model)
 
-    twin = twins.save(folder / "twin", model_type, edit=store, **SHAPE | fields)
+    twin = family.save(folder / "twin", edit=store, **SHAPE | family.wide_fields | fields)
     add_tokenizer(writer, twins.make_tokenizer())
     change(writer)
     finish(writer)

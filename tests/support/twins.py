@@ -81,10 +81,9 @@ def make_tokenizer(kind="bytes", template=TEMPLATE, pieces=(), added=ADDED):
 
 @torch.no_grad()
 def disturb(model):
-    for name, weight in model.named_parameters():
-        if (
-            "norm" in name.lower() or "bias" in name
-        ):  # They begin as ones and zeros, which hide faults.
+    """Some tensors begin as ones or zeros, which would hide faults."""
+    for name, weight in model.state_dict().items():
+        if "norm" in name.lower() or "bias" in name:
             weight += 0.3 * torch.randn_like(weight)
 
 

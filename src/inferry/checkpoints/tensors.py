@@ -21,6 +21,17 @@ Rows = NDArray[Any] | Coded
 ReadRows = Callable[[int, int], Rows]  # From a start to a stop.
 
 
+class Rotation(NamedTuple):
+    """Weights that are stored for a rotated input: Hadamard(input[order] * signs), block by block.
+
+    An embedding's rows are stored rotated themselves.
+    """
+
+    block: int
+    signs: tuple[int, ...]  # One for each column.
+    order: tuple[int, ...] = ()  # Empty if the columns keep their places.
+
+
 class Tensor(NamedTuple):
     """One tensor in a file, of which any rows can be read.
 
@@ -35,6 +46,7 @@ class Tensor(NamedTuple):
     format: Format | None  # None for a type that we cannot run.
     read: ReadRows
     other_paths: frozenset[Path] = frozenset()  # If it is joined from tensors of several files.
+    rotation: Rotation | None = None
 
     @property
     def paths(self) -> frozenset[Path]:
@@ -240,6 +252,9 @@ class Tensors:
             )
         return tensor.format
 
+    def rotation_of(self, name: str) -> Rotation | None:
+        return self._find(name).rotation
+
     def unexpected(self) -> list[str]:
         """The tensors that `expect` has not been asked about."""
         return [name for name in self.stored if name not in self._expected]
@@ -258,23 +273,32 @@ class Tensors:
                 f"and its configuration implies {shape}"
             )
 
-    def read(self, name: str, start: int, stop: int) -> NDArray[np.float32]:
-        """Some rows of a tensor as floats, flattened."""
+    def read(
+        self, name: str, start: int, stop: int, *, stacked: bool = False
+    ) -> NDArray[np.float32]:
+        """Some rows of a tensor as floats, flattened. A stack's are counted through all of it."""
         form = self.format_of(name)
         if form.coding == "codes":
-            return self.read_coded(name, start, stop).values(form).reshape(stop - start, -1)
-        stored = self._find(name).read(start, stop)
+            coded = self.read_coded(name, start, stop, stacked=stacked)
+            return coded.values(form).reshape(stop - start, -1)
+        stored = self._read(name, start, stop, stacked)
         assert not isinstance(stored, Coded)
         rows = self._to_finite_floats(name, stored)
         return rows.reshape(len(rows), -1) if rows.ndim > 2 else rows
 
-    def read_coded(self, name: str, start: int, stop: int) -> Coded:
-        coded = self._find(name).read(start, stop)
+    def read_coded(self, name: str, start: int, stop: int, *, stacked: bool = False) -> Coded:
+        coded = self._read(name, start, stop, stacked)
         assert isinstance(coded, Coded)
         for factors in (coded.scales, coded.offsets):
             if factors is not None:
                 self._to_finite_floats(name, factors)
         return coded
+
+    def _read(self, name: str, start: int, stop: int, stacked: bool) -> Rows:
+        tensor = self._find(name)
+        if stacked:
+            tensor = tensor.as_vector() if len(tensor.shape) == 2 else tensor.as_matrix()
+        return tensor.read(start, stop)
 
     def _to_finite_floats(self, name: str, values: NDArray[Any]) -> NDArray[np.float32]:
         with np.errstate(invalid="ignore"):

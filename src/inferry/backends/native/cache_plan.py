@@ -60,7 +60,14 @@ class CachePlan:
             candidates.update(accumulate(sizes))
         if len(self._groups) == 1:
             return max(candidates)  # A block is then one page, with nothing wasted.
-        costs = {size: self._cost_of(size) for size in candidates if size >= largest}
+        # A page beyond the largest block of keys and values would only be part empty.
+        most = largest
+        for group, layers in self._groups.items():
+            if group.kind != "recurrent":
+                most = max(most, sum(_round_up(layer.size, ALIGNMENT) for layer in layers))
+        costs = {
+            size: self._cost_of(size) for size in candidates | {largest} if largest <= size <= most
+        }
         acceptable = min(costs.values()) * WASTE_ALLOWED
         return max(size for size, cost in costs.items() if cost <= acceptable)
 

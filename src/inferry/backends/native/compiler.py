@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from inferry import _native
 from inferry.backends.native.cache_plan import LayerCache
 from inferry.backends.native.panels import Bytes, Floats
@@ -18,6 +20,7 @@ class Value:
     """Rows of activations, one for each token."""
 
     width: int
+    is_selected: bool = False  # Whether it has only the rows whose logits the step wants.
 
 
 class PlanBuilder(NamedTuple):
@@ -39,7 +42,9 @@ class PlanBuilder(NamedTuple):
         return self.layout.vector(self.packed, weight)
 
     def norm(self, weights: NormWeights) -> _native.Norm:
-        gain = self.vector(weights.gain)[: weights.size] + weights.norm.gain_offset
+        gain = np.ones(weights.size, np.float32)
+        if weights.gain:
+            gain = self.vector(weights.gain)[: weights.size] + weights.norm.gain_offset
         bias = self.vector(weights.bias)[: weights.size] if weights.bias else None
         return _native.Norm(gain, weights.norm.epsilon, bias)
 

@@ -33,7 +33,7 @@ def pad(array: NDArray[Any], *shape: int) -> NDArray[Any]:
 
 
 def native_format(form: Format) -> _native.Format:
-    return _native.Format(_native.Coding[form.coding], _native.Number[form.number], *form[2:-1])
+    return _native.Format(_native.Coding[form.coding], _native.Number[form.number], *form[2:])
 
 
 def interleave(gate: NDArray[Any], up: NDArray[Any]) -> NDArray[Any]:

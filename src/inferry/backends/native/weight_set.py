@@ -15,7 +15,7 @@ from inferry.core.errors import UnsupportedModelError
 class Norm(NamedTuple):
     """RMS normalization; or, `centred`, layer normalization with a bias."""
 
-    name: str  # The checkpoint's module, without `.weight`.
+    name: str | None  # The checkpoint's module, without `.weight`; or None, if it has no weight.
     epsilon: float
     centred: bool = False
     gain_offset: float = 0.0  # Added to the stored weight, which some families keep around zero.
@@ -24,7 +24,7 @@ class Norm(NamedTuple):
 class NormWeights(NamedTuple):
     norm: Norm
     size: int
-    gain: Weight
+    gain: Weight | None
     bias: Weight | None
 
 
@@ -37,15 +37,17 @@ class WeightSet:
         self.all: dict[Weight, None] = {}  # An ordered set: a tied head is stored once.
 
     def norm(self, norm: Norm, size: int) -> NormWeights:
-        gain = self.vector({f"{norm.name}.weight": size})
+        gain = self.vector({f"{norm.name}.weight": size}) if norm.name else None
         bias = self.vector({f"{norm.name}.bias": size}) if norm.centred else None
         return NormWeights(norm, size, gain, bias)
 
-    def vector(self, parts: Mapping[str, int], gated: bool = False) -> Weight:
+    def vector(
+        self, parts: Mapping[str, int], gated: bool = False, experts: int | None = None
+    ) -> Weight:
         """The named tensors, each with its length, joined into one."""
         for name, rows in parts.items():
-            self._tensors.expect(name, (rows,))
-        weight = Weight(tuple(parts.items()), gated=gated)
+            self._tensors.expect(name, _shape_of(experts, rows))
+        weight = Weight(tuple(parts.items()), gated=gated, experts=experts)
         self.all[weight] = None
         return weight
 
@@ -56,17 +58,19 @@ class WeightSet:
         role: Role,
         gated: bool = False,
         input_norm: Norm | None = None,
+        experts: int | None = None,
     ) -> list[Weight]:
         """The named modules' weights. Neighbours of one format make one matrix."""
         for name, rows in modules.items():
-            self._tensors.expect(f"{name}.weight", (rows, *row_shape))
+            self._tensors.expect(f"{name}.weight", _shape_of(experts, rows, *row_shape))
         gain = None
-        if input_norm and role == "layers":  # A head may be tied to an embedding, with no norm.
+        # A head may be tied to an embedding, which has no norm.
+        if input_norm and input_norm.name and role == "layers":
             gain = InputGain(f"{input_norm.name}.weight", input_norm.gain_offset)
         matrices = []
         for (form, copied), names in groupby(modules, lambda name: self.format_of(name, role)):
             parts = tuple((f"{name}.weight", modules[name]) for name in names)
-            matrices.append(Weight(parts, math.prod(row_shape), form, copied, gated, gain))
+            matrices.append(Weight(parts, math.prod(row_shape), form, copied, gated, gain, experts))
         for matrix in matrices[:-1]:
             is_padded = matrix.rows != sum(rows for _, rows in matrix.parts)
             if is_padded:
@@ -77,9 +81,17 @@ class WeightSet:
         self.all |= dict.fromkeys(matrices)
         return matrices
 
+    def are_alike(self, first: str, second: str) -> bool:
+        """Whether two modules of a layer can make one matrix."""
+        return self.format_of(first, "layers") == self.format_of(second, "layers")
+
     def format_of(self, module: str, role: Role) -> tuple[Format, bool]:
         """With whether its codes are copied. Quantized weights always keep their values."""
         stored = self._tensors.format_of(f"{module}.weight")
         if stored.coding == "codes":
             return stored, True
         return self._precision.format_for(role) or stored, False
+
+
+def _shape_of(experts: int | None, *shape: int) -> tuple[int, ...]:
+    return (experts, *shape) if experts else shape

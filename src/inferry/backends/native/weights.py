@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +42,16 @@ class Weight:
     copied: bool = False  # Whether the checkpoint has it in this format already.
     gated: bool = False  # Two parts, a gate and an up projection, which are interleaved.
     input_gain: InputGain | None = None
+    # If the tensors are stacks, with so many rows for each expert. The whole of the first expert
+    # then comes before the second.
+    experts: int | None = None
 
     @property
     def rows(self) -> int:
+        return (self.experts or 1) * self._rows_of_each
+
+    @property
+    def _rows_of_each(self) -> int:
         if self.gated:
             return 2 * padded(self.parts[0][1])
         total = sum(rows for _, rows in self.parts)
@@ -60,7 +68,7 @@ class Weight:
         """Whole panels of the stacked rows, padded with zeros."""
 
         def read_floats(name: str, low: int, high: int) -> list[Floats]:
-            values = tensors.read(name, low, high)
+            values = tensors.read(name, low, high, stacked=bool(self.experts))
             if self.format == panels.F16 and np.abs(values).max() > LARGEST_FLOAT16:
                 raise UnsupportedModelError(f"{name} overflows float16; use --quant f32 or q8")
             if self.columns:
@@ -71,37 +79,55 @@ class Weight:
         return floats
 
     def read_coded(self, tensors: Tensors, start: int, stop: int) -> Coded:
-        return Coded(*self._gather(tensors.read_coded, start, stop))
+        read = partial(tensors.read_coded, stacked=bool(self.experts))
+        return Coded(*self._gather(read, start, stop))
 
     def _gather(self, read: Read, start: int, stop: int) -> list[Any]:
+        size = self._rows_of_each
+        pieces = []
+        for expert in range(start // size, -(-stop // size)):
+            low = max(start - expert * size, 0)
+            high = min(stop - expert * size, size)
+            pieces.append(self._gather_one(read, expert, low, high))
+        return _join(pieces, stop - start)
+
+    def _gather_one(self, read: Read, expert: int, start: int, stop: int) -> list[Any]:
         if not self.gated:
-            return _stack(read, self.parts, start, stop)
+            return _stack(read, self.parts, expert, start, stop)
         gate_part, up_part = self.parts
-        gate_arrays = _stack(read, [gate_part], start // 2, stop // 2)
-        up_arrays = _stack(read, [up_part], start // 2, stop // 2)
+        gate_arrays = _stack(read, [gate_part], expert, start // 2, stop // 2)
+        up_arrays = _stack(read, [up_part], expert, start // 2, stop // 2)
         return [
             None if gate is None else panels.interleave(gate, up)
             for gate, up in zip(gate_arrays, up_arrays, strict=True)
         ]
 
 
-def _stack(read: Read, parts: Iterable[tuple[str, int]], start: int, stop: int) -> list[Any]:
-    """Some rows of the stacked tensors, padded with zeros."""
+def _stack(
+    read: Read, parts: Iterable[tuple[str, int]], expert: int, start: int, stop: int
+) -> list[Any]:
+    """Some of one expert's rows of the tensors, one after another."""
     pieces = []
     first = 0
     for name, rows in parts:
-        low = max(start, first)
-        high = min(stop, first + rows)
+        low = max(start - first, 0)
+        high = min(stop - first, rows)
         if low < high:
-            pieces.append(read(name, low - first, high - first))
+            pieces.append(read(name, expert * rows + low, expert * rows + high))
         first += rows
-    stacked: list[Any] = []
+    return _join(pieces, stop - start)
+
+
+def _join(pieces: Sequence[Sequence[Any]], rows: int) -> list[Any]:
+    """Each array of the pieces joined, and padded with zeros to so many rows."""
+    joined: list[Any] = []
     for arrays in zip(*pieces, strict=True):
         if arrays[0] is None:
-            stacked.append(None)
+            joined.append(None)
         else:
-            stacked.append(panels.pad(np.concatenate(arrays), stop - start, *arrays[0].shape[1:]))
-    return stacked
+            whole = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+            joined.append(panels.pad(whole, rows, *whole.shape[1:]))
+    return joined
 
 
 class Layout:

@@ -327,8 +327,15 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
 
     def open_tensors(self, checkpoint: Checkpoint) -> Tensors:
         """The weights, under transformers' names whatever the kind of file."""
-        if not isinstance(checkpoint, GgufCheckpoint):
-            return readers.open_tensors(checkpoint)
-        renamed = gguf_conventions.rename_tensors(checkpoint, self.gguf_modules())
-        tensors = {name: self.undo_gguf_conversion(name, each) for name, each in renamed.items()}
-        return Tensors(checkpoint.source, tensors)
+        if isinstance(checkpoint, GgufCheckpoint):
+            renamed = gguf_conventions.rename_tensors(checkpoint, self.gguf_modules())
+            tensors = {
+                name: self.undo_gguf_conversion(name, tensor) for name, tensor in renamed.items()
+            }
+        else:
+            tensors = readers.open_tensors(checkpoint).stored
+        return Tensors(checkpoint.source, self.arrange_tensors(tensors))
+
+    def arrange_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Splits or joins tensors, where the files' are not those that the trace names."""
+        return tensors

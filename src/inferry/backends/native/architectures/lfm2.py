@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from inferry._native import MOST_TAPS
+from inferry._native import GROUP, MOST_TAPS
 from inferry.backends.native.architectures.decoder import (
     FULL_ATTENTION,
     Decoder,
@@ -77,29 +77,22 @@ class Lfm2(Decoder, frozen=True, kw_only=True):
     def unsupported_feature(self) -> str | None:
         if self.conv_taps > MOST_TAPS:
             return f"a convolution over {self.conv_taps} positions"
+        if self.hidden_size % GROUP:
+            return f"a convolution of {self.hidden_size} channels, which is no multiple of {GROUP}"
         return super().unsupported_feature()
 
     def mix_tokens(self, graph: Graph, layer: Layer, x: Value) -> Value:
         if layer.type != CONVOLUTION:
             return super().mix_tokens(graph, layer, x)
-        width = self.hidden_size
         projected = graph.linear(
             "convolution input",
             x,
-            {f"{layer.name}.conv.in_proj": 3 * width},
+            {f"{layer.name}.conv.in_proj": 3 * self.hidden_size},
             norm=self.layer_norm(layer, self.names.attention_norm),
             bias=self.conv_bias,
         )
-        input_gate = graph.slice(projected, 0, width)
-        output_gate = graph.slice(projected, width, width)
-        signal = graph.slice(projected, 2 * width, width)
-        convolved = graph.convolution(
-            graph.multiply(input_gate, signal),
-            f"{layer.name}.conv.conv",
-            self.conv_taps,
-            bias=self.conv_bias,
-        )
-        return graph.multiply(output_gate, convolved)
+        name = f"{layer.name}.conv.conv"
+        return graph.convolution(projected, name, self.conv_taps, bias=self.conv_bias, gated=True)
 
     def project(self, graph: Graph, layer: Layer, mixed: Value, residual: Value | None) -> Value:
         if layer.type != CONVOLUTION:

@@ -1,0 +1,72 @@
+"""The list of ops that a graph's methods add to."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+from inferry import _native
+from inferry.backends.native.cache_plan import LayerCache
+from inferry.backends.native.compiler import Emit, Op, PlanBuilder, Value, number_tensors
+from inferry.backends.native.panels import Bytes
+from inferry.backends.native.precision import Precision
+from inferry.backends.native.weight_set import WeightSet
+from inferry.backends.native.weights import Layout
+from inferry.checkpoints.tensors import Tensors
+
+
+class Recorder:
+    """The ops that were recorded, with the weights and the caches that they need."""
+
+    def __init__(self, tensors: Tensors, precision: Precision) -> None:
+        self.tensors = tensors
+        self.weights = WeightSet(tensors, precision)
+        self.layer_caches: list[LayerCache] = []
+        self.pauses: list[int] = []  # Where a run may stop and go on later, by ops done.
+        self._precision = precision
+        self._ops: list[Op] = []
+        self._inputs: list[Value] = []
+        self._shared: dict[Hashable, Value] = {}
+
+    def input(self, width: int) -> Value:
+        """Rows that each run is given. The first input is tensor 1, the next tensor 2."""
+        self._inputs.append(Value(width))
+        return self._inputs[-1]
+
+    def pause(self) -> None:
+        self.pauses.append(len(self._ops))
+
+    def compile(
+        self,
+        instruction_set: str,
+        layout: Layout,
+        packed: Bytes,
+        cache_parts: Mapping[LayerCache, _native.CachePart] | None = None,
+    ) -> _native.Plan:
+        """The plan writes the last op's output to tensor 0."""
+        numbers = number_tensors(self._ops, self._inputs)
+        plan = _native.Plan(instruction_set, max(numbers.values()) + 1)
+        builder = PlanBuilder(plan, layout, packed, cache_parts or {}, numbers)
+        for op in self._ops:
+            op.emit(builder, numbers[op.output])
+        return plan
+
+    def _record(
+        self, width: int, inputs: Sequence[Value | None], emit: Emit, *, selects: bool = False
+    ) -> Value:
+        present = [value for value in inputs if value]
+        selections = {value.is_selected for value in present}
+        require(
+            len(selections) <= 1, "an op's inputs must all have had their rows selected, or none"
+        )
+        self._ops.append(Op(Value(width, selects or True in selections), present, emit))
+        return self._ops[-1].output
+
+    def _once(self, key: Hashable, record: Callable[[], Value]) -> Value:
+        """Records an op, unless one with the same key has been already."""
+        if key not in self._shared:
+            self._shared[key] = record()
+        return self._shared[key]
+
+
+def require(condition: bool, rule: str) -> None:
+    """For a mistake in an architecture's own code, which would otherwise give wrong numbers."""
+    if not condition:
+        raise ValueError(rule)
