@@ -35,6 +35,14 @@ REWRITING = [
 SMALL_TYPES = ("Q4_0", "Q8_0", "Q2_0")
 TWIN_TYPES = (*SMALL_TYPES, "Q1_0", "Q4_K_M")
 PHASES = ("prefill", "decode")
+OTHER_MODELS = [
+    ("Granite MoE", "Q4_K_M", "ibm-granite/granite-3.1-1b-a400m-instruct"),
+    ("Qwen3.5 0.8B", "Q4_K_M", twin.QWEN35),
+    ("LFM2 1.2B", "Q4_K_M", twin.LFM2),
+    ("Gemma 4 E2B", "Q4_K_M", twin.GEMMA4),
+    ("Gemma 3 1B", "Q4_0", twin.GEMMA3),
+    ("SmolLM2 1.7B", "IQ4_XS", "HuggingFaceTB/SmolLM2-1.7B-Instruct"),
+]
 
 
 class Row(NamedTuple):
@@ -67,9 +75,8 @@ def all_rows() -> list[Row]:
         rows.append(Row(f"{kind} {phase}, HTTP", served(kind, getattr(workloads, phase), alone)))
     for kind, phase in product(TWIN_TYPES, PHASES):
         rows.append(Row(f"{kind} {phase}, 1.7B", local(kind, phase), twin.QWEN3))
-    for family, model in {"LFM2 1.2B": twin.LFM2, "Gemma 3 1B": twin.GEMMA3}.items():
-        for phase in PHASES:
-            rows.append(Row(f"Q4_0 {phase}, {family}", local("Q4_0", phase), model))
+    for (label, kind, model), phase in product(OTHER_MODELS, PHASES):
+        rows.append(Row(f"{kind} {phase}, {label}", local(kind, phase), model))
     return [
         *rows,
         Row("Decode at 4,096 tokens", local("Q4_0", "long")),

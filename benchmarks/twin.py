@@ -1,5 +1,6 @@
 """GGUF files with the shapes of published models and random weights, for the peer's quantizer."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,9 @@ import gguf
 import numpy as np
 
 QWEN3, LFM2, GEMMA3 = "Qwen3-1.7B-twin", "LFM2-1.2B-twin", "Gemma-3-1B-twin"
+QWEN35, GEMMA4 = "Qwen3.5-0.8B-twin", "Gemma-4-E2B-twin"
+FLOAT32 = ("shortconv.conv", "ssm_conv1d")  # The converter keeps these matrices so.
+DISTINCT_ROWS = 16384  # A longer table repeats them, which spares minutes.
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -25,6 +29,7 @@ class Twin(NamedTuple):
     # Writes the family's own metadata, and gives the shapes of a layer's tensors by its number.
     describe: Callable[["Twin", gguf.GGUFWriter], Callable[[int], Shapes]]
     final_norm: str = "output_norm"
+    other_tensors: Shapes | None = None  # That belong to no layer.
 
     def mlp(self) -> Shapes:
         return {
@@ -48,11 +53,13 @@ class Twin(NamedTuple):
 
 def _qwen3(twin: Twin, writer: gguf.GGUFWriter) -> Callable[[int], Shapes]:
     writer.add_head_count_kv(twin.kv_heads)
+    writer.add_feed_forward_length(twin.mlp_width)
     return lambda layer: twin.attention() | twin.mlp()
 
 
 def _gemma3(twin: Twin, writer: gguf.GGUFWriter) -> Callable[[int], Shapes]:
     writer.add_head_count_kv(twin.kv_heads)
+    writer.add_feed_forward_length(twin.mlp_width)
     writer.add_sliding_window(512)
     norms = {"post_attention_norm": (twin.width,), "post_ffw_norm": (twin.width,)}
     return lambda layer: twin.attention() | twin.mlp() | norms
@@ -61,6 +68,7 @@ def _gemma3(twin: Twin, writer: gguf.GGUFWriter) -> Callable[[int], Shapes]:
 def _lfm2(twin: Twin, writer: gguf.GGUFWriter) -> Callable[[int], Shapes]:
     attending = (2, 5, 8, 10, 12, 14)
     writer.add_head_count_kv([twin.kv_heads if n in attending else 0 for n in range(twin.layers)])
+    writer.add_feed_forward_length(twin.mlp_width)
     writer.add_shortconv_l_cache(3)
     convolution = {
         "shortconv.in_proj": (3 * twin.width, twin.width),
@@ -70,10 +78,93 @@ def _lfm2(twin: Twin, writer: gguf.GGUFWriter) -> Callable[[int], Shapes]:
     return lambda layer: (twin.attention() if layer in attending else convolution) | twin.mlp()
 
 
+def _qwen35(twin: Twin, writer: gguf.GGUFWriter) -> Callable[[int], Shapes]:
+    heads, size = 16, 128  # Of the DeltaNet.
+    writer.add_head_count_kv(twin.kv_heads)
+    writer.add_feed_forward_length(twin.mlp_width)
+    writer.add_rope_dimension_count(64)
+    writer.add_rope_dimension_sections([11, 11, 10, 0])
+    writer.add_ssm_conv_kernel(4)
+    writer.add_ssm_inner_size(heads * size)
+    writer.add_ssm_state_size(size)
+    writer.add_ssm_time_step_rank(heads)
+    writer.add_ssm_group_count(heads)
+    writer.add_full_attention_interval(4)
+    mlp = twin.mlp()
+    mlp["post_attention_norm"] = mlp.pop("ffn_norm")
+    attention = twin.attention() | {"attn_q": (2 * twin.heads * twin.head_size, twin.width)}
+    delta_net = {
+        "attn_qkv": (3 * heads * size, twin.width),
+        "attn_gate": (heads * size, twin.width),
+        "ssm_conv1d": (3 * heads * size, 4),
+        "ssm_dt.bias": (heads,),
+        "ssm_a": (heads,),
+        "ssm_beta": (heads, twin.width),
+        "ssm_alpha": (heads, twin.width),
+        "ssm_norm": (size,),
+        "ssm_out": (twin.width, heads * size),
+    }
+    return lambda layer: (attention if layer % 4 == 3 else delta_net) | mlp
+
+
+def _gemma4(twin: Twin, writer: gguf.GGUFWriter) -> Callable[[int], Shapes]:
+    first_shared, windowed_size, layer_input = 15, 256, 256
+    slides = [layer % 5 != 4 for layer in range(twin.layers)]
+    widths = [twin.mlp_width * (1 if n < first_shared else 2) for n in range(twin.layers)]
+    writer.add_head_count_kv(twin.kv_heads)
+    writer.add_feed_forward_length(widths)
+    writer.add_sliding_window(512)
+    writer.add_sliding_window_pattern(slides)
+    writer.add_shared_kv_layers(twin.layers - first_shared)
+    writer.add_embedding_length_per_layer_input(layer_input)
+    writer.add_key_length_swa(windowed_size)
+    writer.add_value_length_swa(windowed_size)
+    writer.add_rope_dimension_count(twin.head_size)
+    writer.add_rope_dimension_count_swa(windowed_size)
+    writer.add_rope_freq_base_swa(1e4)
+    writer.add_final_logit_softcapping(30)
+    writer.add_tensor("rope_freqs.weight", np.array([1] * 64 + [1e30] * 192, np.float32))
+
+    def shapes_of(layer: int) -> Shapes:
+        head_size = windowed_size if slides[layer] else twin.head_size
+        own = twin._replace(head_size=head_size, mlp_width=widths[layer])
+        shapes = own.attention() | own.mlp()
+        if layer >= first_shared:
+            del shapes["attn_k"], shapes["attn_v"], shapes["attn_k_norm"]
+        for norm in ("post_attention_norm", "post_ffw_norm", "post_norm"):
+            shapes[norm] = (twin.width,)
+        return shapes | {
+            "inp_gate": (layer_input, twin.width),
+            "proj": (twin.width, layer_input),
+            "layer_output_scale": (1,),
+        }
+
+    return shapes_of
+
+
+PER_LAYER_INPUTS = {
+    "per_layer_token_embd": (262144, 35 * 256),
+    "per_layer_model_proj": (35 * 256, 1536),
+    "per_layer_proj_norm": (256,),
+}
 TWINS = {
     QWEN3: Twin("qwen3", 28, 2048, 6144, 16, 8, 128, "qwen2", 151936, _qwen3),
     LFM2: Twin("lfm2", 16, 2048, 8192, 32, 8, 64, "gpt-2", 65536, _lfm2, "token_embd_norm"),
     GEMMA3: Twin("gemma3", 26, 1152, 6912, 4, 1, 256, "qwen2", 262144, _gemma3),
+    QWEN35: Twin("qwen35", 24, 1024, 3584, 8, 2, 256, "qwen35", 248320, _qwen35),
+    GEMMA4: Twin(
+        "gemma4",
+        35,
+        1536,
+        6144,
+        8,
+        1,
+        512,
+        "gemma-4",
+        262144,
+        _gemma4,
+        other_tensors=PER_LAYER_INPUTS,
+    ),
 }
 
 
@@ -84,7 +175,6 @@ def write(twin: Twin, path: Path, vocabularies: Path) -> None:
     writer.add_block_count(twin.layers)
     writer.add_context_length(32768)
     writer.add_embedding_length(twin.width)
-    writer.add_feed_forward_length(twin.mlp_width)
     writer.add_head_count(twin.heads)
     writer.add_key_length(twin.head_size)
     writer.add_value_length(twin.head_size)
@@ -93,18 +183,22 @@ def write(twin: Twin, path: Path, vocabularies: Path) -> None:
     shapes_of = twin.describe(twin, writer)
 
     rng = np.random.default_rng(0)
-    made: dict[str, np.ndarray] = {}  # All layers have the same values, which spares memory.
+
+    @functools.cache  # All layers have the same values, which spares memory.
+    def values_of(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        if len(shape) == 1:
+            return np.full(shape, -0.1 if name == "ssm_a" else 1, np.float32)
+        rows = 0.02 * rng.standard_normal((min(shape[0], DISTINCT_ROWS), shape[1]), np.float32)
+        return np.resize(rows.astype(np.float32 if name in FLOAT32 else np.float16), shape)
 
     def add(prefix: str, name: str, shape: tuple[int, ...]) -> None:
-        if len(shape) == 1:
-            made[name] = np.ones(shape, np.float32)
-        elif name not in made:
-            dtype = np.float32 if name == "shortconv.conv" else np.float16
-            made[name] = (0.02 * rng.standard_normal(shape, np.float32)).astype(dtype)
-        writer.add_tensor(f"{prefix}{name}.weight", made[name])
+        suffix = "" if name in ("ssm_a", "ssm_dt.bias") else ".weight"
+        writer.add_tensor(prefix + name + suffix, values_of(name, shape))
 
     add("", "token_embd", (twin.vocab_size, twin.width))
     add("", twin.final_norm, (twin.width,))
+    for name, shape in (twin.other_tensors or {}).items():
+        add("", name, shape)
     for layer in range(twin.layers):
         for name, shape in shapes_of(layer).items():
             add(f"blk.{layer}.", name, shape)

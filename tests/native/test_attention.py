@@ -76,6 +76,47 @@ def test_matches_the_twin_however_it_is_cut(isa, bits, heads, kv_heads, size, wi
         assert np.array_equal(attend(isa, *case, chunks=chunks, threads=threads), whole)
 
 
+def test_sinks_growth_partial_rotation_and_normed_keys_as_values(isa):
+    rng, count, size = np.random.default_rng(1), 140, 32
+    qk = rng.normal(size=(count, 3, size)).astype(np.float32)
+    sinks, frequencies = np.array([2.5, -1], np.float32), np.array([1, 0.1, 0.01], np.float32)
+    layer_bytes = _native.head_bytes(size, 32)
+    cache = _native.CachePart(np.zeros((5, layer_bytes), np.uint8), 0, 1, 0, 0, layer_bytes)
+    options = {"rotated": 6, "sinks": sinks, "scale_growth": (0.3, 50), "keys_as_values": True}
+    norm = _native.Norm(np.ones(size, np.float32), 1e-6)
+    plan, found = _native.Plan(isa, 3), np.empty((count, 2 * size), np.float32)
+    plan.rotary_table("", 2, frequencies, 1.0)
+    plan.attention("", 0, 1, 2, cache, 32, 2, 1, size, 0.2, value_norm=norm, **options)
+    sequence = ([0] * count, 0, [[*range(5)]], [])
+    plan.run(_native.Pool(2), {0: found, 1: qk.reshape(count, -1)}, [sequence])
+
+    positions = np.arange(count)
+    turned = (qk[..., :3] + 1j * qk[..., 3:6]) * np.exp(1j * positions[:, None, None] * frequencies)
+    rotated = np.concatenate([turned.real, turned.imag, qk[..., 6:]], 2)
+    scales = 0.2 * (1 + 0.3 * np.log1p(positions // 50))
+    scores = np.einsum("qhd,kd,q->hqk", rotated[:, :2], rotated[:, 2], scales)
+    weights = np.tril(np.exp(scores))
+    weights /= weights.sum(2, keepdims=True) + np.exp(sinks)[:, None, None]
+    values = qk[:, 2] / np.sqrt(np.square(qk[:, 2]).mean(1, keepdims=True) + 1e-6)
+    expected = np.einsum("hqk,kd->qhd", weights, values)
+    np.testing.assert_allclose(found, expected.reshape(count, -1), atol=2e-5)
+
+
+def test_selected_queries_get_what_they_would_among_all(isa):
+    qkv = np.random.default_rng(2).normal(size=(200, 4 * 32)).astype(np.float32)
+    layer_bytes = _native.head_bytes(32, 16)
+    cache = _native.CachePart(np.zeros((8, layer_bytes), np.uint8), 0, 1, 0, 0, layer_bytes)
+    sequences = [([0] * 150, 0, [[0, 1, 2, 3, 4]], []), ([0] * 50, 0, [[5, 6]], [])]
+    rows = [3, 147, 148, 149, 150, 151, 199]  # A run of them crosses into the next sequence.
+    shape = (cache, 16, 2, 1, 32, 0.2, 40)
+    plan = _native.Plan(isa, 4)
+    plan.attention("", 0, 1, -1, *shape)
+    plan.attention("", 2, 3, -1, *shape, shares_cache=True, selected=True)
+    whole, few = np.empty((200, 64), np.float32), np.empty((len(rows), 64), np.float32)
+    plan.run(_native.Pool(2), {0: whole, 1: qkv, 2: few, 3: qkv[rows]}, sequences, rows)
+    assert np.array_equal(few, whole[rows])
+
+
 def test_extreme_scores_pick_one_value(isa):
     qkv = np.zeros((200, 3, 32), np.float32)
     qkv[:, 0], qkv[:, 1], qkv[:, 2] = 1e4, -6e4, np.arange(200)[:, None]
