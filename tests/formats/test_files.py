@@ -38,7 +38,7 @@ def test_type_42_is_told_by_its_size_and_not_its_name(tmp_path, kind, block):
     ("arguments", "words"),
     [
         ({"kind": "Q2_0", "shape": (1, 128)}, "ambiguous"),
-        ({"kind": 23, "shape": (1, 256), "data": np.zeros(136, np.uint8)}, "IQ4_XS"),
+        ({"kind": 40, "shape": (1, 256), "data": np.zeros(144, np.uint8)}, "as NVFP4"),
         ({"kind": 77, "shape": (1, 256), "data": np.zeros(136, np.uint8)}, "type 77"),
         ({"kind": "Q1_0", "shape": (1, 128), "prism.hadamard.block": "128"}, "prism.hadamard"),
         ({"kind": "Q1_0", "shape": (1, 128), "qwen3.pooling_type": "3"}, "pooling_type"),

@@ -1,9 +1,10 @@
-"""Whole models from GGUF, MLX and BitNet files, against transformers."""
+"""Whole models from GGUF, MLX, BitNet and FP8 files, against transformers."""
 
 import random
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import inferry
@@ -21,11 +22,28 @@ def mixture(name):
     return kinds.get(name.split(".")[-2], "Q4_K")
 
 
+def dynamic_mixture(name):
+    """As in "UD" files, each layer has types of its own."""
+    kinds = {
+        "blk.0": ["IQ1_S", "IQ1_M", "IQ2_S", "IQ4_NL", "IQ2_XXS", "IQ2_XS", "IQ3_XXS"],
+        "blk.1": ["IQ3_S", "MXFP4", "IQ4_XS", "PTQ1_0", "IQ3_XXS", "IQ4_XS", "IQ1_M"],
+    }
+    modules = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    layer, _, module = name.removesuffix(".weight").rpartition(".")
+    return kinds[layer][modules.index(module)] if layer in kinds else "IQ4_XS"
+
+
+# A layer's own table does not inherit the mode.
+MLX_WIDTHS = {
+    f"model.layers.{layer}.mlp.{module}_proj": {"bits": bits, "group_size": 64}
+    for layer, module, bits in [(0, "gate", 3), (0, "up", 3), (0, "down", 5), (1, "down", 6)]
+}
 GGUF_TWINS = {
     "ternary": ("qwen3", "Q2_0", {"rope_parameters": YARN, "tie_word_embeddings": True}),
     "ternary, as Prism ML wrote it": ("qwen3", "old Q2_0", {}),
     "1-bit": ("qwen3", "Q1_0", {}),
     "mixed, split": ("llama", mixture, {"split": 8}),
+    "IQ types": ("llama", dynamic_mixture, {}),
     "biases": ("qwen2", "Q5_1", {}),
 }
 
@@ -69,6 +87,34 @@ def test_mlx(shared_session, tmp_path, bits, group, dtype, overrides):
     assert (
         low_bit.relative_error(logits, twins.reference_logits(twin, TOKENS)) < ROUNDED_ACTIVATIONS
     )
+
+
+def test_mlxs_mxfp4_among_odd_widths(shared_session, tmp_path):
+    packed, twin = low_bit.save_mlx(tmp_path, 4, 32, overrides=MLX_WIDTHS, mode="mxfp4")
+    logits = shared_session.text(packed).logits(TOKENS)
+    assert (
+        low_bit.relative_error(logits, twins.reference_logits(twin, TOKENS)) < ROUNDED_ACTIVATIONS
+    )
+
+
+@pytest.mark.parametrize("block", [None, [64, 128]])
+def test_fp8(shared_session, tmp_path, block):
+    """It runs just as a copy does that has transformers' floats for it."""
+    folder = low_bit.save_fp8(tmp_path / "fp8", block)
+    floats = twins.save(tmp_path / "floats", "qwen3", **gguf_files.SHAPE)
+    safetensors.torch.save_file(twins.reference(folder).state_dict(), floats / "model.safetensors")
+    expected = twins.reference_logits(folder, TOKENS)
+    exact, packed = (shared_session.text(folder, quant=quant) for quant in ("f32", None))
+    assert np.abs(exact.logits(TOKENS) - expected).max() < 1e-3
+    assert np.array_equal(packed.logits(TOKENS), shared_session.text(floats).logits(TOKENS))
+    assert (packed.load().backend, packed.load().quantization) == ("native", "q8")
+
+
+def test_another_method_of_quantization_is_named(session, tmp_path):
+    folder = low_bit.save_fp8(tmp_path, None)
+    low_bit.configure(folder, quantization_config={"quant_method": "modelopt"})
+    with pytest.raises(inferry.UnsupportedModelError, match="modelopt"):
+        session.text(folder, backend="native").load()
 
 
 @pytest.mark.parametrize("linear_class", ["bitlinear", "autobitlinear"])

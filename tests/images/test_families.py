@@ -19,6 +19,7 @@ import inferry
 from inferry import _native
 from inferry.backends.choice import open_model
 from inferry.backends.torch.diffusion import packing
+from inferry.checkpoints import mlx
 from inferry.checkpoints.safetensors_files import list_tensors
 from inferry.checkpoints.tensors import Tensors
 from inferry.core.images import FinishedImage, Lora
@@ -27,7 +28,7 @@ from inferry.core.reports import Finished
 from inferry.protocols.openai.images import image_request
 from inferry.service.runtimes import Opened, Services, make_runtime
 from inferry.service.wire import Grant
-from tests.support import diffusion
+from tests.support import diffusion, low_bit
 from tests.support.diffusion import PROMPT, differences, draw, layers, load, save_lora
 
 pytestmark = pytest.mark.filterwarnings("ignore:Already found", "ignore:__array__")
@@ -234,6 +235,20 @@ def test_quant_packs_a_float_checkpoint(twin, family, quant, mean):
     model, floats = Model(twin(family), quant=quant), Model(twin(family))
     assert model.info.weight_bytes < floats.info.weight_bytes
     assert 0 < differences(model.draw(), floats.draw()).mean() <= mean
+
+
+@pytest.mark.parametrize(("bits", "mode"), [(3, "affine"), (5, "affine"), (4, "mxfp4")])
+def test_a_gpus_layer_has_mlxs_values(tmp_path, bits, mode, monkeypatch):
+    linear = torch.nn.Linear(64, 50, bias=False)
+    stored, values = low_bit.mlx_layer("a", linear.weight.data, bits, 32, torch.float32, mode)
+    save_file(stored, path := tmp_path / "layer.safetensors")
+    settings = {"bits": bits, "group_size": 32, "mode": mode}
+    tensors = Tensors(str(path), mlx.join_layers(list_tensors([path]), settings))
+    monkeypatch.setattr(packing, "runs_natively", lambda _: False)
+    packed = packing.PackedLayers("part", tensors, {"a": "a.weight"}, None, torch.device("cpu"))
+    layer = packed.stand_in("a", linear)
+    packed.load(packing.LoadContext(_native.Pool(1), 2**30, lambda: None, id))
+    torch.testing.assert_close(layer(torch.eye(64)).T, values)
 
 
 @pytest.mark.parametrize("quant", ["q8", "q4"])

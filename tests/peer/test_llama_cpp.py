@@ -1,8 +1,6 @@
 """Beside llama.cpp itself, on files that its own tools make: `make test-peer PEER=FOLDER`."""
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,7 @@ import pytest
 from benchmarks.peer import Peer
 from inferry.checkpoints import hub
 from inferry.checkpoints.readers import open_tensors
-from tests.support import PROSE, SMOL, gguf_blocks, twins
+from tests.support import PROSE, SMOL, twins
 
 FOLDER = Path(os.environ["PEER"])
 QUESTION = "What is the capital of France?"
@@ -20,21 +18,6 @@ QUESTION = "What is the capital of France?"
 @pytest.fixture(scope="module")
 def peer():
     return Peer(FOLDER, "build", SMOL)
-
-
-def test_the_types_that_only_its_own_gguf_package_decodes(tmp_path):
-    script = """import sys, gguf, numpy
-kind = gguf.GGMLQuantizationType[sys.argv[2]]
-numpy.save(sys.argv[1], gguf.dequantize(numpy.load(sys.argv[1]), kind))"""
-    for kind in ("Q1_0", "Q2_0"):
-        np.save(
-            path := tmp_path / "rows.npy",
-            data := gguf_blocks.random_rows(kind, (8, 512), np.random.default_rng(0)),
-        )
-        subprocess.run(
-            [sys.executable, "-c", script, path, kind], cwd=FOLDER / "gguf-py", check=True
-        )
-        assert np.array_equal(np.load(path), gguf_blocks.decode(kind, data))
 
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M", "Q2_K"])

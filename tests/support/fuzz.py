@@ -81,7 +81,7 @@ def damage_safetensors(data, rng):
     if rng.random() < 0.5:  # The same bytes in another shape or type, which the library allows.
         tree = json.loads(data[8:end])
         entry = tree[rng.choice([name for name in tree if name != "__metadata__"])]
-        alike = {"U32": "F32", "F32": "U32", "F16": "I16", "U8": "I8"}
+        alike = {"U32": "F32", "F32": "U32", "F16": "I16", "U8": "I8", "F8_E4M3": "U8"}
         shape = entry["shape"]
         entry |= rng.choice(
             [{"shape": shape[::-1]}, {"shape": [1, *shape]}, {"dtype": alike[entry["dtype"]]}]

@@ -2,20 +2,28 @@
 
 from typing import Any
 
-from inferry.checkpoints import bitnet, mlx
+from inferry.checkpoints import bitnet, fp8, mlx, mxfp4
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.safetensors_files import list_tensors
 from inferry.checkpoints.tensors import Tensors
 
 # By method: what joins each quantized layer's several tensors into one.
-JOINERS = {"mlx": mlx.join_layers, "bitnet": bitnet.join_layers}
+JOINERS = {
+    "bitnet": bitnet.join_layers,
+    "fp8": fp8.join_layers,
+    "mlx": mlx.join_layers,
+    "mxfp4": mxfp4.join_layers,
+}
 
 
 def quantization_of(checkpoint: Checkpoint) -> tuple[str | None, dict[str, Any]]:
     """The method that config.json declares, with its settings."""
-    for key in ("quantization", "quantization_config"):
-        settings = checkpoint.config.get(key)
+    config = checkpoint.config
+    candidates = [config.get("quantization"), config.get("quantization_config")]
+    if isinstance(config.get("text_config"), dict):  # A multimodal model may declare it only there.
+        candidates.append(config["text_config"].get("quantization_config"))
+    for settings in candidates:
         if isinstance(settings, dict):
             return str(settings.get("quant_method", "mlx")), settings
     return None, {}

@@ -73,10 +73,12 @@ def list_tensors(paths: Iterable[Path]) -> dict[str, Tensor]:
 
 
 def _tensor(path: Path, offset: int, kind: str, shape: tuple[int, ...]) -> Tensor:
-    if len(shape) == 3 and all(shape):
-        experts, rows, columns = shape
-        return _tensor(path, offset, kind, (experts * rows, columns)).as_stack(experts)
-    return Tensor(path, shape, kind, FLOATS.get(kind), partial(_read, path, offset, kind, shape))
+    # It may be a stack of experts, of which single rows are read.
+    is_stack = len(shape) >= 3 and all(shape)
+    merged = (shape[0] * shape[1], *shape[2:]) if is_stack else shape
+    read = partial(_read, path, offset, kind, merged)
+    tensor = Tensor(path, merged, kind, FLOATS.get(kind), read)
+    return tensor.as_stack(shape[0]) if is_stack else tensor
 
 
 def _read(

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,11 +99,15 @@ class Tensor(NamedTuple):
 
     def as_matrix(self) -> "Tensor":
         """A stack of matrices as one matrix, with each expert's rows after the last one's."""
-        return self._merge_first_axes(rank=3)
+        if len(self.shape) < 3:
+            raise self._misshapen("a stack of matrices")
+        return self._merge_first_axes()
 
     def as_vector(self) -> "Tensor":
         """A stack of vectors, such as the experts' biases, as one vector."""
-        return self._merge_first_axes(rank=2)
+        if len(self.shape) != 2 or self._is_quantized:
+            raise self._misshapen("a stack of float vectors")
+        return self._merge_first_axes()
 
     def unstacked(self) -> list["Tensor"]:
         """Each matrix of a stack of matrices, or each vector of a stack of vectors."""
@@ -117,15 +122,18 @@ class Tensor(NamedTuple):
 
     def transposed_experts(self) -> "Tensor":
         """Floats that are stored [expert][column][row], as [expert][row][column]."""
-        if len(self.shape) != 3 or (self.format and self.format.coding == "codes"):
+        if len(self.shape) != 3 or self._is_quantized:
             raise self._misshapen("a stack of float matrices")
         matrices = [_transposed(expert) for expert in self.unstacked()]
         return stack(matrices).as_stack(len(matrices))
 
-    def _merge_first_axes(self, rank: int) -> "Tensor":
-        is_coded_vector = rank == 2 and self.format and self.format.coding == "codes"
-        if len(self.shape) != rank or not all(self.shape) or is_coded_vector:
-            raise self._misshapen(f"a stack of {'matrices' if rank == 3 else 'float vectors'}")
+    @property
+    def _is_quantized(self) -> bool:
+        return self.format is not None and self.format.coding == "codes"
+
+    def _merge_first_axes(self) -> "Tensor":
+        if not all(self.shape):
+            raise self._misshapen("some values")
         count, rows, *columns = self.shape
         shape = (count * rows, *columns)
         if isinstance(self.read, _StackReader) and self.read.shape == self.shape:
@@ -149,7 +157,8 @@ class Tensor(NamedTuple):
         )
 
 
-class _StackReader(NamedTuple):
+@dataclass(frozen=True)
+class _StackReader:
     """Reads a stack's experts through a reader of single rows, which `as_matrix` takes back."""
 
     read_rows: ReadRows

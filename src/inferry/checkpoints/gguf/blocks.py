@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from inferry.checkpoints import mxfp4
 from inferry.checkpoints.coding import Coded, Format, dtype_of, unpack_bits
+from inferry.checkpoints.gguf import grids
+from inferry.checkpoints.gguf.block_fields import Blocks, float16_at, unpack
 
-Blocks = NDArray[Any]  # [block][byte], as uint8.
+IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 
 
 class GgmlType(NamedTuple):
@@ -33,73 +36,82 @@ class GgmlType(NamedTuple):
         return Coded(*fields)
 
 
-def _float16_at(blocks: Blocks, at: int) -> NDArray[np.float16]:
-    return blocks[:, at : at + 2].copy().view(np.float16)
-
-
-def _unpack(data: Blocks, bits: int, stride: int) -> Blocks:
-    """In each run of `stride` bytes, the lowest fields come first, then the next, and so on."""
-    return unpack_bits(data.reshape(len(data), -1, stride), bits, 2).reshape(len(data), -1)
-
-
 def _q4_or_5(blocks: Blocks, bits: int, offsets: bool) -> Coded:
     """The scale, any offset, any fifth bits, and then 32 nibbles."""
-    codes = _unpack(blocks[:, -16:], 4, 16)
+    codes = unpack(blocks[:, -16:], 4, 16)
     if bits == 5:
-        codes |= _unpack(blocks[:, -20:-16], 1, 1) << 4
-    return Coded(codes, _float16_at(blocks, 0), _float16_at(blocks, 2) if offsets else None)
+        codes |= unpack(blocks[:, -20:-16], 1, 1) << 4
+    return Coded(codes, float16_at(blocks, 0), float16_at(blocks, 2) if offsets else None)
 
 
 def _q8_0(blocks: Blocks) -> Coded:
-    return Coded((blocks[:, 2:] ^ 128).view(np.uint8), _float16_at(blocks, 0))
+    return Coded((blocks[:, 2:] ^ 128).view(np.uint8), float16_at(blocks, 0))
 
 
 def _scale_then_codes(blocks: Blocks, bits: int) -> Coded:
-    return Coded(_unpack(blocks[:, 2:], bits, 1), _float16_at(blocks, 0))
+    return Coded(unpack(blocks[:, 2:], bits, 1), float16_at(blocks, 0))
 
 
 def _q2_k(blocks: Blocks) -> Coded:
     both = blocks[:, :16]  # A scale's multiplier in the low nibble, and an offset's in the high.
-    codes = _unpack(blocks[:, 16:80], 2, 32)
-    return Coded(codes, _float16_at(blocks, 80), -_float16_at(blocks, 82), both & 15, both >> 4)
+    codes = unpack(blocks[:, 16:80], 2, 32)
+    return Coded(codes, float16_at(blocks, 80), -float16_at(blocks, 82), both & 15, both >> 4)
 
 
 def _q3_k(blocks: Blocks) -> Coded:
-    codes = _unpack(blocks[:, 32:96], 2, 32) | _unpack(blocks[:, :32], 1, 32) << 2
-    multipliers = _unpack(blocks[:, 96:104], 4, 8) | _unpack(blocks[:, 104:108], 2, 4) << 4
-    return Coded(codes, _float16_at(blocks, 108), None, multipliers.view(np.int8) - 32)
+    codes = unpack(blocks[:, 32:96], 2, 32) | unpack(blocks[:, :32], 1, 32) << 2
+    multipliers = unpack(blocks[:, 96:104], 4, 8) | unpack(blocks[:, 104:108], 2, 4) << 4
+    return Coded(codes, float16_at(blocks, 108), None, multipliers.view(np.int8) - 32)
 
 
 def _q4_or_5_k(blocks: Blocks, bits: int) -> Coded:
-    codes = _unpack(blocks[:, -128:], 4, 32)
+    codes = unpack(blocks[:, -128:], 4, 32)
     if bits == 5:
-        codes |= _unpack(blocks[:, 16:48], 1, 32) << 4
+        codes |= unpack(blocks[:, 16:48], 1, 32) << 4
     # Sixteen numbers of 6 bits. The last four of each kind keep their top bits above the first's.
     firsts = blocks[:, 4:12].reshape(-1, 2, 4)
     low_bits = unpack_bits(blocks[:, 12:16], 4, 1)
     lasts = low_bits | ((firsts >> 6) << 4)
     both = np.concatenate([firsts & 63, lasts], 2)
-    return Coded(codes, _float16_at(blocks, 0), -_float16_at(blocks, 2), both[:, 0], both[:, 1])
+    return Coded(codes, float16_at(blocks, 0), -float16_at(blocks, 2), both[:, 0], both[:, 1])
 
 
 def _q6_k(blocks: Blocks) -> Coded:
-    codes = _unpack(blocks[:, :128], 4, 64) | _unpack(blocks[:, 128:192], 2, 32) << 4
-    return Coded(codes, _float16_at(blocks, 208), None, blocks[:, 192:208].view(np.int8))
+    codes = unpack(blocks[:, :128], 4, 64) | unpack(blocks[:, 128:192], 2, 32) << 4
+    return Coded(codes, float16_at(blocks, 208), None, blocks[:, 192:208].view(np.int8))
 
 
 def _tq2_0(blocks: Blocks) -> Coded:
-    return Coded(_unpack(blocks[:, :64], 2, 32), _float16_at(blocks, 64))
+    return Coded(unpack(blocks[:, :64], 2, 32), float16_at(blocks, 64))
 
 
-def _tq1_0(blocks: Blocks) -> Coded:
-    """A byte is a fraction of 256, and its digits are that fraction's in base 3."""
+def _base_3(blocks: Blocks, runs: tuple[tuple[int, int], ...]) -> Coded:
+    """A byte is a fraction of 256, and its digits are that fraction's in base 3.
+
+    Each run has so many bytes of so many digits, and gives all their first digits first.
+    """
     digits = (np.arange(256) * 3 ** np.arange(5)[:, None] % 256 * 3 // 256).astype(np.uint8)
-    runs = ((0, 32, 5), (32, 48, 5), (48, 52, 4))
     parts = []
-    for start, end, digit_count in runs:
+    start = 0
+    for byte_count, digit_count in runs:
         for place in range(digit_count):
-            parts.append(digits[place][blocks[:, start:end]])
-    return Coded(np.concatenate(parts, 1), _float16_at(blocks, 52))
+            parts.append(digits[place][blocks[:, start : start + byte_count]])
+        start += byte_count
+    return Coded(np.concatenate(parts, 1), float16_at(blocks, start))
+
+
+def _iq4_nl(blocks: Blocks) -> Coded:
+    return Coded(unpack(blocks[:, 2:], 4, 16), float16_at(blocks, 0))
+
+
+def _iq4_xs(blocks: Blocks) -> Coded:
+    multipliers = unpack(blocks[:, 4:8], 4, 1) | unpack(blocks[:, 2:4], 2, 1) << 4
+    codes = unpack(blocks[:, 8:], 4, 16)
+    return Coded(codes, float16_at(blocks, 0), None, multipliers.view(np.int8) - 32)
+
+
+def _mxfp4(blocks: Blocks) -> Coded:
+    return Coded(unpack(blocks[:, 1:], 4, 16), mxfp4.scales(blocks[:, :1]))
 
 
 # Its arguments: the bits, the zero point, the block's size, and any sub-block's size.
@@ -124,15 +136,27 @@ TYPES = {
     12: GgmlType("Q4_K", _codes(4, 0, 256, 32, offsets=True), 144, partial(_q4_or_5_k, bits=4)),
     13: GgmlType("Q5_K", _codes(5, 0, 256, 32, offsets=True), 176, partial(_q4_or_5_k, bits=5)),
     14: GgmlType("Q6_K", _codes(6, 32, 256, 16), 210, _q6_k),
-    34: GgmlType("TQ1_0", _codes(2, 1, 256), 54, _tq1_0),
+    19: GgmlType("IQ1_S", grids.IQ1, 50, grids.iq1_s),
+    29: GgmlType("IQ1_M", grids.IQ1, 56, grids.iq1_m),
+    16: GgmlType("IQ2_XXS", grids.IQ2, 66, grids.iq2_xxs),
+    17: GgmlType("IQ2_XS", grids.IQ2, 74, grids.iq2_xs),
+    22: GgmlType("IQ2_S", grids.IQ2, 82, grids.iq2_s),
+    18: GgmlType("IQ3_XXS", grids.IQ3_XXS, 98, grids.iq3_xxs),
+    21: GgmlType("IQ3_S", grids.IQ3_S, 110, grids.iq3_s),
+    20: GgmlType("IQ4_NL", _codes(4, 0, 32, levels=IQ4_LEVELS), 18, _iq4_nl),
+    23: GgmlType("IQ4_XS", _codes(4, 0, 256, 32, levels=IQ4_LEVELS), 136, _iq4_xs),
+    39: GgmlType("MXFP4", mxfp4.FORMAT, 17, _mxfp4),
+    34: GgmlType("TQ1_0", _codes(2, 1, 256), 54, partial(_base_3, runs=((32, 5), (16, 5), (4, 4)))),
     35: GgmlType("TQ2_0", _codes(2, 1, 256), 66, _tq2_0),
     41: GgmlType("Q1_0", _codes(1, 1, 128), 18, partial(_scale_then_codes, bits=1)),
     Q2_0: GgmlType("Q2_0", _codes(2, 1, 64), 18, partial(_scale_then_codes, bits=2)),
     PQ2_0: GgmlType("PQ2_0", _codes(2, 1, 128), 34, partial(_scale_then_codes, bits=2)),
+    143: GgmlType(
+        "PTQ1_0", _codes(2, 1, 128), 28, partial(_base_3, runs=((16, 5), (8, 5), (2, 4)))
+    ),
 }
 OTHER_TYPES = {
-    9: "Q8_1", 15: "Q8_K", 16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 20: "IQ4_NL",
-    21: "IQ3_S", 22: "IQ2_S", 23: "IQ4_XS", 24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64",
-    29: "IQ1_M", 36: "I2_S", 39: "MXFP4", 40: "NVFP4", 43: "F8_E4M3",
+    9: "Q8_1", 15: "Q8_K", 24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64", 36: "I2_S",
+    40: "NVFP4", 43: "F8_E4M3",
 }  # fmt: skip
 SUPPORTED = ", ".join(each.name for each in TYPES.values())

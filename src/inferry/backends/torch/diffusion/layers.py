@@ -80,11 +80,12 @@ class ExpandingLinear(PackedLinear):
     def __init__(self, linear: torch.nn.Linear, form: Format) -> None:
         super().__init__(linear)
         self._format = form
+        self._field_bits = 1 << (form.bits - 1).bit_length()  # A whole number of them fill a byte.
         self._weight: _PackedWeight | None = None
 
     def load(self, coded: Coded, device: torch.device) -> None:
         """Packs the codes into whole bytes, and puts them on the device with their scales."""
-        bits = self._format.bits
+        bits = self._field_bits
         fields = torch.from_numpy(coded.codes).unflatten(1, (-1, 8 // bits))
         shifts = torch.arange(0, 8, bits, dtype=torch.uint8)
         packed = (fields << shifts).sum(2, dtype=torch.uint8)
@@ -100,7 +101,9 @@ class ExpandingLinear(PackedLinear):
         assert self._weight is not None
         form = self._format
         packed, shifts, scales, offsets = self._weight
-        codes = (packed[..., None] >> shifts) & (2**form.bits - 1)
+        codes = (packed[..., None] >> shifts) & (2**self._field_bits - 1)
+        if form.levels:
+            codes = torch.tensor(form.levels, dtype=torch.int8, device=codes.device)[codes.int()]
         weight = codes.reshape(*scales.shape, form.block).float()
         if form.bits == 1 and form.zero_point:
             weight *= 2
