@@ -3,12 +3,13 @@
 import ctypes
 import sys
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from inferry.backends import extras
 from inferry.backends.native import architectures
-from inferry.checkpoints import hub, kinds, readers
+from inferry.checkpoints import hub, kinds, multimodal, readers
 from inferry.checkpoints.diffusion import diffusion_files
 from inferry.checkpoints.folder import CONFIG, Checkpoint, NoFiles, pickled_weights
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
@@ -16,7 +17,7 @@ from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.onnx_file import OnnxFile, choose_file, onnx_files
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
 from inferry.core.events import Progress
-from inferry.core.options import IN_MEMORY, ModelOptions
+from inferry.core.options import DEFAULT_QUANT, IN_MEMORY, ModelOptions
 from inferry.core.results import ModelKind
 
 
@@ -108,6 +109,27 @@ def choose(checkpoint: Checkpoint, options: ModelOptions) -> BackendChoice:
     return _choose_automatically(checkpoint, options, kind, native_refusal, can_use_onnx)
 
 
+def leaves_out_tower(checkpoint: Checkpoint, options: ModelOptions) -> bool:
+    """Whether a multimodal model would load as its text model, and so see no images."""
+    if not multimodal.wrapper_of(checkpoint):
+        return False
+    if options.backend == "native" or readers.needs_native(checkpoint):
+        return True
+    asks_for_torch = options.backend == "torch" or _asks_for_gpu(options)
+    return not (asks_for_torch or _sees_only_on_torch(checkpoint, options))
+
+
+def usual_quant(checkpoint: Checkpoint, options: ModelOptions) -> str | None:
+    """The quantization that a text model would get on a CPU, where its configuration tells."""
+    is_float = checkpoint.has_safetensors and not readers.quantization_of(checkpoint)[0]
+    may_be_native = options.backend in ("auto", "native") and not _asks_for_gpu(options)
+    if not (is_float and may_be_native and kinds.kind_of(checkpoint) == "text"):
+        return None
+    if multimodal.wrapper_of(checkpoint) and not leaves_out_tower(checkpoint, options):
+        return None
+    return None if _why_not_native(checkpoint, "text") else DEFAULT_QUANT
+
+
 def _choose_for_diffusion(checkpoint: Checkpoint, options: ModelOptions) -> BackendChoice:
     if options.backend not in ("auto", "torch"):
         raise InvalidRequestError(f"the backend {options.backend} draws no images", param="backend")
@@ -165,17 +187,34 @@ def _choose_automatically(
     native_refusal: UnsupportedModelError | None,
     can_use_onnx: bool,
 ) -> BackendChoice:
-    """Prefers a CUDA GPU for float weights, then native, then onnx, and then torch."""
+    """Prefers a CUDA GPU for float weights, then native, then onnx, and then torch.
+
+    A model that would lose its sight on native goes to torch, if it can see there.
+    """
     quant_method, _ = readers.quantization_of(checkpoint)
     runs_as_floats = options.quant in (None, "f16", "f32") and not quant_method
     if options.device == "auto" and runs_as_floats and _has_cuda():
         return _choose_torch(kind, "PyTorch has a CUDA GPU")
+    if not native_refusal and _sees_only_on_torch(checkpoint, options):
+        return _choose_torch(kind, "only torch sees its images; native is faster for text alone")
     if not native_refusal:
         model_type = checkpoint.config["model_type"]
         return BackendChoice(kind, "native", f"{model_type} has native kernels")
     if can_use_onnx:
         return BackendChoice(kind, "onnx", str(native_refusal))
     return _choose_torch(kind, str(native_refusal))
+
+
+def _sees_only_on_torch(checkpoint: Checkpoint, options: ModelOptions) -> bool:
+    """Whether native lacks the model's tower, and torch has all that it needs to run it."""
+    wrapper = multimodal.wrapper_of(checkpoint)
+    if not (wrapper and checkpoint.config.get("vision_config")):
+        return False
+    has_processor = not checkpoint.listing.isdisjoint(kinds.PROCESSOR_FILES)
+    has_libraries = extras.installed("torch") and (
+        not wrapper.has_video or find_spec("torchvision")
+    )
+    return bool(has_processor and has_libraries and options.quant in (None, "f16", "f32"))
 
 
 def _names_onnx(checkpoint: Checkpoint, options: ModelOptions) -> bool:

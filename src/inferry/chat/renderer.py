@@ -8,6 +8,7 @@ from inferry.chat.quoting import UserQuoter
 from inferry.chat.reply_formats import choose_format
 from inferry.chat.reply_formats.base import Thinking
 from inferry.chat.template import ChatTemplate, read_templates
+from inferry.checkpoints import multimodal
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tokenizer import Quoter, Tokenizer
 from inferry.core.chat import Message, Tool, ToolCall
@@ -34,6 +35,7 @@ class ChatRenderer:
         `variables` are for the template, where a request does not set them.
         """
         self._model_name = checkpoint.source
+        self._why_it_cannot_see = multimodal.why_it_cannot_see(checkpoint)
         self._tokenizer = tokenizer
         self._prefix = checkpoint.chat_prefix
         self._placeholder = placeholder
@@ -84,7 +86,7 @@ class ChatRenderer:
                     f"chat_template_kwargs cannot set {name}", param="chat_template_kwargs"
                 )
         if prompt.images and not self._placeholder:
-            raise UnsupportedModelError(f"{self._model_name} cannot see images", param="messages")
+            raise UnsupportedModelError(self._why_it_cannot_see, param="messages")
 
     def _message(self, message: Message, template: ChatTemplate) -> Json:
         role = message.role

@@ -12,6 +12,7 @@ Head = Literal["sequence", "token", "span", "image", "detection"]
 
 MODULES = "modules.json"  # sentence-transformers' recipe.
 PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR_FILES = (PREPROCESSOR, "processor_config.json")  # Either describes how images are read.
 MODEL_INDEX = "model_index.json"  # diffusers' list of a pipeline's parts.
 PACKED_TRANSFORMER = "transformer-packed-mflux"  # Bonsai Image's, which may have no index.
 HEADS: dict[str, Head] = {

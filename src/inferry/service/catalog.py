@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from inferry.backends import choice
 from inferry.checkpoints import hub, kinds
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import InferryError, ModelNotFoundError
@@ -131,6 +132,8 @@ def purposes_of(model: ServedModel) -> set[str] | None:
         return set(model.info.tasks)
     try:
         checkpoint = on_disk(model.options)
+        if checkpoint and choice.leaves_out_tower(checkpoint, model.options):
+            return {"text"}
         return kinds.purposes(checkpoint) if checkpoint else None
     except InferryError:
         return set()

@@ -3,9 +3,10 @@
 import contextlib
 import time
 
-from inferry.checkpoints import advice, kinds
+from inferry.backends import choice
+from inferry.checkpoints import advice
 from inferry.core.errors import InferryError
-from inferry.core.options import DEFAULT_QUANT, ModelOptions
+from inferry.core.options import ModelOptions
 from inferry.core.sampling import Sampling
 from inferry.protocols.fields import Json
 from inferry.service.catalog import on_disk, purposes_of
@@ -38,11 +39,8 @@ def describe_model(model: ServedModel) -> Json:
 def _usual_quant(options: ModelOptions) -> str | None:
     """The quantization that a load would choose, where the model's configuration tells."""
     with contextlib.suppress(InferryError):
-        found = on_disk(options)
-        if found and found.has_safetensors:
-            is_quantized = "quantization" in found.config or "quantization_config" in found.config
-            if not is_quantized and found.config.get("model_type") in kinds.DECODER_TYPES:
-                return DEFAULT_QUANT
+        if checkpoint := on_disk(options):
+            return choice.usual_quant(checkpoint, options)
     return None
 
 

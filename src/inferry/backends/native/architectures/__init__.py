@@ -7,15 +7,18 @@ a `gguf_architecture`. `decoder.py` and `encoder.py` hold what the families have
 import functools
 import importlib
 import pkgutil
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import msgspec
 
 from inferry.backends.native.architectures.decoder import Decoder
 from inferry.backends.native.architectures.encoder import Encoder
 from inferry.backends.native.architectures.idefics3 import Idefics3
+from inferry.checkpoints import multimodal
 from inferry.checkpoints.folder import CONFIG, Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.readers import unsupported_quantization
-from inferry.core.errors import UnsupportedModelError
+from inferry.core.errors import CheckpointError, UnsupportedModelError
 
 A = TypeVar("A", bound=Decoder | Idefics3 | Encoder)
 
@@ -24,11 +27,15 @@ def read_decoder(checkpoint: Checkpoint) -> Decoder | Idefics3:
     """The model that a checkpoint describes. It needs only config.json, or a GGUF's header."""
     if isinstance(checkpoint, GgufCheckpoint):
         return _supported(checkpoint, _from_gguf(checkpoint))
-    return _supported(checkpoint, _from_config(checkpoint, decoders()))
+    model = _from_config(checkpoint, multimodal.text_config(checkpoint), decoders())
+    # The text model of a multimodal checkpoint goes by the name of the whole.
+    model = msgspec.structs.replace(model, model_type=checkpoint.config["model_type"])
+    return _supported(checkpoint, model)
 
 
 def read_encoder(checkpoint: Checkpoint) -> Encoder:
-    return _supported(checkpoint, _from_config(checkpoint, _by_model_type(Encoder)))
+    encoders = _by_model_type(Encoder)
+    return _supported(checkpoint, _from_config(checkpoint, checkpoint.config, encoders))
 
 
 def decoders() -> dict[str, type[Decoder | Idefics3]]:
@@ -54,14 +61,17 @@ def _all_classes() -> list[type]:
     return classes
 
 
-def _from_config(checkpoint: Checkpoint, classes: dict[str, type[A]]) -> A:
-    model_type = checkpoint.config.get("model_type")
+def _from_config(checkpoint: Checkpoint, config: dict[str, Any], classes: dict[str, type[A]]) -> A:
+    model_type = config.get("model_type")
     if not isinstance(model_type, str) or model_type not in classes:
         raise UnsupportedModelError(
             f"{checkpoint.source} has the architecture {model_type!r}, "
             f"and the native backend runs {', '.join(sorted(classes))}"
         )
-    return checkpoint.read_json(CONFIG, classes[model_type])
+    try:
+        return msgspec.convert(config, classes[model_type])
+    except (RecursionError, msgspec.ValidationError) as error:
+        raise CheckpointError(f"{checkpoint.path_of(CONFIG)} is damaged: {error}") from None
 
 
 def _from_gguf(checkpoint: GgufCheckpoint) -> Decoder:

@@ -14,9 +14,9 @@ from inferry.backends.native.architectures.fields import (
     Size,
 )
 from inferry.backends.native.architectures.gguf_conventions import Fields
-from inferry.backends.native.architectures.rope import Base, Rope
+from inferry.backends.native.architectures.rope import USUAL_KINDS, Base, Rope, Share
 from inferry.backends.native.graph import Graph, Heads, Norm, Value
-from inferry.checkpoints import readers
+from inferry.checkpoints import multimodal, readers
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.tensors import Tensor, Tensors
@@ -65,6 +65,8 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     gguf_architecture: ClassVar[str | None] = None
     names: ClassVar[ModuleNames] = ModuleNames()
     known_layer_types: ClassVar[tuple[str, ...]] = (FULL_ATTENTION, SLIDING_ATTENTION)
+    known_rope_kinds: ClassVar[tuple[str, ...]] = USUAL_KINDS
+    allows_partial_rope: ClassVar[bool] = False  # Whether part of a head may be left unrotated.
 
     model_type: str
     vocab_size: Size
@@ -82,7 +84,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     rope_theta: Base = 10000.0
     rope_scaling: Rope | None = None
     rope_parameters: Rope | None = None
-    partial_rotary_factor: float | None = None
+    partial_rotary_factor: Share | None = None
     layer_types: list[str] | None = None
     is_causal: bool | None = True
     per_layer_config: dict[str, Any] | None = None
@@ -115,8 +117,10 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         newer = self.rope_parameters or Rope()
         rope = self.rope_scaling or newer
         trained = self.original_max_position_embeddings or rope.original_max_position_embeddings
+        share = rope.partial_rotary_factor or newer.partial_rotary_factor
         return msgspec.structs.replace(
             rope,
+            partial_rotary_factor=share or self.partial_rotary_factor,
             rope_theta=rope.rope_theta or newer.rope_theta or self.rope_theta,
             original_max_position_embeddings=trained,
         )
@@ -173,7 +177,9 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
                 f"{heads.queries} heads of size {heads.size} "
                 f"over {heads.key_values} key-value heads"
             )
-        if (rope.partial_rotary_factor or self.partial_rotary_factor or 1) != 1:
+        if rope.kind not in self.known_rope_kinds:
+            return f"{rope.kind} rope scaling"
+        if rope.width(heads.size) != heads.size and not self.allows_partial_rope:
             return "partial rotary embeddings"
         return rope.unsupported_feature(heads.size)
 
@@ -207,10 +213,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         """The part of a layer that looks at earlier tokens: attention, before its projection."""
         names = self.names
         heads = self.heads(layer)
-        rotary = None
-        if self.uses_rope(layer):
-            frequencies, scale = self.rope(layer).table(heads.size, self.max_position_embeddings)
-            rotary = graph.rotary_table(frequencies, scale)
+        rotary = self.rotary_table(graph, layer)
         qkv = graph.linear(
             "qkv",
             x,
@@ -231,6 +234,12 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             query_norm=self.layer_norm(layer, names.query_norm),
             key_norm=self.layer_norm(layer, names.key_norm),
         )
+
+    def rotary_table(self, graph: Graph, layer: Layer) -> Value | None:
+        if not self.uses_rope(layer):
+            return None
+        head_size = self.heads(layer).size
+        return graph.rotary_table(*self.rope(layer).table(head_size, self.max_position_embeddings))
 
     def finish_layer(self, graph: Graph, layer: Layer, mixed: Value, x: Value) -> Value:
         """The rest of a layer, which treats each token alone."""
@@ -293,7 +302,10 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     @classmethod
     def gguf_fields(cls, gguf: GgufCheckpoint) -> Fields:
         """Values for this class's fields, from a file's metadata."""
-        return gguf_conventions.common_fields(gguf)
+        fields = gguf_conventions.common_fields(gguf)
+        if not cls.allows_partial_rope:
+            gguf.require_setting("rope.dimension_count", fields["head_dim"])
+        return fields
 
     def gguf_modules(self) -> dict[str, str]:
         """The modules, by what a GGUF file calls them. `{}` stands for a layer's number."""
@@ -333,7 +345,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
                 name: self.undo_gguf_conversion(name, tensor) for name, tensor in renamed.items()
             }
         else:
-            tensors = readers.open_tensors(checkpoint).stored
+            tensors = multimodal.text_tensors(readers.open_tensors(checkpoint).stored)
         return Tensors(checkpoint.source, self.arrange_tensors(tensors))
 
     def arrange_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -64,7 +64,8 @@ class Gemma3(Decoder, frozen=True, kw_only=True):
             unscaled = by_type.full_attention or Rope()
             rope = self.rope_scaling or unscaled
             base = rope.rope_theta or unscaled.rope_theta or self.rope_theta
-        return msgspec.structs.replace(rope, rope_theta=base)
+        share = rope.partial_rotary_factor or self.partial_rotary_factor
+        return msgspec.structs.replace(rope, rope_theta=base, partial_rotary_factor=share)
 
     def attention_scale(self, layer: Layer) -> float:
         return 1 / math.sqrt(self.query_pre_attn_scalar)

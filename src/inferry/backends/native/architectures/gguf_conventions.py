@@ -21,16 +21,18 @@ FIELD_KEYS = {
     "rms_norm_eps": "attention.layer_norm_rms_epsilon",
     "rope_theta": "rope.freq_base",
 }
+# llama.cpp reads neither `yarn_attn_factor` nor `yarn_ext_factor` for our families. Its converter
+# fills the first from either of two keys that mean different things, so nobody could follow it.
 ROPE_KEYS = {
     "factor": "rope.scaling.factor",
     "original_max_position_embeddings": "rope.scaling.original_context_length",
-    "attention_factor": "rope.scaling.yarn_attn_factor",
+    "gain": "rope.scaling.attn_factor",
     "beta_fast": "rope.scaling.yarn_beta_fast",
     "beta_slow": "rope.scaling.yarn_beta_slow",
     "truncate": "rope.scaling.yarn_truncate",
 }
 # Keys that change the result, each with the only value that we run.
-FIXED_SETTINGS = {"attention.causal": True, "pooling_type": 0, "rope.scaling.attn_factor": 1}
+FIXED_SETTINGS = {"attention.causal": True, "pooling_type": 0}
 ROPE_DIVISORS = "rope_freqs.weight"  # Llama 3's rope scaling, worked out for each frequency.
 
 
@@ -39,7 +41,6 @@ def common_fields(gguf: GgufCheckpoint) -> Fields:
     for key, value in FIXED_SETTINGS.items():
         gguf.require_setting(key, value)
     head_size = _head_size(gguf)
-    gguf.require_setting("rope.dimension_count", head_size)
     embedding = gguf.tensors.get("token_embd.weight")
     if embedding is None:
         raise CheckpointError(f"{gguf.path} lacks the tensor token_embd.weight")
@@ -81,13 +82,27 @@ def _head_size(gguf: GgufCheckpoint) -> int:
     return size
 
 
-def _rope_scaling(gguf: GgufCheckpoint, head_size: int) -> Fields | None:
-    if divisors := gguf.tensors.get(ROPE_DIVISORS):
-        if divisors.shape != (head_size // 2,):
-            raise CheckpointError(f"{gguf.path} is damaged: {ROPE_DIVISORS} has a wrong shape")
-        return {"rope_type": "divisors", "divisors": divisors.read_vector().tolist()}
+def read_factors(gguf: GgufCheckpoint, name: str, width: int) -> list[float]:
+    """A tensor with a number for each rotary frequency. Empty if the file lacks it."""
+    tensor = gguf.tensors.get(name)
+    if tensor is None:
+        return []
+    is_float = tensor.format and tensor.format.coding != "codes"
+    if tensor.shape != (width // 2,) or not is_float:
+        raise CheckpointError(f"{gguf.path} is damaged: {name} has a wrong shape or type")
+    factors: list[float] = tensor.read_vector().tolist()
+    return factors
+
+
+def _rope_scaling(gguf: GgufCheckpoint, head_size: int) -> Fields:
+    """The fields of `Rope`. As in llama.cpp, divisors, scaling and the gain all apply together."""
+    width = gguf.setting("rope.dimension_count") or head_size
+    if type(width) is not int:
+        raise CheckpointError(f"{gguf.path} is damaged: rope.dimension_count is no whole number")
     fields = gguf.settings({"factor": "rope.scale_linear"}) | gguf.settings(ROPE_KEYS)
     kind = gguf.setting("rope.scaling.type") or "linear"
     if kind == "none" or not fields.get("factor"):
-        return None
-    return {"rope_type": kind} | fields
+        kind = "default"
+        fields.pop("factor", None)
+    divisors = read_factors(gguf, ROPE_DIVISORS, width)
+    return fields | {"rope_type": kind, "dimension_count": width, "divisors": divisors}

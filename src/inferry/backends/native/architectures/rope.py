@@ -7,11 +7,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from inferry.backends.native.architectures.fields import Positive
+from inferry.backends.native.architectures.fields import Positive, Size
 from inferry.backends.native.panels import Floats
 
 Base = Annotated[float, msgspec.Meta(gt=1, lt=1e30)]
-KINDS = ("default", "linear", "llama3", "yarn", "divisors")
+Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+USUAL_KINDS = ("default", "linear", "llama3", "yarn")
 
 
 class Rope(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,14 +21,12 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
     rope_type: str | None = None
     type: str | None = None
     rope_theta: Base | None = None
-    partial_rotary_factor: float | None = None
+    partial_rotary_factor: Share | None = None
     factor: Positive | None = None
     original_max_position_embeddings: Positive | None = None
     # llama3
     low_freq_factor: Positive = 1.0
     high_freq_factor: Positive = 4.0
-    # GGUF has what each frequency is divided by, in place of the above.
-    divisors: list[Positive] = []
     # YaRN
     beta_fast: Positive | None = None
     beta_slow: Positive | None = None
@@ -35,6 +34,10 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
     attention_factor: Positive | None = None
     mscale: float | None = None
     mscale_all_dim: float | None = None
+    # Only GGUF has these. They go with any kind.
+    dimension_count: Size | None = None  # In place of `partial_rotary_factor`.
+    divisors: list[Positive] = []  # One for each frequency.
+    gain: Positive = 1.0  # A further factor on the sines and cosines.
     # In place of all the above, `rope_parameters` may have a set for each type of layer.
     full_attention: "Rope | None" = None
     sliding_attention: "Rope | None" = None
@@ -47,12 +50,18 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
     def is_by_layer_type(self) -> bool:
         return bool(self.full_attention or self.sliding_attention)
 
+    def width(self, head_size: int) -> int:
+        """How many of a head's dimensions the table covers. They are its first ones."""
+        return self.dimension_count or int(head_size * (self.partial_rotary_factor or 1))
+
     def unsupported_feature(self, head_size: int) -> str | None:
         if self.is_by_layer_type:
             return "rope_parameters for each type of layer"
-        lacks_divisors = self.kind == "divisors" and 2 * len(self.divisors) != head_size
-        if self.kind not in KINDS or lacks_divisors:
-            return f"{self.kind} rope scaling"
+        width = self.width(head_size)
+        if width % 2 or not 0 < width <= head_size:
+            return f"rotary embeddings on {width} of a head's {head_size} dimensions"
+        if self.divisors and 2 * len(self.divisors) != width:
+            return f"{len(self.divisors)} rope factors for {width // 2} frequencies"
         return None
 
     def reach(self, max_positions: int) -> int:
@@ -68,12 +77,12 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
         assert theta, "the architecture gives the default"
         trained = self.original_max_position_embeddings or max_positions
         factor = self.factor or max_positions / trained
+        width = self.width(head_size)
         # Rounded to float32 at each step, as in training: late positions magnify the last bit.
-        exponents = np.arange(0, head_size, 2, dtype=np.float32) / np.float32(head_size)
+        exponents = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
         frequencies = 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
-
-        if self.kind == "divisors":
-            return (frequencies / np.array(self.divisors)).astype(np.float32), 1.0
+        if self.divisors:
+            frequencies = (frequencies / np.array(self.divisors)).astype(np.float32)
 
         # Each kind slows a frequency by `factor`, keeps it, or blends the two.
         kept: NDArray[np.floating] | float = 0.0 if self.kind == "linear" else 1.0
@@ -81,23 +90,23 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
             turns = trained * frequencies / (2 * math.pi)
             kept = _ramp(turns, self.low_freq_factor, self.high_freq_factor)
         elif self.kind == "yarn":
-            first, last = self._yarn_band(theta, head_size, trained)
-            kept = 1 - _ramp(np.arange(head_size / 2), first, last)
+            first, last = self._yarn_band(theta, width, trained)
+            kept = 1 - _ramp(np.arange(width / 2), first, last)
         blended = frequencies * kept + frequencies / factor * (1 - kept)
         scale = self._yarn_scale(factor) if self.kind == "yarn" else 1.0
-        return blended.astype(np.float32), scale
+        return blended.astype(np.float32), scale * self.gain
 
-    def _yarn_band(self, theta: float, head_size: int, trained: float) -> tuple[float, float]:
+    def _yarn_band(self, theta: float, width: int, trained: float) -> tuple[float, float]:
         """The pairs that turn `beta_fast` and `beta_slow` times over the trained context."""
 
         def pair_that_turns(times: float) -> float:
-            return head_size / 2 * math.log(trained / (2 * math.pi * times), theta)
+            return width / 2 * math.log(trained / (2 * math.pi * times), theta)
 
         first = pair_that_turns(self.beta_fast or 32)
         last = pair_that_turns(self.beta_slow or 1)
         if self.truncate:
             first, last = math.floor(first), math.ceil(last)
-        return max(first, 0), min(last, head_size - 1)
+        return max(first, 0), min(last, width - 1)
 
     def _yarn_scale(self, factor: float) -> float:
         growth = 0.1 * math.log(max(factor, 1))

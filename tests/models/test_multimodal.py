@@ -1,0 +1,104 @@
+"""A multimodal checkpoint loads as its text model where the native backend lacks its tower."""
+
+import base64
+import io
+import random
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from PIL import Image
+
+from tests.support import twins
+from tests.support.families import FAMILIES
+from tests.support.server import serve
+
+TOKENS = random.Random(0).choices(range(10, 600), k=100)
+TOWER = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "image_size": 16,
+    "patch_size": 4,
+}
+MARKS = {"boi_token": "<image>", "image_token": "<soft>", "eoi_token": "</image>"}
+# By the type of the whole: its text model, and its own fields.
+WRAPPERS = {
+    "gemma3": (FAMILIES["gemma3"], {"vision_config": TOWER, "mm_tokens_per_image": 4}),
+}
+
+
+def save(folder, model_type, **more):
+    family, fields = WRAPPERS[model_type]
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=twins.make_tokenizer().backend_tokenizer,
+        bos_token="<s>",
+        eos_token="<|end|>",
+        extra_special_tokens=MARKS,
+    )
+    text = twins.SHAPE | family.fields | {"model_type": family.model_type}
+    config = transformers.AutoConfig.for_model(
+        model_type, text_config=text | {"vocab_size": len(tokenizer)}, **fields | more
+    )
+    config.image_token_id = tokenizer.image_token_id
+    torch.manual_seed(0)
+    model = transformers.AutoModelForImageTextToText.from_config(config).eval()
+    twins.disturb(model)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return model, tokenizer
+
+
+@torch.no_grad()
+def error_against(model, session, folder):
+    ours = session.text(folder, quant="f32")
+    assert (ours.load().backend, ours.load().architecture) == ("native", model.config.model_type)
+    return np.abs(ours.logits(TOKENS) - model(torch.tensor([TOKENS])).logits[0].numpy()).max()
+
+
+@pytest.mark.parametrize("model_type", WRAPPERS)
+def test_the_text_model_gives_the_logits_of_the_whole(session, tmp_path, model_type):
+    model, _ = save(tmp_path, model_type)
+    assert error_against(model, session, tmp_path) < 1e-3
+
+
+@pytest.mark.parametrize("prefix", ["model.language_model.", "language_model.model."])
+def test_each_naming_with_a_head_of_its_own(session, tmp_path, prefix):
+    model, _ = save(tmp_path, "gemma3", tie_word_embeddings=False)
+    tensors = {
+        name.replace("model.language_model.", prefix): tensor.clone()
+        for name, tensor in model.state_dict().items()
+    }
+    if prefix.startswith("language_model"):
+        tensors["language_model.lm_head.weight"] = tensors.pop("lm_head.weight")
+    safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
+    assert error_against(model, session, tmp_path) < 1e-3
+
+
+def test_it_sees_on_torch_and_says_that_it_cannot_on_native(tmp_path):
+    _, tokenizer = save(tmp_path, "gemma3")
+    pictures = transformers.Gemma3ImageProcessorPil(size={"height": 16, "width": 16})
+    processor = transformers.Gemma3Processor(pictures, tokenizer, twins.VISION_TEMPLATE, 4)
+    processor.save_pretrained(tmp_path)
+    Image.new("RGB", (20, 20), "red").save(png := io.BytesIO(), "PNG")
+    url = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+
+    def ask(*flags):
+        with serve("-m", tmp_path, *flags) as server:
+            (before,) = server.get("/v1/models")["data"]
+            reply = server.post("/v1/chat/completions", messages=messages, max_tokens=2)
+            (after,) = server.get("/v1/models")["data"]
+        assert before["tasks"] == after["tasks"]
+        return reply, after
+
+    reply, entry = ask()
+    assert (reply.status_code, entry["backend"]) == (200, "torch")
+    assert entry["tasks"] == ["text", "vision"]
+    reply, entry = ask("--quant", "q8")
+    assert (reply.status_code, entry["backend"], entry["tasks"]) == (400, "native", ["text"])
+    assert "runs only its text model" in reply.text
+    assert "--backend torch" in reply.text
