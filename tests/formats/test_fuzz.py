@@ -7,18 +7,20 @@ import sys
 
 import pytest
 
-from tests.formats.test_models import MLX_WIDTHS, dynamic_mixture, mixture
+from tests.formats.test_models import FEW_EXPERTS, dynamic_mixture, mixture, save_mixed_mlx
 from tests.support import gguf_files, low_bit
 
 CASES = int(os.environ.get("FUZZ_CASES", 150))
 MAKERS = {
     "K-quants": lambda folder: gguf_files.save(folder, "llama", mixture)[0],
-    "IQ types": lambda folder: gguf_files.save(folder, "llama", dynamic_mixture)[0],
+    "IQ types": lambda folder: gguf_files.save(folder, "qwen3_moe", dynamic_mixture, **FEW_EXPERTS)[
+        0
+    ],
     "ternary": lambda folder: gguf_files.save(folder, "qwen3", "Q2_0")[0],
     "LFM2": lambda folder: gguf_files.save(folder, "lfm2", "Q8_0")[0],
     "Gemma 3": lambda folder: gguf_files.save(folder, "gemma3", "Q8_0")[0],
-    "MLX": lambda folder: low_bit.save_mlx(folder, 4, 32, overrides=MLX_WIDTHS, mode="mxfp4")[0],
-    "FP8": lambda folder: low_bit.save_fp8(folder, [64, 128]),
+    "MLX": lambda folder: save_mixed_mlx(folder)[0],
+    "FP8": lambda folder: low_bit.save_fp8(folder, [64, 128], "qwen3_moe"),
     "BitNet": lambda folder: low_bit.save_bitnet(folder, "bitlinear"),
 }
 

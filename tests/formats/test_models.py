@@ -26,24 +26,39 @@ def dynamic_mixture(name):
     """As in "UD" files, each layer has types of its own."""
     kinds = {
         "blk.0": ["IQ1_S", "IQ1_M", "IQ2_S", "IQ4_NL", "IQ2_XXS", "IQ2_XS", "IQ3_XXS"],
-        "blk.1": ["IQ3_S", "MXFP4", "IQ4_XS", "PTQ1_0", "IQ3_XXS", "IQ4_XS", "IQ1_M"],
+        "blk.1": ["IQ3_S", "MXFP4", "IQ4_XS", "PTQ1_0", "IQ3_XXS", "IQ4_XS", "MXFP4"],
     }
     modules = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
-    layer, _, module = name.removesuffix(".weight").rpartition(".")
+    layer, _, module = name.removesuffix(".weight").removesuffix("_exps").rpartition(".")
     return kinds[layer][modules.index(module)] if layer in kinds else "IQ4_XS"
 
 
-# A layer's own table does not inherit the mode.
-MLX_WIDTHS = {
-    f"model.layers.{layer}.mlp.{module}_proj": {"bits": bits, "group_size": 64}
-    for layer, module, bits in [(0, "gate", 3), (0, "up", 3), (0, "down", 5), (1, "down", 6)]
-}
+def save_mixed_mlx(folder):
+    """MXFP4 experts among affine layers of odd widths, whose own tables name no mode."""
+    widths = {
+        "model.layers.0.mlp.switch_mlp.gate_proj": 3,
+        "model.layers.0.mlp.switch_mlp.up_proj": 3,
+        "model.layers.0.mlp.switch_mlp.down_proj": 6,
+        "model.layers.0.mlp.gate": 8,
+        "model.layers.1.self_attn.q_proj": 5,
+        "model.layers.1.self_attn.o_proj": 6,
+        "lm_head": 3,
+    }
+    overrides = {module: {"bits": bits, "group_size": 64} for module, bits in widths.items()}
+    return low_bit.save_mlx(
+        folder, 4, 32, overrides=overrides, mode="mxfp4", model_type="qwen3_moe"
+    )
+
+
+# A token takes every expert, so that no rounding changes a choice.
+FEW_EXPERTS = {"num_hidden_layers": 2, "num_experts": 3, "num_experts_per_tok": 3}
 GGUF_TWINS = {
     "ternary": ("qwen3", "Q2_0", {"rope_parameters": YARN, "tie_word_embeddings": True}),
     "ternary, as Prism ML wrote it": ("qwen3", "old Q2_0", {}),
     "1-bit": ("qwen3", "Q1_0", {}),
     "mixed, split": ("llama", mixture, {"split": 8}),
     "IQ types": ("llama", dynamic_mixture, {}),
+    "IQ experts": ("qwen3_moe", dynamic_mixture, FEW_EXPERTS),
     "biases": ("qwen2", "Q5_1", {}),
 }
 
@@ -89,19 +104,19 @@ def test_mlx(shared_session, tmp_path, bits, group, dtype, overrides):
     )
 
 
-def test_mlxs_mxfp4_among_odd_widths(shared_session, tmp_path):
-    packed, twin = low_bit.save_mlx(tmp_path, 4, 32, overrides=MLX_WIDTHS, mode="mxfp4")
+def test_mlxs_experts_in_mxfp4_and_odd_widths(shared_session, tmp_path):
+    packed, twin = save_mixed_mlx(tmp_path)
     logits = shared_session.text(packed).logits(TOKENS)
     assert (
         low_bit.relative_error(logits, twins.reference_logits(twin, TOKENS)) < ROUNDED_ACTIVATIONS
     )
 
 
-@pytest.mark.parametrize("block", [None, [64, 128]])
-def test_fp8(shared_session, tmp_path, block):
+@pytest.mark.parametrize(("model_type", "block"), [("qwen3", None), ("qwen3_moe", [64, 128])])
+def test_fp8(shared_session, tmp_path, model_type, block):
     """It runs just as a copy does that has transformers' floats for it."""
-    folder = low_bit.save_fp8(tmp_path / "fp8", block)
-    floats = twins.save(tmp_path / "floats", "qwen3", **gguf_files.SHAPE)
+    folder = low_bit.save_fp8(tmp_path / "fp8", block, model_type)
+    floats = low_bit.save_twin(tmp_path / "floats", model_type)
     safetensors.torch.save_file(twins.reference(folder).state_dict(), floats / "model.safetensors")
     expected = twins.reference_logits(folder, TOKENS)
     exact, packed = (shared_session.text(folder, quant=quant) for quant in ("f32", None))

@@ -20,7 +20,7 @@ def peer():
     return Peer(FOLDER, "build", SMOL)
 
 
-@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M", "Q2_K"])
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M", "Q2_K", "IQ4_XS"])
 def test_smollm2(session, smol, peer, tmp_path, kind):
     model, text = session.text(path := peer.file(kind)), PROSE[:12000]
     assert model.tokenize(PROSE[:30000]).tokens == twins.reference_tokenizer(smol).encode(

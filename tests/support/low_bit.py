@@ -36,39 +36,53 @@ def mlx_layer(module, weight, bits, group, dtype, mode="affine"):
     return tensors, torch.tensor(np.array(values))
 
 
-def save_mlx(folder, bits, group, dtype=torch.float16, overrides=None, mode="affine"):
-    """Gives a Qwen3 in MLX's layout, and a float twin with the same values."""
+def save_twin(folder, model_type, **options):
+    fields = gguf_files.SHAPE | {"initializer_range": 0.05}
+    if (
+        model_type == "qwen3_moe"
+    ):  # A token takes every expert, so that no rounding changes a choice.
+        fields |= {"num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 128}
+    return twins.save(folder, model_type, **fields, **options)
+
+
+def mlx_modules(name, weight):
+    """MLX's names for a weight, with views of it. It stacks experts, but fuses no projections."""
+    block, _, last = name.rpartition(".experts.")
+    if last == "gate_up_proj":
+        gate, up = weight.chunk(2, dim=1)
+        return {f"{block}.switch_mlp.gate_proj": gate, f"{block}.switch_mlp.up_proj": up}
+    return {f"{block}.switch_mlp.{last}" if block else name.removesuffix(".weight"): weight}
+
+
+def save_mlx(
+    folder, bits, group, dtype=torch.float16, overrides=None, mode="affine", model_type="qwen3"
+):
+    """Gives a model in MLX's layout, and a float twin with the same values."""
     tensors, overrides = {}, overrides or {}
+    settings = {"bits": bits, "group_size": group, "mode": mode}
 
     def store(model):
-        for name, weight in model.named_parameters():
-            own = overrides.get(module := name.removesuffix(".weight"), {})
-            if weight.dim() == 1 or own is False:
-                tensors[name] = weight.clone()
-                continue
-            coding = own or {"bits": bits, "group_size": group, "mode": mode}
-            stored, values = mlx_layer(
-                module,
-                weight,
-                coding["bits"],
-                coding["group_size"],
-                dtype,
-                coding.get("mode", "affine"),
-            )
-            tensors.update(stored)
-            weight.copy_(values)
+        for name, parameter in model.named_parameters():
+            for module, weight in mlx_modules(name, parameter).items():
+                own = overrides.get(module, settings)
+                if weight.dim() == 1 or own is False:
+                    tensors[name] = weight.clone()
+                    continue
+                coding = (own["bits"], own["group_size"], dtype, own.get("mode", "affine"))
+                stored, values = mlx_layer(module, weight.contiguous(), *coding)
+                tensors.update(stored)
+                weight.copy_(values)
 
-    fields = gguf_files.SHAPE | {"initializer_range": 0.05}
-    twin = twins.save(folder / "twin", "qwen3", edit=store, **fields)
-    packed = twins.save(folder / "mlx", "qwen3", **fields)
+    twin = save_twin(folder / "twin", model_type, edit=store)
+    packed = save_twin(folder / "mlx", model_type)
     safetensors.torch.save_file(tensors, packed / "model.safetensors", {"format": "mlx"})
-    configure(packed, quantization={"bits": bits, "group_size": group, "mode": mode} | overrides)
+    configure(packed, quantization=settings | overrides)
     return packed, twin
 
 
 def save_bitnet(folder, linear_class):
     """Packed by transformers' own function."""
-    twins.save(folder, "bitnet", **gguf_files.SHAPE | {"initializer_range": 0.05})
+    save_twin(folder, "bitnet")
     tensors = safetensors.torch.load_file(path := folder / "model.safetensors")
     for name, weight in list(tensors.items()):
         if name.endswith("_proj.weight"):
@@ -97,9 +111,9 @@ def spread(scales, block, shape):
     return wide[..., : shape[-2], : shape[-1]]
 
 
-def save_fp8(folder, block):
-    """A Qwen3 as Qwen publishes it; or, with no block, in Ministral 3's layout."""
-    twins.save(folder, "qwen3", **gguf_files.SHAPE | {"initializer_range": 0.05})
+def save_fp8(folder, block, model_type="qwen3"):
+    """In Qwen's layout; or, with no block, in Ministral 3's."""
+    save_twin(folder, model_type)
     tensors = safetensors.torch.load_file(path := folder / "model.safetensors")
     for name, weight in list(tensors.items()):
         if name.endswith("_proj.weight"):
