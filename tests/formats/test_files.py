@@ -8,7 +8,7 @@ import pytest
 
 import inferry
 from inferry.backends.choice import open_model
-from inferry.checkpoints import hub
+from inferry.checkpoints import hub_cache
 from inferry.checkpoints.gguf.header import Header
 from inferry.core.options import ModelOptions
 from tests.support import gguf_blocks, gguf_files
@@ -69,8 +69,8 @@ def test_a_split_file_opens_by_any_part_or_its_folder_and_needs_them_all(tmp_pat
 
 def test_a_hub_name_picks_its_quantization(tmp_path, monkeypatch):
     path, _ = gguf_files.save(tmp_path, "llama", "Q4_0")
-    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    repository = hub.repository_folder("owner/m-GGUF")
+    monkeypatch.setattr(hub_cache.constants, "HF_HUB_CACHE", str(tmp_path))
+    repository = hub_cache.repository_folder("owner/m-GGUF")
     (snapshot := repository / "snapshots" / "abc").mkdir(parents=True)
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text("abc")

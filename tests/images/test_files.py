@@ -7,7 +7,7 @@ import pytest
 import inferry
 from inferry.backends import extras
 from inferry.backends.choice import open_model, weight_files
-from inferry.checkpoints import hub
+from inferry.checkpoints import hub_cache
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.options import ModelOptions
 
@@ -17,8 +17,8 @@ def files_of(folder):
 
 
 def test_a_download_takes_only_what_is_used(twin, tmp_path, monkeypatch):
-    monkeypatch.setattr(hub, "cache_root", lambda: tmp_path)
-    repository, used = hub.repository_folder("owner/model"), files_of(twin("sdxl"))
+    monkeypatch.setattr(hub_cache, "cache_root", lambda: tmp_path)
+    repository, used = hub_cache.repository_folder("owner/model"), files_of(twin("sdxl"))
     snapshot = Checkpoint("owner/model", repository / "snapshots" / "1")
     unused = {
         "whole.safetensors",

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from inferry.backends import extras
 from inferry.backends.native import architectures
+from inferry.backends.native.architectures.decoder import Decoder
 from inferry.checkpoints import hub, kinds, multimodal, readers
 from inferry.checkpoints.diffusion import diffusion_files
 from inferry.checkpoints.folder import CONFIG, Checkpoint, NoFiles, pickled_weights
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.onnx_file import OnnxFile, choose_file, onnx_files
+from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.options import DEFAULT_QUANT, IN_MEMORY, ModelOptions
@@ -41,11 +43,26 @@ def open_model(
             options.source,
             download=options.download,
             select=lambda found: weight_files(found, options),
+            vet=lambda found: refuse_unsupported(found, options),
             on_progress=on_progress,
             refresh=refresh,
         )
         checkpoint = hub.look_inside(checkpoint)
     return checkpoint, choose(checkpoint, options)
+
+
+def refuse_unsupported(checkpoint: Checkpoint, options: ModelOptions) -> None:
+    """Raises what a load would, as far as a model's small files or its GGUF headers tell."""
+    choice = choose(checkpoint, options)
+    if isinstance(checkpoint, GgufCheckpoint):
+        Tokenizer(checkpoint)
+        model = architectures.read_decoder(checkpoint)
+        if isinstance(model, Decoder):
+            model.open_tensors(checkpoint)
+    elif choice.backend == "torch" and choice.kind != "image":
+        from inferry.backends.torch.loading import read_config
+
+        read_config(checkpoint)
 
 
 def weight_files(checkpoint: Checkpoint, options: ModelOptions) -> Iterator[str]:

@@ -1,94 +1,87 @@
-"""Downloading a checkpoint into the hub's cache."""
+"""Downloading a checkpoint into the hub's cache.
+
+The small files come first, then the model is judged, and then its weights come. The name's branch
+moves last, so a download that fails or is stopped leaves the old copy in use, or none.
+"""
 
 import contextlib
-import itertools
-import logging
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
-from huggingface_hub import HfApi, errors, hf_hub_download
-from tqdm import tqdm
-
-from inferry.checkpoints.folder import CONFIG, Checkpoint, Select, absence_mark
+from inferry.checkpoints import hub_cache
+from inferry.checkpoints.folder import CONFIG, Checkpoint, Select, Vet
+from inferry.checkpoints.gguf.files import gguf_files, gguf_names
+from inferry.checkpoints.gguf.preview import preview
+from inferry.checkpoints.hub_client import (
+    NoRangesError,
+    RemoteCommit,
+    hub_errors,
+    remove_abandoned_downloads,
+)
 from inferry.checkpoints.kinds import MODEL_INDEX
 from inferry.checkpoints.manifest import SMALL_FILES, needed_files
-from inferry.core.errors import (
-    CheckpointError,
-    DownloadError,
-    InferryError,
-    ModelNotFoundError,
-)
+from inferry.core.errors import StorageError
 from inferry.core.events import Progress
-
-TIMEOUT_SECONDS = 30
+from inferry.core.hub_names import HubName
 
 
 def download_checkpoint(
-    name: str, select: Select, on_progress: Callable[[Progress], None]
+    name: HubName, select: Select, vet: Vet, on_progress: Callable[[Progress], None]
 ) -> Checkpoint:
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    try:
-        return _download(name, select, on_progress)
-    except InferryError:
-        raise
-    except errors.GatedRepoError:
-        raise DownloadError(
-            f"{name} is gated: accept its terms on huggingface.co, then run `hf auth login`"
-        ) from None
-    except Exception as error:  # The client lets its HTTP library's errors through, and OSError.
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
-            raise ModelNotFoundError(
-                f"{name} is neither a folder nor a model that the hub will give us; "
-                "check the name, which is usually OWNER/MODEL, "
-                "or run `hf auth login` if it is private",
-                param="model",
-            ) from None
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise DownloadError(f"cannot download {name}: {cause}") from None
-
-
-def _download(name: str, select: Select, on_progress: Callable[[Progress], None]) -> Checkpoint:
-    repository = name.partition(":")[0]
-    info = HfApi().model_info(repository, timeout=TIMEOUT_SECONDS)
-    published = {file.rfilename for file in info.siblings or []}
-
-    def fetch(file: str, revision: str | None) -> Path:
-        if file not in published:
-            raise CheckpointError(f"{name} has no {file}")
-        reporter = _reporter(f"Downloading {file}", on_progress)
-        return Path(hf_hub_download(repository, file, revision=revision, tqdm_class=reporter))
-
-    if not published:
-        raise CheckpointError(f"{name} has no files")
-    # Any small file shows where the snapshot lies.
-    small_files = (CONFIG, MODEL_INDEX, "README.md", ".gitattributes")
-    first = next((file for file in small_files if file in published), min(published))
-    snapshot = fetch(first, info.sha).parents[first.count("/")]
-    checkpoint = Checkpoint(name, snapshot, info.sha)
-    checkpoint.listing = published
-    weights = select(checkpoint)  # It may refuse the model, before any large file is fetched.
-    for file in itertools.chain(needed_files(checkpoint), weights):
-        fetch(file, info.sha)
-    for file in {CONFIG, *SMALL_FILES} - published:
-        with contextlib.suppress(OSError):
-            absence_mark(checkpoint, file).parent.mkdir(parents=True, exist_ok=True)
-            absence_mark(checkpoint, file).touch()
-    # Only now may the cache's `main` move, so that a broken update leaves the old copy in use.
-    fetch(first, "main")
+    with hub_errors(name):
+        remote = RemoteCommit(name, on_progress)
+        remove_abandoned_downloads(name.repository)
+        checkpoint = hub_cache.snapshot(name, remote.commit)
+        checkpoint.listing = remote.files
+        if parts := gguf_files(checkpoint):
+            _fetch_gguf(remote, checkpoint, parts, vet)
+        else:
+            _fetch_folder(remote, checkpoint, select, vet)
+        with contextlib.suppress(OSError, StorageError):  # A full cache may be read-only.
+            _remember_listing(name, checkpoint)
+        _keep_other_variants(remote)
+        hub_cache.move_ref(name, remote.commit)
     return checkpoint
 
 
-def _reporter(task: str, on_progress: Callable[[Progress], None]) -> Any:
-    """The hub client reports progress only to a tqdm class."""
+def _fetch_gguf(remote: RemoteCommit, checkpoint: Checkpoint, parts: list[str], vet: Vet) -> None:
+    for part in parts:
+        remote.require(part)
+    if not all(checkpoint.has(part) for part in parts):
+        stand_in = preview(checkpoint, parts, remote.fetch_range, remote.name.repository)
+        # With no ranges, or no room for the stand-in, it is the load that judges the model.
+        with contextlib.suppress(NoRangesError, OSError), stand_in as model:
+            vet(model)
+    for part in parts:
+        remote.fetch(part)
 
-    class Reporter(tqdm):  # type: ignore[type-arg]
-        def __init__(self, *, total: int | None = None, initial: int = 0, **_: Any) -> None:
-            super().__init__(total=total, initial=initial, disable=True)
 
-        def update(self, n: float | None = 1) -> None:
-            self.n += n or 0
-            on_progress(Progress(task, int(self.n), int(self.total or 0)))
+def _fetch_folder(remote: RemoteCommit, checkpoint: Checkpoint, select: Select, vet: Vet) -> None:
+    for file in sorted(remote.files & {CONFIG, MODEL_INDEX}):
+        remote.fetch(file)
+    weights = select(checkpoint)
+    for file in needed_files(checkpoint):
+        remote.fetch(file)
+    vet(checkpoint)
+    for file in weights:
+        remote.fetch(file)
 
-    return Reporter
+
+def _remember_listing(name: HubName, checkpoint: Checkpoint) -> None:
+    """Stores what a later load must know of the hub's files, so that it needs no network."""
+    for file in {CONFIG, *SMALL_FILES} - checkpoint.listing:
+        mark = hub_cache.absence_mark(checkpoint, file)
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+    if published := gguf_names(checkpoint.listing):
+        hub_cache.remember_published(name.repository, checkpoint, published)
+
+
+def _keep_other_variants(remote: RemoteCommit) -> None:
+    """Links the old commit's unchanged GGUF files into the new one, where they work offline."""
+    old_commit = hub_cache.commit_of(remote.name)
+    if old_commit is None or old_commit == remote.commit:
+        return
+    old = hub_cache.snapshot(remote.name, old_commit)
+    for file in sorted(gguf_names(old.listing) & remote.files):
+        if remote.is_cached(file):
+            remote.fetch(file)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from inferry.checkpoints import file_kinds
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
 from inferry.system.files import read_text
 
@@ -19,8 +20,6 @@ WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
 TOKENIZER = "tokenizer.json"
 WORD_PIECES = "vocab.txt"
-LFS_POINTER = "version https://git-lfs"
-LFS_ADVICE = "is a Git LFS pointer, not the file itself; run `git lfs pull`"
 
 
 class _ShardIndex(msgspec.Struct):
@@ -34,23 +33,29 @@ class Checkpoint:
         self, source: str, folder: Path, revision: str | None = None, file: str | None = None
     ) -> None:
         """`file` is the one in the folder that the source names, if it names one."""
-        self.variant = "" if Path(source).is_absolute() else source.partition(":")[2]  # As Q4_K_M.
         self.source = source
         self.folder = folder
         self.revision = revision
         self.file = file
+        self.file_kind: file_kinds.FileKind | None = None  # That file's, by its first bytes.
+        self.variant = ""  # What a hub name has after its colon, as Q4_K_M.
+        self.published: set[str] = set()  # The hub's GGUF files, which need not all be here.
 
     @cached_property
     def listing(self) -> set[str]:
-        """Its files, down to one folder deep; or, while it downloads, all those on the hub."""
+        """Its files; or, while it downloads, all those on the hub.
+
+        A folder of the user's own is searched only one folder deep.
+        """
         if self.file:  # The folder may hold anything, and may be huge.
             return {self.file}
-        paths = [*self.folder.glob("*"), *self.folder.glob("*/*")]
+        patterns = ("**/*",) if self.revision else ("*", "*/*")
+        paths = [path for pattern in patterns for path in self.folder.glob(pattern)]
         return {path.relative_to(self.folder).as_posix() for path in paths if os.path.isfile(path)}  # noqa: PTH113 (pathlib's raises without permission)
 
     @property
     def is_onnx(self) -> bool:
-        return bool(self.file and self.file.lower().endswith(".onnx"))
+        return self.file_kind == file_kinds.ONNX
 
     @property
     def has_safetensors(self) -> bool:
@@ -77,8 +82,10 @@ class Checkpoint:
             text = read_text(path)
         except InvalidRequestError as error:
             raise CheckpointError(str(error)) from None
-        if text.startswith(LFS_POINTER):
-            raise CheckpointError(f"{path} {LFS_ADVICE}")
+        found = file_kinds.kind_of(text[: file_kinds.START_BYTES].encode())
+        is_page = found == file_kinds.WEB_PAGE and name.endswith(".json")  # A template may be HTML.
+        if found and (is_page or found == file_kinds.LFS_POINTER):
+            raise CheckpointError(file_kinds.mismatch(path, found, "the file itself"))
         return text
 
     def read_json(self, name: str, kind: type[T]) -> T:
@@ -132,6 +139,8 @@ class Checkpoint:
 
 # Refuses a model at once, or names its weights' files. Each is fetched before the next is named.
 Select = Callable[[Checkpoint], Iterable[str]]
+# Refuses a model whose small files or GGUF headers are here, and whose weights are yet to come.
+Vet = Callable[[Checkpoint], None]
 
 
 class NoFiles(Checkpoint):
@@ -139,7 +148,7 @@ class NoFiles(Checkpoint):
 
     def __init__(self, source: str) -> None:
         super().__init__(source, Path(os.devnull), file="model.onnx")
-        self.variant = ""
+        self.file_kind = file_kinds.ONNX
 
     def has(self, name: str) -> bool:
         return False
@@ -156,8 +165,3 @@ def no_tokenizer(source: str) -> UnsupportedModelError:
         f"{source} has no {TOKENIZER}; transformers writes one with "
         "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)"
     )
-
-
-def absence_mark(snapshot: Checkpoint, name: str) -> Path:
-    """The file by which the hub's cache remembers that a revision does not have one."""
-    return snapshot.folder.parents[1] / ".no_exist" / snapshot.folder.name / name

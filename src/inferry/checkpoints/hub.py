@@ -2,35 +2,30 @@
 
 import itertools
 import logging
-import re
+import os
 from collections.abc import Callable
 from pathlib import Path
 
-from huggingface_hub import constants
-
-from inferry.checkpoints.folder import CONFIG, Checkpoint, Select
+from inferry.checkpoints import file_kinds, hub_cache
+from inferry.checkpoints.file_kinds import FileKind
+from inferry.checkpoints.folder import CONFIG, Checkpoint, Select, Vet
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.manifest import may_lack_files, needed_files
 from inferry.core.errors import (
+    CheckpointError,
     DownloadError,
     InferryError,
     ModelNotFoundError,
     UnsupportedModelError,
 )
 from inferry.core.events import Progress
+from inferry.core.hub_names import parse_hub_name
+from inferry.system.files import real_path
 
-HUB_NAME = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
-VARIANT = re.compile(r"[\w.-]{1,200}")  # What follows the colon in OWNER/MODEL:Q4_K_M.
+KINDS_BY_SUFFIX = {".gguf": file_kinds.GGUF, ".onnx": file_kinds.ONNX}
 
 log = logging.getLogger("inferry")
-
-
-def is_hub_name(source: str) -> bool:
-    name, colon, variant = source.partition(":")
-    if colon and not VARIANT.fullmatch(variant):
-        return False
-    return bool(HUB_NAME.fullmatch(name))
 
 
 def open_checkpoint(
@@ -38,18 +33,21 @@ def open_checkpoint(
     *,
     download: bool,
     select: Select,
+    vet: Vet,
     on_progress: Callable[[Progress], None],
     refresh: bool = False,
 ) -> Checkpoint:
     """Opens a local path or a hub name. A cached model opens without the network.
 
-    `select` names the weights that are needed, and `refresh` asks the hub in spite of the cache.
+    `select` names the weights that are needed, and `vet` may refuse the model before they are
+    downloaded. `refresh` asks the hub in spite of the cache.
     """
     if Path(source).is_absolute():
         return open_folder(source)
-    if not is_hub_name(source):
+    name = parse_hub_name(source)
+    if not name:
         raise ModelNotFoundError(
-            f"{source!r} is neither a folder nor a hub name such as owner/model[:QUANT]",
+            f"{source!r} is neither a folder nor a hub name such as owner/model[@REVISION][:QUANT]",
             param="model",
         )
     cached = None if refresh else open_cached(source)
@@ -66,10 +64,12 @@ def open_checkpoint(
         raise cache_error or ModelNotFoundError(
             f"{source} is not on this machine; fetch it with `inferry pull {source}`", param="model"
         )
+    if isinstance(cache_error, ModelNotFoundError):  # Only the hub can say which files there are.
+        cache_error = None
     from inferry.checkpoints.download import download_checkpoint  # Slow to import.
 
     try:
-        return download_checkpoint(source, select, on_progress)
+        return download_checkpoint(name, select, vet, on_progress)
     except (DownloadError, ModelNotFoundError) as error:
         if not cached:
             raise cache_error or error from None
@@ -83,10 +83,19 @@ def open_checkpoint(
 
 def is_whole(cached: Checkpoint, select: Select) -> bool:
     """Whether a cached copy has every file that a load needs."""
-    if not any(name.endswith((".safetensors", ".onnx", ".gguf")) for name in cached.listing):
+    if not any(
+        name.lower().endswith((".safetensors", *KINDS_BY_SUFFIX)) for name in cached.listing
+    ):
         return False
     needed = itertools.chain(select(cached), needed_files(cached))
     return all(cached.has(name) for name in needed)
+
+
+def open_cached(source: str) -> Checkpoint | None:
+    """The hub cache's copy of a name's revision, which may not be whole."""
+    name = parse_hub_name(source)
+    commit = name and hub_cache.commit_of(name)
+    return hub_cache.snapshot(name, commit) if name and commit else None
 
 
 def open_folder(source: str) -> Checkpoint:
@@ -95,53 +104,39 @@ def open_folder(source: str) -> Checkpoint:
     if path.is_dir():
         return Checkpoint(source, path)
     if not path.exists():
-        raise ModelNotFoundError(f"there is no folder or file {source}", param="model")
-    if path.suffix.lower() not in (".gguf", ".onnx"):
-        raise UnsupportedModelError(
-            f"{source} is no .gguf or .onnx file; "
-            "give one, or a folder with config.json and its weights"
-        )
+        link = f", only a link to {real_path(path)}" if os.path.lexists(path) else ""
+        raise ModelNotFoundError(f"there is no folder or file {source}{link}", param="model")
+    kind = _kind_of_model_file(path)
     # An export lies beside its configuration, or in a folder of its own below it.
     folder = path.parent
     if folder.name == "onnx" and not (folder / CONFIG).exists():
         folder = folder.parent
-    return Checkpoint(source, folder, file=path.relative_to(folder).as_posix())
+    checkpoint = Checkpoint(source, folder, file=path.relative_to(folder).as_posix())
+    checkpoint.file_kind = kind
+    return checkpoint
 
 
-def cache_root() -> Path:
-    return Path(constants.HF_HUB_CACHE)
-
-
-def repository_folder(name: str) -> Path:
-    repository = name.partition(":")[0]
-    return cache_root() / f"models--{repository.replace('/', '--')}"
-
-
-def cached_names() -> list[str]:
-    folders = cache_root().glob("models--*")
-    return [folder.name.removeprefix("models--").replace("--", "/") for folder in folders]
-
-
-def cached_revision(name: str) -> str | None:
-    try:
-        return (repository_folder(name) / "refs" / "main").read_text().strip()
-    except OSError:
-        return None
+def _kind_of_model_file(path: Path) -> FileKind:
+    """GGUF or ONNX, by the first bytes. Only where those say nothing does the name count."""
+    advice = "give one, or a folder with config.json and its weights"
+    if not path.is_file():  # Reading a pipe would wait for ever.
+        raise UnsupportedModelError(f"{path} is no regular GGUF or ONNX file; {advice}")
+    found = file_kinds.kind_of(file_kinds.read_start(path))
+    named = KINDS_BY_SUFFIX.get(path.suffix.lower())
+    if found and found in KINDS_BY_SUFFIX.values():
+        return found
+    if found and named:
+        raise CheckpointError(file_kinds.mismatch(path, found, named.name))
+    if named:
+        return named  # Its reader will say what is wrong with it.
+    if found in (file_kinds.JSON, file_kinds.TEXT):
+        raise UnsupportedModelError(f"{path} is {found.name}, not a GGUF or ONNX file; {advice}")
+    if found:
+        raise UnsupportedModelError(file_kinds.mismatch(path, found, "a GGUF or ONNX file"))
+    raise UnsupportedModelError(f"{path} is no GGUF or ONNX file; {advice}")
 
 
 def look_inside(found: Checkpoint) -> Checkpoint:
     """Opens a checkpoint's GGUF file, if that is its model. Any other is returned as it is."""
     names = gguf_files(found)
     return GgufCheckpoint(found, names) if names else found
-
-
-def open_cached(name: str) -> Checkpoint | None:
-    """The hub cache's copy of the main branch, which may not be whole.
-
-    The cache's layout is documented and stable. Asking the hub client would add a third of a
-    second of imports to every load.
-    """
-    revision = cached_revision(name)
-    if not revision:
-        return None
-    return Checkpoint(name, repository_folder(name) / "snapshots" / revision, revision)

@@ -10,10 +10,10 @@ from inferry.checkpoints.folder import (
     WEIGHTS_INDEX,
     WORD_PIECES,
     Checkpoint,
-    absence_mark,
     no_tokenizer,
 )
 from inferry.checkpoints.gguf.files import gguf_files
+from inferry.checkpoints.hub_cache import absence_mark
 from inferry.checkpoints.recipe import SETTINGS, read_modules
 
 TOKENIZER_CONFIG = "tokenizer_config.json"

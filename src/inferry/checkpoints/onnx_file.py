@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from inferry.checkpoints.folder import LFS_ADVICE, LFS_POINTER, Checkpoint
+from inferry.checkpoints import file_kinds
+from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
 from inferry.core.options import ModelOptions
 from inferry.system import memory
@@ -63,8 +64,8 @@ class OnnxFile:
         try:
             content = memoryview(self.data or memory.map_file(self.path))
             self.size = len(content)
-            if content[: len(LFS_POINTER)] == LFS_POINTER.encode():
-                raise CheckpointError(f"{self.label} {LFS_ADVICE}")
+            start = bytes(content[: file_kinds.START_BYTES])
+            file_kinds.refuse_other_kinds(self.label, start, file_kinds.ONNX)
             for graph in _messages(content, GRAPH):
                 self._read_graph(graph)
                 self.classes = _classes(graph)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from inferry.checkpoints import file_kinds
 from inferry.checkpoints.coding import Format, dtype_of
-from inferry.checkpoints.folder import LFS_ADVICE, LFS_POINTER
 from inferry.checkpoints.tensors import Tensor
 from inferry.core.errors import CheckpointError, UnsupportedModelError
 
@@ -38,9 +38,7 @@ def opened(path: Path) -> Iterator[Any]:
     except OSError as error:
         raise CheckpointError(f"cannot read {path}: {error}") from None
     except SafetensorError as error:
-        with path.open("rb") as raw:
-            if raw.read(len(LFS_POINTER)) == LFS_POINTER.encode():
-                raise CheckpointError(f"{path} {LFS_ADVICE}") from None
+        file_kinds.refuse_other_kinds(path, file_kinds.read_start(path), file_kinds.SAFETENSORS)
         raise CheckpointError(
             f"{path} is truncated or damaged ({error}); download it again"
         ) from None

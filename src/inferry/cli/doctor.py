@@ -13,7 +13,7 @@ def doctor(as_json: options.Json = False) -> None:
 
     from inferry import __version__, _native
     from inferry.backends.native import machine
-    from inferry.checkpoints import hub
+    from inferry.checkpoints import hub_cache
     from inferry.core.checks import format_size
     from inferry.system import host
 
@@ -46,7 +46,7 @@ def doctor(as_json: options.Json = False) -> None:
         "read_bytes_per_second": round(bandwidth),
         "cache_folder": str(cache),
         "cache_free_bytes": free,
-        "hub_folder": str(hub.cache_root()),
+        "hub_folder": str(hub_cache.cache_root()),
         "warnings": warnings,
     }
     if as_json:

@@ -19,11 +19,14 @@ def ls(as_json: options.Json = False) -> None:
     elif not models:
         terminal.note("There are no models yet. `inferry pull` fetches one.")
     else:
-        terminal.print_table([("MODEL", "REVISION", "DOWNLOAD", "PACKED"), *map(_row, models)])
+        header = ("MODEL", "REVISION", "DOWNLOAD", "PACKED", "GGUF FILES")
+        columns = len(header) if any(model.gguf_files for model in models) else len(header) - 1
+        terminal.print_table([row[:columns] for row in (header, *map(_row, models))])
 
 
-def _row(model: "LocalModel") -> tuple[str, str, str, str]:
+def _row(model: "LocalModel") -> tuple[str, ...]:
     revision = (model.revision or "-")[:7]
     download = format_size(model.download_bytes) if model.download_bytes else "-"
     packed = [f"{quant} {format_size(size)}" for quant, size in model.packed_bytes.items()]
-    return model.model, revision, download, ", ".join(packed) or "-"
+    gguf_files = ", ".join(model.gguf_files) or "-"
+    return model.model, revision, download, ", ".join(packed) or "-", gguf_files

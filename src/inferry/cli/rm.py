@@ -5,6 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from inferry.cli import options, terminal
+from inferry.core.errors import InvalidRequestError
+from inferry.core.hub_names import HubName, parse_hub_name
 from inferry.core.options import locate
 
 
@@ -15,6 +17,7 @@ def rm(
 ) -> None:
     """Remove a model's packed weights and its download.
 
+    A bare hub name removes the whole repository, and one with @REVISION or :QUANT only that part.
     The download lies in the Hugging Face cache, which other programs share. A folder of your own
     is never touched.
     """
@@ -22,10 +25,24 @@ def rm(
     from inferry.core.checks import format_size
 
     # Every model is found first, so that one wrong name removes nothing.
-    found = [store.find(locate(name)) for name in dict.fromkeys(models)]
-    freed = {model.model: store.remove(model, keep_download=packed) for model in found}
+    found = [store.find(source) for source in dict.fromkeys(map(_source, models))]
+    freed = {stored.model: store.remove(stored, keep_download=packed) for stored in found}
     if as_json:
         terminal.print_json([{"model": name, "freed_bytes": size} for name, size in freed.items()])
         return
     for name, size in freed.items():
         print(f"{name}: freed {format_size(size)}")
+
+
+def _source(text: str) -> str:
+    """`@main` and `:latest` mean no more than the bare name, which here takes everything."""
+    source = locate(text)
+    looks_like_a_part = "@" in text or text.lower().endswith(":latest")
+    name = parse_hub_name(source)
+    if name and name == HubName(name.repository) and looks_like_a_part:
+        raise InvalidRequestError(
+            f"{text} could be one model or all of {source}; to remove only a part, "
+            f"name it as {source}:QUANT or {source}@COMMIT",
+            param="model",
+        )
+    return source

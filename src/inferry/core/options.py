@@ -11,8 +11,9 @@ from typing import Annotated, Any
 import msgspec
 
 from inferry.core import checks
+from inferry.core.hub_names import parse_hub_name
 from inferry.core.images import ImageDefaults
-from inferry.core.paths import expand_home
+from inferry.core.paths import MODEL_SUFFIXES, expand_home, resolve_model_path
 from inferry.core.sampling import Sampling
 
 QUANTS = ("q8", "q4", "q16", "f16", "f32")
@@ -166,12 +167,17 @@ def absolute(name: str, value: object, base: Path = Path()) -> str:
 
 
 def locate(source: str | os.PathLike[str] | None, base: Path = Path()) -> str:
-    """Makes a path absolute, so that it outlives a change of directory. A hub name stays as is."""
+    """Makes a path absolute, so that it outlives a change of directory.
+
+    A hub name gets its usual spelling.
+    """
     text = os.fspath(source) if isinstance(source, os.PathLike) else source
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         checks.refuse("model", "a hub name, a folder or a file", source)
     path = base / expand_home(text)
-    is_file_name = "/" not in text and text.lower().endswith((".gguf", ".onnx"))
+    is_file_name = "/" not in text and text.lower().endswith(MODEL_SUFFIXES)
     spelled_as_path = isinstance(source, os.PathLike) or text.startswith((".", "~")) or is_file_name
     exists = os.path.exists(path)  # noqa: PTH110 (pathlib's raises for a name that is too long)
-    return str(path.resolve()) if spelled_as_path or exists else text
+    if spelled_as_path or exists:
+        return str(resolve_model_path(path))
+    return str(parse_hub_name(text) or text)

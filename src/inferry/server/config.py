@@ -9,6 +9,7 @@ import msgspec
 
 from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
+from inferry.core.hub_names import parse_hub_name
 from inferry.core.limits import Limits
 from inferry.core.options import DEFAULT_MODEL, DEFAULT_PORT, ModelOptions, absolute, locate
 from inferry.service.catalog import CatalogConfig
@@ -100,7 +101,7 @@ def _given(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _split_alias(text: str) -> tuple[str, str]:
     alias, equals, source = text.partition("=")
-    if not equals or os.path.exists(locate(text)):  # noqa: PTH110 (as in locate)
+    if not equals or parse_hub_name(text) or os.path.exists(locate(text)):  # noqa: PTH110 (as in locate)
         return text, text
     if not alias or not source:
         checks.refuse("model", "SOURCE or alias=SOURCE", text)

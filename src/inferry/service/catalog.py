@@ -9,6 +9,7 @@ from inferry.backends import choice
 from inferry.checkpoints import hub, kinds
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import InferryError, ModelNotFoundError
+from inferry.core.hub_names import parse_hub_name
 from inferry.core.options import ModelOptions, locate
 from inferry.core.requests import DescribeRequest
 from inferry.service.job_state import JobState
@@ -29,13 +30,25 @@ class CatalogConfig(msgspec.Struct, frozen=True):
     def sources(self) -> dict[str, str]:
         return {name: options.source for name, options in self.named.items()}
 
+    def served_name(self, name: str) -> str:
+        """All the spellings of one hub name stand for one served model."""
+        hub_name = parse_hub_name(name)
+        if name in self.named or hub_name is None:
+            return name
+        for served in self.named:
+            if parse_hub_name(served) == hub_name:
+                return served
+        # A trusted name may be a path, and each has its own spelling in a batch's results.
+        return name if self.trusted else str(hub_name)
+
     def options_for(self, name: str) -> ModelOptions | None:
+        name = self.served_name(name)
         if name in self.named or self.others is None:
             return self.named.get(name)
         if self.trusted:
             return msgspec.structs.replace(self.others, source=locate(name))
         # It is a hub name even if a folder here has the same one.
-        from_hub = "/" in name and hub.is_hub_name(name)
+        from_hub = (hub_name := parse_hub_name(name)) and "/" in hub_name.repository
         return msgspec.structs.replace(self.others, source=name) if from_hub else None
 
 
@@ -53,7 +66,7 @@ class Catalog:
         if purpose and not name:
             return await self._first_for(purpose)
         if name and (options := self.config.options_for(name)):
-            self.supervisor.register(options, name)
+            self.supervisor.register(options, self.config.served_name(name))
         return self.find(name)
 
     async def _first_for(self, purpose: str) -> str:
@@ -96,8 +109,11 @@ class Catalog:
     def find(self, name: str | None) -> str:
         """The served name. Without one, the first model answers."""
         served = [model.name for model in self.supervisor.served_models()]
-        if not name or name in served:
-            return name or served[0]
+        if not name:
+            return served[0]
+        for spelling in (name, self.config.served_name(name)):
+            if spelling in served:
+                return spelling
         raise ModelNotFoundError(
             f"the model {name[:200]!r} is not served here; the served models are "
             f"{', '.join(served)}. To serve one under that name, start the server with "

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from inferry.checkpoints.folder import LFS_ADVICE, LFS_POINTER
+from inferry.checkpoints import file_kinds
 from inferry.checkpoints.gguf.blocks import OTHER_TYPES, PQ2_0, Q2_0, SUPPORTED, TYPES, GgmlType
 from inferry.core.errors import CheckpointError, UnsupportedModelError
 from inferry.system import memory
@@ -123,8 +123,8 @@ class Header:
         raise CheckpointError(f"{self.path} is truncated or damaged ({problem}); download it again")
 
     def _check_magic_and_version(self) -> None:
-        if self._data[: len(LFS_POINTER)] == LFS_POINTER.encode():
-            raise CheckpointError(f"{self.path} {LFS_ADVICE}")
+        start = self._data[: file_kinds.START_BYTES]
+        file_kinds.refuse_other_kinds(self.path, start, file_kinds.GGUF)
         if self._read_bytes(4) != b"GGUF":
             raise CheckpointError(f"{self.path} is no GGUF file")
         version = self._read_scalar("I")

@@ -1,0 +1,45 @@
+import pytest
+from huggingface_hub import constants
+
+from tests.support import gguf_files
+from tests.support.mock_hub import mock_hub
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A mock hub and an empty cache, for this process and those that it starts."""
+    with mock_hub() as hub:
+        hub.cache = tmp_path / "hub"
+        variables = {
+            "HF_ENDPOINT": hub.url,
+            "HF_HOME": tmp_path / "home",
+            "HF_HUB_CACHE": hub.cache,
+            "HF_TOKEN": "hf_mock",
+            "INFERRY_CACHE": tmp_path / "packed",
+            "no_proxy": "127.0.0.1,localhost",
+        }
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(hub.cache))
+        yield hub
+
+
+@pytest.fixture(scope="session")
+def q4(tmp_path_factory):
+    return gguf_files.save(tmp_path_factory.mktemp("q4"), "llama", "Q4_0")[0].read_bytes()
+
+
+@pytest.fixture(scope="session")
+def q8(tmp_path_factory):
+    return gguf_files.save(tmp_path_factory.mktemp("q8"), "llama", "Q8_0")[0].read_bytes()
+
+
+@pytest.fixture(scope="session")
+def parts(tmp_path_factory):
+    """A split model's three files, by name."""
+    folder = tmp_path_factory.mktemp("split")
+    first, _ = gguf_files.save(folder, "llama", "Q4_0", name="m-Q4_0.gguf", split=8)
+    return {path.name: path.read_bytes() for path in sorted(first.parent.iterdir())}

@@ -1,0 +1,130 @@
+"""A model hub on this machine. Like the real one, it sends large files from a second address."""
+
+import contextlib
+import hashlib
+import json
+import re
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+LARGE = (".gguf", ".safetensors", ".onnx")
+INFO = re.compile(r"/api/models/([^/]+/[^/]+)(?:/revision/([^/]+))?")
+FILE = re.compile(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
+
+
+class MockHub:
+    def __init__(self):
+        self.commits = {}  # By repository and hash: each file's bytes.
+        self.refs = {}  # By repository and name: a hash.
+        self.requests = []  # Each one's path.
+        self.sent = Counter()  # Bytes, by a file's name.
+        self.downloaded = []  # The names of the files that were asked for with no range.
+        self.tokens_at_storage = []
+        self.online = True
+        self.takes_ranges = True
+        self.break_once_at = None  # Drops the next whole download after so many bytes.
+        self.stall = None  # The name of a file that stops half way, until the hub closes.
+        self.stalled = threading.Event()
+        self.closed = threading.Event()
+
+    def publish(self, repository, files, ref="main"):
+        commit = hashlib.sha1(f"{repository} {len(self.commits)}".encode()).hexdigest()
+        self.commits[repository, commit] = files
+        self.refs[repository, ref] = commit
+        return commit
+
+    def resolve(self, repository, revision):
+        for owner, commit in self.commits:
+            if owner == repository and commit.startswith(revision):
+                return commit
+        return self.refs.get((repository, revision))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        hub, path = self.server.hub, urlsplit(self.path).path
+        hub.requests.append(path)
+        found = INFO.fullmatch(path) or FILE.fullmatch(path)
+        if not hub.online:
+            return None
+        if not found or not any(owner == found[1] for owner, _ in hub.commits):
+            return self.reply(404, {"X-Error-Code": "RepoNotFound"})
+        commit = hub.resolve(found[1], unquote(found[2] or "main"))
+        if not commit:
+            return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        files = hub.commits[found[1], commit]
+        if found.re is INFO:
+            siblings = [{"rfilename": name} for name in files]
+            info = {"id": found[1], "sha": commit, "siblings": siblings}
+            return self.reply(200, {}, json.dumps(info).encode())
+        name = unquote(found[3])
+        if name not in files:
+            return self.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+        data = files[name]
+        etag = f'"{hashlib.sha256(data).hexdigest()}"'
+        if self.server.is_storage:
+            hub.tokens_at_storage.append(self.headers["Authorization"])
+        elif name.endswith(LARGE):
+            headers = {"X-Repo-Commit": commit, "X-Linked-Etag": etag, "X-Linked-Size": len(data)}
+            return self.reply(302, headers | {"Location": hub.storage_url + path})
+        return self.send_file(name, data, {"X-Repo-Commit": commit, "ETag": etag})
+
+    do_HEAD = do_GET
+
+    def send_file(self, name, data, headers):
+        hub, status = self.server.hub, 200
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
+        if wanted and hub.takes_ranges:
+            start, stop = int(wanted[1]), min(int(wanted[2] or len(data)) + 1, len(data))
+            if start >= len(data):
+                return self.reply(416, {})
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
+            status, data = 206, data[start:stop]
+        headers["Content-Length"] = len(data)
+        is_download = self.command == "GET" and not wanted
+        stalls = is_download and name == hub.stall
+        if is_download:
+            hub.downloaded.append(name)
+        if stalls:
+            data = data[: len(data) // 2]
+        elif is_download and hub.break_once_at and len(data) > hub.break_once_at:
+            data, hub.break_once_at = data[: hub.break_once_at], None
+        if self.command == "GET":
+            hub.sent[name] += len(data)
+        self.reply(status, headers, data)
+        if stalls:
+            hub.stalled.set()
+            hub.closed.wait()
+        return None
+
+    def reply(self, status, headers, body=b""):
+        with contextlib.suppress(OSError):
+            self.send_response(status)
+            for key, value in ({"Content-Length": len(body)} | headers).items():
+                self.send_header(key, str(value))
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+
+@contextlib.contextmanager
+def mock_hub():
+    hub = MockHub()
+    servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
+    for server in servers:
+        server.hub, server.is_storage = hub, server is servers[1]
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    hub.url = f"http://127.0.0.1:{servers[0].server_port}"
+    hub.storage_url = f"http://localhost:{servers[1].server_port}"
+    try:
+        yield hub
+    finally:
+        hub.closed.set()
+        for server in servers:
+            server.shutdown()
+            server.server_close()
