@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from inferry.checkpoints.coding import Coded
 from inferry.checkpoints.folder import TOKENIZER, Checkpoint
 from inferry.checkpoints.gguf.header import VOCABULARY_KEYS, Header, StoredArray, StoredTensor
+from inferry.checkpoints.gguf.rotation import with_rotations
 from inferry.checkpoints.gguf.tokenizer_json import Json, tokenizer_json
 from inferry.checkpoints.gguf.vocabulary import Vocabulary
 from inferry.checkpoints.tensors import Tensor
@@ -67,10 +68,7 @@ class GgufCheckpoint(Checkpoint):
                 self._metadata = header.metadata
             self._add_part(header, index, len(names))
         self.architecture = str(self._metadata.get("general.architecture"))[:100]
-        if any(key.startswith("prism.hadamard.") for key in self._metadata):
-            raise UnsupportedModelError(
-                f"{self.path} has rotated weights (prism.hadamard), which are not supported"
-            )
+        self.tensors = with_rotations(self.path, self._metadata, self.tensors)
         self._files: dict[str, Callable[[], Json]] = {
             TOKENIZER: lambda: tokenizer_json(self._read_vocabulary(), self.source, self.own_name),
             "tokenizer_config.json": self._tokenizer_config,

@@ -14,6 +14,7 @@ from inferry.backends.native.architectures.decoder import (
 )
 from inferry.backends.native.architectures.fields import ACTIVATIONS, Length, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
+from inferry.backends.native.architectures.rope import Share
 from inferry.backends.native.graph import Activation, DeltaHeads, Graph, Norm, Value
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.tensors import Tensor
@@ -41,12 +42,13 @@ class Qwen35(Decoder, frozen=True, kw_only=True):
     model_types = ("qwen3_5_text",)
     gguf_architecture = "qwen35"
     known_layer_types = (FULL_ATTENTION, LINEAR_ATTENTION)
+    allows_partial_rope = True
     names = ModuleNames(query_norm="self_attn.q_norm", key_norm="self_attn.k_norm")
 
     num_key_value_heads: Size | None = 4
     head_dim: Size | None = 256
     max_position_embeddings: Length = 32768
-    partial_rotary_factor: float | None = 0.25
+    partial_rotary_factor: Share | None = 0.25
     attention_bias: bool | None = None
     attn_output_gate: bool = True
     output_gate_type: str | None = None
@@ -172,7 +174,7 @@ class Qwen35(Decoder, frozen=True, kw_only=True):
 
     def gguf_tensors(self, gguf: GgufCheckpoint) -> dict[str, Tensor]:
         drafting = range(self.num_hidden_layers, gguf.setting("block_count"))
-        tensors = qwen3_5_tensors.without_blocks(super().gguf_tensors(gguf), drafting)
+        tensors = qwen3_5_tensors.without_blocks(gguf.tensors, drafting)
         for layer in self.layers():
             block = f"blk.{layer.number}"
             if layer.type == LINEAR_ATTENTION:

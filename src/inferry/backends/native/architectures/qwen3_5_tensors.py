@@ -60,7 +60,9 @@ def without_blocks(tensors: dict[str, Tensor], numbers: range) -> dict[str, Tens
 def unfuse_delta_net(tensors: dict[str, Tensor], block: str, heads: DeltaHeads) -> None:
     """Newer GGUF files join the matrices that read the same input, and older ones do not."""
     gate_rows = heads.values * heads.value_size
-    _unfuse(tensors, block, "attn_qkv_gate", {"attn_qkv": heads.input_width, "attn_gate": gate_rows})
+    _unfuse(
+        tensors, block, "attn_qkv_gate", {"attn_qkv": heads.input_width, "attn_gate": gate_rows}
+    )
     _unfuse(tensors, block, "ssm_beta_alpha", {"ssm_beta": heads.values, "ssm_alpha": heads.values})
     for stored, name in {"ssm_a": "ssm.A", "ssm_dt.bias": "ssm.dt_bias"}.items():
         if f"{block}.{stored}" in tensors:
