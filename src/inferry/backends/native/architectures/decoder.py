@@ -307,6 +307,10 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             gguf.require_setting("rope.dimension_count", fields["head_dim"])
         return fields
 
+    def gguf_tensors(self, gguf: GgufCheckpoint) -> dict[str, Tensor]:
+        """The tensors that the model runs, still under GGUF's names."""
+        return gguf.tensors
+
     def gguf_modules(self) -> dict[str, str]:
         """The modules, by what a GGUF file calls them. `{}` stands for a layer's number."""
         names = self.names
@@ -340,7 +344,8 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     def open_tensors(self, checkpoint: Checkpoint) -> Tensors:
         """The weights, under transformers' names whatever the kind of file."""
         if isinstance(checkpoint, GgufCheckpoint):
-            renamed = gguf_conventions.rename_tensors(checkpoint, self.gguf_modules())
+            stored = self.gguf_tensors(checkpoint)
+            renamed = gguf_conventions.rename_tensors(checkpoint, stored, self.gguf_modules())
             tensors = {
                 name: self.undo_gguf_conversion(name, tensor) for name, tensor in renamed.items()
             }

@@ -52,10 +52,12 @@ def common_fields(gguf: GgufCheckpoint) -> Fields:
     }
 
 
-def rename_tensors(gguf: GgufCheckpoint, modules: Mapping[str, str]) -> dict[str, Tensor]:
+def rename_tensors(
+    gguf: GgufCheckpoint, tensors: Mapping[str, Tensor], modules: Mapping[str, str]
+) -> dict[str, Tensor]:
     """Gives tensors transformers' names. In `modules`, `{}` stands for a layer's number."""
     renamed = {}
-    for name, tensor in gguf.tensors.items():
+    for name, tensor in tensors.items():
         if name == ROPE_DIVISORS:
             continue
         module, _, parameter = name.rpartition(".")
