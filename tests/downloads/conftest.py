@@ -14,6 +14,7 @@ def hub(tmp_path, monkeypatch):
             "HF_ENDPOINT": hub.url,
             "HF_HOME": tmp_path / "home",
             "HF_HUB_CACHE": hub.cache,
+            "HF_HUB_DISABLE_XET": 1,
             "HF_TOKEN": "hf_mock",
             "INFERRY_CACHE": tmp_path / "packed",
             "no_proxy": "127.0.0.1,localhost",
@@ -24,7 +25,14 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "ENDPOINT", hub.url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(hub.cache))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
         yield hub
+
+
+@pytest.fixture
+def by_xet(hub, monkeypatch):
+    """The processes that a test starts then download by Xet, as they do from the real hub."""
+    monkeypatch.delenv("HF_HUB_DISABLE_XET")
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from huggingface_hub import constants, scan_cache_dir
-from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
 import inferry
@@ -176,7 +175,7 @@ def test_progress_joins_the_two_counts_of_a_xet_download():
 
 
 @pytest.mark.parametrize("arguments", [["pull"], ["run", "Hi", "-m"]])
-def test_ctrl_c_leaves_nothing_that_passes_for_a_model(hub, q8, parts, arguments):
+def test_ctrl_c_leaves_nothing_that_passes_for_a_model(hub, by_xet, q8, parts, arguments):
     old = hub.publish("o/m", {"m-Q8_0.gguf": q8})
     fetch("o/m")
     hub.publish("o/m", parts)
@@ -207,14 +206,15 @@ def test_ctrl_c_leaves_nothing_that_passes_for_a_model(hub, q8, parts, arguments
     assert not list(hub.cache.rglob("*.incomplete"))
 
 
-def test_rm_frees_a_shared_blob_with_its_last_repository(hub, q4):
+def test_rm_frees_a_shared_blob_with_its_last_repository(hub, by_xet, q4):
     for repository in ("o/a", "o/b"):
         hub.publish(repository, {"m.gguf": q4})
-        blob = fetch(repository).path.resolve()
-        # What the hub's client does with a file that came by Xet.
-        assert publish_blob_to_shared_store(
-            blob_path=str(blob), xet_hash="ab" * 32, cache_dir=hub.cache, expected_size=len(q4)
-        )
+    done = command("pull", "o/a", "o/b")
+    assert done.returncode == 0, done.stderr
+    assert hub.downloaded == ["m.gguf"]
+    assert bytes_in(hub.cache / "blobs") > len(q4)
+    store.remove(store.find("o/a"), keep_download=True)
+    store.remove(store.find("o/b"), keep_download=True)
     assert remove("o/a") < 1000
     assert fetch("o/b", download=False).path.read_bytes() == q4
     assert remove("o/b:m.gguf") == len(q4)
@@ -241,7 +241,8 @@ def test_rm_takes_one_revision_or_one_variant(hub, q4, q8, parts):
 def test_pull_ls_and_rm_take_any_spelling(hub, q4, q8):
     hub.publish("o/m", {"m-Q4_0.gguf": q4, "m-Q8_0.gguf": q8})
     address = "https://huggingface.co/o/m/blob/main/m-Q4_0.gguf"
-    four, eight = json.loads(command("pull", address, "hf.co/o/m:q8_0", "--json").stdout)
+    names = [address, "hf.co/o/m:q8_0", "o/m:Q8_0"]
+    four, eight, _ = json.loads(command("pull", *names, "--json").stdout)
     assert "m-Q4_0.gguf, m-Q8_0.gguf" in command("ls").stdout
     assert command("rm", "o/m:latest").returncode == 2
     (removed,) = json.loads(command("rm", "hf.co/o/m:Q4_0", "--json").stdout)

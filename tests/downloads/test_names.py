@@ -135,6 +135,7 @@ def test_the_file_that_a_variant_picks(tmp_path, files, variant, expected):
         (UNSLOTH, "Q4_K", "matches no GGUF file"),
         (BARTOWSKI, "imatrix", "matches no GGUF file"),
         (GGML, "Q8_0", r"there are: m-mxfp4\.gguf$"),
+        (["m-Q8_0.gguf", "m-mtp-Q6_K.gguf"], "Q6_K", r"there are: .*m-mtp-Q6_K\.gguf"),
         (["mmproj-F16.gguf"], "", "only GGUF files that go with one"),
         (["model.safetensors"], "Q8_0", "leave out :Q8_0"),
         (["a/m-Q8_0.gguf", "b/m-Q8_0.gguf"], "Q8_0", "several GGUF files"),

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import re
+import struct
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 LARGE = (".gguf", ".safetensors", ".onnx")
 INFO = re.compile(r"/api/models/([^/]+/[^/]+)(?:/revision/([^/]+))?")
 FILE = re.compile(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
+XET_CHUNK_BYTES = 2**14
 
 
 class MockHub:
@@ -24,6 +26,7 @@ class MockHub:
         self.tokens_at_storage = []
         self.online = True
         self.takes_ranges = True
+        self.xet_files = {}  # By hash: the name and the bytes of each file that was offered by Xet.
         self.break_once_at = None  # Drops the next whole download after so many bytes.
         self.stall = None  # The name of a file that stops half way, until the hub closes.
         self.stalled = threading.Event()
@@ -52,6 +55,8 @@ class _Handler(BaseHTTPRequestHandler):
         found = INFO.fullmatch(path) or FILE.fullmatch(path)
         if not hub.online:
             return None
+        if path.startswith("/xet/"):
+            return self.answer_xet(path)
         if not found or not any(owner == found[1] for owner, _ in hub.commits):
             return self.reply(404, {"X-Error-Code": "RepoNotFound"})
         commit = hub.resolve(found[1], unquote(found[2] or "main"))
@@ -71,10 +76,41 @@ class _Handler(BaseHTTPRequestHandler):
             hub.tokens_at_storage.append(self.headers["Authorization"])
         elif name.endswith(LARGE):
             headers = {"X-Repo-Commit": commit, "X-Linked-Etag": etag, "X-Linked-Size": len(data)}
+            digest = hashlib.sha256(b"xet" + data).hexdigest()
+            hub.xet_files[digest] = name, data
+            headers |= {"X-Xet-Hash": digest, "X-Xet-Refresh-Route": f"{hub.url}/xet/token"}
             return self.reply(302, headers | {"Location": hub.storage_url + path})
         return self.send_file(name, data, {"X-Repo-Commit": commit, "ETag": etag})
 
     do_HEAD = do_GET
+
+    def answer_xet(self, path):
+        """Xet sends a file as a list of runs of chunks. Here each file is one run, uncompressed."""
+        hub, digest = self.server.hub, path.rpartition("/")[2]
+        if digest == "token":
+            token = {"casUrl": f"{hub.url}/xet", "accessToken": "xet", "exp": 2**32}
+            headers = {"X-Xet-Cas-Url": token["casUrl"], "X-Xet-Access-Token": "xet"}
+            headers["X-Xet-Token-Expiration"] = token["exp"]
+            return self.reply(200, headers, json.dumps(token).encode())
+        if digest not in hub.xet_files or "/v2/" in path:
+            return self.reply(404, {})
+        name, data = hub.xet_files[digest]
+        chunks = [data[at : at + XET_CHUNK_BYTES] for at in range(0, len(data), XET_CHUNK_BYTES)]
+        run = b"".join(struct.pack("<II", *[len(chunk) << 8] * 2) + chunk for chunk in chunks)
+        if "/reconstructions/" not in path:
+            del self.headers["Range"]
+            return self.send_file(name, run, {})
+        if int(re.match(r"bytes=(\d+)", self.headers["Range"] or "bytes=0")[1]) >= len(data):
+            return self.reply(416, {})
+        span = {"start": 0, "end": len(chunks)}
+        source = {"range": span, "url": f"{hub.url}/xet/runs/{digest}"}
+        source["url_range"] = {"start": 0, "end": len(run) - 1}
+        plan = {
+            "offset_into_first_range": 0,
+            "terms": [{"hash": digest, "unpacked_length": len(data), "range": span}],
+            "fetch_info": {digest: [source]},
+        }
+        return self.reply(200, {}, json.dumps(plan).encode())
 
     def send_file(self, name, data, headers):
         hub, status = self.server.hub, 200

@@ -21,6 +21,7 @@ from inferry.core.errors import (
 )
 from inferry.core.events import Progress
 from inferry.core.hub_names import parse_hub_name
+from inferry.core.paths import WEIGHT_SUFFIXES
 from inferry.system.files import real_path
 
 KINDS_BY_SUFFIX = {".gguf": file_kinds.GGUF, ".onnx": file_kinds.ONNX}
@@ -83,9 +84,7 @@ def open_checkpoint(
 
 def is_whole(cached: Checkpoint, select: Select) -> bool:
     """Whether a cached copy has every file that a load needs."""
-    if not any(
-        name.lower().endswith((".safetensors", *KINDS_BY_SUFFIX)) for name in cached.listing
-    ):
+    if not any(name.lower().endswith(WEIGHT_SUFFIXES) for name in cached.listing):
         return False
     needed = itertools.chain(select(cached), needed_files(cached))
     return all(cached.has(name) for name in needed)

@@ -13,7 +13,7 @@ import msgspec
 from inferry.core import checks
 from inferry.core.hub_names import parse_hub_name
 from inferry.core.images import ImageDefaults
-from inferry.core.paths import MODEL_SUFFIXES, expand_home, resolve_model_path
+from inferry.core.paths import expand_home, resolve_model_path
 from inferry.core.sampling import Sampling
 
 QUANTS = ("q8", "q4", "q16", "f16", "f32")
@@ -163,7 +163,7 @@ def absolute(name: str, value: object, base: Path = Path()) -> str:
     text = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
     if not text or "\0" in text:
         checks.refuse(name, "a path", value)
-    return locate(Path(text), base)
+    return os.path.realpath(base / expand_home(text))
 
 
 def locate(source: str | os.PathLike[str] | None, base: Path = Path()) -> str:
@@ -175,7 +175,7 @@ def locate(source: str | os.PathLike[str] | None, base: Path = Path()) -> str:
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         checks.refuse("model", "a hub name, a folder or a file", source)
     path = base / expand_home(text)
-    is_file_name = "/" not in text and text.lower().endswith(MODEL_SUFFIXES)
+    is_file_name = "/" not in text and text.lower().endswith((".gguf", ".onnx"))
     spelled_as_path = isinstance(source, os.PathLike) or text.startswith((".", "~")) or is_file_name
     exists = os.path.exists(path)  # noqa: PTH110 (pathlib's raises for a name that is too long)
     if spelled_as_path or exists:

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-MODEL_SUFFIXES = (".gguf", ".onnx")
+WEIGHT_SUFFIXES = (".gguf", ".onnx", ".safetensors")
 # In the name of each part of a split GGUF file: its number, and how many there are.
 PART_NUMBER = re.compile(r"-(\d{5})(-of-)(\d{5})(?=\.gguf$)", re.IGNORECASE)
 MAX_LINKS = 40
@@ -30,7 +30,7 @@ def resolve_model_path(path: Path) -> Path:
     if os.path.isdir(real):  # noqa: PTH112 (pathlib's raises for a name that is too long)
         return real
     nearest_first = _link_chain(path)
-    for keeps_name in (_lies_with_other_parts, _has_model_suffix):
+    for keeps_name in (_lies_with_other_parts, _is_named_as_weights):
         for step in reversed(nearest_first):
             if keeps_name(step):
                 return step
@@ -57,5 +57,5 @@ def _lies_with_other_parts(path: Path) -> bool:
     return all(os.path.lexists(path.with_name(part_name(path.name, each))) for each in numbers)
 
 
-def _has_model_suffix(path: Path) -> bool:
-    return path.name.lower().endswith(MODEL_SUFFIXES)
+def _is_named_as_weights(path: Path) -> bool:
+    return path.name.lower().endswith(WEIGHT_SUFFIXES)

@@ -17,6 +17,7 @@ import numpy as np
 
 from inferry.backends.native.panels import Bytes
 from inferry.core import checks
+from inferry.core.hub_names import parse_hub_name
 from inferry.system import host, memory
 
 LAYOUT_VERSION = 2
@@ -52,6 +53,17 @@ def _read_info(path: Path) -> PackedFileInfo | None:
     return info if info.size == start else None
 
 
+def _unspelled(info: PackedFileInfo) -> PackedFileInfo:
+    """All the names of a repository's model share one file, which has the first in its `source`."""
+    name = parse_hub_name(info.source)
+    return msgspec.structs.replace(info, source=name.repository) if name else info
+
+
+def _holds(path: Path, info: PackedFileInfo) -> bool:
+    stored = _read_info(path)
+    return stored is not None and _unspelled(stored) == _unspelled(info)
+
+
 def entries() -> dict[Path, PackedFileInfo]:
     """Every whole file in the cache."""
     found = {}
@@ -72,10 +84,10 @@ def load(
 ) -> Bytes:
     """The bytes that `pack` gives: from disk where they are there, or can be put there."""
     info = PackedFileInfo(source, quant, size, LAYOUT_VERSION)
-    key = hashlib.sha256(msgspec.json.encode([info, identity])).hexdigest()[:32]
+    key = hashlib.sha256(msgspec.json.encode([_unspelled(info), identity])).hexdigest()[:32]
     path = _folder() / f"{key}{SUFFIX}"
     try:
-        if _read_info(path) != info:
+        if not _holds(path, info):
             _store(path, info, pack, quota)
         with contextlib.suppress(OSError):  # A read-only cache is still worth reading.
             os.utime(path)
@@ -107,7 +119,7 @@ def _store(
     # including the one that a killed writer left behind.
     partial = path.with_name("partial")
     with filelock.FileLock(path.with_name("lock")):
-        if _read_info(path) == info:
+        if _holds(path, info):
             return
         _make_room(info, quota)
         try:

@@ -55,8 +55,7 @@ def parts_of(name: str) -> list[str]:
 
 def models_among(names: set[str]) -> list[str]:
     """The files that are no sidecars, each named by its first part."""
-    files = sorted({part_name(name, 1) for name in names if not SIDECAR.search(name)})
-    return [name for name in files if not MAYBE_SIDECAR.search(name)] or files
+    return sorted({part_name(name, 1) for name in names if not SIDECAR.search(name)})
 
 
 def _choose(checkpoint: Checkpoint, names: set[str]) -> str:
@@ -65,11 +64,10 @@ def _choose(checkpoint: Checkpoint, names: set[str]) -> str:
     if variant in names:
         return part_name(variant, 1)
     models = models_among(names)
-    if variant:
-        others = sorted({part_name(name, 1) for name in names if not SIDECAR.search(name)})
-        found = _matching(others if MAYBE_SIDECAR.search(variant) else models, variant)
-    else:
-        found = next(filter(None, (_matching(models, each) for each in PREFERRED)), models)
+    candidates = models
+    if not MAYBE_SIDECAR.search(variant):
+        candidates = [name for name in models if not MAYBE_SIDECAR.search(name)] or models
+    found = _matching(candidates, variant) if variant else _preferred(candidates)
     if not found:
         raise _no_match(checkpoint, models)
     found = [name for name in found if not DYNAMIC.search(name)] or found
@@ -80,6 +78,14 @@ def _choose(checkpoint: Checkpoint, names: set[str]) -> str:
             param="model",
         )
     return _best_copy(checkpoint, found, names)
+
+
+def _preferred(names: list[str]) -> list[str]:
+    """The names of the first preferred variant that there is, or else all of them."""
+    for variant in PREFERRED:
+        if found := _matching(names, variant):
+            return found
+    return names
 
 
 def _matching(names: list[str], variant: str) -> list[str]:
