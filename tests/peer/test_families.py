@@ -48,7 +48,7 @@ def log_softmax(logits):
 
 
 def serve(peer, path):
-    return peer.serve("-m", path, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "-t", 1)
+    return peer.serve("-m", path, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "-t", 1, "-c", 512)
 
 
 def our_logprobs(session, path):

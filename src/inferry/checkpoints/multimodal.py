@@ -26,6 +26,7 @@ class Wrapper(NamedTuple):
 WRAPPERS = {
     "gemma3": Wrapper("gemma3_text", has_video=False),
     "gemma4": Wrapper("gemma4_text", has_video=True),
+    "gemma4_unified": Wrapper("gemma4_unified_text", has_video=True),
     "mistral3": Wrapper("mistral", has_video=False),
     "qwen3_5": Wrapper("qwen3_5_text", has_video=True),
     "qwen3_5_moe": Wrapper("qwen3_5_moe_text", has_video=True),

@@ -28,8 +28,15 @@ class Family:
         self.fields = fields
         self.gguf_architecture = self.gguf_architecture or model_type
 
-    def save(self, folder, **fields):
-        return twins.save(folder, self.model_type, **self.fields | fields)
+    def save(self, folder, edit=id, **fields):
+        def adjust_and_edit(model):
+            self.adjust(model)
+            edit(model)
+
+        return twins.save(folder, self.model_type, edit=adjust_and_edit, **self.fields | fields)
+
+    def adjust(self, model):
+        """Changes the weights of a new twin, where `twins.disturb` is not enough."""
 
     def prepare_for_peer(self, folder):
         """Changes a saved twin's files, where llama.cpp's converter would refuse them."""

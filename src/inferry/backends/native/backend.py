@@ -36,7 +36,7 @@ class NativeBackend:
     splits_prompts = True
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
-        model = architectures.read_decoder(checkpoint)
+        model = architectures.read_decoder(checkpoint).for_context(options.context)
         decoder = model.decoder if isinstance(model, Idefics3) else model
         tensors = decoder.open_tensors(checkpoint)
         stored_types = tensors.quantized_types()

@@ -13,9 +13,10 @@ from inferry.backends.native.architectures.fields import (
     Positive,
     Size,
 )
+from inferry.backends.native.architectures.fused import split_module
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.rope import USUAL_KINDS, Base, Rope, Share
-from inferry.backends.native.graph import Graph, Heads, Norm, Value
+from inferry.backends.native.graph import Graph, Heads, Norm, ScaleGrowth, Value
 from inferry.checkpoints import multimodal, readers
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
@@ -41,13 +42,16 @@ class ModuleNames(NamedTuple):
     query: str = "self_attn.q_proj"
     key: str = "self_attn.k_proj"
     value: str = "self_attn.v_proj"
+    qkv: str = "self_attn.qkv_proj"  # In a file that has those three as one.
     query_norm: str | None = None
     key_norm: str | None = None
+    sinks: str | None = None
     attention_output: str = "self_attn.o_proj"
     attention_output_norm: str | None = None  # Before that projection.
     mlp_norm: str = "post_attention_layernorm"
     gate: str = "mlp.gate_proj"
     up: str = "mlp.up_proj"
+    gate_up: str = "mlp.gate_up_proj"  # In a file that has those two as one.
     down: str = "mlp.down_proj"
     down_norm: str | None = None  # Before that projection.
     final_norm: str = "norm"
@@ -67,6 +71,8 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     known_layer_types: ClassVar[tuple[str, ...]] = (FULL_ATTENTION, SLIDING_ATTENTION)
     known_rope_kinds: ClassVar[tuple[str, ...]] = USUAL_KINDS
     allows_partial_rope: ClassVar[bool] = False  # Whether part of a head may be left unrotated.
+    usual_rope: ClassVar[Rope] = Rope()  # For a configuration that describes none.
+    per_layer_keys: ClassVar[tuple[str, ...]] = ()  # Those of `per_layer_config` that it follows.
 
     model_type: str
     vocab_size: Size
@@ -87,11 +93,15 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     partial_rotary_factor: Share | None = None
     layer_types: list[str] | None = None
     is_causal: bool | None = True
-    per_layer_config: dict[str, Any] | None = None
+    per_layer_config: dict[str, dict[str, Any]] | None = None  # By a layer's number.
 
     def __post_init__(self) -> None:
         if self.layer_types is not None and len(self.layer_types) != self.num_hidden_layers:
             raise ValueError("layer_types must have an entry for each layer")
+
+    def for_context(self, context: int | None) -> Self:
+        """The model as it runs with the context that was asked for, if that makes a difference."""
+        return self
 
     # What the layers are like.
 
@@ -106,6 +116,13 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         """For a configuration that has no `layer_types`."""
         return FULL_ATTENTION
 
+    def layer_config(self, layer: Layer) -> dict[str, Any]:
+        """The layer's entry in `per_layer_config`, whose keys may have leading zeros."""
+        for key, entry in (self.per_layer_config or {}).items():
+            if key.isdecimal() and int(key) == layer.number:
+                return entry
+        return {}
+
     def heads(self, layer: Layer) -> Heads:
         return Heads(
             self.num_attention_heads,
@@ -115,7 +132,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
 
     def rope(self, layer: Layer) -> Rope:
         newer = self.rope_parameters or Rope()
-        rope = self.rope_scaling or newer
+        rope = self.rope_scaling or self.rope_parameters or self.usual_rope
         trained = self.original_max_position_embeddings or rope.original_max_position_embeddings
         share = rope.partial_rotary_factor or newer.partial_rotary_factor
         return msgspec.structs.replace(
@@ -135,6 +152,10 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     def attention_scale(self, layer: Layer) -> float:
         return float(self.heads(layer).size ** -0.5)
 
+    def scale_growth(self, layer: Layer) -> ScaleGrowth | None:
+        """How that scale grows with the query's position, if it does."""
+        return None
+
     def has_bias(self, block: str) -> bool:
         """Whether the `qkv`, `output` or `mlp` projections add a bias."""
         return False
@@ -142,8 +163,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     def norm(self, name: str) -> Norm:
         return Norm(name, self.rms_norm_eps)
 
-    @property
-    def mlp_width(self) -> int:
+    def mlp_width(self, layer: Layer) -> int:
         return self.intermediate_size
 
     @property
@@ -160,8 +180,10 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             return f"the activation {self.hidden_act}"
         if self.is_causal is False:
             return "attention that is not causal"
-        if self.per_layer_config:
-            return "per_layer_config"
+        for key, entry in (self.per_layer_config or {}).items():
+            others = [name for name in entry if name not in self.per_layer_keys]
+            if others or not key.isdecimal():
+                return f"per_layer_config with {others[0] if others else key:.50}"
         for layer in self.layers():
             if feature := self._unsupported_in(layer):
                 return feature
@@ -195,15 +217,18 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         elif self.ties_embeddings and f"{embedding}.weight" not in graph.tensors:
             embedding = head
 
-        x = self.embed(graph, embedding)
-        for layer in self.layers(root):
+        x = self.trace_layers(graph, self.layers(root), self.embed(graph, embedding))
+        return self.output_head(graph, head, x, self.norm(f"{root}.{self.names.final_norm}"))
+
+    def trace_layers(self, graph: Graph, layers: list[Layer], x: Value) -> Value:
+        for layer in layers:
             mixed = self.mix_tokens(graph, layer, x)
             if layer.number == self.num_hidden_layers - 1:
                 # The cache is complete: from here on, only rows with wanted logits matter.
                 mixed = graph.select_outputs(mixed)
                 x = graph.select_outputs(x)
             x = self.finish_layer(graph, layer, mixed, x)
-        return self.output_head(graph, head, x, self.norm(f"{root}.{self.names.final_norm}"))
+        return x
 
     def embed(self, graph: Graph, name: str) -> Value:
         supplied = graph.input(self.hidden_size)
@@ -217,11 +242,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         qkv = graph.linear(
             "qkv",
             x,
-            {
-                f"{layer.name}.{names.query}": heads.queries * heads.size,
-                f"{layer.name}.{names.key}": heads.key_values * heads.size,
-                f"{layer.name}.{names.value}": heads.key_values * heads.size,
-            },
+            self.qkv_modules(layer),
             norm=self.layer_norm(layer, names.attention_norm),
             bias=self.has_bias("qkv"),
         )
@@ -231,9 +252,20 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             rotary=rotary,
             window=self.window(layer),
             scale=self.attention_scale(layer),
+            scale_growth=self.scale_growth(layer),
             query_norm=self.layer_norm(layer, names.query_norm),
             key_norm=self.layer_norm(layer, names.key_norm),
+            sinks=f"{layer.name}.{names.sinks}" if names.sinks else None,
         )
+
+    def qkv_modules(self, layer: Layer) -> dict[str, int]:
+        """The three projections, each with its number of outputs."""
+        heads = self.heads(layer)
+        return {
+            f"{layer.name}.{self.names.query}": heads.queries * heads.size,
+            f"{layer.name}.{self.names.key}": heads.key_values * heads.size,
+            f"{layer.name}.{self.names.value}": heads.key_values * heads.size,
+        }
 
     def rotary_table(self, graph: Graph, layer: Layer) -> Value | None:
         if not self.uses_rope(layer):
@@ -263,7 +295,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             x,
             f"{layer.name}.{names.gate}",
             f"{layer.name}.{names.up}",
-            self.mlp_width,
+            self.mlp_width(layer),
             activation=ACTIVATIONS[self.hidden_act],
             norm=self.layer_norm(layer, names.mlp_norm),
             bias=self.has_bias("mlp"),
@@ -324,6 +356,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             "attn_q": names.query,
             "attn_k": names.key,
             "attn_v": names.value,
+            "attn_qkv": names.qkv,
             "attn_q_norm": names.query_norm,
             "attn_k_norm": names.key_norm,
             "attn_output": names.attention_output,
@@ -332,10 +365,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             "ffn_up": names.up,
             "ffn_down": names.down,
         }
-        for stored, module in in_layers.items():
-            if module:
-                modules["blk.{}." + stored] = "model.layers.{}." + module
-        return modules
+        return modules | gguf_conventions.in_layers(in_layers)
 
     def undo_gguf_conversion(self, name: str, tensor: Tensor) -> Tensor:
         """A tensor with the values that transformers has, where the converter changes them."""
@@ -346,12 +376,23 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         if isinstance(checkpoint, GgufCheckpoint):
             stored = self.gguf_tensors(checkpoint)
             renamed = gguf_conventions.rename_tensors(checkpoint, stored, self.gguf_modules())
+            self._split_fused(renamed)
             tensors = {
                 name: self.undo_gguf_conversion(name, tensor) for name, tensor in renamed.items()
             }
         else:
             tensors = multimodal.text_tensors(readers.open_tensors(checkpoint).stored)
+            self._split_fused(tensors)
         return Tensors(checkpoint.source, self.arrange_tensors(tensors))
+
+    def _split_fused(self, tensors: dict[str, Tensor]) -> None:
+        """Phi-3 fuses its projections, and llama.cpp's converter can fuse any family's."""
+        names = self.names
+        for layer in self.layers():
+            split_module(tensors, f"{layer.name}.{names.qkv}", self.qkv_modules(layer))
+            gate_and_up = (f"{layer.name}.{names.gate}", f"{layer.name}.{names.up}")
+            widths = dict.fromkeys(gate_and_up, self.mlp_width(layer))
+            split_module(tensors, f"{layer.name}.{names.gate_up}", widths)
 
     def arrange_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """Splits or joins tensors, where the files' are not those that the trace names."""

@@ -1,9 +1,11 @@
 """Gemma 3's text model: windows in five layers of six, and a norm after each block too."""
 
 import math
+from typing import ClassVar
 
 import msgspec
 
+from inferry.backends.native.architectures import gguf_conventions
 from inferry.backends.native.architectures.decoder import (
     FULL_ATTENTION,
     SLIDING_ATTENTION,
@@ -22,8 +24,8 @@ LAYERS_OF_27B = 62
 
 
 class Gemma3(Decoder, frozen=True, kw_only=True):
-    model_types = ("gemma3_text",)
-    gguf_architecture = "gemma3"
+    model_types: ClassVar[tuple[str, ...]] = ("gemma3_text",)
+    gguf_architecture: ClassVar[str | None] = "gemma3"
     names = ModuleNames(
         query_norm="self_attn.q_norm",
         key_norm="self_attn.k_norm",
@@ -45,7 +47,7 @@ class Gemma3(Decoder, frozen=True, kw_only=True):
     rope_local_base_freq: Base = 10000.0
     final_logit_softcapping: Positive | None = None
     attn_logit_softcapping: float | None = None
-    use_bidirectional_attention: bool | None = None
+    use_bidirectional_attention: bool | str | None = None
 
     def usual_layer_type(self, number: int) -> str:
         is_global = (number + 1) % self.sliding_window_pattern == 0
@@ -77,7 +79,7 @@ class Gemma3(Decoder, frozen=True, kw_only=True):
         return Norm(name, self.rms_norm_eps, gain_offset=1.0)
 
     def unsupported_feature(self) -> str | None:
-        if self.use_bidirectional_attention:
+        if self.use_bidirectional_attention not in (None, False, "vision"):  # Only within images.
             return "use_bidirectional_attention"
         if self.attn_logit_softcapping:
             return "attn_logit_softcapping"
@@ -105,13 +107,14 @@ class Gemma3(Decoder, frozen=True, kw_only=True):
 
     @classmethod
     def gguf_fields(cls, gguf: GgufCheckpoint) -> Fields:
+        gguf.require_setting("rope.scaling.attn_factor", 1)
         fields = super().gguf_fields(gguf) | gguf.settings(
             {
                 "rope_local_base_freq": "rope.freq_base_swa",
                 "sliding_window_pattern": "attention.sliding_window_pattern",
             }
         )
-        fields["attention_bias"] = "blk.0.attn_q.bias" in gguf.tensors
+        fields["attention_bias"] = gguf_conventions.has_qkv_bias(gguf)
         fields["sliding_window"] = gguf.setting("attention.sliding_window") or None
         fields["final_logit_softcapping"] = gguf.setting("final_logit_softcapping") or None
         if fields["sliding_window"] is None:

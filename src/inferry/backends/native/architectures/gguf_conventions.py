@@ -34,6 +34,7 @@ ROPE_KEYS = {
 # Keys that change the result, each with the only value that we run.
 FIXED_SETTINGS = {"attention.causal": True, "pooling_type": 0}
 ROPE_DIVISORS = "rope_freqs.weight"  # Llama 3's rope scaling, worked out for each frequency.
+LONG_ROPE = {"long_factor": "rope_factors_long.weight", "short_factor": "rope_factors_short.weight"}
 
 
 def common_fields(gguf: GgufCheckpoint) -> Fields:
@@ -52,13 +53,26 @@ def common_fields(gguf: GgufCheckpoint) -> Fields:
     }
 
 
+def has_qkv_bias(gguf: GgufCheckpoint) -> bool:
+    return "blk.0.attn_q.bias" in gguf.tensors or "blk.0.attn_qkv.bias" in gguf.tensors
+
+
+def in_layers(modules: Mapping[str, str | None]) -> dict[str, str]:
+    """Entries for `Decoder.gguf_modules`, from both names within a layer."""
+    return {
+        "blk.{}." + stored: "model.layers.{}." + module
+        for stored, module in modules.items()
+        if module
+    }
+
+
 def rename_tensors(
     gguf: GgufCheckpoint, tensors: Mapping[str, Tensor], modules: Mapping[str, str]
 ) -> dict[str, Tensor]:
     """Gives tensors transformers' names. In `modules`, `{}` stands for a layer's number."""
     renamed = {}
     for name, tensor in tensors.items():
-        if name == ROPE_DIVISORS:
+        if name == ROPE_DIVISORS or name in LONG_ROPE.values():
             continue
         module, _, parameter = name.rpartition(".")
         layer = ""
@@ -84,7 +98,7 @@ def _head_size(gguf: GgufCheckpoint) -> int:
     return size
 
 
-def read_factors(gguf: GgufCheckpoint, name: str, width: int) -> list[float]:
+def _read_factors(gguf: GgufCheckpoint, name: str, width: int) -> list[float]:
     """A tensor with a number for each rotary frequency. Empty if the file lacks it."""
     tensor = gguf.tensors.get(name)
     if tensor is None:
@@ -106,5 +120,10 @@ def _rope_scaling(gguf: GgufCheckpoint, head_size: int) -> Fields:
     if kind == "none" or not fields.get("factor"):
         kind = "default"
         fields.pop("factor", None)
-    divisors = read_factors(gguf, ROPE_DIVISORS, width)
+    factors = {field: _read_factors(gguf, name, width) for field, name in LONG_ROPE.items()}
+    if any(factors.values()):
+        gguf.require_setting("rope.scaling.factor", 1)
+        kind = "longrope"
+        fields |= factors | {"attention_factor": 1.0}  # The converter has made it the gain.
+    divisors = _read_factors(gguf, ROPE_DIVISORS, width)
     return fields | {"rope_type": kind, "dimension_count": width, "divisors": divisors}

@@ -1,6 +1,6 @@
 """Idefics3 (SmolVLM, granite-docling): a SigLIP tower, a connector and a Llama decoder."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import msgspec
 
@@ -91,6 +91,9 @@ class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
             self.text_config,
             tie_word_embeddings=self.tie_word_embeddings,
         )
+
+    def for_context(self, context: int | None) -> Self:
+        return self
 
     def unsupported_feature(self) -> str | None:
         tower = self.vision_config

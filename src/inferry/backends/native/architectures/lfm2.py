@@ -58,8 +58,7 @@ class Lfm2(Decoder, frozen=True, kw_only=True):
         attends = self.full_attn_idxs is None or number in self.full_attn_idxs
         return FULL_ATTENTION if attends else CONVOLUTION
 
-    @property
-    def mlp_width(self) -> int:
+    def mlp_width(self, layer: Layer) -> int:
         """The configured width is that of an MLP with no gate, so 12288 means 8192."""
         width = self.block_ff_dim or self.intermediate_size
         if not self.block_auto_adjust_ff_dim:

@@ -35,8 +35,7 @@ class Lfm2Moe(Lfm2, frozen=True, kw_only=True):
         super().__post_init__()
         mixture.check_choice(self.num_experts, self.num_experts_per_tok)
 
-    @property
-    def mlp_width(self) -> int:
+    def mlp_width(self, layer: Layer) -> int:
         return self.intermediate_size
 
     def feed_forward(self, graph: Graph, layer: Layer, x: Value, residual: Value | None) -> Value:

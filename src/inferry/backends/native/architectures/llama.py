@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from inferry.backends.native.architectures import gguf_conventions
 from inferry.backends.native.architectures.decoder import Decoder
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
@@ -28,7 +29,7 @@ class Llama(Decoder, frozen=True, kw_only=True):
     @classmethod
     def gguf_fields(cls, gguf: GgufCheckpoint) -> Fields:
         return super().gguf_fields(gguf) | {
-            "attention_bias": "blk.0.attn_q.bias" in gguf.tensors,
+            "attention_bias": gguf_conventions.has_qkv_bias(gguf),
             "mlp_bias": "blk.0.ffn_up.bias" in gguf.tensors,
         }
 

@@ -1,5 +1,7 @@
 """Mistral and Ministral: Llama with a sliding window, in every layer or in those that it lists."""
 
+from typing import ClassVar
+
 from inferry.backends.native.architectures.decoder import SLIDING_ATTENTION, Layer
 from inferry.backends.native.architectures.fields import Length, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
@@ -8,7 +10,7 @@ from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 
 
 class Mistral(Llama, frozen=True, kw_only=True):
-    model_types = ("mistral", "ministral")
+    model_types: ClassVar[tuple[str, ...]] = ("mistral", "ministral")
 
     num_key_value_heads: Size | None = 8
     max_position_embeddings: Length = 131072

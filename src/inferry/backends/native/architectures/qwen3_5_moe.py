@@ -42,8 +42,7 @@ class Qwen35Moe(Qwen35, frozen=True, kw_only=True):
         super().__post_init__()
         mixture.check_choice(self.num_experts, self.num_experts_per_tok)
 
-    @property
-    def mlp_width(self) -> int:
+    def mlp_width(self, layer: Layer) -> int:
         return self.shared_expert_intermediate_size
 
     def unsupported_feature(self) -> str | None:
@@ -68,7 +67,7 @@ class Qwen35Moe(Qwen35, frozen=True, kw_only=True):
             f"{layer.name}.{module}" for module in (self.names.gate, self.names.up, self.names.down)
         )
         hidden = graph.gated_linear(
-            "gate and up", x, gate, up, self.mlp_width, activation=activation, norm=norm
+            "gate and up", x, gate, up, self.mlp_width(layer), activation=activation, norm=norm
         )
         # Scaling before the last product, which is linear, lets that one add the residual.
         hidden = graph.scale_rows(hidden, share)

@@ -12,6 +12,8 @@ from inferry.backends.native.panels import Floats
 
 Base = Annotated[float, msgspec.Meta(gt=1, lt=1e30)]
 Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+Divisor = Annotated[float, msgspec.Meta(gt=1e-6)]
+STOPPED = 1e20  # GGUF stops a frequency with a divisor beyond this.
 USUAL_KINDS = ("default", "linear", "llama3", "yarn")
 
 
@@ -34,9 +36,14 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
     attention_factor: Positive | None = None
     mscale: float | None = None
     mscale_all_dim: float | None = None
+    llama_4_scaling_beta: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
+    # LongRoPE has a divisor for each frequency, in two sets. `attention_factor` applies too.
+    short_factor: list[Divisor] = []
+    long_factor: list[Divisor] = []
+    uses_long_factor: bool = False  # No file has this. It is chosen when a model loads.
     # Only GGUF has these. They go with any kind.
     dimension_count: Size | None = None  # In place of `partial_rotary_factor`.
-    divisors: list[Positive] = []  # One for each frequency.
+    divisors: list[Divisor] = []  # One for each frequency.
     gain: Positive = 1.0  # A further factor on the sines and cosines.
     # In place of all the above, `rope_parameters` may have a set for each type of layer.
     full_attention: "Rope | None" = None
@@ -52,6 +59,8 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
 
     def width(self, head_size: int) -> int:
         """How many of a head's dimensions the table covers. They are its first ones."""
+        if self.kind == "proportional":
+            return head_size
         return self.dimension_count or int(head_size * (self.partial_rotary_factor or 1))
 
     def unsupported_feature(self, head_size: int) -> str | None:
@@ -60,16 +69,22 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
         width = self.width(head_size)
         if width % 2 or not 0 < width <= head_size:
             return f"rotary embeddings on {width} of a head's {head_size} dimensions"
-        if self.divisors and 2 * len(self.divisors) != width:
-            return f"{len(self.divisors)} rope factors for {width // 2} frequencies"
+        lists = [self.divisors] if self.divisors else []
+        if self.kind == "longrope":
+            lists += [self.short_factor, self.long_factor]
+        for factors in lists:
+            if 2 * len(factors) != width:
+                return f"{len(factors)} rope factors for {width // 2} frequencies"
         return None
 
     def reach(self, max_positions: int) -> int:
         """The longest context. YaRN is often switched on without raising `max_positions`."""
-        if self.kind != "yarn":
-            return max_positions
         trained = self.original_max_position_embeddings or max_positions
-        return max(max_positions, int(trained * (self.factor or 1)))
+        if self.kind == "yarn":
+            return max(max_positions, int(trained * (self.factor or 1)))
+        if self.kind == "longrope" and not self.uses_long_factor:
+            return min(max_positions, math.ceil(trained))
+        return max_positions
 
     def table(self, head_size: int, max_positions: int) -> tuple[Floats, float]:
         """The frequencies, and the factor on their sines and cosines."""
@@ -82,9 +97,17 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
         exponents = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
         frequencies = 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
         if self.divisors:
-            frequencies = (frequencies / np.array(self.divisors)).astype(np.float32)
+            frequencies = _divided(frequencies, self.divisors)
 
-        # Each kind slows a frequency by `factor`, keeps it, or blends the two.
+        if self.kind == "longrope":
+            divisors = self.long_factor if self.uses_long_factor else self.short_factor
+            return _divided(frequencies, divisors), self._long_scale(factor, trained) * self.gain
+        if self.kind == "proportional":
+            # The pairs span the whole head, and only the fastest of them turn.
+            frequencies[int((self.partial_rotary_factor or 1) * width // 2) :] = 0
+            return frequencies / np.float32(self.factor or 1), self.gain
+
+        # Each other kind slows a frequency by `factor`, keeps it, or blends the two.
         kept: NDArray[np.floating] | float = 0.0 if self.kind == "linear" else 1.0
         if self.kind == "llama3":
             turns = trained * frequencies / (2 * math.pi)
@@ -115,6 +138,19 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
         if self.mscale and self.mscale_all_dim:
             return (1 + growth * self.mscale) / (1 + growth * self.mscale_all_dim)
         return 1 + growth
+
+    def _long_scale(self, factor: float, trained: float) -> float:
+        if self.attention_factor:
+            return self.attention_factor
+        if factor <= 1 or trained <= 1:
+            return 1.0
+        return math.sqrt(1 + math.log(factor, trained))
+
+
+def _divided(frequencies: Floats, divisors: list[float]) -> Floats:
+    """A stopped frequency becomes exactly zero, since arithmetic on tiny floats is slow."""
+    slowed = frequencies / np.array(divisors)
+    return np.where(np.array(divisors) < STOPPED, slowed, 0).astype(np.float32)
 
 
 def _ramp(x: NDArray[np.floating], low: float, high: float) -> NDArray[np.floating]:
