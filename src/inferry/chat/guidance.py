@@ -1,8 +1,6 @@
 """Token masks from grammars. Whatever is slow here runs outside the engine's thread."""
 
 import copy
-import json
-import re
 import threading
 from collections import OrderedDict
 from collections.abc import Collection
@@ -12,7 +10,7 @@ import llguidance
 import numpy as np
 
 from inferry.chat.reply_formats.base import Thinking
-from inferry.checkpoints.tokenizer import QUOTE_MARK, Tokenizer
+from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.errors import InvalidRequestError
 from inferry.engine.sampler import Mask
 
@@ -127,11 +125,11 @@ class GrammarCompiler:
         # llguidance needs an end token. Guides hide it, since each request chooses its own.
         last_token = tokenizer.size - 1
         self._grammar_end = min(ends[0], last_token) if ends else last_token
-        self._vocabulary = llguidance.LLTokenizer(
-            _with_unspellable_markers(tokenizer),
-            n_vocab=max(vocab_size, tokenizer.size),
-            eos_token=self._grammar_end,
+        vocabulary = _GrammarVocabulary(
+            tokenizer, max(vocab_size, tokenizer.size), self._grammar_end
         )
+        self._vocabulary = llguidance.LLTokenizer(llguidance.TokenizerWrapper(vocabulary))
+        vocabulary.tokens.clear()  # llguidance has copied them.
         self._compiled: OrderedDict[str, llguidance.LLMatcher] = OrderedDict()
         self._lock = threading.Lock()
         self._compiling = threading.Semaphore(COMPILED_AT_ONCE)
@@ -184,31 +182,31 @@ class GrammarCompiler:
         return matcher
 
 
-def _with_unspellable_markers(tokenizer: Tokenizer) -> str:
-    """The tokenizer's definition, in which no text spells a token that a grammar names only by id.
+class _GrammarVocabulary:
+    """A tokenizer, in the shape that llguidance asks for. No text spells one of its markers.
 
-    Otherwise, where a grammar forces text that looks like a marker, llguidance would encode that
-    text as the marker's token, which the grammar forbids.
+    Given a tokenizer.json instead, llguidance would keep a whole tokenizer of its own.
     """
-    definition = json.loads(tokenizer.definition())
-    renamed = {}
-    for added in definition["added_tokens"]:
-        spelling = added["content"]
-        if added["special"] or re.fullmatch(r"<.*>", spelling):
-            renamed[spelling] = f"<{QUOTE_MARK}{added['id']}>"
-            added["content"] = renamed[spelling]
-            added["special"] = True
 
-    model = definition["model"]
-    vocab = model["vocab"]
-    if isinstance(vocab, dict):  # BPE.
-        model["vocab"] = {renamed.get(piece, piece): token for piece, token in vocab.items()}
-        unknown = model.get("unk_token")
-        model["unk_token"] = renamed.get(unknown, unknown)
-        merges = model.get("merges", [])
-        model["merges"] = [
-            pair for pair in merges if renamed.keys().isdisjoint([*pair, "".join(pair)])
-        ]
-    else:  # Unigram.
-        model["vocab"] = [[renamed.get(piece, piece), score] for piece, score in vocab]
-    return json.dumps(definition | {"post_processor": None})
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer, size: int, end_token: int) -> None:
+        self._tokenizer = tokenizer
+        self.eos_token_id = end_token
+        self.special_token_ids = sorted(tokenizer.markers)
+        self.tokens = [tokenizer.token_bytes(token) for token in range(size)]
+        self._byte_tokens = {
+            data[0]: token
+            for token, data in enumerate(self.tokens)
+            if len(data) == 1 and token not in tokenizer.markers
+        }
+
+    def __call__(self, data: bytes) -> list[int]:
+        """The tokens for text that a grammar forces. They must spell exactly that text."""
+        tokenizer = self._tokenizer
+        tokens = tokenizer.encode_continuation(data.decode())
+        spelled = b"".join(map(tokenizer.token_bytes, tokens))
+        if spelled == data and tokenizer.markers.isdisjoint(tokens):
+            return tokens
+        # A normalizer has changed the text, or merges have made a marker of it.
+        return [self._byte_tokens[byte] for byte in data if byte in self._byte_tokens]

@@ -2,7 +2,6 @@
 
 import bisect
 import contextlib
-import json
 import re
 import threading
 from collections.abc import Iterable
@@ -11,8 +10,9 @@ from typing import Any
 
 import tokenizers
 
-from inferry.checkpoints import word_pieces
+from inferry.checkpoints import tokenizer_parts, word_pieces
 from inferry.checkpoints.folder import TOKENIZER, WORD_PIECES, Checkpoint, no_tokenizer
+from inferry.checkpoints.tokenizer_parts import TOKEN_FLAGS
 from inferry.core.errors import CheckpointError
 from inferry.core.results import Tokenization, TokenizerInfo
 
@@ -20,11 +20,11 @@ from inferry.core.results import Tokenization, TokenizerInfo
 # Two noncharacters, which Unicode keeps for such internal use.
 QUOTE_MARK = "\ufdd0\ufdef"
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
-TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 LONG_TEXT = 2**13  # Encoding takes over 100 bytes a character, so longer texts take turns.
 # A token spelled like <|this|>, <|this> or <this|> can be quoted, whether or not it is flagged as
 # special. Makers clear that flag on the markers of calls, so that decoding does not drop them.
 BARRED_TOKEN = re.compile(r"<[|｜][^<>]{1,64}>|<[^<>]{1,64}[|｜]>")
+TAG = re.compile("<.*>")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
@@ -79,7 +79,7 @@ class Tokenizer:
         self._added = {token: entry.content for token, entry in added.items()}
         self.special = {token: entry.content for token, entry in added.items() if entry.special}
 
-        steps = _decoder_steps(self._tokenizer)
+        steps = tokenizer_parts.steps_of(self._tokenizer.decoder)
         kinds = {step["type"] for step in steps}
         # Generation needs each token's bytes, which only these kinds define.
         self.spells_bytes = bool(kinds & {"ByteLevel", "ByteFallback", "Metaspace", "Replace"})
@@ -116,9 +116,10 @@ class Tokenizer:
         if self._byte_level:
             if token in self._added:  # These are spelled as plain text, not in the byte alphabet.
                 return self._added[token].encode()
-            if all(letter in BYTE_ALPHABET for letter in piece):
-                return bytes(BYTE_ALPHABET[letter] for letter in piece)
-            return piece.encode()
+            try:
+                return bytes([BYTE_ALPHABET[letter] for letter in piece])
+            except KeyError:
+                return piece.encode()
         # SentencePiece spells added tokens as it does the others: "▁▁▁" is three spaces.
         if match := BYTE_TOKEN.fullmatch(piece):
             return bytes.fromhex(match[1])
@@ -176,34 +177,47 @@ class Tokenizer:
             for start, end in offsets
         ]
 
-    def definition(self) -> str:
-        """The tokenizer as the text of a tokenizer.json."""
-        text: str = self._tokenizer.to_str()
-        return text
+    def encode_continuation(self, text: str) -> list[int]:
+        """Text from the middle of a reply: no space is put before it, and no marker is parsed."""
+        tokens: list[int] = self._continuing_tokenizer.encode(text, add_special_tokens=False).ids
+        return tokens
+
+    @cached_property
+    def markers(self) -> set[int]:
+        """The special tokens, and the other added ones that are spelled like <this>."""
+        tags = {token for token, spelling in self._added.items() if TAG.fullmatch(spelling)}
+        return tags | self.special.keys()
 
     @cached_property
     def _quoting_tokenizer(self) -> tokenizers.Tokenizer:
-        """A copy that looks for the quotable tokens first, and drops the quote marks afterwards.
+        """A variant that looks for the quotable tokens first, and drops the quote marks afterwards.
 
         Its normalizer drops the marks. A token that is flagged as `normalized` is looked for after
         that, when its spelling is whole again, so no quotable token may keep the flag.
         """
-        original = self._tokenizer
-        steps = [tokenizers.normalizers.Replace(QUOTE_MARK, "")]
-        if original.normalizer is not None:
-            steps.append(original.normalizer)
-        twin = tokenizers.Tokenizer(original.model)  # It shares the vocabulary and the merges.
-        twin.normalizer = tokenizers.normalizers.Sequence(steps)
-        twin.pre_tokenizer = original.pre_tokenizer
-        twin.post_processor = original.post_processor
-        added = []
-        for _, entry in sorted(original.get_added_tokens_decoder().items()):
-            flags = {name: getattr(entry, name) for name in TOKEN_FLAGS}
-            if entry.special or BARRED_TOKEN.fullmatch(entry.content):
-                flags["normalized"] = False
-            added.append(tokenizers.AddedToken(entry.content, **flags))
-        twin.add_tokens(added)
-        return twin
+        parts = tokenizer_parts.describe(self._tokenizer)
+        parts.normalizers.insert(
+            0, {"type": "Replace", "pattern": {"String": QUOTE_MARK}, "content": ""}
+        )
+        for fields in parts.added_tokens.values():
+            if fields["special"] or BARRED_TOKEN.fullmatch(fields["content"]):
+                fields["normalized"] = False
+        return tokenizer_parts.assemble(parts, self._tokenizer)
+
+    @cached_property
+    def _continuing_tokenizer(self) -> tokenizers.Tokenizer:
+        parts = tokenizer_parts.describe(self._tokenizer)
+        parts.normalizers[:] = [step for step in parts.normalizers if step["type"] != "Prepend"]
+        for step in parts.pre_tokenizers:
+            if step["type"] == "Metaspace":
+                step["prepend_scheme"] = "never"
+            elif step["type"] == "ByteLevel":
+                step["add_prefix_space"] = False
+        for token in self.markers:
+            parts.added_tokens[token]["special"] = True
+        variant = tokenizer_parts.assemble(parts, self._tokenizer)
+        variant.encode_special_tokens = True  # That is, as text.
+        return variant
 
 
 def details_of(encoding: tokenizers.Encoding, context: int) -> Tokenization:
@@ -236,11 +250,3 @@ def _read(checkpoint: Checkpoint, roles: dict[str, str]) -> tokenizers.Tokenizer
 def _spelling(declared: object) -> str | None:
     spelling = declared.get("content") if isinstance(declared, dict) else declared
     return spelling if isinstance(spelling, str) else None
-
-
-def _decoder_steps(tokenizer: tokenizers.Tokenizer) -> list[dict[str, Any]]:
-    if tokenizer.decoder is None:
-        return []
-    decoder = json.loads(tokenizer.decoder.__getstate__())
-    steps: list[dict[str, Any]] = decoder.get("decoders", [decoder])
-    return steps
