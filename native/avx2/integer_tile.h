@@ -11,13 +11,11 @@
 
 namespace inferry::avx2 {
 
-// 4 rows by 2 registers hold 8 integer sums. The other 8 registers take weights, their absolute
-// values or mask, the input and a product. Float sums, touched once a run, stay in memory.
-constexpr int kIntegerTileRows = 4;
 // 6 rows by 2 registers hold 12 sums, and leave two for weights, one for input and one a product.
+constexpr int kIntegerTileRows = 6;
 constexpr int kWordTileRows = 6;
 
-// Unpacking adds a sixth to a full tile. From this many rows on, a panel is widened once instead.
+// Unpacking adds an eighth to a full tile. From this many rows on, a panel is widened once instead.
 constexpr bool widens(Index rows) { return rows >= 24; }
 
 // Codes that wide share a tile once they are widened.
@@ -55,23 +53,24 @@ INFERRY_INLINE __m256i unpack(const uint8_t* group, int step) {
   return Bits == low_bits(Bits) ? low : _mm256_or_si256(low, part(high_plane(Bits, step)));
 }
 
-// Steps [first, first + Steps) of 16 weight rows, as int16 sums; or for 8 bits as int32 sums.
-template <int Bits, bool LooksUp, int CodeBits, int Steps, bool Fresh, int Rows>
-INFERRY_INLINE void add_steps(const uint8_t* group, int half, int first, const int8_t* input,
-                              const uint8_t* lookup, __m256i (&sums)[Rows][2]) {
+// Steps [first, first + Steps) of Vectors * 8 weight rows from `lane` on, as int16 sums; or for 8
+// bits as int32 sums.
+template <int Bits, bool LooksUp, int CodeBits, int Steps, bool Fresh, int Rows, int Vectors>
+INFERRY_INLINE void add_steps(const uint8_t* group, int lane, int first, const int8_t* input,
+                              const uint8_t* lookup, __m256i (&sums)[Rows][Vectors]) {
   constexpr bool kSigned = CodeBits == 8;
   INFERRY_UNROLL for (int step = first; step < first + Steps; ++step) {
-    if (!half) stream_codes<Bits>(group, step);
-    __m256i weights[2], magnitudes[2];
-    INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
-      __m256i w = unpack<Bits>(group + half * 64 + v * 32, step);
+    if (!lane && (Bits < 8 || kSigned)) stream_codes<Bits>(group, step);  // Unless it was widened.
+    __m256i weights[Vectors], magnitudes[Vectors];
+    INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+      __m256i w = unpack<Bits>(group + lane * 4 + v * 32, step);
       if (LooksUp) w = look_up(lookup, w);
       weights[v] = kSigned ? _mm256_xor_si256(w, _mm256_set1_epi8(-128)) : w;
       magnitudes[v] = kSigned ? _mm256_abs_epi8(weights[v]) : w;
     }
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
       const __m256i x = _mm256_set1_epi32(four_bytes(input + r * kGroup + step * 4));
-      INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
+      INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
         __m256i sum;
         if constexpr (kSigned) {
           sum = _mm256_maddubs_epi16(magnitudes[v], _mm256_sign_epi8(x, weights[v]));
@@ -84,46 +83,49 @@ INFERRY_INLINE void add_steps(const uint8_t* group, int half, int first, const i
         sums[r][v] = in_order(sum);
       }
     }
+    if (Rows > 4) keep_in_memory();
   }
 }
 
-// Adds one run of 16 weight rows to `out`. It begins at step `first` of the tile's first group.
-template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows>
-INFERRY_INLINE void add_half_run(const IntegerTile& tile, int half, int first, float* out) {
+// Adds one run of Vectors * 8 weight rows to `out`. It begins at step `first` of the first group.
+template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows, int Vectors>
+INFERRY_INLINE void add_run(const IntegerTile& tile, int lane, int first, float* out) {
   constexpr int kInGroup = smaller(Steps, kSteps);
   constexpr int kFitting = CodeBits == 6 ? 2 : CodeBits == 5 ? 4 : kInGroup;
   const QuantizedRows& input = tile.input;
   const uint8_t* group = tile.codes;
 
-  __m256i sums[Rows][2], wide[Rows][2];
+  __m256i sums[Rows][Vectors], wide[Rows][Vectors];
+  const auto widened = [&](int r, int v, bool is_first) {
+    const __m256i before = is_first ? _mm256_set1_epi32(input.starts[r]) : wide[r][v];
+    return _mm256_add_epi32(_mm256_madd_epi16(sums[r][v], _mm256_set1_epi16(1)), before);
+  };
   INFERRY_UNROLL for (int part = 0; part < kInGroup; part += kFitting) {
-    add_steps<Bits, LooksUp, CodeBits, kFitting, true>(group, half, first + part, input.codes,
+    INFERRY_UNROLL for (int r = 0; r < Rows && part; ++r) {
+      INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) wide[r][v] = widened(r, v, part == kFitting);
+    }
+    add_steps<Bits, LooksUp, CodeBits, kFitting, true>(group, lane, first + part, input.codes,
                                                        tile.lookup, sums);
     for (Index g = 1; g < Steps / kSteps; ++g) {
-      add_steps<Bits, LooksUp, CodeBits, kSteps, false>(group + g * Bits * kStepBytes, half, 0,
+      add_steps<Bits, LooksUp, CodeBits, kSteps, false>(group + g * Bits * kStepBytes, lane, 0,
                                                         input.codes + g * kGroup * kIntegerTileRows,
                                                         tile.lookup, sums);
     }
-    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-      INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
-        const __m256i before = part ? wide[r][v] : _mm256_set1_epi32(input.starts[r]);
-        wide[r][v] = _mm256_add_epi32(_mm256_madd_epi16(sums[r][v], _mm256_set1_epi16(1)), before);
-      }
-    }
   }
-  INFERRY_UNROLL for (int v = 0; v < 2; ++v) {
-    const int lane = half * kLanes + v * 8;
+  INFERRY_UNROLL for (int v = 0; v < Vectors; ++v, lane += 8) {
     const __m256 scale =
         tile.scales ? _mm256_loadu_ps(tile.scales + lane) : load_halves(tile.halves + lane);
     const __m256 unbias = _mm256_mul_ps(scale, _mm256_set1_ps(-kFloatBias));
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-      const __m256 scaled = CodeBits == 8
-                                ? _mm256_mul_ps(_mm256_cvtepi32_ps(sums[r][v]), scale)
-                                : _mm256_fmadd_ps(_mm256_castsi256_ps(wide[r][v]), scale, unbias);
+      const __m256 scaled =
+          CodeBits == 8 ? _mm256_mul_ps(_mm256_cvtepi32_ps(sums[r][v]), scale)
+                        : _mm256_fmadd_ps(_mm256_castsi256_ps(widened(r, v, kFitting == kInGroup)),
+                                          scale, unbias);
       float* total = out + r * kPanel + lane;
       const __m256 input_scale = _mm256_set1_ps(input.scales[r]);
       _mm256_storeu_ps(total, _mm256_fmadd_ps(scaled, input_scale, _mm256_loadu_ps(total)));
     }
+    if (Rows > 2) keep_in_memory();  // The float sums, which are touched once a run.
   }
 }
 
@@ -131,13 +133,16 @@ INFERRY_INLINE void add_half_run(const IntegerTile& tile, int half, int first, f
 // steps.
 template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows>
 INFERRY_NOINLINE void integer_tile(IntegerTile tile, float* out) {
+  // Signed weights take two registers a vector.
+  constexpr int kVectors = CodeBits == 8 && Rows > 4 ? 1 : 2;
   for (Index i = 0; i < Rows * kPanel; i += kLanes) store(out + i, splat(0));
   constexpr Index groups = divide_up(Steps, kSteps);
   for (Index done = 0; done < tile.groups; done += groups) {
     tile.ahead.advance();
     INFERRY_UNROLL for (int first = 0; first < kSteps; first += Steps) {
-      add_half_run<Bits, LooksUp, CodeBits, Steps, Rows>(tile, 0, first, out);
-      add_half_run<Bits, LooksUp, CodeBits, Steps, Rows>(tile, 1, first, out);
+      INFERRY_UNROLL for (int lane = 0; lane < kPanel; lane += 8 * kVectors) {
+        add_run<Bits, LooksUp, CodeBits, Steps, Rows, kVectors>(tile, lane, first, out);
+      }
       tile.next_run(kIntegerTileRows);
     }
     tile.codes += groups * Bits * kStepBytes;

@@ -1,7 +1,6 @@
 #define INFERRY_ISA avx2
 #define INFERRY_ISA_NAME "avx2"
 
-#include "avx2/integer_tile.h"
-#include "avx2/vector.h"
-// The generic kernels build on the two headers above.
+#include "avx2/block_tile.h"
+// The generic kernels build on the header above.
 #include "generic/table.h"

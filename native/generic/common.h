@@ -63,6 +63,23 @@ INFERRY_INLINE void keep_in_memory() {
 #endif
 }
 
+// The same for an array that is local, so that the compiler knows of nothing that could change it.
+template <class Array>
+INFERRY_INLINE void hold_in_memory(Array& array) {
+#ifdef __GNUC__
+  asm volatile("" : "+m"(array));
+#endif
+}
+
+// Makes a compiler address memory from this pointer, and not from two registers or a spilled one.
+template <class T>
+INFERRY_INLINE T* in_register(T* pointer) {
+#ifdef __GNUC__
+  asm volatile("" : "+r"(pointer));
+#endif
+  return pointer;
+}
+
 // Memory that a later tile will read. A tile asks for `lines` of it in each round of its loop, so
 // that memory is fetched while it computes.
 struct Lookahead {

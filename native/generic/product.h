@@ -123,7 +123,14 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   const Index tiles = rows <= input.height ? 1 : divide_up(rows, input.height);
   const bool as_stored = tiles == 1 && format.number == Number::kFloat16 && matrix.zero_point &&
                          format.block == matrix.run && !format.offsets && !format.sub_block;
-  if (!as_stored) expand<true>(matrix, panel, 0, matrix.columns / format.block, scales, offsets);
+#ifdef INFERRY_WHOLE_BLOCKS
+  constexpr bool kHasBlockTile = Bits >= 3 && Bits < 8;
+  const bool by_blocks = kHasBlockTile && sums_whole_blocks(matrix);
+#else
+  constexpr bool by_blocks = false;
+#endif
+  if (!as_stored && !by_blocks)
+    expand<true>(matrix, panel, 0, matrix.columns / format.block, scales, offsets);
   auto* bytes = reinterpret_cast<uint8_t*>(offsets + runs * kPanel);
   const bool widened = Bits < 8 && widens(rows);
   if (widened) widen<Bits, CodeBits>(matrix, codes, bytes);
@@ -132,6 +139,13 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   const uintptr_t next = reinterpret_cast<uintptr_t>(codes) + panel_bytes;
   const Index share = tiles > 1 ? divide_up(round_lines, tiles) : 0;
   const Index first_tile = first_row ? first_row / input.height : 0;
+
+  if (by_blocks && tiles > 1) {  // Expanding would have asked for the next panel's scales.
+    const Index bytes = matrix.columns / format.block * matrix.block_bytes;
+    Lookahead{reinterpret_cast<uintptr_t>(matrix.scales) + (panel + 1) * bytes,
+              divide_up(bytes, kLine)}
+        .advance();
+  }
 
   alignas(kLine) float sums[kIntegerTileRows * kPanel];
   for (Index t = 0, row = first_row; t < tiles; ++t) {
@@ -148,10 +162,19 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
     if (tiles > 1) prefetch_outputs(product, panel, row, count);
     with_constant<kIntegerTileRows>(count, [&](auto constant) {
       constexpr int kRows = decltype(constant)::value, kArithmetic = arithmetic_of(CodeBits);
+#ifdef INFERRY_WHOLE_BLOCKS
+      if constexpr (kHasBlockTile) {
+        if (by_blocks) {
+          return widened ? block_tile<8, false, CodeBits, Steps, kRows>(matrix, panel, tile, sums)
+                         : block_tile<Bits, CodeBits != Bits, CodeBits, Steps, kRows>(matrix, panel,
+                                                                                      tile, sums);
+        }
+      }
+#endif
       widened ? integer_tile<8, false, kArithmetic, Steps, kRows>(tile, sums)
               : integer_tile<Bits, CodeBits != Bits, kArithmetic, Steps, kRows>(tile, sums);
     });
-    if (format.offsets) {
+    if (format.offsets && !by_blocks) {
       float_rows<float>({input.sums + row * runs, runs, offsets, runs, sums, kPanel, true, 0},
                         count);
     }

@@ -158,6 +158,9 @@ void quantize_row(const float* x, const Matrix& matrix, const QuantizedRows& out
 #endif
     return;
   }
+#ifdef INFERRY_WHOLE_BLOCKS
+  if (sums_whole_blocks(matrix)) return quantize_blocks(x, matrix, out, row);
+#endif
   const auto quantize = matrix.run == 16   ? quantize_runs<16>
                         : matrix.run == 32 ? quantize_runs<32>
                         : matrix.run == 64 ? quantize_runs<64>

@@ -50,7 +50,8 @@ void expand_as(const Matrix& matrix, Index panel, Index first, Index end, float*
         } else if (format.offsets) {
           store(offsets + at, offset * load(own + kPanel));
         }
-        store(scales + at, ForTiles && sizeof(Scale) == 4 ? within_22_bits(scale * times) : scale * times);
+        store(scales + at,
+              ForTiles && sizeof(Scale) == 4 ? within_22_bits(scale * times) : scale * times);
       }
     }
   }

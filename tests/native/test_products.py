@@ -24,17 +24,23 @@ EPSILON = np.finfo(np.float32).eps
 pytestmark = pytest.mark.parametrize("isa", _native.instruction_sets())
 
 
-def as_int8_sees(x, form):
+def as_int8_sees(isa, x, form):
     run = form.sub_block or (min(128, form.block) if form.bits <= 2 else 32)
+    by_blocks = isa == "avx2" and form.sub_block and not form.nibbles
+    if by_blocks:
+        run = form.block
     groups = x.reshape(len(x), -1, x.shape[1] if form.row_scaled_input else run)
     scales = np.abs(groups).max(2, keepdims=True) * np.float32(1 / 127)
+    if by_blocks and form.levels and (form.bits == 3 or max(form.levels) >= 16):
+        pairs = np.abs(groups[..., ::2] + groups[..., 1::2]).max(2, keepdims=True)
+        scales = np.maximum(scales, pairs / np.float32(32767 // (max(form.levels) + 128) - 1))
     levels = np.rint(groups * (1 / np.where(scales > 0, scales, np.float32(1))))
     return (levels.astype(float) * scales).reshape(x.shape)
 
 
-def assert_product(found, x, weights, terms, form):
+def assert_product(isa, found, x, weights, terms, form):
     """A float sum of n terms is off by at most n roundings of the sum of their sizes."""
-    x = as_int8_sees(x, form) if form.coding == "codes" else x.astype(float)
+    x = as_int8_sees(isa, x, form) if form.coding == "codes" else x.astype(float)
     bound = (x.shape[1] + 2) * EPSILON * (np.abs(x) @ terms.T)
     if form.coding == "words":  # Each side's rounding is at most half a step a value.
         lengths = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(weights, axis=1))
@@ -51,7 +57,7 @@ def test_every_tile_matches_the_twin_and_every_other_tile(isa, name, outputs, bl
     x = rng.normal(size=(131, columns)).astype(np.float32)
     x[3] = 0
     whole = multiply(isa, matrix, x, outputs)
-    assert_product(whole, x, weights, terms, form)
+    assert_product(isa, whole, x, weights, terms, form)
     for rows in (*range(1, 14), 23, 24, 25, 47):
         part = multiply(isa, matrix, x[rows : 2 * rows], outputs, pool=_native.Pool(1 + rows % 3))
         assert np.array_equal(part, whole[rows : 2 * rows])
@@ -66,12 +72,16 @@ def test_extreme_inputs_do_not_saturate(isa, name, rows):
     offsets = (ones, multipliers) if form.offsets else (None, None)
     for code in (0, 2**form.bits - 1):
         codes = np.full((32, 256), code, np.uint8)
-        matrix, weights, _ = coded_matrix(
+        matrix, weights, terms = coded_matrix(
             Coded(codes, ones, offsets[0], multipliers, offsets[1]), form
         )
         for value in (-127, 127):
             x = np.full((rows, 256), value, np.float32)
-            assert np.array_equal(multiply(isa, matrix, x, 32), x @ weights.T)
+            expected = as_int8_sees(isa, x, form) @ weights.T
+            if np.array_equal(as_int8_sees(isa, x, form), x):
+                assert np.array_equal(multiply(isa, matrix, x, 32), expected)
+            else:  # The scale has left room for pairs, and so is not 1.
+                assert_product(isa, multiply(isa, matrix, x, 32), x, weights, terms, form)
 
 
 @pytest.mark.parametrize("columns", [32, 4096])
@@ -79,7 +89,7 @@ def test_words_cannot_overflow_and_survive_outliers(isa, columns):
     rows = np.random.default_rng(6).normal(size=(32, columns)).astype(np.float32)
     rows[0], rows[1], rows[2, 7], rows[3] = 1, -1e15, 500, np.eye(columns)[5]
     found = multiply(isa, float_matrix(rows, panels.WORDS), rows, 32)  # Each row meets itself.
-    assert_product(found, rows, rows.astype(float), np.abs(rows), panels.WORDS)
+    assert_product(isa, found, rows, rows.astype(float), np.abs(rows), panels.WORDS)
 
 
 def test_the_largest_words_of_both_sides_meet_in_any_two_columns(isa):
@@ -180,7 +190,7 @@ def test_quantizing_beats_plain_rounding(isa, bits):
     assert np.square(coded_matrix(coded, CODES[f"q{bits}"])[1] - rows).sum() < plain
 
 
-@pytest.mark.parametrize("name", ["q8", "words", "ternary by rows"])
+@pytest.mark.parametrize("name", ["q8", "words", "ternary by rows", "6 bits"])
 def test_an_input_that_is_not_finite_shows_in_the_output(isa, name):
     matrix = random_matrix(np.random.default_rng(3), 32, 256, FORMATS[name])[0]
     x = np.ones((3, 256), np.float32)

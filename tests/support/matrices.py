@@ -20,6 +20,10 @@ CODES = {
     "2 bits with nibbles": Format("codes", "float16", 2, 0, 256, 16, offsets=True, nibbles=True),
     "3 bits": Format("codes", "float16", 3, 4, 256, 16),
     "4 bits with multipliers": Format("codes", "float16", 4, 0, 256, 32, offsets=True),
+    "5 bits with multipliers": Format("codes", "float16", 5, 0, 256, 32, offsets=True),
+    "narrow levels with multipliers": Format(
+        "codes", "float16", 4, 0, 256, 32, levels=tuple(range(-15, 16, 2))
+    ),
     "5 bits": Format("codes", "float16", 5, 16, 32),
     "6 bits": Format("codes", "float16", 6, 32, 256, 16),
     "8 bits with offsets": Format("codes", "float32", 8, 0, 64, offsets=True),

@@ -1,0 +1,303 @@
+// Tiles for formats whose blocks of 256 have integer multipliers: the K-quants and the IQ types.
+//
+// AVX2 must widen its int16 sums with vpmaddwd anyway, and that can apply a run's multiplier for
+// nothing. So if a block's activations share one scale, its sum stays an integer, and the float
+// work is done once a block and not once a run. With dot product instructions there is nothing to
+// gain.
+//
+// Narrow codes are summed as int16 through a run, or half of one. Codes of 6 bits fit only about
+// zero (4 * 2 * 32 * 127 = 32,512), so their sums start at minus the zero point's share, and may
+// wrap on the way. Looked-up bytes are widened at every step, and need no trick with signs: the
+// activations' scale leaves room for the sum of each two neighbours.
+#pragma once
+
+#include <stdint.h>
+
+#include "avx2/integer_tile.h"
+
+#define INFERRY_WHOLE_BLOCKS
+
+namespace inferry::avx2 {
+
+constexpr Index kBlock = 256, kBlockGroups = kBlock / kGroup;
+
+// Whether the zero point goes into the int16 sums. Otherwise it is treated as an offset.
+constexpr bool is_centred(Index code_bits) { return code_bits == 3 || code_bits == 6; }
+
+inline bool sums_whole_blocks(const Matrix& matrix) {
+  const Format& format = matrix.format;
+  if (format.block != kBlock || !format.sub_block || format.number == Number::kBfloat16)
+    return false;
+  if (format.row_scaled_input || format.nibbles || format.bits < 3 || format.bits == 8)
+    return false;
+  if (is_centred(matrix.code_bits))
+    return !format.offsets && 2 * format.zero_point == 1 << format.bits;
+  return !format.offsets || !format.zero_point;
+}
+
+// Activations.
+
+// The largest sum of two neighbouring activations whose products with codes cannot saturate.
+inline float largest_pair(const Matrix& matrix) {
+  int largest_code = 1;
+  for (Index code = 0; code < Index{1} << matrix.format.bits && matrix.format.has_levels; ++code) {
+    largest_code = int(larger(largest_code, matrix.lookup[code]));
+  }
+  return static_cast<float>(INT16_MAX / largest_code - 1);  // Rounding may add one.
+}
+
+inline float block_scale(const float* x, float pair_limit) {
+  Floats single = splat(0), poison = splat(0);
+  __m256 pair = _mm256_setzero_ps();
+  const __m256 sign = _mm256_set1_ps(-0.0f);
+  for (Index i = 0; i < kBlock; i += kLanes) {
+    const Floats values = load(x + i);
+    single =
+        maximum(single, {_mm256_andnot_ps(sign, values.low), _mm256_andnot_ps(sign, values.high)});
+    poison = poison + values * splat(0);  // Carries a NaN or an infinity into the scale.
+    if (pair_limit >= 254) continue;
+    pair = _mm256_max_ps(pair, _mm256_andnot_ps(sign, _mm256_hadd_ps(values.low, values.high)));
+  }
+  return fmaxf(maximum_of(single) * (1.0f / 127), maximum_of({pair, pair}) / pair_limit) +
+         sum_of(poison);
+}
+
+// Of 16 activations: the sum of the first two of every four, and that of the other two, as int16.
+INFERRY_INLINE __m128i sums_by_pair(const int8_t* codes) {
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(codes));
+  __m128i sums = _mm_maddubs_epi16(_mm_set1_epi8(1), bytes);
+  sums = _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0x4E));
+  return _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0xB1));
+}
+
+// Only a block's first run has a scale. `starts` are pairs of int16: for centred codes, the first
+// values of a run's sums; otherwise, at every other run, its activations' sum and the next run's.
+inline void quantize_blocks(const float* x, const Matrix& matrix, const QuantizedRows& out,
+                            Index row) {
+  constexpr Index kRoom = kIntegerTileRows;
+  const Index runs = matrix.columns / matrix.run, first = row / out.height * kRoom;
+  const Index place = row % out.height, halves_a_run = matrix.run / kLanes;
+  int8_t* codes = out.codes + first * matrix.columns + place * kGroup;
+  float* scales = out.scales + first * runs + place;
+  int32_t* starts = out.starts + first * runs + place;
+  const float pair_limit = largest_pair(matrix);
+  const __m128i minus_zero_point = _mm_set1_epi16(int16_t(-matrix.zero_point));
+
+  for (Index block = 0; block < matrix.columns / kBlock; ++block, x += kBlock) {
+    const float scale = *scales = block_scale(x, pair_limit);
+    const Floats inverse = splat(scale > 1e-30f ? 1 / scale : 0.0f);
+    __m128i sums[kBlock / kLanes];
+    INFERRY_UNROLL for (Index half = 0; half < kBlock / kLanes; ++half) {
+      int8_t* sixteen = codes + half / 2 * kGroup * kRoom + half % 2 * kLanes;
+      store(sixteen, load(x + half * kLanes) * inverse);
+      sums[half] = sums_by_pair(sixteen);
+    }
+    for (Index half = 0; half < kBlock / kLanes; half += halves_a_run, starts += kRoom) {
+      if (is_centred(matrix.code_bits)) {
+        *starts = _mm_cvtsi128_si32(_mm_mullo_epi16(sums[half], minus_zero_point));
+      } else if (half % (2 * halves_a_run) == 0) {
+        __m128i own = sums[half], next = sums[half + halves_a_run];
+        if (halves_a_run == 2)
+          own = _mm_add_epi16(own, sums[half + 1]), next = _mm_add_epi16(next, sums[half + 3]);
+        const __m128i both = _mm_unpacklo_epi32(own, next);
+        *starts = _mm_cvtsi128_si32(_mm_hadd_epi16(both, both));
+      }
+    }
+    codes += kBlock * kRoom;
+    scales += kBlock / matrix.run * kRoom;
+  }
+}
+
+// Products.
+
+INFERRY_INLINE __m128i load_eight(const int8_t* bytes) {
+  return _mm_loadl_epi64(reinterpret_cast<const __m128i*>(bytes));
+}
+
+// Eight rows' multipliers, each as both int16 of its lane.
+INFERRY_INLINE __m256i load_multipliers(const int8_t* bytes) {
+  const __m256i twice = _mm256_setr_epi32(0, 0x01010101, 0x02020202, 0x03030303, 0x04040404,
+                                          0x05050505, 0x06060606, 0x07070707);
+  return _mm256_srai_epi16(_mm256_shuffle_epi8(_mm256_broadcastq_epi64(load_eight(bytes)), twice),
+                           8);
+}
+
+// One block of one panel, for Vectors * 8 of its rows.
+template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows, int Vectors>
+class BlockPass {
+ public:
+  INFERRY_INLINE BlockPass(const Matrix& matrix, const IntegerTile& tile, const uint8_t* numbers,
+                           Index lane)
+      : matrix_(matrix),
+        tile_(tile),
+        numbers_(numbers),
+        lane_(lane),
+        run_stride_(matrix.format.offsets ? 2 * kPanel : kPanel),
+        multipliers_(reinterpret_cast<const int8_t*>(numbers) + matrix.block_bytes -
+                     kRuns * run_stride_ + lane) {}
+
+  INFERRY_INLINE void add_to(float* out, Lookahead& ahead) {
+    alignas(32) __m256i totals[Rows][Vectors];
+    each([&](int r, int v) { totals[r][v] = _mm256_setzero_si256(); });
+    for (Index group = 0; group < kBlockGroups; ++group) {
+      if (!lane_) ahead.advance();
+      fetch_numbers(group);
+      INFERRY_UNROLL for (int first = 0; first < kSteps; first += kFitting) {
+        add_part(group, first, totals);
+      }
+    }
+    out = in_register(out + lane_);
+    // An offset, or a zero point outside the sums, meets only the sum of a run's activations.
+    const bool has_offsets = matrix_.format.offsets;
+    alignas(32) __m256i shifts[Rows][Vectors];
+    if (!is_centred(CodeBits)) weigh_sums(multipliers_ + (has_offsets ? kPanel : 0), shifts);
+    INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+      const __m256 scale = load_numbers(v * 8);
+      const __m256 offset = has_offsets
+                                ? load_numbers(kPanel + v * 8)
+                                : _mm256_mul_ps(scale, _mm256_set1_ps(-float(matrix_.zero_point)));
+      INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+        __m256 sum = _mm256_mul_ps(_mm256_cvtepi32_ps(totals[r][v]), scale);
+        if (!is_centred(CodeBits))
+          sum = _mm256_fmadd_ps(_mm256_cvtepi32_ps(shifts[r][v]), offset, sum);
+        float* total = out + r * kPanel + v * 8;
+        const __m256 input_scale = _mm256_set1_ps(tile_.input.scales[r]);
+        _mm256_storeu_ps(total, _mm256_fmadd_ps(sum, input_scale, _mm256_loadu_ps(total)));
+      }
+    }
+  }
+
+ private:
+  static constexpr Index kRuns = kBlock / 4 / Steps, kPasses = kPanel / 8 / Vectors;
+  static constexpr bool kWidensEachStep = CodeBits == 8;
+  static constexpr int kFitting = CodeBits == 5 ? 4 : Steps;
+
+  template <class Body>
+  static INFERRY_INLINE void each(const Body& body) {
+    INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+      INFERRY_UNROLL for (int r = 0; r < Rows; ++r) body(r, v);
+    }
+  }
+
+  // Each pass fetches its share of the codes a block ahead, a line at a time.
+  INFERRY_INLINE void fetch_codes(Index group, int step) const {
+    constexpr Index kLines = Bits * kStepBytes / kLine / kPasses;
+    if (Bits == 8) return;  // They were widened.
+    const Index first = (lane_ / (8 * Vectors) * kBlockGroups + group) * kLines;
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(tile_.codes) + kBlocksAhead + first * kLine;
+    INFERRY_UNROLL for (Index line = step * kLines / kSteps; line < (step + 1) * kLines / kSteps;
+                        ++line) {
+      prefetch<1>(ahead + line * kLine);
+    }
+  }
+  static constexpr Index kBlocksAhead =
+      kPasses == 1 ? kNearAhead : kBlockGroups * Bits * kStepBytes;
+
+  INFERRY_INLINE void fetch_numbers(Index group) const {
+    if (Bits == 8) return;
+    const Index share = matrix_.block_bytes / kBlockGroups;
+    const uintptr_t ahead =
+        reinterpret_cast<uintptr_t>(numbers_) + matrix_.block_bytes + group * share;
+    prefetch<1>(ahead);
+    prefetch<1>(ahead + share / 2);
+  }
+
+  // Adds the steps of a group, from `first` on, whose sums fit an int16.
+  INFERRY_INLINE void add_part(Index group, int first, __m256i (&totals)[Rows][Vectors]) const {
+    const Index run = group * (kSteps / Steps) + first / Steps;
+    const uint8_t* codes = in_register(tile_.codes + group * Bits * kStepBytes + lane_ * 4);
+    const int8_t* input = in_register(tile_.input.codes + group * kGroup * kIntegerTileRows);
+    const int32_t* starts = tile_.input.starts + run * kIntegerTileRows;
+    alignas(32) __m256i sums[Rows][Vectors], multipliers[Vectors];
+    // They are made early, so that no product waits for them, and there is no register to spare.
+    INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+      multipliers[v] = load_multipliers(multipliers_ + run * run_stride_ + v * 8);
+    }
+    if (Rows > 4) hold_in_memory(multipliers);
+
+    INFERRY_UNROLL for (int step = first; step < first + kFitting; ++step) {
+      fetch_codes(group, step);
+      __m256i weights[Vectors];
+      INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+        weights[v] = unpack<Bits>(codes + v * 32, step);
+        if (LooksUp) weights[v] = look_up(tile_.lookup, weights[v]);
+      }
+      INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+        const __m256i x = _mm256_set1_epi32(four_bytes(input + r * kGroup + step * 4));
+        INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+          __m256i sum = _mm256_maddubs_epi16(weights[v], x);
+          if (kWidensEachStep) {
+            sum = _mm256_madd_epi16(sum, multipliers[v]);
+            totals[r][v] = in_order(_mm256_add_epi32(totals[r][v], sum));
+            continue;
+          }
+          if (step > first) sum = _mm256_add_epi16(sum, sums[r][v]);
+          if (step == first && is_centred(CodeBits))
+            sum = _mm256_add_epi16(sum, _mm256_set1_epi32(starts[r]));
+          sums[r][v] = in_order(sum);
+        }
+      }
+      if (Rows > 4) keep_in_memory();
+    }
+    if (kWidensEachStep) return;
+    each([&](int r, int v) {
+      totals[r][v] = _mm256_add_epi32(totals[r][v], _mm256_madd_epi16(sums[r][v], multipliers[v]));
+    });
+    if (Rows > 1) hold_in_memory(totals);
+  }
+
+  // The sum over the runs of a multiplier times the activations' sum. Two runs go at once.
+  INFERRY_INLINE void weigh_sums(const int8_t* bytes, __m256i (&totals)[Rows][Vectors]) const {
+    INFERRY_UNROLL for (Index run = 0; run < kRuns; run += 2, bytes += 2 * run_stride_) {
+      const int32_t* sums = tile_.input.starts + run * kIntegerTileRows;
+      __m256i pairs[Vectors];
+      INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const __m128i own = load_eight(bytes + v * 8),
+                      next = load_eight(bytes + run_stride_ + v * 8);
+        pairs[v] = _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(own, next));
+      }
+      INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+        const __m256i x = _mm256_set1_epi32(sums[r]);
+        INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+          const __m256i sum = _mm256_madd_epi16(pairs[v], x);
+          totals[r][v] = in_order(run ? _mm256_add_epi32(totals[r][v], sum) : sum);
+        }
+      }
+    }
+  }
+
+  // Eight of the block's scales, or of the offsets that follow them.
+  INFERRY_INLINE __m256 load_numbers(Index first) const {
+    return matrix_.format.number == Number::kFloat16
+               ? load_halves(reinterpret_cast<const Half*>(numbers_) + lane_ + first)
+               : _mm256_loadu_ps(reinterpret_cast<const float*>(numbers_) + lane_ + first);
+  }
+
+  const Matrix& matrix_;
+  const IntegerTile& tile_;
+  const uint8_t* const numbers_;  // The block's scales, offsets and multipliers.
+  const Index lane_, run_stride_;
+  const int8_t* const multipliers_;
+};
+
+// As `integer_tile`, with the panel's scales as they are stored, and with any offsets.
+template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows>
+INFERRY_NOINLINE void block_tile(const Matrix matrix, Index panel, IntegerTile tile, float* out) {
+  constexpr int kVectors = Rows <= 2 ? 4 : 2;
+  constexpr Index kRuns = kBlock / 4 / Steps;
+  const Index blocks = matrix.columns / kBlock;
+  const uint8_t* numbers = matrix.scales + panel * blocks * matrix.block_bytes;
+  for (Index i = 0; i < Rows * kPanel; i += kLanes) store(out + i, splat(0));
+  for (Index block = 0; block < blocks; ++block, numbers += matrix.block_bytes) {
+    for (Index lane = 0; lane < kPanel; lane += 8 * kVectors) {
+      BlockPass<Bits, LooksUp, CodeBits, Steps, Rows, kVectors>(matrix, tile, numbers, lane)
+          .add_to(out, tile.ahead);
+    }
+    tile.codes += kBlockGroups * Bits * kStepBytes;
+    tile.input.codes += kBlock * kIntegerTileRows;
+    tile.input.scales += kRuns * kIntegerTileRows;
+    tile.input.starts += kRuns * kIntegerTileRows;
+  }
+}
+
+}  // namespace inferry::avx2
