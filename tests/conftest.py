@@ -13,6 +13,23 @@ for name in ("INFERRY_API_KEY", "INFERRY_URL", "INFERRY_ISA"):
     os.environ.pop(name, None)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="Where the torch backend runs."
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("device") == "cpu":  # Otherwise a GPU would take the native tests' models.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    """The device that a model on the torch backend gets by default."""
+    return pytestconfig.getoption("device")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def packed_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("packed")

@@ -8,16 +8,8 @@ import torch
 
 import inferry
 from inferry.backends.base import BackendState, Chunk
-from inferry.backends.torch.text import TorchBackend
-from inferry.chat.model import TextModel
-from inferry.checkpoints.folder import Checkpoint
-from inferry.core.limits import Limits
-from inferry.core.options import ModelOptions
-from inferry.core.reports import Finished
-from inferry.core.requests import GenerateRequest, TextPrompt
-from inferry.core.sampling import Sampling
-from inferry.engine.engine import Engine
 from tests.support import PROSE, download, twins
+from tests.support.bench import Bench
 
 GPT2 = "openai-community/gpt2"
 PROMPTS = ["The capital of France is", "Hi", PROSE[:400], "One, two, three,"]
@@ -76,38 +68,6 @@ def greedy(folder, prompt, count):
     return output[0, tokens.shape[1] :].tolist()
 
 
-class Bench:
-    """An engine in this process, which spares each twin a worker's import of PyTorch."""
-
-    def __init__(self, folder, blocks=64):
-        checkpoint, options = (
-            Checkpoint(str(folder), folder),
-            ModelOptions(source=str(folder), device="cpu"),
-        )
-        self.backend = TorchBackend(checkpoint, options, Limits())
-        self.backend.load(blocks, 1, id)
-        self._model = TextModel(checkpoint, options, self.backend, 512, Limits(), None)
-        self.tokens, self.failures, self.steps = {}, {}, []
-        self.engine = Engine(self.backend, blocks, self._hear, id)
-
-    def _hear(self, step_reports):
-        self.steps += step_reports.steps
-        for key, report in step_reports.reports:
-            if isinstance(report, Finished):
-                self.failures[key] = report.failure
-            self.tokens.setdefault(key, []).extend(getattr(report, "tokens", []))
-
-    def add(self, key, prompt, count):
-        sampling = Sampling(temperature=0, max_tokens=count, ignore_eos=True)
-        request = GenerateRequest(prompts=[TextPrompt(prompt)], sampling=sampling, loop_guard=False)
-        self.engine.add(key, 1, self._model.prepare_generation(request).runs)
-        self.engine.step()
-
-    def finish(self):
-        while self.engine.step():
-            pass
-
-
 @pytest.mark.parametrize(("model_type", "fields"), TWINS.values(), ids=TWINS)
 def test_sequences_join_leave_and_are_preempted(tmp_path, model_type, fields):
     bench = Bench(folder := twins.save(tmp_path, model_type, **fields), blocks=10)
@@ -129,7 +89,7 @@ def test_decodes_share_a_call_and_running_out_of_memory_fails_one_job(tmp_path):
         if sizes[-1][1] > 50:
             raise torch.OutOfMemoryError("CUDA out of memory")
 
-    bench.backend._model.model.layers[1].mlp.register_forward_pre_hook(small_device)
+    bench.backend._decoder.model.model.layers[1].mlp.register_forward_pre_hook(small_device)
     for key, prompt in enumerate(PROMPTS):
         bench.add(key, prompt, 12)
     bench.finish()
@@ -151,7 +111,7 @@ def test_a_prompt_in_chunks_gives_every_position_its_logits(tmp_path):
 
 @pytest.mark.slow
 def test_gpt2(session):
-    folder, model = download(GPT2), session.text(GPT2, device="cpu")
+    folder, model = download(GPT2), session.text(GPT2)
     assert model.load().backend == "torch"
     expected = [greedy(folder, prompt, 16) for prompt in PROMPTS]
     settings = {"max_tokens": 16, "raw": True, "temperature": 0, "ignore_eos": True}
@@ -162,8 +122,3 @@ def test_gpt2(session):
     next(event for event in job if isinstance(event, inferry.Update))
     job.cancel()
     assert job.result().stop_reason == "cancelled"
-
-
-def test_a_model_that_returns_no_cache_is_refused_by_name(tmp_path):
-    with pytest.raises(inferry.UnsupportedModelError, match="openai-gpt is not supported"):
-        Bench(twins.save(tmp_path, "openai-gpt"))

@@ -71,7 +71,7 @@ def why_it_cannot_see(checkpoint: Checkpoint) -> str:
     if wrapper is None or not checkpoint.config.get("vision_config"):
         return f"{checkpoint.source} cannot see images"
     return (
-        f"{checkpoint.source} cannot see images, because the native backend runs only its text "
+        f"{checkpoint.source} cannot see images, because this backend runs only its text "
         f"model; install the {wrapper.extra} extra (pip install 'inferry[{wrapper.extra}]'), "
         "and run its original safetensors with --backend torch"
     )

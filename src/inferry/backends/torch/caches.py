@@ -9,9 +9,19 @@ from typing import Any
 
 import torch
 from torch.nn.functional import pad
+from transformers import cache_utils
 
 BY_POSITION = ("keys", "values")
 RECURRENT = ("conv_states", "recurrent_states")
+# The kinds of layer that keep nothing but those. A subclass may keep more, such as compressed keys.
+STACKABLE = (
+    cache_utils.DynamicLayer,
+    cache_utils.DynamicSlidingWindowLayer,
+    cache_utils.LinearAttentionLayer,
+    cache_utils.LinearAttentionAndFullAttentionLayer,
+    cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
+    cache_utils.DummyLayer,
+)
 
 
 def _shallow_copy(cache: Any) -> Any:
@@ -38,7 +48,14 @@ def _pad_left(tensor: Any, length: int) -> Any:
 
 def has_keys(cache: Any) -> bool:
     """Whether any layer attends. If none does, nothing is padded, and the model takes no mask."""
-    return any(_has_tensor(layer, "keys") for layer in getattr(cache, "layers", ()))
+    layers = getattr(getattr(cache, "self_attention_cache", cache), "layers", ())
+    return any(_has_tensor(layer, "keys") for layer in layers)
+
+
+def can_stack(cache: Any) -> bool:
+    if type(cache) is not cache_utils.DynamicCache:
+        return False
+    return all(type(layer) in STACKABLE for layer in cache.layers)
 
 
 def stack(caches: Sequence[Any]) -> Any:

@@ -37,12 +37,11 @@ class TorchEncoder(TorchModel):
     pads = True
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
-        self._checkpoint = checkpoint
         self._head = kinds.head_of(checkpoint)
         self._config = read_config(checkpoint)
         device = devices.usable_device(options.device)
         dtype = devices.float_type(options.quant, torch.float32)
-        super().__init__(device, dtype, open_tensors(checkpoint).count())
+        super().__init__(checkpoint, open_tensors(checkpoint), device, dtype)
         self.architecture = self._config.model_type
         self.batch_size = 1024 if self._device.type == "cpu" else 16384
         self.labels: list[str | int] = []
@@ -51,7 +50,7 @@ class TorchEncoder(TorchModel):
     def load(self, threads: int, on_progress: Callable[[Progress], None]) -> None:
         self.use_threads(threads)
         auto_class = AUTO_CLASSES[self._head] if self._head else "AutoModel"
-        model = load_model(self._checkpoint, auto_class, self._dtype, self._device)
+        model = load_model(self._checkpoint, auto_class, self._config, self._dtype, self._device)
         config = self._config
         self._model = model
         self._body = model.get_encoder() if config.is_encoder_decoder else model.base_model

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from inferry.backends.base import BackendState, Chunk, Logits
-from inferry.core.errors import InferryError
+from inferry.core.errors import CheckpointError, InferryError
 
 Step = list[tuple[int, int, int]]  # For each chunk: its sequence, and the range of its tokens.
 
@@ -20,10 +20,20 @@ class Probe:
         self._tolerance = tolerance
         self._tokens = [token % vocab_size for token in range(11, 88, 7)]
         self._expected = self._last_logits([(0, 0, 6)])
+        if np.isnan(self._expected).any():
+            raise CheckpointError(
+                "the model gave values that are not finite; a weight may be damaged, or float16 "
+                "too narrow (use --quant f32)"
+            )
+
+    def is_causal(self) -> bool:
+        """Whether a token's logits are the same whatever follows it."""
+        (row,) = self._forward([Chunk(self._tokens, 0, [5], state=BackendState())])
+        return self._is_expected(row)
 
     def decodes(self) -> bool:
-        """Whether a cache can be continued by one token."""
-        return self._agrees([(0, 0, 5)], [(0, 5, 6)])
+        """Whether a cache can be continued by one token, after another sequence has run."""
+        return self._agrees([(0, 0, 5)], [(1, 0, 9)], [(0, 5, 6)])
 
     def splits_prompts(self) -> bool:
         """Whether a cache can be continued by several tokens at once."""
@@ -40,11 +50,15 @@ class Probe:
 
     def _agrees(self, *steps: Step) -> bool:
         try:
-            error = np.linalg.norm(self._last_logits(*steps) - self._expected)
+            return self._is_expected(self._last_logits(*steps))
         except InferryError:
             return False
-        spread = np.linalg.norm(self._expected - self._expected.mean())
-        return bool(error / spread < self._tolerance)
+
+    def _is_expected(self, logits: Logits) -> bool:
+        is_possible = self._expected != -np.inf
+        expected = self._expected[is_possible]
+        error = np.linalg.norm(logits[is_possible] - expected)
+        return bool(error <= self._tolerance * np.linalg.norm(expected - expected.mean()))
 
     def _last_logits(self, *steps: Step) -> Logits:
         states = [BackendState(), BackendState()]

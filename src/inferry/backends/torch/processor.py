@@ -1,17 +1,22 @@
 """A vision model's own processor, from transformers."""
 
+import inspect
+import logging
 from typing import Any
 
 import torch
 import transformers
 from PIL.Image import Image
 
+from inferry.backends import extras
 from inferry.backends.base import Media
-from inferry.backends.torch.loading import SAFE, check_shape, loading
+from inferry.backends.torch.loading import SAFE, check_shape, lacks_timm, loading
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import InvalidRequestError, UnsupportedModelError
 
-PER_TOKEN_INPUTS = ("token_type_ids", "mm_token_type_ids")
+PER_TOKEN_INPUTS = ("token_type_ids", "mm_token_type_ids", "moe_mm_token_type_ids")
+
+log = logging.getLogger("inferry")
 
 
 class TorchProcessor:
@@ -70,3 +75,26 @@ class TorchProcessor:
                 inputs[name] = inputs[name][:, origins]
         size = sum(value.nbytes for value in inputs.values() if torch.is_tensor(value))
         return expanded, Media(inputs, size)
+
+
+def load_processor(checkpoint: Checkpoint, config: Any) -> TorchProcessor | None:
+    """The processor of a model that can see here. Any other model runs as its text model."""
+    if "vision_config" not in checkpoint.config:
+        return None
+    try:
+        _check_sight(checkpoint, config)
+        return TorchProcessor(checkpoint)
+    except UnsupportedModelError as error:
+        log.warning("%s will take text only, because %s", checkpoint.source, error)
+        return None
+
+
+def _check_sight(checkpoint: Checkpoint, config: Any) -> None:
+    with loading(checkpoint):
+        model_class = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING.get(type(config), None)
+    if model_class is None:
+        raise UnsupportedModelError("transformers has no image-text model of its type")
+    if "cross_attention_mask" in inspect.signature(model_class.forward).parameters:
+        raise UnsupportedModelError("it attends to images apart from its text")
+    if lacks_timm(config):
+        raise extras.missing("vision", "its tower needs timm")

@@ -1,21 +1,21 @@
 """The torch backend for text and vision. Each sequence owns a cache, and decodes are batched."""
 
-import inspect
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 
 from inferry.backends.base import Chunk, Logits
-from inferry.backends.torch import caches
+from inferry.backends.torch import caches, configs
 from inferry.backends.torch import device as devices
-from inferry.backends.torch.loading import load_model, read_config
+from inferry.backends.torch.decoder import Decoder, SequenceCache
+from inferry.backends.torch.loading import load_decoder, loading, read_config
 from inferry.backends.torch.model import TorchModel
 from inferry.backends.torch.probe import Probe
-from inferry.backends.torch.processor import TorchProcessor
+from inferry.backends.torch.processor import load_processor
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
 from inferry.core.cache_layout import CacheGroup, CacheLayout
@@ -25,43 +25,10 @@ from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 
 BLOCK_SIZE = 32  # The tokens whose memory one page stands for.
-DEFAULT_CONTEXT = 4096  # For a model that declares none.
-CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions", "context_length")
-PADDING_SENSITIVE_KEYS = ("attention_chunk_size", "attn_temperature_tuning")
 LARGE_MODEL = 2 * 10**9  # From this many weights on, a CPU keeps the checkpoint's float type.
 EXTRA_PADDING = 256  # A batch's longest sequence is at most twice its shortest, plus this.
 
 log = logging.getLogger("inferry")
-
-
-@dataclass(eq=False)
-class SequenceCache:
-    """What a sequence has computed: one row of a cache, which others may share."""
-
-    cache: Any = None
-    row: int = 0
-    batch_size: int = 1  # The rows of that cache.
-    tokens: list[int] = field(default_factory=list)
-    # Its next position less its length. An image may take fewer positions than it has tokens.
-    position_shift: int = 0
-
-    @property
-    def length(self) -> int:
-        return len(self.tokens)
-
-    def unbatched(self) -> Any:
-        """A cache that holds only this sequence."""
-        if self.batch_size == 1:
-            return self.cache
-        return caches.extract(self.cache, self.row, self.length)
-
-    def move_to(self, cache: Any, row: int, batch_size: int) -> None:
-        self.cache = cache
-        self.row = row
-        self.batch_size = batch_size
-
-    def is_at(self, cache: Any, row: int, batch_size: int) -> bool:
-        return self.cache is cache and self.row == row and self.batch_size == batch_size
 
 
 class TorchBackend(TorchModel):
@@ -71,58 +38,63 @@ class TorchBackend(TorchModel):
     supports_rollback = False
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
-        self._checkpoint = checkpoint
         config = read_config(checkpoint)
         if config.is_encoder_decoder:
             raise UnsupportedModelError(
                 f"{checkpoint.source} is an encoder-decoder, which is not supported"
             )
-        self.parameters = open_tensors(checkpoint).count()
+        tensors = open_tensors(checkpoint)
+        self.parameters = tensors.count()
         device = devices.usable_device(options.device)
         default_dtype = config.dtype if config.dtype in devices.NAMES else torch.float32
         if device.type == "cpu" and self.parameters < LARGE_MODEL:
             default_dtype = torch.float32
-        super().__init__(device, devices.float_type(options.quant, default_dtype), self.parameters)
-        has_vision = "vision_config" in checkpoint.config
-        self.processor = TorchProcessor(checkpoint) if has_vision else None
-        self.splits_prompts = True  # `_probe` finds out about this and the next.
-        self._can_batch = True
+        super().__init__(
+            checkpoint, tensors, device, devices.float_type(options.quant, default_dtype)
+        )
+        self.processor = load_processor(checkpoint, config)
+        # `_probe` finds out about these three.
+        self._has_cache = True
+        self.splits_prompts = True
+        self._can_batch = False
 
-        text = config.get_text_config(decoder=True)
         self.architecture = config.model_type
-        self.vocab_size = text.vocab_size
-        self.max_context = _max_context(text)
-        # No short probe shows these two, so they are read from the configuration.
-        self._rope_switch = _rope_switch(text)
-        # Llama 4 counts padding among its positions.
-        self._counts_padding = any(getattr(text, key, None) for key in PADDING_SENSITIVE_KEYS)
-        # A cache is copied as it grows, and padded in a batch.
-        page_bytes = 2 * _values_per_token(text) * self._dtype.itemsize * BLOCK_SIZE
+        with loading(checkpoint):
+            text = config.get_text_config(decoder=True)
+            self.vocab_size = text.vocab_size
+            self.max_context = configs.max_context(text)
+            # No short probe shows these two, so they are read from the configuration.
+            self._rope_switch = configs.rope_switch(text)
+            self._counts_padding = configs.counts_padding(text)
+            token_bytes = configs.values_per_token(text) * self._dtype.itemsize
+        page_bytes = 2 * token_bytes * BLOCK_SIZE  # A cache is copied as it grows, and padded.
         self.cache_layout = CacheLayout(BLOCK_SIZE, page_bytes, [CacheGroup("full")], paged=False)
 
     def load(self, pages: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
         self.use_threads(threads)
-        auto_class = "AutoModelForImageTextToText" if self.processor else "AutoModelForCausalLM"
-        self._model = load_model(self._checkpoint, auto_class, self._dtype, self._device)
-        self._forward_arguments = inspect.signature(self._model.forward).parameters.keys()
-        self._cache_name = "cache" if "cache" in self._forward_arguments else "past_key_values"
-        if "cross_attention_mask" in self._forward_arguments:
-            raise UnsupportedModelError(
-                f"{self.architecture} attends to images apart from its text, which is not supported"
-            )
+        model = load_decoder(self._checkpoint, bool(self.processor), self._dtype, self._device)
+        with loading(self._checkpoint), devices.computing(self._device):
+            self._decoder = Decoder(model, self._device, self._dtype)
         self._probe()
 
     def _probe(self) -> None:
         """Each trial runs with the abilities that those before it have shown."""
         tolerance = 1e-3 if self._dtype == torch.float32 else 0.1
         probe = Probe(self.forward, self.vocab_size, tolerance)
-        if not probe.decodes():
+        if not probe.is_causal():
             raise UnsupportedModelError(
-                f"{self.architecture} is not supported: it returns no cache, "
-                "or its prompt's tokens see those after them"
+                f"{self.architecture} is not supported: its prompt's tokens see those after them"
             )
+        if not probe.decodes():
+            log.warning(
+                "%s has no cache that works, so each token reads all again", self.architecture
+            )
+            self._has_cache = False
+            self.splits_prompts = False
+            return
         self.splits_prompts = self._rope_switch == math.inf and probe.splits_prompts()
-        self._can_batch = not self._counts_padding and probe.batches()
+        self._can_batch = self._decoder.can_stack_caches and not self._counts_padding
+        self._can_batch = self._can_batch and probe.batches()
         if not self._can_batch:
             log.warning("%s cannot be batched, so its requests take turns", self.architecture)
 
@@ -134,17 +106,22 @@ class TorchBackend(TorchModel):
             with devices.computing(self._device):
                 rows = self._logit_rows(chunks)
                 stacked = torch.stack(rows) if rows else torch.empty(0, self.vocab_size)
+                # A head may have rows that stand for no token, or lack those of unused tokens.
+                stacked = pad(stacked, (0, self.vocab_size - stacked.shape[1]), value=-math.inf)
                 result: Logits = stacked.float().cpu().numpy()
-        except (RuntimeError, ValueError, IndexError, AttributeError, TypeError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # transformers raises all kinds.
             raise InferryError(f"{self.architecture} failed in transformers: {error}") from error
-        return result[:, : self.vocab_size]
+        return result
 
     def _logit_rows(self, chunks: Sequence[Chunk]) -> list[Any]:
         """Runs the chunks, and gives the logits at their `logit_positions`, in their order."""
         by_chunk: dict[int, list[Any]] = {}
         for batch in self._form_batches(chunks):
             if len(batch) == 1:
-                by_chunk[batch[0]] = self._run_alone(chunks[batch[0]])
+                run = self._run_alone if self._has_cache else self._run_uncached
+                by_chunk[batch[0]] = run(chunks[batch[0]])
                 continue
             logits = self._decode_batch([chunks[index] for index in batch])
             for index, row in zip(batch, logits, strict=True):
@@ -195,10 +172,25 @@ class TorchBackend(TorchModel):
             offsets = [offset for offset in offsets if 0 <= offset < size]
             logits_to_keep = size - min(offsets) if offsets else 1
             tokens = chunk.tokens[first : first + size]
-            logits = self._call_model([sequence], [tokens], sequence.cache, logits_to_keep, media)
+            logits = self._decoder.extend(
+                [sequence], [tokens], sequence.cache, logits_to_keep, media
+            )
             # Counted from the end, since a model may give more logits than it was asked for.
             rows += [logits[0, offset - size] for offset in offsets]
         return rows
+
+    def _run_uncached(self, chunk: Chunk) -> list[Any]:
+        """As `_run_alone`, but it runs all the sequence's earlier tokens too."""
+        state = chunk.state
+        assert state
+        if state.media:
+            raise UnsupportedModelError("it cannot see images without a cache")
+        tokens = state.value.tokens + chunk.tokens if chunk.start else list(chunk.tokens)
+        state.value = SequenceCache(tokens=tokens)
+        if not chunk.logit_positions:
+            return []
+        logits = self._decoder.run_uncached(tokens, len(tokens) - chunk.logit_positions[0])
+        return [logits[0, position - len(tokens)] for position in chunk.logit_positions]
 
     def _decode_batch(self, chunks: Sequence[Chunk]) -> Any:
         """Runs one token of each sequence. Their caches are stacked again only for a new batch."""
@@ -210,76 +202,4 @@ class TorchBackend(TorchModel):
         if not is_same_batch:
             cache = caches.stack([sequence.unbatched() for sequence in sequences])
         tokens = [chunk.tokens for chunk in chunks]
-        return self._call_model(sequences, tokens, cache, logits_to_keep=1, media={})[:, -1]
-
-    def _call_model(
-        self,
-        sequences: list[SequenceCache],
-        tokens: list[list[int]],
-        cache: Any,
-        logits_to_keep: int,
-        media: dict[str, Any],
-    ) -> Any:
-        """Adds tokens to sequences, of which the first is the longest.
-
-        It gives the logits of at least the last `logits_to_keep` tokens of each.
-        """
-        count = len(tokens[0])
-        lengths = torch.tensor([[sequence.length] for sequence in sequences])
-        inputs = {"input_ids": torch.tensor(tokens)}
-        if cache is None or caches.has_keys(cache):
-            longest = sequences[0].length
-            left_padding = longest - lengths
-            inputs["attention_mask"] = (torch.arange(longest + count) >= left_padding).long()
-        if "position_ids" in self._forward_arguments and not media:
-            shifts = torch.tensor([[sequence.position_shift] for sequence in sequences])
-            inputs["position_ids"] = lengths + shifts + torch.arange(count)
-        arguments = {name: self._to_device(value) for name, value in (inputs | media).items()}
-        arguments[self._cache_name] = cache
-        if "logits_to_keep" in self._forward_arguments:
-            arguments["logits_to_keep"] = logits_to_keep
-
-        body = self._model.base_model
-        if hasattr(body, "rope_deltas"):  # Qwen's vision models keep their last prompt's shift.
-            body.rope_deltas = None
-        output = self._model(**arguments, use_cache=True, return_dict=True)
-
-        new_cache = getattr(output, self._cache_name, None)
-        for row, sequence in enumerate(sequences):
-            sequence.move_to(new_cache, row, len(sequences))
-            sequence.tokens += tokens[row]
-        if media and getattr(body, "rope_deltas", None) is not None:
-            sequences[0].position_shift = int(body.rope_deltas)
-        return output.logits
-
-    def _to_device(self, value: Any) -> Any:
-        if not torch.is_tensor(value):
-            return value
-        return value.to(self._device, self._dtype if value.is_floating_point() else None)
-
-
-def _max_context(config: Any) -> int:
-    for key in CONTEXT_KEYS:
-        length: int | None = getattr(config, key, None)
-        if length:
-            return length
-    return DEFAULT_CONTEXT
-
-
-def _rope_switch(config: Any) -> float:
-    """The length past which LongRoPE changes all its frequencies. Other kinds never do."""
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") != "longrope":
-        return math.inf
-    length: float = rope["original_max_position_embeddings"]
-    return length
-
-
-def _values_per_token(config: Any) -> int:
-    """The size of a token's keys and values. A recurrent layer counts as one that attends."""
-    heads = getattr(config, "num_attention_heads", None) or 1
-    kv_heads = getattr(config, "num_key_value_heads", None)
-    if not isinstance(kv_heads, int):
-        kv_heads = heads
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return int(2 * kv_heads * head_size * config.num_hidden_layers)
+        return self._decoder.extend(sequences, tokens, cache, logits_to_keep=1, media={})[:, -1]

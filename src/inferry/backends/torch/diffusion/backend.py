@@ -50,6 +50,7 @@ class TorchDiffusion:
         limits: Limits,
     ) -> None:
         device = devices.usable_device(options.device)
+        devices.configure(device)
         family = family_of(checkpoint.family, checkpoint.index)
         self._options = options
         self._disk_quota = limits.packed_cache_bytes
