@@ -11,16 +11,21 @@ from tests.formats.test_models import FEW_EXPERTS, dynamic_mixture, mixture, sav
 from tests.support import gguf_files, low_bit
 
 CASES = int(os.environ.get("FUZZ_CASES", 150))
+
+
+def save_iq_experts(folder):
+    return gguf_files.save(folder, "qwen3_moe", dynamic_mixture, **FEW_EXPERTS)[0]
+
+
 MAKERS = {
     "K-quants": lambda folder: gguf_files.save(folder, "llama", mixture)[0],
-    "IQ types": lambda folder: gguf_files.save(folder, "qwen3_moe", dynamic_mixture, **FEW_EXPERTS)[
-        0
-    ],
+    "IQ types": save_iq_experts,
     "ternary": lambda folder: gguf_files.save(folder, "qwen3", "Q2_0")[0],
     "LFM2": lambda folder: gguf_files.save(folder, "lfm2", "Q8_0")[0],
     "Gemma 3": lambda folder: gguf_files.save(folder, "gemma3", "Q8_0")[0],
     "MLX": lambda folder: save_mixed_mlx(folder)[0],
     "FP8": lambda folder: low_bit.save_fp8(folder, [64, 128], "qwen3_moe"),
+    "MXFP4": low_bit.save_mxfp4,
     "BitNet": lambda folder: low_bit.save_bitnet(folder, "bitlinear"),
 }
 

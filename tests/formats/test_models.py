@@ -1,4 +1,4 @@
-"""Whole models from GGUF, MLX, BitNet and FP8 files, against transformers."""
+"""Whole models from GGUF, MLX, BitNet, MXFP4 and FP8 files, against transformers."""
 
 import random
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import transformers
 
 import inferry
 from tests.models.test_architectures import LLAMA3, YARN
@@ -123,6 +124,18 @@ def test_fp8(shared_session, tmp_path, model_type, block):
     assert np.abs(exact.logits(TOKENS) - expected).max() < 1e-3
     assert np.array_equal(packed.logits(TOKENS), shared_session.text(floats).logits(TOKENS))
     assert (packed.load().backend, packed.load().quantization) == ("native", "q8")
+
+
+def test_gpt_oss_in_mxfp4(shared_session, tmp_path):
+    folder = low_bit.save_mxfp4(tmp_path)
+    reference = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, quantization_config=transformers.Mxfp4Config(dequantize=True), dtype=torch.float32
+    )
+    with torch.no_grad():
+        expected = reference.float()(torch.tensor([TOKENS])).logits[0].numpy()
+    model = shared_session.text(folder)
+    assert low_bit.relative_error(model.logits(TOKENS), expected) < ROUNDED_ACTIVATIONS
+    assert (model.load().backend, model.load().quantization) == ("native", "MXFP4")
 
 
 def test_another_method_of_quantization_is_named(session, tmp_path):

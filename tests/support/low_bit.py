@@ -1,4 +1,4 @@
-"""Twins in MLX's, BitNet's and FP8's layouts."""
+"""Twins in the layouts of MLX, BitNet, gpt-oss and FP8."""
 
 import json
 
@@ -94,6 +94,21 @@ def save_bitnet(folder, linear_class):
     safetensors.torch.save_file({k: v.clone() for k, v in tensors.items()}, path, {"format": "pt"})
     settings = {"linear_class": linear_class, "quantization_mode": "offline"}
     configure(folder, quantization_config={"quant_method": "bitnet"} | settings)
+    return folder
+
+
+def save_mxfp4(folder):
+    """A gpt-oss whose experts are random MXFP4 blocks."""
+    family = gguf_files.family_of("gpt_oss")
+    family.save(folder, **gguf_files.SHAPE | family.wide_fields | {"intermediate_size": 96})
+    tensors = safetensors.torch.load_file(path := folder / "model.safetensors")
+    for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts, columns, rows = tensors.pop(name).shape
+        shape = (experts, rows, columns // 32)
+        tensors[f"{name}_blocks"] = torch.randint(256, (*shape, 16), dtype=torch.uint8)
+        tensors[f"{name}_scales"] = torch.randint(119, 123, shape, dtype=torch.uint8)
+    safetensors.torch.save_file(tensors, path, {"format": "pt"})
+    configure(folder, quantization_config={"quant_method": "mxfp4"})
     return folder
 
 
