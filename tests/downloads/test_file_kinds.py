@@ -85,6 +85,7 @@ OTHER_KINDS = {
     "a pickle,": pickle.dumps({}),
     "an archive": gzip.compress(b"GGUF"),
     "a GGML file": b"tjgg\x03\0\0\0",
+    "UTF-16 text": "GGUF\3".encode("utf-16"),
     "blank at its start": bytes(1000),
     "a safetensors file": safetensors.numpy.save({"weight": np.zeros(2)}),
 }

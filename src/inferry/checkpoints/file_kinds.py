@@ -54,7 +54,12 @@ KINDS = (
     ),
     FileKind(rb"PK\x03\x04|\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ", "an archive", "unpack it"),
     FileKind(rb"lmgg|fmgg|tjgg", "a GGML file from before GGUF", "convert it to GGUF"),
-    FileKind(rb"\x00{64}", "blank at its start", "its download did not finish, so fetch it again"),
+    FileKind(rb"\x00{64}", "blank at its start", "the program that wrote it did not finish"),
+    FileKind(
+        rb"\xff\xfe([\x01-\x7f]\x00){4}",
+        "UTF-16 text",
+        "PowerShell's `>` saves a download so; fetch it again with `curl -o`",
+    ),
     TEXT,
 )
 
