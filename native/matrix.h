@@ -32,7 +32,8 @@ inline void check_codes(const Format& format, Index columns) {
 
 inline void describe_levels(Matrix& matrix) {
   const Format& format = matrix.format;
-  require((format.bits == 3 || format.bits == 4) && !format.zero_point && !format.offsets,
+  require((format.bits == 3 || format.bits == 4) && !format.zero_point && !format.offsets &&
+              !format.row_scaled_input,
           "levels need codes of 3 or 4 bits, with no zero point or offsets");
   const auto [lowest, highest] = std::minmax_element(format.levels, format.levels + kMostLevels);
   const bool is_narrow = format.bits == 4 && *lowest >= -16 && *highest < 16;

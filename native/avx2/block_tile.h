@@ -7,13 +7,11 @@
 //
 // Narrow codes are summed as int16 through a run, or half of one. Codes of 6 bits fit only about
 // zero (4 * 2 * 32 * 127 = 32,512), so their sums start at minus the zero point's share, and may
-// wrap on the way. Looked-up bytes are widened at every step, and need no trick with signs: the
-// activations' scale leaves room for the sum of each two neighbours.
+// wrap on the way.
 #pragma once
 
-#include <stdint.h>
-
 #include "avx2/integer_tile.h"
+#include "generic/math.h"
 
 #define INFERRY_WHOLE_BLOCKS
 
@@ -37,29 +35,15 @@ inline bool sums_whole_blocks(const Matrix& matrix) {
 
 // Activations.
 
-// The largest sum of two neighbouring activations whose products with codes cannot saturate.
-inline float largest_pair(const Matrix& matrix) {
-  int largest_code = 1;
-  for (Index code = 0; code < Index{1} << matrix.format.bits && matrix.format.has_levels; ++code) {
-    largest_code = int(larger(largest_code, matrix.lookup[code]));
-  }
-  return static_cast<float>(INT16_MAX / largest_code - 1);  // Rounding may add one.
-}
-
-inline float block_scale(const float* x, float pair_limit) {
-  Floats single = splat(0), poison = splat(0);
-  __m256 pair = _mm256_setzero_ps();
-  const __m256 sign = _mm256_set1_ps(-0.0f);
+inline float block_scale(const float* x, float pair_weight) {
+  Floats top = splat(0), poison = splat(0);
   for (Index i = 0; i < kBlock; i += kLanes) {
     const Floats values = load(x + i);
-    single =
-        maximum(single, {_mm256_andnot_ps(sign, values.low), _mm256_andnot_ps(sign, values.high)});
+    top = maximum(top, magnitude(values));
+    if (pair_weight > 0) top = maximum(top, magnitude(pair_sums(values)) * splat(pair_weight));
     poison = poison + values * splat(0);  // Carries a NaN or an infinity into the scale.
-    if (pair_limit >= 254) continue;
-    pair = _mm256_max_ps(pair, _mm256_andnot_ps(sign, _mm256_hadd_ps(values.low, values.high)));
   }
-  return fmaxf(maximum_of(single) * (1.0f / 127), maximum_of({pair, pair}) / pair_limit) +
-         sum_of(poison);
+  return (maximum_of(top) + sum_of(poison)) * (1.0f / 127);
 }
 
 // Of 16 activations: the sum of the first two of every four, and that of the other two, as int16.
@@ -80,11 +64,11 @@ inline void quantize_blocks(const float* x, const Matrix& matrix, const Quantize
   int8_t* codes = out.codes + first * matrix.columns + place * kGroup;
   float* scales = out.scales + first * runs + place;
   int32_t* starts = out.starts + first * runs + place;
-  const float pair_limit = largest_pair(matrix);
+  const float pairs = pair_weight(matrix);
   const __m128i minus_zero_point = _mm_set1_epi16(int16_t(-matrix.zero_point));
 
   for (Index block = 0; block < matrix.columns / kBlock; ++block, x += kBlock) {
-    const float scale = *scales = block_scale(x, pair_limit);
+    const float scale = *scales = block_scale(x, pairs);
     const Floats inverse = splat(scale > 1e-30f ? 1 / scale : 0.0f);
     __m128i sums[kBlock / kLanes];
     INFERRY_UNROLL for (Index half = 0; half < kBlock / kLanes; ++half) {

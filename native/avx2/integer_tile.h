@@ -5,6 +5,9 @@
 // Codes of 5 and 6 bits: four and two steps fit.
 // Codes of 8 bits: even one result can saturate, so the weight's sign moves to the activation
 // (2 * 128 * 127 = 32,512), and every step is widened.
+// Bytes that were looked up from fewer bits: every step is widened too, but the activations' scale
+// leaves room for the sum of each two neighbours, so nothing saturates. That scale is up to a
+// quarter coarser, which would show beside weights of 8 bits, and does not beside these.
 #pragma once
 
 #include "avx2/vector.h"
@@ -18,8 +21,29 @@ constexpr int kWordTileRows = 6;
 // Unpacking adds an eighth to a full tile. From this many rows on, a panel is widened once instead.
 constexpr bool widens(Index rows) { return rows >= 24; }
 
+constexpr int kLookedUpBytes = 7;
+
 // Codes that wide share a tile once they are widened.
-constexpr int arithmetic_of(int bits) { return bits <= 2 ? 2 : bits <= 4 ? 4 : bits; }
+constexpr int arithmetic_of(int bits, int code_bits) {
+  if (code_bits == 8 && bits < 8) return kLookedUpBytes;
+  return code_bits <= 2 ? 2 : code_bits <= 4 ? 4 : code_bits;
+}
+
+#define INFERRY_LIMITED_PAIRS
+
+// What the largest sum of two neighbouring activations counts for, beside the largest one alone.
+inline float pair_weight(const Matrix& matrix) {
+  if (arithmetic_of(int(matrix.format.bits), int(matrix.code_bits)) != kLookedUpBytes) return 0;
+  Index largest_code = 1;
+  for (const uint8_t code : matrix.lookup) largest_code = larger(largest_code, code);
+  return 127 / static_cast<float>(0x7FFF / largest_code - 1);  // Rounding may add one.
+}
+
+// The sums of neighbours, in any order.
+INFERRY_INLINE Floats pair_sums(Floats x) {
+  const __m256 sums = _mm256_hadd_ps(x.low, x.high);
+  return {sums, sums};
+}
 
 // Keeps a running sum in its register. GCC otherwise regroups the unrolled additions into a tree,
 // and spills the products that wait for it.
@@ -53,8 +77,8 @@ INFERRY_INLINE __m256i unpack(const uint8_t* group, int step) {
   return Bits == low_bits(Bits) ? low : _mm256_or_si256(low, part(high_plane(Bits, step)));
 }
 
-// Steps [first, first + Steps) of Vectors * 8 weight rows from `lane` on, as int16 sums; or for 8
-// bits as int32 sums.
+// Steps [first, first + Steps) of Vectors * 8 weight rows from `lane` on, as int16 sums; or for
+// bytes as int32 sums.
 template <int Bits, bool LooksUp, int CodeBits, int Steps, bool Fresh, int Rows, int Vectors>
 INFERRY_INLINE void add_steps(const uint8_t* group, int lane, int first, const int8_t* input,
                               const uint8_t* lookup, __m256i (&sums)[Rows][Vectors]) {
@@ -71,13 +95,12 @@ INFERRY_INLINE void add_steps(const uint8_t* group, int lane, int first, const i
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
       const __m256i x = _mm256_set1_epi32(four_bytes(input + r * kGroup + step * 4));
       INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
-        __m256i sum;
-        if constexpr (kSigned) {
-          sum = _mm256_maddubs_epi16(magnitudes[v], _mm256_sign_epi8(x, weights[v]));
+        __m256i sum = kSigned ? _mm256_maddubs_epi16(magnitudes[v], _mm256_sign_epi8(x, weights[v]))
+                              : _mm256_maddubs_epi16(weights[v], x);
+        if constexpr (CodeBits >= kLookedUpBytes) {
           sum = _mm256_madd_epi16(sum, _mm256_set1_epi16(1));
           if (!Fresh || step > first) sum = _mm256_add_epi32(sum, sums[r][v]);
         } else {
-          sum = _mm256_maddubs_epi16(weights[v], x);
           if (!Fresh || step > first) sum = _mm256_add_epi16(sum, sums[r][v]);
         }
         sums[r][v] = in_order(sum);
@@ -98,6 +121,7 @@ INFERRY_INLINE void add_run(const IntegerTile& tile, int lane, int first, float*
   __m256i sums[Rows][Vectors], wide[Rows][Vectors];
   const auto widened = [&](int r, int v, bool is_first) {
     const __m256i before = is_first ? _mm256_set1_epi32(input.starts[r]) : wide[r][v];
+    if (CodeBits == kLookedUpBytes) return _mm256_add_epi32(sums[r][v], before);
     return _mm256_add_epi32(_mm256_madd_epi16(sums[r][v], _mm256_set1_epi16(1)), before);
   };
   INFERRY_UNROLL for (int part = 0; part < kInGroup; part += kFitting) {

@@ -8,7 +8,7 @@ namespace inferry::INFERRY_ISA {
 
 // Nothing saturates, so all widened codes share a tile; unless the product is signed on both sides,
 // where codes of 8 bits must lose their zero point first.
-constexpr int arithmetic_of(int bits) { return kSignedWeights && bits < 8 ? 7 : 8; }
+constexpr int arithmetic_of(int, int bits) { return kSignedWeights && bits < 8 ? 7 : 8; }
 
 INFERRY_INLINE void look_up_step(const uint8_t* lookup, uint8_t* codes) {
   INFERRY_UNROLL for (Index i = 0; i < kStepBytes; i += 4 * kLanes) {

@@ -161,7 +161,7 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
         matrix.lookup};
     if (tiles > 1) prefetch_outputs(product, panel, row, count);
     with_constant<kIntegerTileRows>(count, [&](auto constant) {
-      constexpr int kRows = decltype(constant)::value, kArithmetic = arithmetic_of(CodeBits);
+      constexpr int kRows = decltype(constant)::value, kArithmetic = arithmetic_of(Bits, CodeBits);
 #ifdef INFERRY_WHOLE_BLOCKS
       if constexpr (kHasBlockTile) {
         if (by_blocks) {

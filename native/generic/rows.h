@@ -122,6 +122,9 @@ void quantize_runs(const float* x, const Matrix& matrix, const QuantizedRows& ou
   const float zero_point = static_cast<float>(matrix.zero_point);
   const bool as_one = matrix.format.row_scaled_input;
   const float whole = largest_of(x, matrix.columns);
+#ifdef INFERRY_LIMITED_PAIRS
+  const float pairs = pair_weight(matrix);
+#endif
 
   // Two passes, so that no run waits for the one before it to be reduced and divided.
   for (Index r = 0; r < runs; ++r) {
@@ -129,6 +132,11 @@ void quantize_runs(const float* x, const Matrix& matrix, const QuantizedRows& ou
     INFERRY_UNROLL for (Index i = kLanes; i < Run; i += kLanes) {
       top = maximum(top, magnitude(load(x + r * Run + i)));
     }
+#ifdef INFERRY_LIMITED_PAIRS
+    for (Index i = 0; i < Run && pairs > 0; i += kLanes) {
+      top = maximum(top, magnitude(pair_sums(load(x + r * Run + i))) * splat(pairs));
+    }
+#endif
     sums[r] = as_one ? (whole < 1e-5f ? 1e-5f : whole) : maximum_of(top) + whole * 0;
   }
   for (Index r = 0; r < runs; ++r) {

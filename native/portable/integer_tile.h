@@ -9,7 +9,7 @@ constexpr int kIntegerTileRows = 8;
 constexpr int kWordTileRows = 2;
 constexpr bool widens(Index rows) { return rows >= 1; }  // So that one loop serves every width.
 
-constexpr int arithmetic_of(int) { return 8; }
+constexpr int arithmetic_of(int, int) { return 8; }
 
 INFERRY_INLINE void look_up_step(const uint8_t* lookup, uint8_t* codes) {
   for (Index i = 0; i < kStepBytes; ++i) codes[i] = lookup[codes[i]];

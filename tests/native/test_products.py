@@ -30,10 +30,12 @@ def as_int8_sees(isa, x, form):
     if by_blocks:
         run = form.block
     groups = x.reshape(len(x), -1, x.shape[1] if form.row_scaled_input else run)
-    scales = np.abs(groups).max(2, keepdims=True) * np.float32(1 / 127)
-    if by_blocks and form.levels and (form.bits == 3 or max(form.levels) >= 16):
+    largest = np.abs(groups).max(2, keepdims=True)
+    if isa == "avx2" and form.levels and (form.bits == 3 or max(form.levels) >= 16):
         pairs = np.abs(groups[..., ::2] + groups[..., 1::2]).max(2, keepdims=True)
-        scales = np.maximum(scales, pairs / np.float32(32767 // (max(form.levels) + 128) - 1))
+        weight = np.float32(127) / np.float32(32767 // (max(form.levels) + 128) - 1)
+        largest = np.maximum(largest, pairs * weight)
+    scales = largest * np.float32(1 / 127)
     levels = np.rint(groups * (1 / np.where(scales > 0, scales, np.float32(1))))
     return (levels.astype(float) * scales).reshape(x.shape)
 
