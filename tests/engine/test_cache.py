@@ -247,3 +247,27 @@ def test_eviction_shortens_a_recurrent_prefix_and_does_not_lose_it():
     run_alone(stepper, chat)
     run_alone(stepper, words(1900, 1))
     assert run_alone(stepper, chat) in (1024, 2048)
+
+
+def test_a_pool_that_is_full_of_states_preempts_none_for_a_snapshot():
+    stepper = make_stepper([RECURRENT], 2 * 6)
+    for seed in range(10):
+        stepper.add(words(150, seed), 40)
+    stepper.finish()
+    assert (stepper.counts.most_pages, stepper.counts.preemptions) == (2 * 6, 0)
+
+
+def test_a_full_pool_keeps_the_snapshot_of_a_shared_system_prompt():
+    large_state = CacheGroup("recurrent", pages_per_block=40)
+    stepper, system = make_stepper([large_state, FULL], 40 * 8), words(200, 0)
+    requests = [stepper.add(system + words(80 + seed, seed), 270) for seed in range(1, 20)]
+    stepper.finish()
+    assert {each.reused for each in requests[2:]} == {192}
+
+
+def test_a_text_with_more_snapshots_than_fit_keeps_them_spread_and_still_has_drafts():
+    stepper, text = make_stepper([RECURRENT], 2 * 20), words(16_000, 0)
+    run_alone(stepper, text[:15_900], text[15_900:])
+    assert stepper.counts.accepted > 0
+    for place in (2100, 6200, 12_300):
+        assert place - run_alone(stepper, text[:place], keeps_cache=False) < 2048

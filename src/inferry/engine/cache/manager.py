@@ -63,8 +63,10 @@ class CacheManager:
         extent = Extent(end, end + draft_length)
         if sum(table.pages_needed(extent) for table in cache.tables) > self._pool.available:
             return False
-        for table in cache.tables:
+        for table in cache.attention:
             table.allocate(extent)
+        if cache.recurrent:
+            cache.recurrent.allocate(extent)
         self._publish(cache, end)
         return True
 

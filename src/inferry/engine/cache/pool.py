@@ -24,8 +24,9 @@ class Block:
     pages: list[int]
     index: "BlockIndex"
     holders: int = 1
-    digest: bytes | None = None  # The hash under which it is published. It then never changes.
+    digest: bytes | None = None  # The hash under which it is published. It is then read-only.
     retained: bool = False  # Whether a sequence that keeps its cache has made or used it.
+    branches: int = 0  # For a recurrent state: how many sequences have gone on from it.
     # For copying a block that begins as another must: the prefix before it, and its tokens so far.
     parent: bytes | None = None
     tokens: list[int] = field(default_factory=list)
@@ -48,6 +49,14 @@ class BlockIndex:
         published.digest = digest
         return published
 
+    def withdraw(self, block: Block) -> None:
+        """Undoes `publish`, so that the block's only holder may change it."""
+        if block.digest is not None:
+            del self._by_digest[block.digest]
+        block.digest = None
+        block.retained = False
+        block.branches = 0
+
     def offer(self, block: Block, parent: bytes, tokens: list[int]) -> None:
         """Lets others copy a block, which need not be full, for as long as it exists."""
         block.parent = parent
@@ -67,8 +76,7 @@ class BlockIndex:
         return best, best_count
 
     def remove(self, block: Block) -> None:
-        if block.digest is not None:
-            del self._by_digest[block.digest]
+        self.withdraw(block)
         if block.parent is not None:
             siblings = self._by_parent[block.parent]
             del siblings[block]
