@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.formats.test_models import FEW_EXPERTS, dynamic_mixture, mixture, save_mixed_mlx
-from tests.support import gguf_files, low_bit
+from tests.support import gguf_files, low_bit, rotated
 
 CASES = int(os.environ.get("FUZZ_CASES", 150))
 
@@ -23,6 +23,8 @@ MAKERS = {
     "ternary": lambda folder: gguf_files.save(folder, "qwen3", "Q2_0")[0],
     "LFM2": lambda folder: gguf_files.save(folder, "lfm2", "Q8_0")[0],
     "Gemma 3": lambda folder: gguf_files.save(folder, "gemma3", "Q8_0")[0],
+    "Qwen3.5-MoE": lambda folder: gguf_files.save(folder, "qwen3_5_moe", "Q8_0")[0],
+    "rotated Qwen3.5": lambda folder: rotated.save(folder, "qwen3_5")[0],
     "MLX": lambda folder: save_mixed_mlx(folder)[0],
     "FP8": lambda folder: low_bit.save_fp8(folder, [64, 128], "qwen3_moe"),
     "MXFP4": low_bit.save_mxfp4,

@@ -13,7 +13,6 @@ import transformers
 
 import inferry
 from inferry.backends.native import architectures
-from inferry.backends.native.backend import NativeBackend
 from inferry.backends.native.cache_plan import CachePlan
 from inferry.backends.native.graph import Graph
 from inferry.backends.native.panels import F32
@@ -39,6 +38,9 @@ def save_as_published(folder, twin, tensors, **fields):
     text = json.loads((twin / "config.json").read_text())
     config = {"model_type": text["model_type"].removesuffix("_text"), "text_config": text}
     config["tie_word_embeddings"] = text.pop("tie_word_embeddings")
+    config["architectures"] = [
+        text.pop("architectures")[0].replace("CausalLM", "ConditionalGeneration")
+    ]
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(config | fields))
     twins.make_tokenizer().save_pretrained(folder)
@@ -127,7 +129,8 @@ def test_mlx(tmp_path, family, bits):
                 tensors.update(stored)
                 values.copy_(rounded)
 
-    fields = SMALL | SMALL_EXPERTS | {"initializer_range": 0.05}
+    # Every expert is chosen, because rounding would turn a quantized router's close calls.
+    fields = SMALL | SMALL_EXPERTS | {"initializer_range": 0.05, "num_experts_per_tok": 7}
     twin = FAMILIES[family].save(tmp_path / "twin", edit=store, **fields)
     folder = save_as_published(tmp_path / "mlx", twin, tensors, quantization=bits and settings)
     error = low_bit.relative_error(
@@ -140,7 +143,7 @@ def fuse(writer, block, fused, parts, axis=0):
     for parameter in ("weight", "bias"):
         names = [f"blk.{block}.{part}.{parameter}" for part in parts]
         if names[0] in writer.tensors[0]:
-            arrays = [writer.tensors[0].pop(name).tensor for name in names]
+            arrays = [gguf_files.floats_of(writer.tensors[0].pop(name)) for name in names]
             writer.add_tensor(f"blk.{block}.{fused}.{parameter}", np.concatenate(arrays, axis))
 
 
@@ -253,5 +256,5 @@ def test_the_published_shapes_fill_their_pages(tmp_path, size):
     taken = {group.kind: group.pages_per_block * layout.page_bytes for group in layout.groups}
     attention_layers = fields["num_hidden_layers"] // 4
     keys_and_values = layout.block_size * attention_layers * fields["num_key_value_heads"] * 1024
-    assert state_mebibytes <= round(taken["recurrent"] / 2**20) < 1.1 * state_mebibytes
+    assert state_mebibytes <= taken["recurrent"] / 2**20 < 1.1 * state_mebibytes
     assert keys_and_values <= taken["full"] < 1.1 * keys_and_values

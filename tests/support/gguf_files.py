@@ -24,6 +24,11 @@ def finish(writer):
     writer.close()
 
 
+def floats_of(entry):
+    """The values of a float32 tensor that a writer has been given."""
+    return entry.tensor.view(np.float32).reshape(entry.shape)
+
+
 def add_tokenizer(writer, tokenizer):
     definition = json.loads(tokenizer.backend_tokenizer.to_str())
     tokens = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))

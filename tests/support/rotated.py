@@ -12,7 +12,9 @@ SHAPE = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 2, "
 DELTA_NET = {"linear_key_head_dim": 32, "linear_value_head_dim": 32}
 EXPERTS = {"moe_intermediate_size": 64, "shared_expert_intermediate_size": 128}
 # The DeltaNet's rates and the routers are left as they are.
-ROTATED = re.compile(r"(output|blk.\d+.(attn_(?!.*norm)\w+|ssm_out|ffn_(?!norm|gate_inp)\w+)).weight")
+ROTATED = re.compile(
+    r"(output|blk.\d+.(attn_(?!.*norm)\w+|ssm_out|ffn_(?!norm|gate_inp)\w+)).weight"
+)
 
 
 def rotate(rows, signs):
@@ -29,7 +31,7 @@ def save(folder, family, *, signed=True, grouped=True, tied=False, **settings):
         tensors = writer.tensors[0]
         names = [name for name in tensors if ROTATED.fullmatch(name)]
         for name in [*names, "token_embd.weight"]:
-            rows = tensors[name].tensor.view(np.float32)
+            rows = gguf_files.floats_of(tensors[name])
             width = rows.shape[-1]
             if width not in signs:
                 signs[width] = rng.choice([-1, 1] if signed else [1], width).tolist()
