@@ -28,6 +28,7 @@ MARKS = {"boi_token": "<image>", "image_token": "<soft>", "eoi_token": "</image>
 # By the type of the whole: its text model, and its own fields.
 WRAPPERS = {
     "gemma3": (FAMILIES["gemma3"], {"vision_config": TOWER, "mm_tokens_per_image": 4}),
+    "qwen3_5": (FAMILIES["qwen3_5"], {"vision_config": TOWER | {"depth": 1, "num_heads": 2}}),
 }
 
 

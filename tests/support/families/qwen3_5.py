@@ -1,6 +1,6 @@
 import numpy as np
+import safetensors.numpy
 
-from tests.support import twins
 from tests.support.families.base import Family
 
 # The axis on which a module has its value heads, which are always the last part of that axis.
@@ -26,26 +26,29 @@ def in_gguf_head_order(values, module, config):
     return values.take(places, VALUE_AXES[module])
 
 
-def slow_the_decay(model):
-    """As transformers begins, most heads forget within a token, which would hide a wrong state."""
-    for name, weight in model.named_parameters():
-        if name.endswith("A_log"):
-            weight.uniform_(-7, -1)
-
-
 class Qwen35(Family):
     gguf_architecture = "qwen35"
     # llama.cpp has one size for both kinds of head.
     wide_fields = {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "head_dim": 64}
-    peer_fields = {"mtp_num_hidden_layers": 0}
     peer_pre_tokenizer = "qwen35"
 
-    def save(self, folder, edit=id, **fields):
-        def edits(model):
-            slow_the_decay(model)
-            edit(model)
+    def adjust(self, model):
+        """At first most heads forget within a token, which would hide a wrong state."""
+        for name, weight in model.named_parameters():
+            if name.endswith("A_log"):
+                weight.uniform_(-7, -1)
 
-        return twins.save(folder, self.model_type, edit=edits, **self.fields | fields)
+    def prepare_for_peer(self, folder):
+        """Adds a draft head, which the converter expects and transformers does not save."""
+        tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+        for name, values in list(tensors.items()):
+            if ".layers.1." in name:
+                tensors["mtp.layers.0." + name.partition(".layers.1.")[2]] = values
+        (gain,) = (values for name, values in tensors.items() if name.endswith("model.norm.weight"))
+        for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
+            tensors[f"mtp.{norm}.weight"] = gain
+        tensors["mtp.fc.weight"] = np.ones((len(gain), 2 * len(gain)), np.float32)
+        safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
     def gguf_name(self, key):
         return super().gguf_name(key.replace("dt_bias", "dt_proj.bias"))

@@ -1,10 +1,10 @@
 """From the tensors of Qwen3.5's files, which each tool stores in its own way, to its trace's."""
 
 import re
-from collections.abc import Mapping
 
 import numpy as np
 
+from inferry.backends.native.architectures.fused import split_module
 from inferry.backends.native.graph import DeltaHeads, Heads
 from inferry.backends.native.panels import Floats
 from inferry.checkpoints.tensors import Tensor, stack
@@ -60,10 +60,10 @@ def without_blocks(tensors: dict[str, Tensor], numbers: range) -> dict[str, Tens
 def unfuse_delta_net(tensors: dict[str, Tensor], block: str, heads: DeltaHeads) -> None:
     """Newer GGUF files join the matrices that read the same input, and older ones do not."""
     gate_rows = heads.values * heads.value_size
-    _unfuse(
-        tensors, block, "attn_qkv_gate", {"attn_qkv": heads.input_width, "attn_gate": gate_rows}
-    )
-    _unfuse(tensors, block, "ssm_beta_alpha", {"ssm_beta": heads.values, "ssm_alpha": heads.values})
+    inputs = {f"{block}.attn_qkv": heads.input_width, f"{block}.attn_gate": gate_rows}
+    split_module(tensors, f"{block}.attn_qkv_gate", inputs)
+    rates = {f"{block}.ssm_beta": heads.values, f"{block}.ssm_alpha": heads.values}
+    split_module(tensors, f"{block}.ssm_beta_alpha", rates)
     for stored, name in {"ssm_a": "ssm.A", "ssm_dt.bias": "ssm.dt_bias"}.items():
         if f"{block}.{stored}" in tensors:
             tensors[f"{block}.{name}"] = tensors.pop(f"{block}.{stored}")
@@ -71,38 +71,24 @@ def unfuse_delta_net(tensors: dict[str, Tensor], block: str, heads: DeltaHeads) 
 
 def unfuse_attention(tensors: dict[str, Tensor], block: str, heads: Heads) -> None:
     """In a layer with attention, `attn_qkv` is the converter's `--fuse-qkv`."""
-    key_rows = heads.key_values * heads.size
-    rows = {"attn_q": 2 * heads.queries * heads.size, "attn_k": key_rows, "attn_v": key_rows}
-    _unfuse(tensors, block, "attn_qkv", rows)
-
-
-def _unfuse(tensors: dict[str, Tensor], block: str, fused: str, parts: Mapping[str, int]) -> None:
-    for parameter in ("weight", "bias"):
-        name = f"{block}.{fused}.{parameter}"
-        if name not in tensors:
-            continue
-        tensor = tensors.pop(name)
-        _require_rows(name, tensor, sum(parts.values()))
-        start = 0
-        for part, rows in parts.items():
-            tensors[f"{block}.{part}.{parameter}"] = tensor.rows(start, start + rows)
-            start += rows
+    parts = {
+        f"{block}.attn_q": 2 * heads.queries * heads.size,
+        f"{block}.attn_k": heads.key_values * heads.size,
+        f"{block}.attn_v": heads.key_values * heads.size,
+    }
+    split_module(tensors, f"{block}.attn_qkv", parts)
 
 
 def _queries_and_gates(name: str, tensor: Tensor, heads: Heads) -> tuple[Tensor, Tensor]:
     """Each head has the rows of its query, and then those of its gate."""
     rows = 2 * heads.queries * heads.size
-    _require_rows(name, tensor, rows)
-    runs = [tensor.rows(start, start + heads.size) for start in range(0, rows, heads.size)]
-    return stack(runs[0::2]), stack(runs[1::2])
-
-
-def _require_rows(name: str, tensor: Tensor, rows: int) -> None:
     if tensor.shape[:1] != (rows,):
         raise CheckpointError(
             f"{tensor.path} has {name} in the shape {tensor.shape}, "
             f"and its configuration implies {rows} rows"
         )
+    runs = [tensor.rows(start, start + heads.size) for start in range(0, rows, heads.size)]
+    return stack(runs[0::2]), stack(runs[1::2])
 
 
 def _is_from_mlx(tensors: dict[str, Tensor]) -> bool:
