@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from inferry.engine.speculation.base import Draft
 from inferry.engine.speculation.prompt_lookup import LONGEST_DRAFT, PromptLookup
 from tests.support import SMOL, twins
 
@@ -28,6 +29,9 @@ def test_drafts_grow_where_they_are_right_and_shrink_under_load_or_where_they_ar
         rambling.add(rng.choice(passage))
     assert copying.propose().worthwhile(1) == passage[60 : 60 + LONGEST_DRAFT]
     assert 0 < len(copying.propose().worthwhile(32)) < LONGEST_DRAFT
+    # With experts a token costs 5.2 and its step 1.8 more, so it needs a chance of 5.2 in 7.
+    assert Draft([7], [0.7]).worthwhile(1) == Draft([7], [0.8]).worthwhile(1, 0.7) == [7]
+    assert Draft([7], [0.7]).worthwhile(1, 0.7) == []
     assert rambling.propose().tokens
     assert not rambling.propose().worthwhile(1)
 

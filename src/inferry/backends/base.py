@@ -97,7 +97,9 @@ class TextBackend(Backend, Protocol):
 
     vocab_size: int
     max_context: int
-    parameters: int  # Of the decoder.
+    parameters: int  # Those that a token of a prompt passes through.
+    # The share of a token's memory traffic that others in its step cannot share, as with experts.
+    unshared_reading: float
     cache_layout: CacheLayout
     supports_rollback: bool  # Whether the tokens of a wrong draft can be taken back.
     splits_prompts: bool  # Whether a prompt may come in several chunks. Final once it has loaded.

@@ -169,7 +169,8 @@ class Engine:
     def _step_budget(self) -> StepBudget:
         affordable = int(self._tokens_per_second * self._step_seconds())
         tokens = min(max(FEWEST_STEP_TOKENS, affordable), MOST_STEP_TOKENS)
-        return StepBudget(tokens, max(1, LOGITS_BYTES // (4 * self._backend.vocab_size)))
+        logit_rows = max(1, LOGITS_BYTES // (4 * self._backend.vocab_size))
+        return StepBudget(tokens, logit_rows, unshared_reading=self._backend.unshared_reading)
 
     def _start_runs(self) -> None:
         for background, unstarted in self._unstarted.items():

@@ -29,6 +29,7 @@ class StepBudget:
     logit_rows: int
     # Decodes are usually free, since the engine bounds their number.
     counts_decodes: bool = False
+    unshared_reading: float = 0.0  # The backend's, which makes drafts dearer.
 
 
 class _Span(NamedTuple):
@@ -187,7 +188,7 @@ class Scheduler:
         for sequence, span in self._spans.items():
             if not sequence.draft.tokens or sequence.logit_positions:
                 continue
-            worthwhile = len(sequence.draft.worthwhile(len(self._spans)))
+            worthwhile = len(sequence.draft.worthwhile(len(self._spans), budget.unshared_reading))
             length = min(worthwhile, budget.tokens, budget.logit_rows)
             while length and not self.cache.reserve(sequence, span.end, length):
                 length -= 1

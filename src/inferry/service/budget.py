@@ -11,7 +11,7 @@ from inferry.core.options import ModelOptions
 from inferry.core.status import BudgetStatus
 from inferry.service.wire import Grant, Needs
 
-WORKER_OVERHEAD = 200 * 2**20  # The interpreter, the tokenizer, activations and logits.
+WORKER_OVERHEAD = 200 * 2**20  # The interpreter, the tokenizer, logits and a few activations.
 USUAL_IMAGE_PIXELS = 16_000_000  # A request pays for any more itself,
 BYTES_PER_PIXEL = 12  # since an image is copied as it is turned and converted.
 # Where there is room, a cache holds at least this much, for concurrent streams and prefix reuse.

@@ -18,6 +18,7 @@ from inferry.backends.native.weights import Layout
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.tensors import Tensors
+from inferry.core.cache_layout import MOST_STEP_TOKENS
 from inferry.core.errors import UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
@@ -30,7 +31,6 @@ class NativeBackend:
     """Runs a decoder on our own kernels. A step is one native call, with the GIL released."""
 
     device = "cpu"
-    working_bytes = 0
     processor = None
     supports_rollback = True
     splits_prompts = True
@@ -61,7 +61,10 @@ class NativeBackend:
         self.max_context = decoder.max_context
         self.cache_layout = self._cache_plan.layout
         self.weight_bytes = self._layout.size
-        self.parameters = sum(each.rows * (each.columns or 1) for each in self._graph.weights.all)
+        self.working_bytes = MOST_STEP_TOKENS * self._graph.activation_bytes()
+        work = self._graph.work
+        self.parameters = work.products
+        self.unshared_reading = work.own_bytes / (work.own_bytes + work.shared_bytes)
 
     def load(self, pages: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
         self._pool = _native.Pool(threads)

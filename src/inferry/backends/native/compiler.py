@@ -1,5 +1,6 @@
 """From recorded ops to a native plan, once the weights and the cache exist."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from inferry import _native
 from inferry.backends.native.cache_plan import LayerCache
-from inferry.backends.native.panels import Bytes, Floats
+from inferry.backends.native.panels import Bytes, Floats, padded
 from inferry.backends.native.weight_set import NormWeights
 from inferry.backends.native.weights import Layout, Weight
 
@@ -21,6 +22,11 @@ class Value:
 
     width: int
     is_selected: bool = False  # Whether it has only the rows whose logits the step wants.
+    rows_per_token: int = 1  # Within a mixture of experts, one for each that a token chooses.
+
+    @property
+    def bytes_per_token(self) -> int:
+        return self.rows_per_token * padded(self.width) * 4
 
 
 class PlanBuilder(NamedTuple):
@@ -63,17 +69,21 @@ class Op(NamedTuple):
 
 
 def number_tensors(ops: Sequence[Op], inputs: Sequence[Value]) -> dict[Value, int]:
-    """The last op writes tensor 0, and the inputs follow. The others reuse those of dead values."""
+    """The last op writes tensor 0, and the inputs follow. The others reuse those of dead values.
+
+    A tensor keeps the memory of the largest value that it has held, so it holds only one size.
+    """
     numbers = {value: number for number, value in enumerate([ops[-1].output, *inputs])}
     last_reader = {value: op for op in ops for value in op.inputs}
-    free: list[int] = []
+    free_by_size: dict[int, list[int]] = defaultdict(list)
     count = len(numbers)
     for op in ops[:-1]:
+        free = free_by_size[op.output.bytes_per_token]
         if not free:
             free.append(count)
             count += 1
         numbers[op.output] = free.pop()
         for value in dict.fromkeys(op.inputs):
             if last_reader[value] is op and value not in inputs:
-                free.append(numbers[value])
+                free_by_size[value.bytes_per_token].append(numbers[value])
     return numbers

@@ -45,6 +45,7 @@ class TorchBackend(TorchModel):
             )
         tensors = open_tensors(checkpoint)
         self.parameters = tensors.count()
+        self.unshared_reading = 0.0
         device = devices.usable_device(options.device)
         default_dtype = config.dtype if config.dtype in devices.NAMES else torch.float32
         if device.type == "cpu" and self.parameters < LARGE_MODEL:

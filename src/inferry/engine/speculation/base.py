@@ -18,18 +18,20 @@ class Draft:
     def first(self, count: int) -> "Draft":
         return Draft(self.tokens[:count], self.chances[:count])
 
-    def worthwhile(self, sequences: int) -> list[int]:
+    def worthwhile(self, sequences: int, unshared_reading: float = 0.0) -> list[int]:
         """The tokens that are worth checking, in a step that this many sequences share.
 
         Each must raise the number of tokens that the step is expected to yield for its cost.
+        `unshared_reading` is the backend's: with experts, each token reads weights of its own.
         """
         expected_tokens = 1.0
-        cost = 1 + STEP_COST / sequences
+        token_cost = 1 + STEP_COST * unshared_reading
+        cost = token_cost + STEP_COST * (1 - unshared_reading) / sequences
         for count, chance in enumerate(self.chances):
-            if chance <= expected_tokens / cost:
+            if chance / token_cost <= expected_tokens / cost:
                 return self.tokens[:count]
             expected_tokens += chance
-            cost += 1
+            cost += token_cost
         return self.tokens
 
 

@@ -60,7 +60,7 @@ def check_choice(experts: int, chosen: int) -> None:
 
 def stack_experts(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Gives every layout of experts the stacks that `Graph.experts` names."""
-    arranged = {}
+    arranged: dict[str, Tensor] = {}
     singles: dict[str, dict[int, Tensor]] = {}
     for name, tensor in tensors.items():
         single = ONE_EXPERT.fullmatch(name)

@@ -154,4 +154,8 @@ class ExpertOps(ProductOps):
                 up_activation=options.up_activation,
             )
 
-        return self._record(width, [x, routing.choices, options.factor], emit)
+        self.work.own_bytes += sum(matrix.sizes) * routing.chosen // routing.experts
+        if not x.is_selected:
+            self.work.products += routing.chosen * len(modules) * width * x.width
+        inputs = [x, routing.choices, options.factor]
+        return self._record(width, inputs, emit, rows_per_token=routing.chosen)

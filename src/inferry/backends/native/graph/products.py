@@ -133,6 +133,9 @@ class ProductOps(PlainOps):
             )
 
         rows = sum(modules.values())
+        self.work.shared_bytes += sum(sum(matrix.sizes) for matrix in matrices)
+        if not x.is_selected:
+            self.work.products += rows * x.width
         width = rows // 2 if gated else rows
         return self._record(width, [x, options.factor, options.residual], emit)
 

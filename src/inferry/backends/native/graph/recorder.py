@@ -1,6 +1,7 @@
 """The list of ops that a graph's methods add to."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
 from inferry import _native
 from inferry.backends.native.cache_plan import LayerCache
@@ -12,6 +13,15 @@ from inferry.backends.native.weights import Layout
 from inferry.checkpoints.tensors import Tensors
 
 
+@dataclass
+class Work:
+    """What a graph's ops do for one token."""
+
+    products: int = 0  # For a token of a prompt, whose logits are not wanted.
+    shared_bytes: int = 0  # The weights that a step reads once, however many tokens it has.
+    own_bytes: int = 0  # What each token reads or writes for itself: its experts, and its state.
+
+
 class Recorder:
     """The ops that were recorded, with the weights and the caches that they need."""
 
@@ -20,6 +30,7 @@ class Recorder:
         self.weights = WeightSet(tensors, precision)
         self.layer_caches: list[LayerCache] = []
         self.pauses: list[int] = []  # Where a run may stop and go on later, by ops done.
+        self.work = Work()
         self._precision = precision
         self._ops: list[Op] = []
         self._inputs: list[Value] = []
@@ -32,6 +43,17 @@ class Recorder:
 
     def pause(self) -> None:
         self.pauses.append(len(self._ops))
+
+    def activation_bytes(self) -> int:
+        """What a run holds for each token, apart from the rows that are selected."""
+        numbers = number_tensors(self._ops, self._inputs)
+        sizes = {
+            numbers[op.output]: op.output.bytes_per_token
+            for op in self._ops
+            if not op.output.is_selected
+        }
+        # A product also has a copy of its input, which is at most as large.
+        return sum(sizes.values()) + max(sizes.values(), default=0)
 
     def compile(
         self,
@@ -49,15 +71,22 @@ class Recorder:
         return plan
 
     def _record(
-        self, width: int, inputs: Sequence[Value | None], emit: Emit, *, selects: bool = False
+        self,
+        width: int,
+        inputs: Sequence[Value | None],
+        emit: Emit,
+        *,
+        selects: bool = False,
+        rows_per_token: int = 1,
     ) -> Value:
         present = [value for value in inputs if value]
         selections = {value.is_selected for value in present}
         require(
             len(selections) <= 1, "an op's inputs must all have had their rows selected, or none"
         )
-        self._ops.append(Op(Value(width, selects or True in selections), present, emit))
-        return self._ops[-1].output
+        output = Value(width, selects or True in selections, rows_per_token)
+        self._ops.append(Op(output, present, emit))
+        return output
 
     def _once(self, key: Hashable, record: Callable[[], Value]) -> Value:
         """Records an op, unless one with the same key has been already."""

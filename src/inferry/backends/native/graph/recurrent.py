@@ -124,5 +124,6 @@ class RecurrentOps(Recorder):
         return self._record(width, [qkv, gate, rates, decays], emit)
 
     def _state(self, size: int) -> LayerCache:
+        self.work.own_bytes += size  # A step saves the state after each drafted token.
         self.layer_caches.append(LayerCache(CacheGroup("recurrent"), size))
         return self.layer_caches[-1]
