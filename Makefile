@@ -9,7 +9,7 @@ PROMPT ?= Why is the sky blue?
 export PROMPT
 
 .PHONY: run chat serve test test-quick test-clients test-peer test-sanitized test-arm test-vision
-.PHONY: test-shapes lint format docs clean
+.PHONY: test-sweep test-gpu test-shapes lint format docs clean
 
 run: .venv/.package  ## Stream an answer: make run PROMPT="Name three rivers"
 	@$(BIN)/inferry run -- "$$PROMPT"
@@ -42,6 +42,12 @@ test-vision: compiler  ## The vision extra, whose PyTorch must match its torchvi
 	$(PYTHON) -m venv build/vision
 	build/vision/bin/pip --quiet install ".[vision]" httpx onnx pytest scikit-learn
 	build/vision/bin/pytest tests/vision_extra/*.py
+
+test-sweep: .venv/.package .venv/.group-test  ## A twin of each text model of transformers
+	$(BIN)/pytest --numprocesses 2 tests/sweep/*.py
+
+test-gpu: .venv/.package .venv/.group-test  ## The torch backend on a CUDA GPU that nothing else uses
+	$(BIN)/pytest --device cuda tests/gpu tests/models/test_torch_*.py tests/images/test_families.py
 
 test-shapes: .venv/.package .venv/.group-test  ## Train a tiny diffusion model, and check its pictures
 	$(BIN)/python examples/shapes.py build/shapes

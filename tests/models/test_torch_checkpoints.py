@@ -86,6 +86,21 @@ def test_tokens_that_the_head_lacks_are_never_chosen(tmp_path):
     assert (row[len(expected) :] == -torch.inf).all()
 
 
+@pytest.mark.parametrize(("noise", "has_cache"), [(0.15, True), (1, False)])
+def test_rounding_does_not_cost_a_model_its_cache(tmp_path, noise, has_cache):
+    backend = Bench(twins.save(tmp_path, "llama"), quant="f16").backend
+
+    def disturb_decodes(head, inputs, logits):
+        is_decode = lengths.pop() == 1
+        return logits + is_decode * noise * logits.std() * torch.randn_like(logits)
+
+    model, lengths = backend._decoder.model, []
+    model.model.embed_tokens.register_forward_pre_hook(lambda _, x: lengths.append(x[0].shape[1]))
+    model.lm_head.register_forward_hook(disturb_decodes)
+    backend._probe()
+    assert backend._has_cache == has_cache
+
+
 def test_a_model_that_reads_in_both_directions_is_refused_by_name(tmp_path):
     with pytest.raises(inferry.UnsupportedModelError, match="bert is not supported"):
         Bench(shrunken.save(tmp_path, "bert", is_decoder=False))

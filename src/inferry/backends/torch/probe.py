@@ -8,6 +8,8 @@ from inferry.backends.base import BackendState, Chunk, Logits
 from inferry.core.errors import CheckpointError, InferryError
 
 Step = list[tuple[int, int, int]]  # For each chunk: its sequence, and the range of its tokens.
+# Rounding to bfloat16 can use most of the tolerance, and must not cost a model its cache.
+DECODE_SLACK = 3
 
 
 class Probe:
@@ -27,13 +29,16 @@ class Probe:
             )
 
     def is_causal(self) -> bool:
-        """Whether a token's logits are the same whatever follows it."""
+        """Whether a token's logits are the same whatever follows it.
+
+        Rounding may spoil either of the two trials that show so.
+        """
         (row,) = self._forward([Chunk(self._tokens, 0, [5], state=BackendState())])
-        return self._is_expected(row)
+        return self._is_expected(row) or self._agrees([(0, 0, 5)], [(0, 5, 6)])
 
     def decodes(self) -> bool:
         """Whether a cache can be continued by one token, after another sequence has run."""
-        return self._agrees([(0, 0, 5)], [(1, 0, 9)], [(0, 5, 6)])
+        return self._agrees([(0, 0, 5)], [(1, 0, 9)], [(0, 5, 6)], slack=DECODE_SLACK)
 
     def splits_prompts(self) -> bool:
         """Whether a cache can be continued by several tokens at once."""
@@ -48,17 +53,17 @@ class Probe:
             [(0, 5, 6)],
         )
 
-    def _agrees(self, *steps: Step) -> bool:
+    def _agrees(self, *steps: Step, slack: float = 1) -> bool:
         try:
-            return self._is_expected(self._last_logits(*steps))
+            return self._is_expected(self._last_logits(*steps), slack)
         except InferryError:
             return False
 
-    def _is_expected(self, logits: Logits) -> bool:
+    def _is_expected(self, logits: Logits, slack: float = 1) -> bool:
         is_possible = self._expected != -np.inf
         expected = self._expected[is_possible]
         error = np.linalg.norm(logits[is_possible] - expected)
-        return bool(error <= self._tolerance * np.linalg.norm(expected - expected.mean()))
+        return bool(error <= slack * self._tolerance * np.linalg.norm(expected - expected.mean()))
 
     def _last_logits(self, *steps: Step) -> Logits:
         states = [BackendState(), BackendState()]
