@@ -119,6 +119,15 @@ def test_weights_are_packed_once_and_again_when_they_change(copy):
     assert len(packed_cache.entries()) == 1
 
 
+def test_packed_weights_under_a_new_name_replace_the_old_ones(tmp_path, monkeypatch):
+    monkeypatch.setenv("INFERRY_CACHE", str(tmp_path))
+    for quant, size in [("Q4_K", 8), ("Q4_K, floats f32", 16), ("Q4_K_M", 8)]:
+        pieces = [np.zeros(size, np.uint8)]
+        packed_cache.load("model", quant, size, None, pieces.__iter__, 2**20)
+    names = {info.quant for info in packed_cache.entries().values()}
+    assert names == {"Q4_K_M", "Q4_K, floats f32"}
+
+
 @pytest.mark.parametrize("cause", ["folder", "packed_cache_bytes"])
 def test_with_no_disk_cache_the_weights_stay_in_memory(session, copy, monkeypatch, capfd, cause):
     expected = session.text(copy).logits([5, 6, 7])

@@ -13,9 +13,13 @@ from inferry.chat.reply_formats.base import Thinking
 from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.errors import InvalidRequestError
 from inferry.engine.sampler import Mask
+from inferry.system import memory
 
 CACHED_GRAMMARS = 32
 COMPILED_AT_ONCE = 4  # A compilation cannot be stopped, even when its client has left.
+# Classes of tokens whose masks are worked out in advance: the short text in a JSON string, and all
+# of it. Each takes 20 MB for Gemma's vocabulary, so these are two of llguidance's usual four.
+SLICES = [r'[^"\\\x00-\x1F\x7F]{1,10}', r'[^"\\\x00-\x1F\x7F]+']
 
 
 class _GuideTokens(NamedTuple):
@@ -128,8 +132,10 @@ class GrammarCompiler:
         vocabulary = _GrammarVocabulary(
             tokenizer, max(vocab_size, tokenizer.size), self._grammar_end
         )
-        self._vocabulary = llguidance.LLTokenizer(llguidance.TokenizerWrapper(vocabulary))
+        wrapper = llguidance.TokenizerWrapper(vocabulary)
+        self._vocabulary = llguidance.LLTokenizer(wrapper, slices=SLICES)
         vocabulary.tokens.clear()  # llguidance has copied them.
+        memory.trim_heap()
         self._compiled: OrderedDict[str, llguidance.LLMatcher] = OrderedDict()
         self._lock = threading.Lock()
         self._compiling = threading.Semaphore(COMPILED_AT_ONCE)

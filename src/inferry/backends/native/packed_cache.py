@@ -140,13 +140,17 @@ def _store(
             partial.unlink(missing_ok=True)
 
 
+def _replaces(new: PackedFileInfo, old: PackedFileInfo) -> bool:
+    """At the same size, `quant` is another name for the same weights, as Q4_K is for Q4_K_M."""
+    return new.source == old.source and (new.quant == old.quant or new.size == old.size)
+
+
 def _make_room(new: PackedFileInfo, quota: int) -> None:
     """Removes what the new file replaces, and then the least recently used files."""
     used = new.size
     for path in sorted(_folder().glob(f"*{SUFFIX}"), key=lambda path: -path.stat().st_mtime):
         info = _read_info(path)
-        is_replaced = info is not None and (info.source, info.quant) == (new.source, new.quant)
-        if info and not is_replaced and used + info.size <= quota:
+        if info and not _replaces(new, info) and used + info.size <= quota:
             used += info.size
         else:
             with contextlib.suppress(OSError):  # Windows keeps a file that a worker has mapped.

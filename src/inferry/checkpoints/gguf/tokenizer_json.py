@@ -117,7 +117,7 @@ def _bpe(vocabulary: Vocabulary, ids: Ids) -> Json:
 
 def _without_control_tokens(vocabulary: Vocabulary) -> list[str]:
     """The file's merges, but for those that could make a control token out of a user's text."""
-    barred = set()
+    barred: set[str] = set()
     for piece, kind in zip(vocabulary.tokens, vocabulary.token_type, strict=True):
         if kind == CONTROL and len(piece) <= LONGEST_PIECE:
             barred.update(f"{piece[:cut]} {piece[cut:]}" for cut in range(1, len(piece)))

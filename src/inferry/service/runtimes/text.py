@@ -17,9 +17,9 @@ from inferry.service.wire import Grant
 # For a model that sees: the tower's activations, its recent tiles, and one image being decoded.
 VISION_BYTES = 256 * 2**20
 # A worker's overhead covers a tokenizer of this size. Each further token costs about so much in the
-# tokenizer, in its twin for quoted text, and in the grammars' own copy.
+# tokenizer and in the grammars' tables together, or while the tokenizer is being built.
 USUAL_VOCABULARY = 65536
-BYTES_PER_TOKEN = 2048
+BYTES_PER_TOKEN = 1024
 
 
 class Runtime:
