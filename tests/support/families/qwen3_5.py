@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import safetensors.numpy
 
@@ -49,6 +51,10 @@ class Qwen35(Family):
             tensors[f"mtp.{norm}.weight"] = gain
         tensors["mtp.fc.weight"] = np.ones((len(gain), 2 * len(gain)), np.float32)
         safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+        # Or transformers' class for Qwen's tokenizer would add a token for these.
+        settings = json.loads((folder / "tokenizer_config.json").read_text())
+        settings |= {"unk_token": "<s>", "pad_token": "<s>"}
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
     def gguf_name(self, key):
         return super().gguf_name(key.replace("dt_bias", "dt_proj.bias"))
