@@ -9,6 +9,7 @@ import pytest
 
 from tests.formats.test_models import FEW_EXPERTS, dynamic_mixture, mixture, save_mixed_mlx
 from tests.support import gguf_files, low_bit, rotated
+from tests.support.families import FAMILIES
 
 CASES = int(os.environ.get("FUZZ_CASES", 150))
 
@@ -25,6 +26,11 @@ MAKERS = {
     "Gemma 3": lambda folder: gguf_files.save(folder, "gemma3", "Q8_0")[0],
     "Qwen3.5-MoE": lambda folder: gguf_files.save(folder, "qwen3_5_moe", "Q8_0")[0],
     "rotated Qwen3.5": lambda folder: rotated.save(folder, "qwen3_5")[0],
+    "Gemma 4": lambda folder: gguf_files.save(folder, "gemma4", "Q8_0")[0],
+    "gpt-oss": lambda folder: gguf_files.save(folder, "gpt_oss", "MXFP4", intermediate_size=64)[0],
+    "Phi-3": lambda folder: gguf_files.save(folder, "phi3", "Q8_0")[0],
+    "Ministral 3": lambda folder: gguf_files.save(folder, "ministral3", "Q8_0")[0],
+    "Gemma 4's experts": FAMILIES["gemma4_moe"].save,
     "MLX": lambda folder: save_mixed_mlx(folder)[0],
     "FP8": lambda folder: low_bit.save_fp8(folder, [64, 128], "qwen3_moe"),
     "MXFP4": low_bit.save_mxfp4,

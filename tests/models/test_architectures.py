@@ -15,6 +15,7 @@ from inferry.backends.native import architectures
 from inferry.checkpoints.folder import Checkpoint
 from tests.support import PROSE, SMOL, twins
 from tests.support.families import FAMILIES
+from tests.support.in_process import native_logits
 
 LLAMA3 = {
     "rope_type": "llama3",
@@ -70,6 +71,8 @@ TWINS = {
             "final_logit_softcapping": 2.0,
         },
     ),
+    "gpt-oss and its default YaRN": ("gpt_oss", {"num_local_experts": 4, "attention_bias": False}),
+    "phi3, plain": ("phi3", {"pad_token_id": None}),
     "qwen2": ("qwen2", {"vocab_size": 700}),
     "qwen2, windows": (
         "qwen2",
@@ -81,10 +84,10 @@ TOKENS = random.Random(0).choices(range(600), k=300)
 
 
 @pytest.mark.parametrize(("model_type", "fields"), TWINS.values(), ids=TWINS)
-def test_twin(session, tmp_path, model_type, fields):
+def test_twin(tmp_path, model_type, fields):
     folder = twins.save(tmp_path, model_type, **fields)
     expected = twins.reference_logits(folder, TOKENS)
-    assert np.abs(session.text(folder, quant="f32").logits(TOKENS) - expected).max() < 1e-3
+    assert np.abs(native_logits(folder, TOKENS) - expected).max() < 1e-3
 
 
 def test_the_older_spelling_of_rope_scaling(session, tmp_path):
@@ -140,12 +143,12 @@ OLDER_SPELLINGS = {
 @pytest.mark.parametrize(
     ("model_type", "fields", "changes"), OLDER_SPELLINGS.values(), ids=OLDER_SPELLINGS
 )
-def test_other_spellings_of_a_configuration(session, tmp_path, model_type, fields, changes):
+def test_other_spellings_of_a_configuration(tmp_path, model_type, fields, changes):
     path = twins.save(tmp_path, model_type, **fields) / "config.json"
     config = json.loads(path.read_text()) | changes
     path.write_text(json.dumps({key: value for key, value in config.items() if value is not None}))
-    model = session.text(tmp_path, quant="f32", backend="native")
-    assert np.abs(model.logits(TOKENS) - twins.reference_logits(tmp_path, TOKENS)).max() < 1e-3
+    expected = twins.reference_logits(tmp_path, TOKENS)
+    assert np.abs(native_logits(tmp_path, TOKENS) - expected).max() < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -157,6 +160,14 @@ def test_other_spellings_of_a_configuration(session, tmp_path, model_type, field
         ("mistral", {"layer_types": ["chunked_attention"] * 2}, "chunked_attention"),
         ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma3_text", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("llama", {"partial_rotary_factor": 0.5}, "partial rotary"),
+        ("llama", {"rope_parameters": {"rope_type": "longrope"}}, "longrope"),
+        ("phi3", {"partial_rotary_factor": 0.25}, "5 of a head's 20"),
+        ("phi3", {"rope_scaling": {"type": "longrope", "long_factor": [1]}}, "rope factors"),
+        ("gemma4_text", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("gemma4_text", {"per_layer_config": {"1": {"intermediate_size": 8}}}, "intermediate_size"),
+        ("gemma4_text", {"vocab_size_per_layer_input": 100}, "vocab_size_per_layer_input"),
+        ("gpt_oss", {"swiglu_limit": 10.0}, "swiglu_limit"),
         ("lfm2", {"layer_types": ["conv", "sliding_attention"]}, "sliding_attention"),
     ],
 )

@@ -13,6 +13,7 @@ from PIL import Image
 
 from tests.support import twins
 from tests.support.families import FAMILIES
+from tests.support.in_process import native_logits, open_backend
 from tests.support.server import serve
 
 TOKENS = random.Random(0).choices(range(10, 600), k=100)
@@ -29,6 +30,8 @@ MARKS = {"boi_token": "<image>", "image_token": "<soft>", "eoi_token": "</image>
 WRAPPERS = {
     "gemma3": (FAMILIES["gemma3"], {"vision_config": TOWER, "mm_tokens_per_image": 4}),
     "qwen3_5": (FAMILIES["qwen3_5"], {"vision_config": TOWER | {"depth": 1, "num_heads": 2}}),
+    "gemma4": (FAMILIES["gemma4"], {"vision_config": TOWER | {"num_key_value_heads": 2}}),
+    "mistral3": (FAMILIES["ministral3"], {"vision_config": TOWER}),
 }
 
 
@@ -41,33 +44,35 @@ def save(folder, model_type, **more):
         extra_special_tokens=MARKS,
     )
     text = twins.SHAPE | family.fields | {"model_type": family.model_type}
+    sizes = dict.fromkeys(["vocab_size", "vocab_size_per_layer_input"], len(tokenizer))
     config = transformers.AutoConfig.for_model(
-        model_type, text_config=text | {"vocab_size": len(tokenizer)}, **fields | more
+        model_type, text_config=text | sizes, **fields | more
     )
     config.image_token_id = tokenizer.image_token_id
     torch.manual_seed(0)
     model = transformers.AutoModelForImageTextToText.from_config(config).eval()
     twins.disturb(model)
+    family.adjust(model)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return model, tokenizer
 
 
 @torch.no_grad()
-def error_against(model, session, folder):
-    ours = session.text(folder, quant="f32")
-    assert (ours.load().backend, ours.load().architecture) == ("native", model.config.model_type)
-    return np.abs(ours.logits(TOKENS) - model(torch.tensor([TOKENS])).logits[0].numpy()).max()
+def error_against(model, folder):
+    assert open_backend(folder).architecture == model.config.model_type
+    expected = model(torch.tensor([TOKENS])).logits[0].numpy()
+    return np.abs(native_logits(folder, TOKENS) - expected).max()
 
 
 @pytest.mark.parametrize("model_type", WRAPPERS)
-def test_the_text_model_gives_the_logits_of_the_whole(session, tmp_path, model_type):
+def test_the_text_model_gives_the_logits_of_the_whole(tmp_path, model_type):
     model, _ = save(tmp_path, model_type)
-    assert error_against(model, session, tmp_path) < 1e-3
+    assert error_against(model, tmp_path) < 1e-3
 
 
 @pytest.mark.parametrize("prefix", ["model.language_model.", "language_model.model."])
-def test_each_naming_with_a_head_of_its_own(session, tmp_path, prefix):
+def test_each_naming_with_a_head_of_its_own(tmp_path, prefix):
     model, _ = save(tmp_path, "gemma3", tie_word_embeddings=False)
     tensors = {
         name.replace("model.language_model.", prefix): tensor.clone()
@@ -76,7 +81,20 @@ def test_each_naming_with_a_head_of_its_own(session, tmp_path, prefix):
     if prefix.startswith("language_model"):
         tensors["language_model.lm_head.weight"] = tensors.pop("lm_head.weight")
     safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
-    assert error_against(model, session, tmp_path) < 1e-3
+    assert error_against(model, tmp_path) < 1e-3
+
+
+def test_the_default_quantization_is_known_before_a_load(tmp_path):
+    """With no processor's files, torch could not see either, so the model is native's."""
+    save(tmp_path / "whole", "gemma3")
+    FAMILIES["phi3"].save(tmp_path / "newer")
+    twins.save(tmp_path / "refused", "llama", partial_rotary_factor=0.5)
+    names = ("whole", "newer", "refused")
+    flags = [flag for name in names for flag in ("-m", f"{name}={tmp_path / name}")]
+    with serve(*flags) as server:
+        entries = server.get("/v1/models")["data"]
+    assert [entry["quantization"] for entry in entries] == ["q8", "q8", None]
+    assert [entry["tasks"] for entry in entries] == [["text"]] * 3
 
 
 def test_it_sees_on_torch_and_says_that_it_cannot_on_native(tmp_path):

@@ -1,35 +1,32 @@
 """A sequence's logits are bit-identical whatever happens around it."""
 
+import itertools
 import random
 
 import numpy as np
 import pytest
 
-from inferry.backends.native.backend import NativeBackend
-from inferry.checkpoints.folder import Checkpoint
-from inferry.core.limits import Limits
-from inferry.core.options import ModelOptions
 from tests.support.families import FAMILIES
 from tests.support.families.base import Family
+from tests.support.in_process import open_backend
 from tests.support.stepping import Counts, Stepper, logits_alone
 
+QUANTS = ["q4", "q8", "f16", "f32"]
 TWINS = FAMILIES | {
     "qwen3": Family(
         "qwen3", head_dim=40, use_sliding_window=True, sliding_window=70, max_window_layers=1
     ),
 }
+# A quantization changes the products and the cache, which all families share. So the families take
+# them in turn, and only a dense model and a mixture of experts take them all.
+CASES = sorted(
+    {*zip(TWINS, itertools.cycle(QUANTS)), *itertools.product(["qwen3", "granitemoe"], QUANTS)}
+)
 
 
-@pytest.fixture(scope="module", params=TWINS)
-def twin(request, tmp_path_factory):
-    return TWINS[request.param].save(tmp_path_factory.mktemp("twin"))
-
-
-@pytest.mark.parametrize("quant", ["q4", "q8", "f16", "f32"])
-def test_neighbours_chunks_threads_cache_hits_preemption_and_drafts(twin, quant):
-    backend = NativeBackend(
-        Checkpoint(str(twin), twin), ModelOptions(source="", quant=quant), Limits()
-    )
+@pytest.mark.parametrize(("family", "quant"), CASES)
+def test_neighbours_chunks_threads_cache_hits_preemption_and_drafts(tmp_path, family, quant):
+    backend = open_backend(TWINS[family].save(tmp_path), quant)
     fewest_pages = backend.cache_layout.pages_to_run(320)
     backend.load(2 * fewest_pages, 4, id)
     counts = Counts()
