@@ -52,6 +52,7 @@ TWINS = {
     "lfm2, biases, four taps, untied, convolutions only": (
         "lfm2",
         {
+            "hidden_size": 96,
             "layer_types": ["conv", "conv"],
             "conv_bias": True,
             "use_cache": False,
@@ -168,7 +169,7 @@ def test_other_spellings_of_a_configuration(tmp_path, model_type, fields, change
         ("gemma4_text", {"per_layer_config": {"1": {"intermediate_size": 8}}}, "intermediate_size"),
         ("gemma4_text", {"vocab_size_per_layer_input": 100}, "vocab_size_per_layer_input"),
         ("gpt_oss", {"swiglu_limit": 10.0}, "swiglu_limit"),
-        ("lfm2", {"layer_types": ["conv", "sliding_attention"]}, "sliding_attention"),
+        ("lfm2", {"hidden_size": 96, "layer_types": ["conv", "sliding_attention"]}, "sliding_att"),
     ],
 )
 def test_a_key_that_would_not_be_followed_is_refused(tmp_path, model_type, changes, words):

@@ -35,6 +35,7 @@ WRAPPERS = {
 }
 
 
+@torch.no_grad()
 def save(folder, model_type, **more):
     family, fields = WRAPPERS[model_type]
     tokenizer = transformers.PreTrainedTokenizerFast(

@@ -11,14 +11,17 @@ import numpy as np
 import pytest
 
 from benchmarks.peer import Peer
-from tests.support import PROSE, twins
+from tests.models.test_rope import YARN, YARN_KEYS
+from tests.support import PROSE, gguf_files, twins
 from tests.support.families import FAMILIES
 
 FOLDER = Path(os.environ["PEER"])
 TOKENS = random.Random(0).choices(range(10, 600), k=400)
 LENGTHS = [1, 2, 3, 40, 70, 71, 150, 222, 300, 400]  # The window is 70.
+CONTEXT = 512  # Under the trained length of Phi's twin, so that it takes its short factors.
 TEXTS = [PROSE[:3000], " Hello  world\n\n    x = 12345", "東京 🙂 café's", "<s>a<|end|> b"]
 SHAPE = {"hidden_size": 256, "intermediate_size": 768, "initializer_range": 0.05}
+ROPE_CHANGES = {key: change for key, (change, _) in YARN_KEYS.items()}
 # It knows a BPE vocabulary only by a published model's checksum, so it is told this one's kind.
 CONVERT = """import runpy, sys
 from conversion.base import TextModel
@@ -48,11 +51,13 @@ def log_softmax(logits):
 
 
 def serve(peer, path):
-    return peer.serve("-m", path, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "-t", 1, "-c", 512)
+    return peer.serve(
+        "-m", path, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "-t", 1, "-c", CONTEXT
+    )
 
 
-def our_logprobs(session, path):
-    logits = session.text(path, quant="f32").logits(TOKENS)[np.array(LENGTHS) - 1]
+def our_logprobs(session, path, **options):
+    logits = session.text(path, quant="f32", **options).logits(TOKENS)[np.array(LENGTHS) - 1]
     return log_softmax(logits.astype(float))
 
 
@@ -89,6 +94,20 @@ def test_quantized_logprobs_are_as_near_the_exact_ones_as_its_own(session, peer,
     theirs = np.std(their_logprobs(peer, quantized) - exact)
     print(f"{kind}: an error of {ours:.4f} against {theirs:.4f}")
     assert ours < 1.25 * theirs
+
+
+@pytest.mark.parametrize("change", ROPE_CHANGES.values(), ids=ROPE_CHANGES)
+def test_rope_keys(session, peer, tmp_path, change):
+    path, _ = gguf_files.save(tmp_path, "qwen3", "F32", change=change, rope_parameters=YARN)
+    assert np.abs(our_logprobs(session, path) - their_logprobs(peer, path)).max() < 0.005
+
+
+def test_longrope_with_a_long_context(session, peer, tmp_path):
+    path, _ = gguf_files.save(
+        tmp_path, "phi3", "F32", original_max_position_embeddings=100, sliding_window=None
+    )
+    ours = our_logprobs(session, path, context=CONTEXT)
+    assert np.abs(ours - their_logprobs(peer, path)).max() < 0.005
 
 
 def test_tokens(session, peer, converted):
