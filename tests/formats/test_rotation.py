@@ -8,7 +8,7 @@ import pytest
 
 from inferry import CheckpointError, UnsupportedModelError
 from tests.support import rotated, twins
-from tests.support.stepping import native_logits
+from tests.support.in_process import native_logits
 
 TOKENS = random.Random(0).choices(range(600), k=100)
 

@@ -21,7 +21,7 @@ from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tensors import Tensor, Tensors
 from tests.support import gguf_files, low_bit, twins
 from tests.support.families import FAMILIES
-from tests.support.stepping import native_logits
+from tests.support.in_process import native_logits
 
 TOKENS = random.Random(0).choices(range(600), k=100)
 SMALL = {"hidden_size": 64, "intermediate_size": 64, "head_dim": 32, "num_hidden_layers": 2}

@@ -2,10 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from inferry.backends.choice import open_model
-from inferry.backends.native.backend import NativeBackend
-from inferry.core.limits import Limits
-from inferry.core.options import ModelOptions
 from inferry.engine.cache.manager import CacheManager
 from inferry.engine.scheduler import Scheduler, StepBudget
 from inferry.engine.sequence import Sequence
@@ -19,14 +15,6 @@ def logits_alone(backend, tokens):
     scheduler.add(Sequence(list(tokens), [*range(len(tokens))], prompt_length=len(tokens)))
     batch = scheduler.schedule(StepBudget(len(tokens), len(tokens)))
     return backend.forward(list(batch.chunks.values()))
-
-
-def native_logits(source, tokens):
-    """In float32 and in this process, which is quicker than starting a worker."""
-    options = ModelOptions(source=str(source), backend="native", quant="f32")
-    backend = NativeBackend(open_model(options, id)[0], options, Limits())
-    backend.load(backend.cache_layout.pages_to_keep(len(tokens)), 1, id)
-    return logits_alone(backend, tokens)
 
 
 @dataclass
