@@ -71,7 +71,8 @@ constexpr int kLargestWeightWord = 12287, kLargestInputWord = 20479;
 // run's integer sum: it cancels the weights' zero point, and holds kFloatBias. `sums` are those of
 // the runs' values, for the weights' offsets.
 //
-// For words they are int16, with one scale a row; avx512/paired_words.h has its own `starts`.
+// For words they are int16, with one scale a row. avx512/paired_words.h and avx2/block_tile.h have
+// their own `starts`.
 //
 // Rows lie in tiles, so that a kernel reads one stream at fixed offsets: codes[tile][piece][place]
 // has 32 bytes, and scales and starts are [tile][run][place]. A tile has room for as many rows as

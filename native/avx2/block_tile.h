@@ -153,6 +153,7 @@ class BlockPass {
 
  private:
   static constexpr Index kRuns = kBlock / 4 / Steps, kPasses = kPanel / 8 / Vectors;
+  static constexpr Index kCodesAhead = kPasses == 1 ? kNearAhead : kBlockGroups * Bits * kStepBytes;
   static constexpr bool kWidensEachStep = CodeBits == 8;
   static constexpr int kFitting = CodeBits == 5 ? 4 : Steps;
 
@@ -163,19 +164,17 @@ class BlockPass {
     }
   }
 
-  // Each pass fetches its share of the codes a block ahead, a line at a time.
+  // Each pass fetches its share of the codes ahead, a line at a time.
   INFERRY_INLINE void fetch_codes(Index group, int step) const {
     constexpr Index kLines = Bits * kStepBytes / kLine / kPasses;
     if (Bits == 8) return;  // They were widened.
     const Index first = (lane_ / (8 * Vectors) * kBlockGroups + group) * kLines;
-    const uintptr_t ahead = reinterpret_cast<uintptr_t>(tile_.codes) + kBlocksAhead + first * kLine;
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(tile_.codes) + kCodesAhead + first * kLine;
     INFERRY_UNROLL for (Index line = step * kLines / kSteps; line < (step + 1) * kLines / kSteps;
                         ++line) {
       prefetch<1>(ahead + line * kLine);
     }
   }
-  static constexpr Index kBlocksAhead =
-      kPasses == 1 ? kNearAhead : kBlockGroups * Bits * kStepBytes;
 
   INFERRY_INLINE void fetch_numbers(Index group) const {
     if (Bits == 8) return;

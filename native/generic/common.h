@@ -165,6 +165,10 @@ struct IntegerTile {
   }
 };
 
+// Only an instruction set that defines INFERRY_WHOLE_BLOCKS has this kind of tile.
+template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows>
+void block_tile(Matrix matrix, Index panel, IntegerTile tile, float* out);
+
 // One panel of words against one tile of them.
 struct WordTile {
   const int16_t* weights;

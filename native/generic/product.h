@@ -106,7 +106,7 @@ INFERRY_NOINLINE void widen(const Matrix& matrix, const uint8_t* __restrict pack
 }
 
 // Bits is the codes' width in memory. If CodeBits differs, they are looked up to that width.
-template <int Bits, int Steps, int CodeBits = Bits>
+template <int Bits, int Steps, int CodeBits = Bits, bool ByBlocks = false>
 void multiply_codes(const Product& product, Index panel, Index first_row, Index rows,
                     uint8_t* scratch) {
   const Matrix& matrix = product.matrix;
@@ -123,14 +123,9 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   const Index tiles = rows <= input.height ? 1 : divide_up(rows, input.height);
   const bool as_stored = tiles == 1 && format.number == Number::kFloat16 && matrix.zero_point &&
                          format.block == matrix.run && !format.offsets && !format.sub_block;
-#ifdef INFERRY_WHOLE_BLOCKS
-  constexpr bool kHasBlockTile = Bits >= 3 && Bits < 8;
-  const bool by_blocks = kHasBlockTile && sums_whole_blocks(matrix);
-#else
-  constexpr bool by_blocks = false;
-#endif
-  if (!as_stored && !by_blocks)
+  if (!as_stored && !ByBlocks) {
     expand<true>(matrix, panel, 0, matrix.columns / format.block, scales, offsets);
+  }
   auto* bytes = reinterpret_cast<uint8_t*>(offsets + runs * kPanel);
   const bool widened = Bits < 8 && widens(rows);
   if (widened) widen<Bits, CodeBits>(matrix, codes, bytes);
@@ -140,11 +135,10 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   const Index share = tiles > 1 ? divide_up(round_lines, tiles) : 0;
   const Index first_tile = first_row ? first_row / input.height : 0;
 
-  if (by_blocks && tiles > 1) {  // Expanding would have asked for the next panel's scales.
-    const Index bytes = matrix.columns / format.block * matrix.block_bytes;
-    Lookahead{reinterpret_cast<uintptr_t>(matrix.scales) + (panel + 1) * bytes,
-              divide_up(bytes, kLine)}
-        .advance();
+  if (ByBlocks && tiles > 1) {  // Expanding would have asked for the next panel's scales.
+    const Index size = matrix.columns / format.block * matrix.block_bytes;
+    const uintptr_t next_scales = reinterpret_cast<uintptr_t>(matrix.scales) + (panel + 1) * size;
+    Lookahead{next_scales, divide_up(size, kLine)}.advance();
   }
 
   alignas(kLine) float sums[kIntegerTileRows * kPanel];
@@ -162,19 +156,16 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
     if (tiles > 1) prefetch_outputs(product, panel, row, count);
     with_constant<kIntegerTileRows>(count, [&](auto constant) {
       constexpr int kRows = decltype(constant)::value, kArithmetic = arithmetic_of(Bits, CodeBits);
-#ifdef INFERRY_WHOLE_BLOCKS
-      if constexpr (kHasBlockTile) {
-        if (by_blocks) {
-          return widened ? block_tile<8, false, CodeBits, Steps, kRows>(matrix, panel, tile, sums)
-                         : block_tile<Bits, CodeBits != Bits, CodeBits, Steps, kRows>(matrix, panel,
-                                                                                      tile, sums);
-        }
+      constexpr bool kLooksUp = CodeBits != Bits;
+      if constexpr (ByBlocks) {
+        widened ? block_tile<8, false, CodeBits, Steps, kRows>(matrix, panel, tile, sums)
+                : block_tile<Bits, kLooksUp, CodeBits, Steps, kRows>(matrix, panel, tile, sums);
+      } else {
+        widened ? integer_tile<8, false, kArithmetic, Steps, kRows>(tile, sums)
+                : integer_tile<Bits, kLooksUp, kArithmetic, Steps, kRows>(tile, sums);
       }
-#endif
-      widened ? integer_tile<8, false, kArithmetic, Steps, kRows>(tile, sums)
-              : integer_tile<Bits, CodeBits != Bits, kArithmetic, Steps, kRows>(tile, sums);
     });
-    if (format.offsets && !by_blocks) {
+    if (format.offsets && !ByBlocks) {
       float_rows<float>({input.sums + row * runs, runs, offsets, runs, sums, kPanel, true, 0},
                         count);
     }
@@ -185,13 +176,24 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
 
 using MultiplyCodes = void (*)(const Product&, Index, Index, Index, uint8_t*);
 
-// A run has four columns for each step. The bindings allow no other widths and lengths.
+// Codes of these widths may have multipliers. A run has four columns for each step.
+template <bool ByBlocks>
+MultiplyCodes multiplier_for_3_to_6_bits(const Matrix& matrix) {
+  const Index bits = matrix.format.bits;
+  if (matrix.format.has_levels) {
+    if (bits == 3) return multiply_codes<3, 4, 8, ByBlocks>;
+    if (matrix.code_bits == 5) return multiply_codes<4, 8, 5, ByBlocks>;
+    return multiply_codes<4, 8, 8, ByBlocks>;
+  }
+  if (bits == 3) return multiply_codes<3, 4, 3, ByBlocks>;
+  if (bits == 4) return multiply_codes<4, 8, 4, ByBlocks>;
+  if (bits == 5) return multiply_codes<5, 8, 5, ByBlocks>;
+  return multiply_codes<6, 4, 6, ByBlocks>;
+}
+
+// The bindings allow no other widths and lengths.
 inline MultiplyCodes multiplier_for_codes(const Matrix& matrix) {
   const Index run = matrix.run;
-  if (matrix.format.has_levels) {
-    if (matrix.format.bits == 3) return multiply_codes<3, 4, 8>;
-    return matrix.code_bits == 5 ? multiply_codes<4, 8, 5> : multiply_codes<4, 8, 8>;
-  }
   switch (matrix.format.bits) {
     case 1:
       if (run == 32) return multiply_codes<1, 8>;
@@ -202,16 +204,13 @@ inline MultiplyCodes multiplier_for_codes(const Matrix& matrix) {
       if (run == 32) return multiply_codes<2, 8>;
       if (run == 64) return multiply_codes<2, 16>;
       return multiply_codes<2, 32>;
-    case 3:
-      return multiply_codes<3, 4>;
-    case 4:
-      return multiply_codes<4, 8>;
-    case 5:
-      return multiply_codes<5, 8>;
-    case 6:
-      return multiply_codes<6, 4>;
-    default:
+    case 8:
       return multiply_codes<8, 8>;
+    default:
+#ifdef INFERRY_WHOLE_BLOCKS
+      if (sums_whole_blocks(matrix)) return multiplier_for_3_to_6_bits<true>(matrix);
+#endif
+      return multiplier_for_3_to_6_bits<false>(matrix);
   }
 }
 
