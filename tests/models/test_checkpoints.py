@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import inferry
 from inferry.backends.native import packed_cache
-from tests.support import SMOL, twins
+from tests.support import SMOL, gguf_files, twins
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 WEIGHTS = "model.safetensors"
@@ -152,6 +152,21 @@ def test_one_odd_default_does_not_stop_a_model(session, copy, capfd):
     (copy / "generation_config.json").write_text('{"temperature": 2.5, "top_k": 20.0}')
     assert session.text(copy).load().defaults.given() == {"top_k": 20, "end_token_ids": [twins.END]}
     assert "temperature" in capfd.readouterr().err
+
+
+def test_tokens_that_the_makers_suppress_are_not_sampled(session, tmp_path):
+    allowed = [100, 200]
+    suppressed = [token for token in range(700) if token not in allowed]  # Some do not exist.
+    path, twin = gguf_files.save(
+        tmp_path,
+        "llama",
+        "F32",
+        change=lambda writer: writer.add_array("tokenizer.ggml.suppress_tokens", suppressed),
+    )
+    (twin / "generation_config.json").write_text(json.dumps({"suppress_tokens": suppressed}))
+    for model in (session.text(path), session.text(twin)):
+        assert set(model.generate("Hi", max_tokens=20, temperature=1).tokens) <= set(allowed)
+        assert model.generate("Hi", max_tokens=9, logit_bias={100: -100}).tokens == [200] * 9
 
 
 @pytest.mark.slow

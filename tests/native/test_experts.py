@@ -6,7 +6,7 @@ import pytest
 from inferry import _native
 from inferry._native import Activation
 from inferry.backends.native import panels
-from tests.support.matrices import FORMATS, float_matrix, multiply, random_matrix
+from tests.native.matrices import FORMATS, float_matrix, multiply, random_matrix
 
 pytestmark = pytest.mark.parametrize("isa", _native.instruction_sets())
 EXPERTS, CHOSEN = 7, 3

@@ -8,7 +8,7 @@ import pytest
 from inferry import _native
 from inferry.backends.native import panels
 from inferry.checkpoints.coding import Coded, dtype_of
-from tests.support.matrices import (
+from tests.native.matrices import (
     CODES,
     FLOATS,
     FORMATS,

@@ -76,7 +76,12 @@ class TextModel:
 
         declared = sampling_defaults(checkpoint)
         ends = self._end_tokens(declared.end_token_ids or [], advice.end_tokens)
-        self.defaults = options.defaults.over(msgspec.structs.replace(declared, end_token_ids=ends))
+        biases = (declared.logit_bias or {}).items()
+        known_biases = {token: bias for token, bias in biases if token < self._vocab_size}
+        declared = msgspec.structs.replace(
+            declared, end_token_ids=ends, logit_bias=known_biases or None
+        )
+        self.defaults = options.defaults.over(declared)
         self._check_token_ids(self.defaults)
         self._guides = GuideFactory(tokenizer, self._vocab_size, self.defaults.ends, limits)
 

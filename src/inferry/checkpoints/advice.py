@@ -13,6 +13,8 @@ from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
 from inferry.core.sampling import Sampling
 
+SUPPRESSING_BIAS = -100
+
 log = logging.getLogger("inferry")
 
 
@@ -56,6 +58,9 @@ def _declared_sampling(checkpoint: Checkpoint) -> Sampling:
     if ends is None:
         ends = checkpoint.config.get("eos_token_id")
     values["end_token_ids"] = [ends] if isinstance(ends, int) else ends
+    suppressed = declared.get("suppress_tokens")
+    if suppressed and isinstance(suppressed, list):  # Such as Gemma 4's tokens for images.
+        values["logit_bias"] = dict.fromkeys(map(str, suppressed), SUPPRESSING_BIAS)
     usable: dict[str, Any] = {}
     for name, value in values.items():
         try:

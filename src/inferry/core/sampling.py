@@ -50,8 +50,11 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return {name: value for name, value in values.items() if value is not None}
 
     def over(self, defaults: "Sampling") -> "Sampling":
-        """These values, with the defaults for any that are not set."""
-        return msgspec.structs.replace(defaults, **self.given())
+        """These values, with the defaults for any that are not set. Biases go token by token."""
+        given = self.given()
+        if self.logit_bias is not None and defaults.logit_bias:
+            given["logit_bias"] = defaults.logit_bias | self.logit_bias
+        return msgspec.structs.replace(defaults, **given)
 
     @property
     def ends(self) -> list[int]:

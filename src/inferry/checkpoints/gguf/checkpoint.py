@@ -152,6 +152,9 @@ class GgufCheckpoint(Checkpoint):
 
     def _generation_config(self) -> Json:
         config: Json = {"eos_token_id": self._special_tokens.ends}
+        suppressed = self._metadata.get("tokenizer.ggml.suppress_tokens")
+        if isinstance(suppressed, StoredArray):
+            config["suppress_tokens"] = suppressed.read()
         for name, key in SAMPLING_KEYS.items():
             value = self._metadata.get(f"general.sampling.{key}")
             if type(value) is float:
