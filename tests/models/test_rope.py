@@ -51,6 +51,7 @@ def halve_twice(writer):
 
 def switch_off(writer):
     writer.add_rope_scaling_type(gguf.RopeScalingType.NONE)
+    writer.add_rope_scaling_orig_ctx_len(0)
     writer.add_rope_scaling_factor(2)
 
 
@@ -63,7 +64,7 @@ def test_divisors_and_linear_scaling_in_gguf(tmp_path, change, factor):
 
 
 @pytest.mark.parametrize("form", ["gguf", "safetensors", "su"])
-def test_longrope_takes_its_factors_from_the_context(tmp_path, form):
+def test_longrope_takes_its_factors_from_the_context(tmp_path, caplog, form):
     """transformers takes the long ones for a text that is longer than the trained length."""
     path, twin = gguf_files.save(tmp_path, "phi3", "F32", original_max_position_embeddings=100)
     if form == "su":  # As Phi-3 was first published.
@@ -73,6 +74,7 @@ def test_longrope_takes_its_factors_from_the_context(tmp_path, form):
         low_bit.configure(twin, rope_parameters=None, **older)
     source = path if form == "gguf" else twin
     assert open_backend(source).max_context == 100
+    assert "--context raises it to as many as 4096" in caplog.text
     assert error_of(source, twin, TOKENS[:100]) < 1e-3
     assert error_of(source, twin, TOKENS[:100], context=100) < 1e-3
     assert open_backend(source, context=101).max_context == 4096

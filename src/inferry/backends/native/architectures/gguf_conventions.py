@@ -116,6 +116,8 @@ def _rope_scaling(gguf: GgufCheckpoint, head_size: int) -> Fields:
     if type(width) is not int:
         raise CheckpointError(f"{gguf.path} is damaged: rope.dimension_count is no whole number")
     fields = gguf.settings({"factor": "rope.scale_linear"}) | gguf.settings(ROPE_KEYS)
+    if fields.get("original_max_position_embeddings") == 0:  # That is, the whole context.
+        del fields["original_max_position_embeddings"]
     kind = gguf.setting("rope.scaling.type") or "linear"
     if kind == "none" or not fields.get("factor"):
         kind = "default"

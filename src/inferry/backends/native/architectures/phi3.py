@@ -1,5 +1,6 @@
 """Phi-3 and Phi-4: Llama with fused projections, and with LongRoPE in the long-context sizes."""
 
+import logging
 from typing import Self
 
 import msgspec
@@ -10,6 +11,8 @@ from inferry.backends.native.architectures.fields import Epsilon, Length, Positi
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.rope import Rope
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
+
+log = logging.getLogger(__name__)
 
 
 class Phi3(Decoder, frozen=True, kw_only=True):
@@ -40,7 +43,15 @@ class Phi3(Decoder, frozen=True, kw_only=True):
         rope = self.rope(self.layers()[0])
         if rope.kind != "longrope":
             return self
-        is_long = context is not None and context > rope.reach(self.max_position_embeddings)
+        short_reach = rope.reach(self.max_position_embeddings)
+        if context is None and short_reach < self.max_position_embeddings:
+            log.warning(
+                "this model's context is %d tokens, in which it answers best; "
+                "--context raises it to as many as %d",
+                short_reach,
+                self.max_position_embeddings,
+            )
+        is_long = context is not None and context > short_reach
         chosen = msgspec.structs.replace(rope, uses_long_factor=is_long)
         return msgspec.structs.replace(self, rope_scaling=chosen)
 
