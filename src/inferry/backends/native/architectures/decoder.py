@@ -27,6 +27,11 @@ FULL_ATTENTION = "full_attention"
 SLIDING_ATTENTION = "sliding_attention"
 
 
+def window_types(slides: list[Any]) -> list[str]:
+    """`layer_types`, from GGUF's list of whether each layer has a window."""
+    return [SLIDING_ATTENTION if each else FULL_ATTENTION for each in slides]
+
+
 class Layer(NamedTuple):
     """One layer of a decoder."""
 

@@ -12,6 +12,7 @@ from inferry.backends.native.architectures.decoder import (
     Decoder,
     Layer,
     ModuleNames,
+    window_types,
 )
 from inferry.backends.native.architectures.fields import Length, Positive, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
@@ -120,10 +121,7 @@ class Gemma3(Decoder, frozen=True, kw_only=True):
         if fields["sliding_window"] is None:
             fields["sliding_window_pattern"] = 1
         elif isinstance(fields.get("sliding_window_pattern"), list):
-            slides = fields.pop("sliding_window_pattern")
-            fields["layer_types"] = [
-                SLIDING_ATTENTION if each else FULL_ATTENTION for each in slides
-            ]
+            fields["layer_types"] = window_types(fields.pop("sliding_window_pattern"))
         # The file does not record this. It is the head's size, except in the 27B model.
         is_27b = fields.get("num_hidden_layers") == LAYERS_OF_27B
         fields["query_pre_attn_scalar"] = 168 if is_27b else fields["head_dim"]

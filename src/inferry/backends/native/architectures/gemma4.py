@@ -6,57 +6,28 @@ beside each MLP.
 """
 
 import math
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import msgspec
 
-from inferry.backends.native.architectures import gguf_conventions, mixture
+from inferry.backends.native.architectures import gemma4_files, mixture
 from inferry.backends.native.architectures.decoder import FULL_ATTENTION, Layer
 from inferry.backends.native.architectures.fields import ACTIVATIONS, Length, Size
 from inferry.backends.native.architectures.fused import split_module
 from inferry.backends.native.architectures.gemma3 import Gemma3
+from inferry.backends.native.architectures.gemma4_files import (
+    INPUT_NORM,
+    INPUT_PROJECTION,
+    INPUT_TABLE,
+)
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.mixture import ExpertCount
 from inferry.backends.native.architectures.rope import Rope
 from inferry.backends.native.graph import Graph, Heads, Norm, Router, Value
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.tensors import Tensor
-from inferry.core.errors import CheckpointError
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**14)]
-
-INPUT_TABLE = "model.embed_tokens_per_layer"
-INPUT_PROJECTION = "model.per_layer_model_projection"
-INPUT_NORM = "model.per_layer_projection_norm"
-# Parts of the names that MLX and GGUF give, with transformers' for them.
-OTHER_NAMES = {
-    "experts.switch_glu.": "experts.",
-    "layer_scalar.weight": "layer_scalar",
-    "router.proj.scale": "router.scale",
-    "experts.down_proj.scale": "router.per_expert_scale",
-}
-GGUF_KEYS = {
-    "global_head_dim": "attention.key_length",
-    "head_dim": "attention.key_length_swa",
-    "num_kv_shared_layers": "attention.shared_kv_layers",
-    "num_experts": "expert_count",
-    "top_k_experts": "expert_used_count",
-    "moe_intermediate_size": "expert_feed_forward_length",
-}
-GGUF_LAYER_MODULES = {
-    "layer_output_scale": "layer_scalar",
-    "inp_gate": "per_layer_input_gate",
-    "proj": "per_layer_projection",
-    "post_norm": "post_per_layer_input_norm",
-    "pre_ffw_norm_2": "pre_feedforward_layernorm_2",
-    "post_ffw_norm_1": "post_feedforward_layernorm_1",
-    "post_ffw_norm_2": "post_feedforward_layernorm_2",
-    "ffn_gate_inp": "router.proj",
-    "ffn_gate_exps": "experts.gate_proj",
-    "ffn_up_exps": "experts.up_proj",
-    "ffn_gate_up_exps": "experts.gate_up_proj",
-    "ffn_down_exps": "experts.down_proj",
-}
 
 
 class HeadShape(msgspec.Struct, frozen=True):
@@ -296,49 +267,17 @@ class Gemma4(Gemma3, frozen=True, kw_only=True):
 
     @classmethod
     def gguf_fields(cls, gguf: GgufCheckpoint) -> Fields:
-        fields = super().gguf_fields(gguf) | gguf.settings(GGUF_KEYS)
-        gguf.require_setting("rope.dimension_count_swa", fields["head_dim"])
-        fields["hidden_size_per_layer_input"] = gguf.setting("embedding_length_per_layer_input")
-        fields["vocab_size_per_layer_input"] = fields["vocab_size"]
-        fields["enable_moe_block"] = "blk.0.ffn_gate_inp.weight" in gguf.tensors
-        if not fields["enable_moe_block"]:
-            fields |= {"num_experts": None, "top_k_experts": None, "moe_intermediate_size": None}
-
-        # These two may have a value for each layer. The tensors' shapes are checked against them.
-        widths = _by_layer(gguf, "feed_forward_length")
-        fields["intermediate_size"] = widths[0]
-        fields["use_double_wide_mlp"] = widths[-1] != widths[0]
-        key_values = _by_layer(gguf, "attention.head_count_kv")
-        fields["num_key_value_heads"] = key_values[0]
-        global_heads = {
-            "head_dim": fields["global_head_dim"],
-            "num_key_value_heads": key_values[-1],
-        }
-        types = fields.get("layer_types") or []
-        global_layers = [number for number, kind in enumerate(types) if kind == FULL_ATTENTION]
-        if not global_layers:
-            raise CheckpointError(f"{gguf.path} is damaged: it lists no global layer")
-        fields["per_layer_config"] = {str(number): global_heads for number in global_layers}
-        block = f"blk.{global_layers[0]}"
-        fields["attention_k_eq_v"] = (
-            f"{block}.attn_k.weight" in gguf.tensors
-            and f"{block}.attn_v.weight" not in gguf.tensors
-        )
-        return fields
+        return gemma4_files.gguf_fields(gguf, super().gguf_fields(gguf))
 
     def gguf_modules(self) -> dict[str, str]:
-        modules = {
-            "per_layer_token_embd": INPUT_TABLE,
-            "per_layer_model_proj": INPUT_PROJECTION,
-            "per_layer_proj_norm": INPUT_NORM,
-        }
-        return super().gguf_modules() | modules | gguf_conventions.in_layers(GGUF_LAYER_MODULES)
+        return super().gguf_modules() | gemma4_files.GGUF_MODULES
 
     def undo_gguf_conversion(self, name: str, tensor: Tensor) -> Tensor:
         return tensor
 
     def arrange_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        tensors = mixture.stack_experts({_usual_name(name): each for name, each in tensors.items()})
+        renamed = {gemma4_files.usual_name(name): tensor for name, tensor in tensors.items()}
+        tensors = mixture.stack_experts(renamed)
         for layer in self.layers():
             if self.shares_keys(layer):  # Some files have these all the same.
                 for module in (self.names.key, self.names.value, self.names.key_norm):
@@ -365,14 +304,3 @@ class Gemma4Unified(Gemma4, frozen=True, kw_only=True):
     max_position_embeddings: Length = 262144
     sliding_window: Length | None = 1024
     hidden_size_per_layer_input: Count | None = None
-
-
-def _usual_name(name: str) -> str:
-    for other, usual in OTHER_NAMES.items():
-        name = name.replace(other, usual)
-    return name
-
-
-def _by_layer(gguf: GgufCheckpoint, key: str) -> list[Any]:
-    value = gguf.setting(key)
-    return value if isinstance(value, list) and value else [value]

@@ -7,6 +7,7 @@ from inferry.backends.native.architectures.decoder import (
     Decoder,
     Layer,
     ModuleNames,
+    window_types,
 )
 from inferry.backends.native.architectures.fields import Epsilon, Length, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
@@ -98,9 +99,7 @@ class GptOss(Decoder, frozen=True, kw_only=True):
         fields["rope_scaling"].setdefault("truncate", False)  # The first files do not record it.
         slides = gguf.setting("attention.sliding_window_pattern")
         if isinstance(slides, list):
-            fields["layer_types"] = [
-                SLIDING_ATTENTION if each else FULL_ATTENTION for each in slides
-            ]
+            fields["layer_types"] = window_types(slides)
         else:
             gguf.require_setting("attention.sliding_window_pattern", 2)
         return fields
@@ -112,7 +111,7 @@ class GptOss(Decoder, frozen=True, kw_only=True):
 
     def arrange_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """GGUF and MLX files have their experts as the trace names them. Safetensors do not."""
-        arranged = {}
+        arranged: dict[str, Tensor] = {}
         for name, tensor in tensors.items():
             block, _, last = name.rpartition(".")
             if block.endswith(".experts"):

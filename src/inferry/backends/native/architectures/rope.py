@@ -95,7 +95,8 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
         width = self.width(head_size)
         # Rounded to float32 at each step, as in training: late positions magnify the last bit.
         exponents = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
-        frequencies = 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
+        periods = (theta ** exponents.astype(np.float64)).astype(np.float32)
+        frequencies: Floats = np.float32(1) / periods
         if self.divisors:
             frequencies = _divided(frequencies, self.divisors)
 
