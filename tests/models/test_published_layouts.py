@@ -123,6 +123,14 @@ def test_gemma4_with_more_sharing_biases_and_keys_as_values(tmp_path):
     assert error_of(folder, folder) < 1e-3
 
 
+def test_gemma4_with_heads_of_their_real_size(tmp_path):
+    heads = {"num_attention_heads": 8, "num_key_value_heads": 1}
+    folder = FAMILIES["gemma4"].save(tmp_path, head_dim=256, global_head_dim=512, **heads)
+    assert error_of(folder, folder) < 1e-3
+    logits = native_logits(folder, TOKENS, quant="f16")  # Its cache has 16 bits too.
+    assert low_bit.relative_error(logits, twins.reference_logits(folder, TOKENS)) < 0.01
+
+
 def test_gemma4s_unified_size(tmp_path):
     fields = FAMILIES["gemma4_moe"].fields
     own = ("num_hidden_layers", "layer_types", "attention_k_eq_v", "num_global_key_value_heads")
