@@ -21,6 +21,7 @@ from tests.vision.test_vision import asking, assert_logits
 
 GREEDY = {"max_tokens": 16, "raw": True, "temperature": 0, "ignore_eos": True}
 MIB = 2**20
+UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # A random reply may end inside a character.
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -137,11 +138,12 @@ def test_the_server_and_the_command(tiny, tmp_path):
     expected = diffusion.draw(diffusion.load(folder), seed=3, size=(32, 16), steps=2)
     replies = [greedy(tiny, prompt, 6) for prompt in PROMPTS]
     texts = twins.reference_tokenizer(tiny).decode(replies, skip_special_tokens=True)
+    texts = [text.rstrip(UNFINISHED) for text in texts]
     with servers.serve("-m", f"chat={tiny}", "-m", f"art={folder}", "--device", "cuda") as server:
 
         def complete(prompt):
             reply = server.complete(model="chat", prompt=prompt, temperature=0, max_tokens=6)
-            return reply.json()["choices"][0]["text"]
+            return reply.json()["choices"][0]["text"].rstrip(UNFINISHED)
 
         with ThreadPoolExecutor() as pool:
             assert list(pool.map(complete, PROMPTS)) == texts
@@ -178,7 +180,6 @@ def test_memory_a_worker_keeps_to_its_budget_and_gives_the_gpu_back(session, lar
     assert model.generate(PROMPTS[0], **GREEDY).tokens == greedy(large, PROMPTS[0], 16)
     assert free_at_first - free_bytes() > info.weight_bytes
     memory = session.status().workers[0].memory
-    print(memory)
     assert memory.resident_bytes < memory.reserved_bytes
     model.unload()
     eventually(lambda: free_bytes() > free_at_first - 64 * MIB)

@@ -54,8 +54,8 @@ def test_each_kind_of_past(tmp_path, caplog, model_type, warning):
 
 def test_positions_that_do_not_begin_at_zero(tmp_path):
     """transformers' `generate` counts them from zero, unlike the model as it was trained."""
-    folder = shrunken.save(tmp_path, "roberta")
-    assert_same_as(shrunken.load(folder, "roberta"), Bench(folder), folder, generates=False)
+    folder = shrunken.save(tmp_path, "camembert")
+    assert_same_as(shrunken.load(folder, "camembert"), Bench(folder), folder, generates=False)
 
 
 @pytest.mark.skipif(extras.installed("vision"), reason="timm is installed")

@@ -11,7 +11,7 @@ MODEL_TYPES = sorted({*shrunken.CAUSAL, *shrunken.MULTIMODAL})
 # Their prompt's tokens see those after them.
 REFUSED = {"cpmant", "paligemma", "prophetnet", "xlm", "xlnet"}
 # transformers' `generate` differs from their own forward pass, which we follow.
-GENERATE_DIFFERS = set()
+GENERATE_DIFFERS = {"camembert", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl"}
 # Twins whose answers differ from transformers', with the reason.
 DIFFERENT = {
     "shieldgemma2": "transformers saves it without its head",
