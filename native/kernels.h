@@ -42,6 +42,7 @@ enum class Coding {
 //
 // Where the steps between weights are uneven, a code of 3 or 4 bits picks one of `levels`, and a
 // weight is scale * level. Kernels look each code up, and go on as with a code of 5 or 8 bits.
+// Their multipliers lie within 63 of zero, so that a block's sum fits an int32.
 struct Format {
   Coding coding;
   Number number;  // Of the floats; or of the scales and offsets.
@@ -72,7 +73,7 @@ constexpr int kLargestWeightWord = 12287, kLargestInputWord = 20479;
 // the runs' values, for the weights' offsets.
 //
 // For words they are int16, with one scale a row. avx512/paired_words.h and avx2/block_tile.h have
-// their own `starts`.
+// their own use for the other fields.
 //
 // Rows lie in tiles, so that a kernel reads one stream at fixed offsets: codes[tile][piece][place]
 // has 32 bytes, and scales and starts are [tile][run][place]. A tile has room for as many rows as

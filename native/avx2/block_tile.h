@@ -1,9 +1,9 @@
 // Tiles for formats whose blocks of 256 have integer multipliers: the K-quants and the IQ types.
 //
 // AVX2 must widen its int16 sums with vpmaddwd anyway, and that can apply a run's multiplier for
-// nothing. So if a block's activations share one scale, its sum stays an integer, and the float
-// work is done once a block and not once a run. With dot product instructions there is nothing to
-// gain.
+// nothing. So the activations get the weights' form, a scale for each block and a small integer
+// multiplier for each run. A block's sum then stays an integer, and the float work is done once a
+// block and not once a run. With dot product instructions there is nothing to gain.
 //
 // Narrow codes are summed as int16 through a run, or half of one. Codes of 6 bits fit only about
 // zero (4 * 2 * 32 * 127 = 32,512), so their sums start at minus the zero point's share, and may
@@ -18,33 +18,24 @@
 namespace inferry::avx2 {
 
 constexpr Index kBlock = 256, kBlockGroups = kBlock / kGroup;
+// The activations' largest multiplier. A run's sum times this fits an int16: 32 * 127 * 8 = 32,512.
+constexpr float kLargestMultiplier = 8;
 
 // Whether the zero point goes into the int16 sums. Otherwise it is treated as an offset.
 constexpr bool is_centred(Index code_bits) { return code_bits == 3 || code_bits == 6; }
 
 inline bool sums_whole_blocks(const Matrix& matrix) {
   const Format& format = matrix.format;
-  if (format.block != kBlock || !format.sub_block || format.number == Number::kBfloat16)
-    return false;
-  if (format.row_scaled_input || format.nibbles || format.bits < 3 || format.bits == 8)
-    return false;
-  if (is_centred(matrix.code_bits))
-    return !format.offsets && 2 * format.zero_point == 1 << format.bits;
+  const bool has_multipliers = format.block == kBlock && format.sub_block && !format.nibbles;
+  const bool has_tile = format.bits >= 3 && format.bits <= 6 && format.number != Number::kBfloat16;
+  if (!has_multipliers || !has_tile || format.row_scaled_input) return false;
+  if (is_centred(matrix.code_bits)) {
+    return !format.offsets && format.zero_point == Index{1} << (format.bits - 1);
+  }
   return !format.offsets || !format.zero_point;
 }
 
 // Activations.
-
-inline float block_scale(const float* x, float pair_weight) {
-  Floats top = splat(0), poison = splat(0);
-  for (Index i = 0; i < kBlock; i += kLanes) {
-    const Floats values = load(x + i);
-    top = maximum(top, magnitude(values));
-    if (pair_weight > 0) top = maximum(top, magnitude(pair_sums(values)) * splat(pair_weight));
-    poison = poison + values * splat(0);  // Carries a NaN or an infinity into the scale.
-  }
-  return (maximum_of(top) + sum_of(poison)) * (1.0f / 127);
-}
 
 // Of 16 activations: the sum of the first two of every four, and that of the other two, as int16.
 INFERRY_INLINE __m128i sums_by_pair(const int8_t* codes) {
@@ -54,42 +45,66 @@ INFERRY_INLINE __m128i sums_by_pair(const int8_t* codes) {
   return _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0xB1));
 }
 
-// Only a block's first run has a scale. `starts` are pairs of int16: for centred codes, the first
-// values of a run's sums; otherwise, at every other run, its activations' sum and the next run's.
+// The tiles read QuantizedRows in their own way. `sums` begins with the blocks' scales. `scales`
+// and `starts` hold pairs of int16: the first has a run's multiplier twice. For centred codes, the
+// second has the first values of the run's sums. Otherwise, at every other run, it has that run's
+// and the next one's sum of activations, times their multipliers.
+template <Index Run>
+void quantize_blocks_of(const float* x, const Matrix& matrix, const QuantizedRows& out, Index row) {
+  constexpr Index kRoom = kIntegerTileRows, kRuns = kBlock / Run;
+  const Index runs = matrix.columns / Run, first = row / out.height * kRoom,
+              place = row % out.height;
+  int8_t* codes = out.codes + first * matrix.columns + place * kGroup;
+  const float pairs = pair_weight(matrix);
+
+  for (Index block = 0; block < runs / kRuns; ++block, x += kBlock, codes += kBlock * kRoom) {
+    alignas(32) float tops[kLanes] = {}, multipliers[kLanes], inverses[kLanes];
+    Floats poison = splat(0);  // It carries a NaN or an infinity into the scale.
+    INFERRY_UNROLL for (Index run = 0; run < kRuns; ++run) {
+      Floats top = splat(0);
+      INFERRY_UNROLL for (Index i = run * Run; i < (run + 1) * Run; i += kLanes) {
+        top = maximum(top, magnitude(load(x + i)));
+        if (pairs > 0) top = maximum(top, magnitude(pair_sums(load(x + i))) * splat(pairs));
+        poison = multiply_add(load(x + i), splat(0), poison);
+      }
+      tops[run] = maximum_of(top);
+    }
+    const float unit = maximum_of(load(tops)) / kLargestMultiplier;
+    const float scale = unit * (1.0f / 127);
+    out.sums[row * runs + block] = scale + sum_of(poison);
+    const Floats units = load(tops) / splat(scale > 1e-30f ? unit : 1);
+    const Floats rounded_up =
+        clamp({_mm256_ceil_ps(units.low), _mm256_ceil_ps(units.high)}, 1, kLargestMultiplier);
+    store(multipliers, rounded_up);
+    store(inverses, scale > 1e-30f ? splat(1) / (rounded_up * splat(scale)) : splat(0));
+
+    __m128i earlier = _mm_setzero_si128();
+    INFERRY_UNROLL for (Index run = 0; run < kRuns; ++run) {
+      __m128i sums = _mm_setzero_si128();
+      INFERRY_UNROLL for (Index i = run * Run; i < (run + 1) * Run; i += kLanes) {
+        int8_t* sixteen = codes + i / kGroup * kGroup * kRoom + i % kGroup;
+        store(sixteen, load(x + i) * splat(inverses[run]));
+        sums = _mm_add_epi16(sums, sums_by_pair(sixteen));
+      }
+      const Index at = first * runs + (block * kRuns + run) * kRoom + place;
+      const __m128i multiplier = _mm_set1_epi16(static_cast<int16_t>(multipliers[run]));
+      _mm_store_ss(out.scales + at, _mm_castsi128_ps(multiplier));
+      if (is_centred(matrix.code_bits)) {
+        const __m128i minus_zero_point = _mm_set1_epi16(static_cast<int16_t>(-matrix.zero_point));
+        out.starts[at] = _mm_cvtsi128_si32(_mm_mullo_epi16(sums, minus_zero_point));
+        continue;
+      }
+      sums = _mm_mullo_epi16(sums, multiplier);
+      const __m128i both = _mm_unpacklo_epi32(earlier, sums);
+      if (run % 2) out.starts[at - kRoom] = _mm_cvtsi128_si32(_mm_hadd_epi16(both, both));
+      earlier = sums;
+    }
+  }
+}
+
 inline void quantize_blocks(const float* x, const Matrix& matrix, const QuantizedRows& out,
                             Index row) {
-  constexpr Index kRoom = kIntegerTileRows;
-  const Index runs = matrix.columns / matrix.run, first = row / out.height * kRoom;
-  const Index place = row % out.height, halves_a_run = matrix.run / kLanes;
-  int8_t* codes = out.codes + first * matrix.columns + place * kGroup;
-  float* scales = out.scales + first * runs + place;
-  int32_t* starts = out.starts + first * runs + place;
-  const float pairs = pair_weight(matrix);
-  const __m128i minus_zero_point = _mm_set1_epi16(int16_t(-matrix.zero_point));
-
-  for (Index block = 0; block < matrix.columns / kBlock; ++block, x += kBlock) {
-    const float scale = *scales = block_scale(x, pairs);
-    const Floats inverse = splat(scale > 1e-30f ? 1 / scale : 0.0f);
-    __m128i sums[kBlock / kLanes];
-    INFERRY_UNROLL for (Index half = 0; half < kBlock / kLanes; ++half) {
-      int8_t* sixteen = codes + half / 2 * kGroup * kRoom + half % 2 * kLanes;
-      store(sixteen, load(x + half * kLanes) * inverse);
-      sums[half] = sums_by_pair(sixteen);
-    }
-    for (Index half = 0; half < kBlock / kLanes; half += halves_a_run, starts += kRoom) {
-      if (is_centred(matrix.code_bits)) {
-        *starts = _mm_cvtsi128_si32(_mm_mullo_epi16(sums[half], minus_zero_point));
-      } else if (half % (2 * halves_a_run) == 0) {
-        __m128i own = sums[half], next = sums[half + halves_a_run];
-        if (halves_a_run == 2)
-          own = _mm_add_epi16(own, sums[half + 1]), next = _mm_add_epi16(next, sums[half + 3]);
-        const __m128i both = _mm_unpacklo_epi32(own, next);
-        *starts = _mm_cvtsi128_si32(_mm_hadd_epi16(both, both));
-      }
-    }
-    codes += kBlock * kRoom;
-    scales += kBlock / matrix.run * kRoom;
-  }
+  (matrix.run == 16 ? quantize_blocks_of<16> : quantize_blocks_of<32>)(x, matrix, out, row);
 }
 
 // Products.
@@ -145,7 +160,8 @@ class BlockPass {
         if (!is_centred(CodeBits))
           sum = _mm256_fmadd_ps(_mm256_cvtepi32_ps(shifts[r][v]), offset, sum);
         float* total = out + r * kPanel + v * 8;
-        const __m256 input_scale = _mm256_set1_ps(tile_.input.scales[r]);
+        const __m256 input_scale =
+            _mm256_set1_ps(tile_.input.sums[r * (matrix_.columns / (4 * Steps))]);
         _mm256_storeu_ps(total, _mm256_fmadd_ps(sum, input_scale, _mm256_loadu_ps(total)));
       }
     }
@@ -191,12 +207,19 @@ class BlockPass {
     const uint8_t* codes = in_register(tile_.codes + group * Bits * kStepBytes + lane_ * 4);
     const int8_t* input = in_register(tile_.input.codes + group * kGroup * kIntegerTileRows);
     const int32_t* starts = tile_.input.starts + run * kIntegerTileRows;
-    alignas(32) __m256i sums[Rows][Vectors], multipliers[Vectors];
+    alignas(32) __m256i sums[Rows][Vectors], multipliers[Rows][Vectors];
     // They are made early, so that no product waits for them, and there is no register to spare.
+    __m256i of_weights[Vectors];
     INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
-      multipliers[v] = load_multipliers(multipliers_ + run * run_stride_ + v * 8);
+      of_weights[v] = load_multipliers(multipliers_ + run * run_stride_ + v * 8);
     }
-    if (Rows > 4) hold_in_memory(multipliers);
+    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+      const __m256 of_input = _mm256_broadcast_ss(tile_.input.scales + run * kIntegerTileRows + r);
+      INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+        multipliers[r][v] = _mm256_mullo_epi16(of_weights[v], _mm256_castps_si256(of_input));
+      }
+    }
+    if (Rows > 1) hold_in_memory(multipliers);
 
     INFERRY_UNROLL for (int step = first; step < first + kFitting; ++step) {
       fetch_codes(group, step);
@@ -210,7 +233,7 @@ class BlockPass {
         INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
           __m256i sum = _mm256_maddubs_epi16(weights[v], x);
           if (kWidensEachStep) {
-            sum = _mm256_madd_epi16(sum, multipliers[v]);
+            sum = _mm256_madd_epi16(sum, multipliers[r][v]);
             totals[r][v] = in_order(_mm256_add_epi32(totals[r][v], sum));
             continue;
           }
@@ -224,7 +247,8 @@ class BlockPass {
     }
     if (kWidensEachStep) return;
     each([&](int r, int v) {
-      totals[r][v] = _mm256_add_epi32(totals[r][v], _mm256_madd_epi16(sums[r][v], multipliers[v]));
+      totals[r][v] =
+          _mm256_add_epi32(totals[r][v], _mm256_madd_epi16(sums[r][v], multipliers[r][v]));
     });
     if (Rows > 1) hold_in_memory(totals);
   }
@@ -280,6 +304,7 @@ INFERRY_NOINLINE void block_tile(const Matrix matrix, Index panel, IntegerTile t
     tile.input.codes += kBlock * kIntegerTileRows;
     tile.input.scales += kRuns * kIntegerTileRows;
     tile.input.starts += kRuns * kIntegerTileRows;
+    tile.input.sums += 1;
   }
 }
 

@@ -145,14 +145,14 @@ void multiply_codes(const Product& product, Index panel, Index first_row, Index 
   for (Index t = 0, row = first_row; t < tiles; ++t) {
     const Index count = smaller(input.height, first_row + rows - row);
     const Index fetched = smaller(t * share, round_lines), at = (first_tile + t) * kIntegerTileRows;
-    const IntegerTile tile{
-        widened ? bytes : codes,
-        as_stored ? nullptr : scales,
-        reinterpret_cast<const Half*>(matrix.scales) + panel * runs * kPanel,
-        groups,
-        {input.codes + at * matrix.columns, input.scales + at * runs, input.starts + at * runs},
-        {next + fetched * rounds * kLine, smaller(share, round_lines - fetched)},
-        matrix.lookup};
+    const IntegerTile tile{widened ? bytes : codes,
+                           as_stored ? nullptr : scales,
+                           reinterpret_cast<const Half*>(matrix.scales) + panel * runs * kPanel,
+                           groups,
+                           {input.codes + at * matrix.columns, input.scales + at * runs,
+                            input.starts + at * runs, input.sums + row * runs},
+                           {next + fetched * rounds * kLine, smaller(share, round_lines - fetched)},
+                           matrix.lookup};
     if (tiles > 1) prefetch_outputs(product, panel, row, count);
     with_constant<kIntegerTileRows>(count, [&](auto constant) {
       constexpr int kRows = decltype(constant)::value, kArithmetic = arithmetic_of(Bits, CodeBits);

@@ -76,7 +76,7 @@ def random_matrix(rng, rows, columns, form):
     scales, offsets = factors.astype(dtype_of(form.number))
     coded = Coded(rng.integers(0, 2**form.bits, (rows, columns), np.uint8), scales)
     if form.sub_block:
-        bounds = (0, 16) if form.nibbles else (-128, 128)
+        bounds = (0, 16) if form.nibbles else (-63, 64) if form.levels else (-128, 128)
         first, second = rng.integers(*bounds, (2, rows, columns // form.sub_block), np.int16)
         coded = coded._replace(
             scale_multipliers=first, offset_multipliers=second if form.offsets else None

@@ -26,9 +26,6 @@ pytestmark = pytest.mark.parametrize("isa", _native.instruction_sets())
 
 def as_int8_sees(isa, x, form):
     run = form.sub_block or (min(128, form.block) if form.bits <= 2 else 32)
-    by_blocks = isa == "avx2" and form.sub_block and not form.nibbles
-    if by_blocks:
-        run = form.block
     groups = x.reshape(len(x), -1, x.shape[1] if form.row_scaled_input else run)
     largest = np.abs(groups).max(2, keepdims=True)
     if isa == "avx2" and form.levels and (form.bits == 3 or max(form.levels) >= 16):
@@ -36,6 +33,11 @@ def as_int8_sees(isa, x, form):
         weight = np.float32(127) / np.float32(32767 // (max(form.levels) + 128) - 1)
         largest = np.maximum(largest, pairs * weight)
     scales = largest * np.float32(1 / 127)
+    if isa == "avx2" and form.sub_block and not form.nibbles:  # They are eighths of a block's.
+        by_block = largest.reshape(len(x), -1, form.block // run)
+        units = by_block.max(2, keepdims=True) / np.float32(8)
+        multipliers = np.ceil(by_block / np.where(units > 0, units, np.float32(1))).clip(1, 8)
+        scales = (multipliers * (units * np.float32(1 / 127))).reshape(largest.shape)
     levels = np.rint(groups * (1 / np.where(scales > 0, scales, np.float32(1))))
     return (levels.astype(float) * scales).reshape(x.shape)
 
@@ -70,7 +72,8 @@ def test_every_tile_matches_the_twin_and_every_other_tile(isa, name, outputs, bl
 def test_extreme_inputs_do_not_saturate(isa, name, rows):
     form = CODES[name]
     ones = np.ones((32, 256 // form.block), dtype_of(form.number))
-    multipliers = np.ones((32, 256 // form.sub_block), np.uint8) if form.sub_block else None
+    largest = 8 if form.nibbles else 32 if form.levels else -128  # The sums stay exact as floats.
+    multipliers = np.full((32, 256 // form.sub_block), largest) if form.sub_block else None
     offsets = (ones, multipliers) if form.offsets else (None, None)
     for code in (0, 2**form.bits - 1):
         codes = np.full((32, 256), code, np.uint8)

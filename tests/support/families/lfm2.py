@@ -18,13 +18,7 @@ class Lfm2(Family):
 
 class Lfm2Moe(Lfm2):
     gguf_architecture = "lfm2moe"
-    wide_fields = {
-        "moe_intermediate_size": 256,
-        "routed_scaling_factor": 1.0,
-        # One layer of each kind, since the error of rounding grows with the depth.
-        "num_hidden_layers": 3,
-        "layer_types": ["conv", "full_attention", "conv"],
-    }
+    wide_fields = {"moe_intermediate_size": 256, "routed_scaling_factor": 1.0}
 
     def gguf_name(self, key):
         return super().gguf_name(key.replace("expert_bias", "expert_bias.bias"))
