@@ -22,7 +22,7 @@ def served(request, tmp_path_factory):
     """A twin's folder, and its model in a worker that the family's tests share."""
     folder = FAMILIES[request.param].save(tmp_path_factory.mktemp("twin"), **LONG)
     with inferry.Session() as session:
-        yield folder, session.text(folder, quant="f32")
+        yield folder, session.text(folder, quant="f32", context=2048)
 
 
 def test_logits_and_greedy_tokens_are_transformers(served):

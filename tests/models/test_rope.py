@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import inferry
+from inferry.backends.choice import open_model
+from inferry.core.options import ModelOptions
 from tests.support import gguf_files, low_bit, twins
 from tests.support.families import FAMILIES
 from tests.support.in_process import native_logits, open_backend
@@ -86,4 +88,14 @@ def test_with_longrope_a_sequences_length_changes_no_earlier_logit(session, tmp_
     model = session.text(folder, context=300)
     assert np.array_equal(model.logits(TOKENS[:50]), model.logits(TOKENS)[:50])
     with pytest.raises(inferry.ContextLengthError, match="100 tokens"):
-        session.text(folder).generate(TOKENS)
+        session.text(folder, quant="q8").generate(TOKENS)
+
+
+def test_with_torch_a_long_prompt_needs_no_option(tmp_path):
+    folder = FAMILIES["phi3"].save(tmp_path, original_max_position_embeddings=100)
+
+    def backend_for(**options):
+        return open_model(ModelOptions.of(str(folder), options), id)[1].backend
+
+    assert backend_for() == backend_for(quant="f32") == "torch"
+    assert backend_for(context=100) == backend_for(context=300) == "native"

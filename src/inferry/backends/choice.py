@@ -144,7 +144,10 @@ def usual_quant(checkpoint: Checkpoint, options: ModelOptions) -> str | None:
         return None
     if multimodal.wrapper_of(checkpoint) and not leaves_out_tower(checkpoint, options):
         return None
-    return None if _why_not_native(checkpoint, "text") else DEFAULT_QUANT
+    if _why_not_native(checkpoint, "text"):
+        return None
+    prefers_torch = options.backend == "auto" and _is_longer_on_torch(checkpoint, options)
+    return None if prefers_torch else DEFAULT_QUANT
 
 
 def _choose_for_diffusion(checkpoint: Checkpoint, options: ModelOptions) -> BackendChoice:
@@ -206,7 +209,7 @@ def _choose_automatically(
 ) -> BackendChoice:
     """Prefers a CUDA GPU for float weights, then native, then onnx, and then torch.
 
-    A model that would lose its sight on native goes to torch, if it can see there.
+    A model that would lose its sight or its long context on native goes to torch, if it can.
     """
     quant_method, _ = readers.quantization_of(checkpoint)
     runs_as_floats = options.quant in (None, "f16", "f32") and not quant_method
@@ -214,6 +217,10 @@ def _choose_automatically(
         return _choose_torch(kind, "PyTorch has a CUDA GPU")
     if not native_refusal and _sees_only_on_torch(checkpoint, options):
         return _choose_torch(kind, "only torch sees its images; native is faster for text alone")
+    if not native_refusal and kind == "text" and _is_longer_on_torch(checkpoint, options):
+        return _choose_torch(
+            kind, "only torch runs all its lengths; with a context, native is faster"
+        )
     if not native_refusal:
         model_type = checkpoint.config["model_type"]
         return BackendChoice(kind, "native", f"{model_type} has native kernels")
@@ -232,6 +239,14 @@ def _sees_only_on_torch(checkpoint: Checkpoint, options: ModelOptions) -> bool:
         not wrapper.has_video or find_spec("torchvision")
     )
     return bool(has_processor and has_libraries and options.quant in (None, "f16", "f32"))
+
+
+def _is_longer_on_torch(checkpoint: Checkpoint, options: ModelOptions) -> bool:
+    """Whether native would run a shorter context than the model has, where none was asked for."""
+    model = architectures.read_decoder(checkpoint)
+    is_shorter = isinstance(model, Decoder) and model.max_context < model.max_position_embeddings
+    can_use_torch = extras.installed("torch") and options.quant in (None, "f16", "f32")
+    return is_shorter and options.context is None and can_use_torch
 
 
 def _names_onnx(checkpoint: Checkpoint, options: ModelOptions) -> bool:
