@@ -53,7 +53,7 @@ bool has_avx2() {
          has(identify(7).ebx, kAvx2) && has(saved_state(), 1, 2);
 }
 
-bool has_avx512_vnni() {
+[[maybe_unused]] bool has_avx512_vnni() {
   constexpr int kFoundation = 16, kDq = 17, kBw = 30, kVl = 31, kVnni = 11;
   return has_avx2() && has(identify(7).ebx, kFoundation, kDq, kBw, kVl) &&
          has(identify(7).ecx, kVnni) && has(saved_state(), 5, 6, 7);

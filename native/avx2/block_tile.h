@@ -46,9 +46,10 @@ INFERRY_INLINE __m128i sums_by_pair(const int8_t* codes) {
 }
 
 // The tiles read QuantizedRows in their own way. `sums` begins with the blocks' scales. `scales`
-// and `starts` hold pairs of int16: the first has a run's multiplier twice. For centred codes, the
-// second has the first values of the run's sums. Otherwise, at every other run, it has that run's
-// and the next one's sum of activations, times their multipliers.
+// has each run's multiplier: as an int32 for looked-up bytes, and otherwise twice as an int16.
+// `starts` has pairs of int16. For centred codes they are the first values of a run's sums.
+// Otherwise, at every other run, they are its sum of activations and the next run's, times their
+// multipliers.
 template <Index Run>
 void quantize_blocks_of(const float* x, const Matrix& matrix, const QuantizedRows& out, Index row) {
   constexpr Index kRoom = kIntegerTileRows, kRuns = kBlock / Run;
@@ -88,7 +89,9 @@ void quantize_blocks_of(const float* x, const Matrix& matrix, const QuantizedRow
       }
       const Index at = first * runs + (block * kRuns + run) * kRoom + place;
       const __m128i multiplier = _mm_set1_epi16(static_cast<int16_t>(multipliers[run]));
-      _mm_store_ss(out.scales + at, _mm_castsi128_ps(multiplier));
+      const bool is_wide = matrix.code_bits == 8;
+      _mm_store_ss(out.scales + at,
+                   _mm_castsi128_ps(is_wide ? _mm_srli_epi32(multiplier, 16) : multiplier));
       if (is_centred(matrix.code_bits)) {
         const __m128i minus_zero_point = _mm_set1_epi16(static_cast<int16_t>(-matrix.zero_point));
         out.starts[at] = _mm_cvtsi128_si32(_mm_mullo_epi16(sums, minus_zero_point));
@@ -207,19 +210,12 @@ class BlockPass {
     const uint8_t* codes = in_register(tile_.codes + group * Bits * kStepBytes + lane_ * 4);
     const int8_t* input = in_register(tile_.input.codes + group * kGroup * kIntegerTileRows);
     const int32_t* starts = tile_.input.starts + run * kIntegerTileRows;
-    alignas(32) __m256i sums[Rows][Vectors], multipliers[Rows][Vectors];
+    alignas(32) __m256i sums[Rows][Vectors], multipliers[Vectors];
     // They are made early, so that no product waits for them, and there is no register to spare.
-    __m256i of_weights[Vectors];
     INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
-      of_weights[v] = load_multipliers(multipliers_ + run * run_stride_ + v * 8);
+      multipliers[v] = load_multipliers(multipliers_ + run * run_stride_ + v * 8);
     }
-    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-      const __m256 of_input = _mm256_broadcast_ss(tile_.input.scales + run * kIntegerTileRows + r);
-      INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
-        multipliers[r][v] = _mm256_mullo_epi16(of_weights[v], _mm256_castps_si256(of_input));
-      }
-    }
-    if (Rows > 1) hold_in_memory(multipliers);
+    if (Rows > 2) hold_in_memory(multipliers);
 
     INFERRY_UNROLL for (int step = first; step < first + kFitting; ++step) {
       fetch_codes(group, step);
@@ -233,23 +229,30 @@ class BlockPass {
         INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
           __m256i sum = _mm256_maddubs_epi16(weights[v], x);
           if (kWidensEachStep) {
-            sum = _mm256_madd_epi16(sum, multipliers[r][v]);
-            totals[r][v] = in_order(_mm256_add_epi32(totals[r][v], sum));
-            continue;
-          }
-          if (step > first) sum = _mm256_add_epi16(sum, sums[r][v]);
-          if (step == first && is_centred(CodeBits))
+            sum = _mm256_madd_epi16(sum, multipliers[v]);
+            if (step > first) sum = _mm256_add_epi32(sum, sums[r][v]);
+          } else if (step > first) {
+            sum = _mm256_add_epi16(sum, sums[r][v]);
+          } else if (is_centred(CodeBits)) {
             sum = _mm256_add_epi16(sum, _mm256_set1_epi32(starts[r]));
+          }
           sums[r][v] = in_order(sum);
         }
       }
       if (Rows > 4) keep_in_memory();
     }
-    if (kWidensEachStep) return;
-    each([&](int r, int v) {
-      totals[r][v] =
-          _mm256_add_epi32(totals[r][v], _mm256_madd_epi16(sums[r][v], multipliers[r][v]));
-    });
+    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
+      const float* stored = tile_.input.scales + run * kIntegerTileRows + r;
+      const __m256i of_input = _mm256_castps_si256(_mm256_broadcast_ss(stored));
+      INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const __m256i sum =
+            kWidensEachStep
+                ? _mm256_mullo_epi32(sums[r][v], of_input)
+                : _mm256_madd_epi16(sums[r][v], _mm256_mullo_epi16(multipliers[v], of_input));
+        sums[r][v] = in_order(sum);
+      }
+    }
+    each([&](int r, int v) { totals[r][v] = _mm256_add_epi32(totals[r][v], sums[r][v]); });
     if (Rows > 1) hold_in_memory(totals);
   }
 

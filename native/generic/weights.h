@@ -16,6 +16,14 @@ void read_float_row(const Matrix& matrix, Index row, float* out) {
   }
 }
 
+// One row's codes of one group, a byte each.
+template <int Bits>
+void read_codes(const uint8_t* lane, uint8_t* codes) {
+  INFERRY_UNROLL for (int step = 0; step < kSteps; ++step) {
+    INFERRY_UNROLL for (int i = 0; i < 4; ++i) codes[4 * step + i] = code_at(lane, Bits, step, i);
+  }
+}
+
 // Not for words, nor for blocks of over kLargestReadBlock columns.
 void read_row(const Matrix& matrix, Index row, float* out) {
   const Format& format = matrix.format;
@@ -24,20 +32,35 @@ void read_row(const Matrix& matrix, Index row, float* out) {
     if (format.number == Number::kBfloat16) return read_float_row<Bfloat16>(matrix, row, out);
     return read_float_row<float>(matrix, row, out);
   }
-  const int bits = static_cast<int>(format.bits);
-  const Index panel = row / kPanel, lane = row % kPanel, group_bytes = bits * kStepBytes;
-  const uint8_t* group = matrix.data + panel * (matrix.columns / kGroup) * group_bytes;
+  void (*read_group)(const uint8_t*, uint8_t*) = nullptr;
+  with_constant<8>(format.bits, [&](auto bits) {
+    constexpr int kBits = decltype(bits)::value;
+    if constexpr (kBits != 7) read_group = read_codes<kBits>;
+  });
+  const Index panel = row / kPanel, lane = row % kPanel, group_bytes = format.bits * kStepBytes;
+  const uint8_t* group = matrix.data + panel * (matrix.columns / kGroup) * group_bytes + lane * 4;
   float scales[kLargestReadBlock / 16 * kPanel], offsets[kLargestReadBlock / 16 * kPanel];
   for (Index block = 0; block < matrix.columns / format.block; ++block) {
     expand<false>(matrix, panel, block, block + 1, scales, offsets);
     for (Index first = 0; first < format.block; first += kGroup, group += group_bytes) {
-      for (int step = 0; step < kSteps; ++step) {
-        const Index at = (first + 4 * step) / matrix.run * kPanel + lane;
-        for (int i = 0; i < 4; ++i) {
-          const uint8_t code = code_at(group, bits, step, lane * 4 + i);
-          const Index level = format.has_levels ? format.levels[code] : code - format.zero_point;
-          *out++ = scales[at] * static_cast<float>(level) + (format.offsets ? offsets[at] : 0.0f);
-        }
+      // A row has four bytes in every other line, and is read once.
+      for (Index at = 0; at < group_bytes; at += kStepBytes) {
+        prefetch(reinterpret_cast<uintptr_t>(group) + kStreamAhead + at);
+      }
+      uint8_t codes[kGroup];
+      int8_t levels[kGroup];
+      read_group(group, codes);
+      for (Index i = 0; i < kGroup; ++i) {
+        levels[i] =
+            format.has_levels ? format.levels[codes[i]] : int8_t(codes[i] - matrix.zero_point);
+      }
+      // Codes of 8 bits were centred to fit, even if the format has no zero point.
+      const Floats centre =
+          splat(format.has_levels ? 0 : float(matrix.zero_point - format.zero_point));
+      for (Index i = 0; i < kGroup; i += kLanes, out += kLanes) {
+        const Index at = (first + i) / matrix.run * kPanel + lane;
+        const Floats scaled = splat(scales[at]) * (load(levels + i) + centre);
+        store(out, scaled + splat(format.offsets ? offsets[at] : 0.0f));
       }
     }
   }

@@ -4,8 +4,8 @@
 namespace inferry {
 namespace {
 
-// With fewer rows than this, the work is less than waking the other threads.
-constexpr Index kFewestSharedRows = 8;
+// With fewer outputs than this, the work is less than waking the other threads.
+constexpr Index kFewestSharedOutputs = 4096;
 
 // One thread's channels of one sequence.
 class ChannelRun {
@@ -79,7 +79,7 @@ void Convolution::run(const Step& step) const {
 
   // Threads share out the channels and not the sequences. Each then takes the sequences in order,
   // so that one may start from a state that an earlier one saves in this same step.
-  const Index threads = in.rows() < kFewestSharedRows ? 1 : step.pool.active();
+  const Index threads = in.rows() * width < kFewestSharedOutputs ? 1 : step.pool.active();
   const Index share = round_up(divide_up(width, threads), kGroup);
   const auto scratch = step.thread_scratch<float>(taps * share);
   step.pool.run(divide_up(width, share), [&](Index task, int thread) {

@@ -99,7 +99,7 @@ def test_the_convolution_however_it_is_cut(isa, taps):
     terms = [earlier[tap : tap + 50] * convolver.weights[tap] for tap in range(taps)]
     np.testing.assert_allclose(whole, convolver.bias + sum(terms), atol=1e-4)
 
-    for length, threads in [(1, 1), (2, 2), (11, 3)]:
+    for length, threads in [(1, 1), (2, 2), (11, 3), (30, 3)]:
         for start in range(0, 50, length):
             rows = x[start : start + length]
             in_place = (start, len(rows), [0 if start else -1, 0], [start + len(rows)])
