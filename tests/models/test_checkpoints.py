@@ -11,6 +11,7 @@ import safetensors.numpy
 import inferry
 from inferry.backends.native import packed_cache
 from tests.support import SMOL, gguf_files, twins
+from tests.support.in_process import open_backend
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 WEIGHTS = "model.safetensors"
@@ -146,6 +147,12 @@ def test_a_cached_model_loads_with_no_network(session, smol, monkeypatch):
     assert session.text(SMOL).load().revision == smol.name
     with pytest.raises(inferry.ModelNotFoundError, match="inferry pull"):
         session.text("HuggingFaceTB/not-here", download=False).load()
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_table_that_is_only_looked_up_is_not_read_in_huge_pages(tmp_path, tied):
+    layout = open_backend(twins.save(tmp_path, "llama", tie_word_embeddings=tied))._layout
+    assert layout.sparse == ([] if tied else [range(608 * 96 * 4)])
 
 
 def test_one_odd_default_does_not_stop_a_model(session, copy, capfd):

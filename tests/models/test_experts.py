@@ -5,28 +5,13 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import inferry
-from inferry.backends.native.backend import NativeBackend
-from inferry.checkpoints.folder import Checkpoint
 from inferry.core.cache_layout import MOST_STEP_TOKENS
-from inferry.core.limits import Limits
-from inferry.core.options import ModelOptions
 from tests.support import twins
 from tests.support.families import FAMILIES
+from tests.support.in_process import native_logits, open_backend
 from tests.support.stepping import logits_alone
 
 TOKENS = [*range(10, 60)]
-
-
-def backend_of(folder):
-    return NativeBackend(
-        Checkpoint(str(folder), folder), ModelOptions(source="", quant="f32"), Limits()
-    )
-
-
-def logits_of(folder):
-    backend = backend_of(folder)
-    backend.load(backend.cache_layout.pages_to_run(64), 1, id)
-    return np.array(logits_alone(backend, TOKENS))
 
 
 def change_tensors(folder, change):
@@ -39,12 +24,12 @@ def test_experts_may_be_a_tensor_each_or_stacked(tmp_path):
     folder = FAMILIES["qwen3_moe"].save(tmp_path)
     expected = twins.reference_logits(folder, TOKENS)
     assert "model.layers.0.mlp.experts.6.up_proj.weight" in load_file(folder / "model.safetensors")
-    singly = logits_of(folder)
+    singly = native_logits(folder, TOKENS)
     assert np.abs(singly - expected).max() < 1e-3
     stacked = {key: each.numpy() for key, each in twins.reference(folder).state_dict().items()}
     assert stacked["model.layers.0.mlp.experts.gate_up_proj"].shape == (7, 80, 80)
     save_file(stacked, folder / "model.safetensors")
-    assert np.array_equal(logits_of(folder), singly)
+    assert np.array_equal(native_logits(folder, TOKENS), singly)
 
 
 @pytest.mark.parametrize(("expert", "words"), [(3, "lacks expert 3"), (6, "implies .7, 40, 80")])
@@ -52,12 +37,12 @@ def test_a_missing_expert_is_named(tmp_path, expert, words):
     folder = FAMILIES["qwen3_moe"].save(tmp_path)
     change_tensors(folder, lambda t: t.pop(f"model.layers.0.mlp.experts.{expert}.up_proj.weight"))
     with pytest.raises(inferry.CheckpointError, match=f"model.safetensors.*{words}"):
-        backend_of(folder)
+        open_backend(folder)
 
 
 def test_a_token_reads_only_its_experts_and_the_estimates_say_so(tmp_path):
     shape = {"hidden_size": 64, "intermediate_size": 96, "num_local_experts": 16}
-    backend = backend_of(FAMILIES["granitemoe"].save(tmp_path, **shape))
+    backend = open_backend(FAMILIES["granitemoe"].save(tmp_path, **shape))
     backend.load(4, 2, id)
     logits_alone(backend, [5])
     costs = backend.take_profile()

@@ -4,15 +4,16 @@ import contextlib
 import ctypes
 import mmap
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 M_MMAP_THRESHOLD = -3
 
 
-def _advise(memory: mmap.mmap, advice: str) -> None:
+def _advise(memory: mmap.mmap, advice: str, *start_and_length: int) -> None:
     if hasattr(mmap, advice):
         with contextlib.suppress(OSError):  # Advice is optional, and old kernels know less of it.
-            memory.madvise(getattr(mmap, advice))
+            memory.madvise(getattr(mmap, advice), *start_and_length)
 
 
 def allocate(size: int) -> mmap.mmap:
@@ -29,10 +30,14 @@ def discard(memory: mmap.mmap) -> None:
     _advise(memory, "MADV_DONTNEED" if sys.platform == "linux" else "MADV_FREE")
 
 
-def map_file(path: Path) -> mmap.mmap:
+def map_file(path: Path, sparse: Iterable[range] = ()) -> mmap.mmap:
+    """On huge pages where possible, but for the `sparse` bytes, of which little is ever read."""
     with path.open("rb") as file:
         memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     _advise(memory, "MADV_HUGEPAGE")
+    for part in sparse:
+        start = part.start - part.start % mmap.PAGESIZE
+        _advise(memory, "MADV_NOHUGEPAGE", start, part.stop - start)
     return memory
 
 

@@ -50,7 +50,7 @@ class NativeBackend:
         if isinstance(model, Idefics3):
             self.tower = NativeTower(model, tensors, quant)
             weights = weights | self.tower.graph.weights.all
-        self._layout = Layout(weights)
+        self._layout = Layout(weights, self._graph.tables)
         self._cache_plan = CachePlan(self._graph.layer_caches)
         self._disk_quota = limits.packed_cache_bytes
 

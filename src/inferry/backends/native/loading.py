@@ -30,4 +30,6 @@ def load_packed(
             on_progress(Progress(f"Packing weights as {quant}", done, layout.size))
 
     identity = [tensors.fingerprint(), list(layout.offsets)]
-    return packed_cache.load(tensors.source, quant, layout.size, identity, pack, disk_quota)
+    return packed_cache.load(
+        tensors.source, quant, layout.size, identity, pack, disk_quota, layout.sparse
+    )

@@ -9,7 +9,7 @@ import contextlib
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -81,8 +81,12 @@ def load(
     identity: object,
     pack: Callable[[], Iterator[Bytes]],
     quota: int,
+    sparse: Iterable[range] = (),
 ) -> Bytes:
-    """The bytes that `pack` gives: from disk where they are there, or can be put there."""
+    """The bytes that `pack` gives: from disk where they are there, or can be put there.
+
+    Of the `sparse` ranges, a step reads only a few bytes.
+    """
     info = PackedFileInfo(source, quant, size, LAYOUT_VERSION)
     key = hashlib.sha256(msgspec.json.encode([_unspelled(info), identity])).hexdigest()[:32]
     path = _folder() / f"{key}{SUFFIX}"
@@ -91,7 +95,7 @@ def load(
             _store(path, info, pack, quota)
         with contextlib.suppress(OSError):  # A read-only cache is still worth reading.
             os.utime(path)
-        return np.frombuffer(memory.map_file(path), np.uint8, size)
+        return np.frombuffer(memory.map_file(path, sparse), np.uint8, size)
     except OSError as error:
         log.warning(
             "cannot cache packed weights in %s (%s); they stay in memory, and the next load "

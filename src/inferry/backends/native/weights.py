@@ -133,12 +133,16 @@ def _join(pieces: Sequence[Sequence[Any]], rows: int) -> list[Any]:
 class Layout:
     """Weights one after another, each as its values and then its scales."""
 
-    def __init__(self, weights: Iterable[Weight]) -> None:
+    def __init__(self, weights: Iterable[Weight], tables: Iterable[Weight] = ()) -> None:
+        """`tables` are those among them whose rows are only looked up."""
         self.offsets: dict[Weight, int] = {}
         self.size = 0
         for weight in weights:
             self.offsets[weight] = self.size
             self.size += -(-sum(weight.sizes) // ALIGNMENT) * ALIGNMENT
+        self.sparse = [
+            range(self.offsets[table], self.offsets[table] + sum(table.sizes)) for table in tables
+        ]
 
     def vector(self, packed: Bytes, weight: Weight) -> Floats:
         start = self.offsets[weight]

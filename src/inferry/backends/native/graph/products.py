@@ -8,9 +8,10 @@ import numpy as np
 from inferry._native import Activation
 from inferry.backends.native.compiler import PlanBuilder, Value
 from inferry.backends.native.graph.plain import PlainOps
-from inferry.backends.native.precision import Role
+from inferry.backends.native.precision import Precision, Role
 from inferry.backends.native.weight_set import Norm
-from inferry.checkpoints.tensors import Rotation
+from inferry.backends.native.weights import Weight
+from inferry.checkpoints.tensors import Rotation, Tensors
 from inferry.core.errors import UnsupportedModelError
 
 
@@ -29,6 +30,16 @@ class _Product(NamedTuple):
 class ProductOps(PlainOps):
     """Embeddings and matrix products."""
 
+    def __init__(self, tensors: Tensors, precision: Precision) -> None:
+        super().__init__(tensors, precision)
+        self._looked_up: set[Weight] = set()
+        self._multiplied: set[Weight] = set()
+
+    @property
+    def tables(self) -> set[Weight]:
+        """The weights whose rows are only looked up. A tied embedding is not among them."""
+        return self._looked_up - self._multiplied
+
     def embed(
         self,
         name: str,
@@ -46,6 +57,7 @@ class ProductOps(PlainOps):
         ids to look up, such as positions.
         """
         (table,) = self.weights.matrices({name: count}, (width,), role)
+        self._looked_up.add(table)
 
         def emit(builder: PlanBuilder, out: int) -> None:
             builder.plan.embed(
@@ -133,6 +145,7 @@ class ProductOps(PlainOps):
             )
 
         rows = sum(modules.values())
+        self._multiplied.update(matrices)
         self.work.shared_bytes += sum(sum(matrix.sizes) for matrix in matrices)
         if not x.is_selected:
             self.work.products += rows * x.width
