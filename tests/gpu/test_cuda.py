@@ -147,7 +147,7 @@ def test_the_server_and_the_command(tiny, tmp_path):
 
         with ThreadPoolExecutor() as pool:
             assert list(pool.map(complete, PROMPTS)) == texts
-        more = {"seed": 3, "steps": 2}
+        more = {"seed": 3, "steps": 2, "response_format": "b64_json"}
         drawn = server.openai.images.generate(
             model="art", prompt=diffusion.PROMPT, size="32x16", extra_body=more
         )
