@@ -99,16 +99,18 @@ def _warm(client: httpx.Client) -> None:
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("peer", type=Path, help="llama.cpp's source folder")
+    parser.add_argument("--quants", nargs="*", default=["f32", "q8", "q4"], help="of safetensors")
+    parser.add_argument("--types", nargs="*", default=["Q8_0", "Q4_0"], help="of GGUF files")
     options = parser.parse_args()
     peer = Peer(options.peer, "build", options.model)
     text = "\n".join(topics[name] for name in sorted(topics))[:PERPLEXITY_CHARACTERS]
     with inferry.Session() as session, tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "text")).write_text(text, encoding="utf-8")
-        for quant in ("f32", "q8", "q4"):
+        for quant in options.quants:
             print(
                 f"{quant}: {session.text(options.model, quant=quant).perplexity(text)}", flush=True
             )
-        for kind in ("Q8_0", "Q4_0"):
+        for kind in options.types:
             ours = session.text(peer.file(kind)).perplexity(text).perplexity
             print(
                 f"{kind}: {ours:.3f} against {peer.perplexity(peer.file(kind), path):.3f}",
