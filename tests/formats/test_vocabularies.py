@@ -173,6 +173,13 @@ def test_every_pattern_compiles_and_loses_no_text():
         assert "".join(word for word, _ in split.pre_tokenize_str(text)) == text
 
 
+def test_deepseek_cuts_a_very_long_run_of_spaces(tmp_path):
+    """A pattern that read the run again from each space would take over an hour."""
+    keys = {"model": "gpt2", "pre": "deepseek-llm", "tokens": ["Ġ", "1", "ĠĠ"], "merges": ["Ġ Ġ"]}
+    expected = ["ĠĠ"] * 500_000 + ["1", "ĠĠ"]
+    assert pieces(tokenizer_of(tmp_path, keys), " " * 1_000_000 + "1  ") == expected
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_decoding_gives_the_text_back_whole_or_by_tokens(tmp_path, kind):
     keys = KINDS[kind]()

@@ -30,6 +30,7 @@ LINE_ENDS = r"\s*[\r\n]+"
 SPACES = r"\s+(?!\S)|\s+"  # The last space of a run is left for the next word.
 KANJI_AND_KANA = r"[\u4e00-\u9fa5\u3040-\u30ff]+"
 LINES = r"[^\n]+|\n+"
+FINAL_SPACES = r"(?<!\s)\s+$"  # Tried from each space of a run, it would take quadratic time.
 
 
 def _gpt4(
@@ -153,7 +154,7 @@ _FAMILIES = {
     ),
     # DeepSeek's.
     "deepseek-llm": PreTokenizer(
-        (r"[\r\n]", DEEPSEEK_LETTERS, DEEPSEEK_SIGNS, r"\s+$", DEEPSEEK_SCRIPTS, NUMBER)
+        (r"[\r\n]", DEEPSEEK_LETTERS, DEEPSEEK_SIGNS, FINAL_SPACES, DEEPSEEK_SCRIPTS, NUMBER)
     ),
     "deepseek-coder": PreTokenizer(
         (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_SCRIPTS, DIGIT)
