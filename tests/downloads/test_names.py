@@ -121,6 +121,7 @@ def chosen(folder, files, variant):
         (["Q8_0/m.gguf", "Q4_0/m.gguf"], "Q8_0", ["Q8_0/m.gguf"]),
         (["M-00002-OF-00002.GGUF"], "", ["M-00001-OF-00002.GGUF", "M-00002-OF-00002.GGUF"]),
         (["model.safetensors", "m-Q8_0.gguf"], "", []),
+        (["model_index.json", "unet/weights.safetensors", "unet-Q8_0.gguf"], "", []),
     ],
 )
 def test_the_file_that_a_variant_picks(tmp_path, files, variant, expected):

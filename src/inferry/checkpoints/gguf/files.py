@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from inferry.checkpoints import file_kinds
+from inferry.checkpoints import file_kinds, kinds
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import InvalidRequestError, ModelNotFoundError
 from inferry.core.paths import PART_NUMBER, part_name
@@ -40,7 +40,8 @@ def gguf_files(checkpoint: Checkpoint) -> list[str]:
     if checkpoint.file:
         return parts_of(checkpoint.file) if checkpoint.file_kind == file_kinds.GGUF else []
     names = gguf_names(checkpoint.listing) | checkpoint.published
-    if not checkpoint.variant and (not names or checkpoint.has_safetensors):
+    has_other_weights = checkpoint.has_safetensors or kinds.draws(checkpoint)
+    if not checkpoint.variant and (not names or has_other_weights):
         return []
     return parts_of(_choose(checkpoint, names))
 
