@@ -18,6 +18,7 @@ from inferry.backends.choice import open_model
 from inferry.backends.native import architectures
 from inferry.checkpoints import hub_client
 from inferry.checkpoints.gguf import preview
+from inferry.cli.rm import rm
 from inferry.core.hub_names import HubName
 from inferry.core.options import ModelOptions
 from inferry.service.catalog import CatalogConfig
@@ -236,6 +237,38 @@ def test_rm_takes_one_revision_or_one_variant(hub, q4, q8, parts):
     stored = bytes_in(hub.cache / "models--o--m")
     assert remove("o/m") == stored
     assert bytes_in(hub.cache) < 1000
+
+
+@pytest.mark.parametrize("pin", ["v1", "commit", "short commit"])
+def test_rm_leaves_a_variant_to_the_other_revisions_in_use(hub, q8, pin):
+    old = hub.publish("o/m", {"m-Q8_0.gguf": q8}, ref="v1")
+    pinned = "o/m@" + {"v1": "v1", "commit": old, "short commit": old[:7]}[pin]
+    hub.publish("o/m", {"m-Q8_0.gguf": q8, "README.md": b"New"})
+    for removed, kept in [(pinned, "o/m"), ("o/m", pinned)]:
+        fetch(removed)
+        fetch(kept)
+        assert remove(f"{removed}:Q8_0") == 0
+        assert fetch(kept, download=False).path.read_bytes() == q8
+    assert scan_cache_dir(hub.cache).warnings == []
+    assert remove(f"{pinned}:Q8_0") == len(q8)
+
+
+def test_rm_frees_a_variant_that_main_had_before_it_moved(hub, q8):
+    for readme in (b"Old", b"New"):
+        hub.publish("o/m", {"m-Q8_0.gguf": q8, "README.md": readme})
+        fetch("o/m", refresh=True)
+    assert remove("o/m:Q8_0") == len(q8)
+
+
+@pytest.mark.parametrize("part", ["@main", ":latest", ":latest/", "/tree/main", "/tree/main?a=b"])
+def test_rm_takes_a_whole_repository_only_by_its_bare_name(hub, q8, part):
+    hub.publish("o/m", {"m-Q8_0.gguf": q8})
+    fetch("o/m")
+    with pytest.raises(inferry.InvalidRequestError, match="could be one model or all of o/m"):
+        rm([f"hf.co/o/m{part}"])
+    assert fetch("o/m", download=False).path.read_bytes() == q8
+    rm(["https://huggingface.co/o/m/?library=gguf"])
+    assert store.local_models() == []
 
 
 def test_pull_ls_and_rm_take_any_spelling(hub, q4, q8):

@@ -38,6 +38,8 @@ def download_checkpoint(
             _fetch_folder(remote, checkpoint, select, vet)
         with contextlib.suppress(OSError, StorageError):  # A full cache may be read-only.
             _remember_listing(name, checkpoint)
+            if remote.commit.startswith(name.revision):
+                hub_cache.remember_pin(name.repository, remote.commit)
         _keep_other_variants(remote)
         hub_cache.move_ref(name, remote.commit)
     return checkpoint

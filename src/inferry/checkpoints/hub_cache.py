@@ -65,8 +65,13 @@ def move_ref(name: HubName, commit: str) -> None:
         _write(name.repository, _ref_path(name), commit.encode())
 
 
+def remember_pin(repository: str, commit: str) -> None:
+    """Gives a commit a ref of its own name, which tells it from one that a branch left behind."""
+    _write(repository, _ref_path(HubName(repository, commit)), commit.encode())
+
+
 def refs(repository: str) -> list[Path]:
-    """The files of its branches and tags."""
+    """The files of its branches, tags and pinned commits."""
     return [path for path in repository_folder(repository).glob("refs/**/*") if path.is_file()]
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from inferry.checkpoints import hub_cache
 from inferry.checkpoints.gguf.files import gguf_files
 from inferry.core.errors import ModelNotFoundError, StorageError
-from inferry.core.hub_names import HubName
+from inferry.core.hub_names import MAIN, HubName
 from inferry.system.files import real_path
 
 
@@ -61,19 +61,26 @@ def plan(name: HubName) -> Removal | None:
         paths = _variant_paths(name, commit)
     else:
         paths = {folder / "snapshots" / commit}
-        paths |= {ref for ref in hub_cache.refs(name.repository) if _points_at(ref, commit)}
+        paths |= {ref for ref in hub_cache.refs(name.repository) if _commit_in(ref) == commit}
     return Removal(name.repository, frozenset(paths)) if paths else None
 
 
 def _variant_paths(name: HubName, commit: str) -> set[Path]:
-    """A GGUF model's links. Older snapshots have links to the same bytes, which would keep them."""
+    """A GGUF model's links.
+
+    The snapshots that `main` has left behind have links to the same bytes, which would keep them,
+    so those go too. A snapshot that a ref stands for is in use, and keeps its own.
+    """
     snapshot = hub_cache.snapshot(name, commit)
     try:
         parts = [part for part in gguf_files(snapshot) if snapshot.has(part)]
     except ModelNotFoundError:
         return set()
-    paths = set()
-    for other in hub_cache.commits(name.repository):
+    paths = {snapshot.folder / part for part in parts}
+    if name.revision != MAIN:
+        return paths
+    in_use = {_commit_in(ref) for ref in hub_cache.refs(name.repository)}
+    for other in set(hub_cache.commits(name.repository)) - in_use:
         for part in parts:
             path = snapshot.folder.with_name(other) / part
             if real_path(path) == real_path(snapshot.folder / part):
@@ -87,8 +94,8 @@ def file_sizes(folder: Path) -> dict[Path, int]:
     return {path: path.stat().st_size for path in files}
 
 
-def _points_at(ref: Path, commit: str) -> bool:
-    return ref.read_bytes().strip() == commit.encode()
+def _commit_in(ref: Path) -> str:
+    return ref.read_bytes().strip().decode(errors="replace")
 
 
 def _target(link: Path) -> Path:

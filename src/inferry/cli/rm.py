@@ -35,11 +35,11 @@ def rm(
 
 
 def _source(text: str) -> str:
-    """`@main` and `:latest` mean no more than the bare name, which here takes everything."""
+    """`@main`, `/tree/main` and `:latest` mean the bare name, which here takes everything."""
     source = locate(text)
-    looks_like_a_part = "@" in text or text.lower().endswith(":latest")
     name = parse_hub_name(source)
-    if name and name == HubName(name.repository) and looks_like_a_part:
+    address = text.partition("#")[0].partition("?")[0].rstrip("/")
+    if name and name == HubName(name.repository) and not address.endswith(name.repository):
         raise InvalidRequestError(
             f"{text} could be one model or all of {source}; to remove only a part, "
             f"name it as {source}:QUANT or {source}@COMMIT",
