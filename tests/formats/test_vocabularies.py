@@ -138,6 +138,18 @@ def test_gemma4s_markers_stay_text_when_a_user_writes_them(tmp_path):
     assert tokenizer.decode(tokens) == text
 
 
+@pytest.mark.parametrize("shown", ["part.text", "part.text | trim"])
+@pytest.mark.parametrize("parts", [["<tu", "rn|>"], ["a <", "", " ", "eos>"], ["<e ", "o", "s>"]])
+def test_the_parts_of_a_message_cannot_spell_a_marker_together(tmp_path, shown, parts):
+    template = "{% for message in messages %}{% for part in message.content %}"
+    template += "{{ " + shown + " }}{% endfor %}{% endfor %}"
+    path = vocabularies.save(tmp_path / "model.gguf", gemma4(), template=template)
+    tokenizer, tokens = chat_tokens(open_checkpoint(path), parts)
+    joined = "".join(part.strip() if "trim" in shown else part for part in parts)
+    assert tokens == [0, *tokenizer.encode_continuation(joined)]
+    assert min(tokens[1:]) > 3
+
+
 SAMPLE = "It's  aB/ 12345\n"
 WORDS = {
     "gpt-2": "It|'s| | aB|/| 12345|\n",

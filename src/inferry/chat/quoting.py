@@ -1,9 +1,11 @@
 """Keeps what users write from being read as the tokens that shape a conversation."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
-from inferry.checkpoints.tokenizer import BARRED_TOKEN, Quoter, Tokenizer
+from inferry.chat.messages import Json
+from inferry.checkpoints.tokenizer import BARRED_TOKEN, QUOTE_MARK, Quoter, Tokenizer
 
 # How the special tokens that shape turns and images begin.
 STRUCTURAL = re.compile(
@@ -39,3 +41,15 @@ class UserQuoter:
         if isinstance(value, list):
             return list(map(self.json, value))
         return self.text(value) if isinstance(value, str) else value
+
+
+def keep_apart(parts: list[Json]) -> None:
+    """Marks the end of each text that another follows, so that the two cannot spell a token.
+
+    A template may trim the parts and join them with nothing, so the mark goes before any spaces.
+    """
+    for part, following in pairwise(parts):
+        if "text" in part and "text" in following:
+            trimmed = part["text"].rstrip()
+            if trimmed:
+                part["text"] = trimmed + QUOTE_MARK + part["text"][len(trimmed) :]

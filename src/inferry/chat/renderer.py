@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from inferry.chat.messages import Json, append_text, text_part
-from inferry.chat.quoting import UserQuoter
+from inferry.chat.quoting import UserQuoter, keep_apart
 from inferry.chat.reply_formats import choose_format
 from inferry.chat.reply_formats.base import Thinking
 from inferry.chat.template import ChatTemplate, read_templates
@@ -92,11 +92,14 @@ class ChatRenderer:
         role = message.role
         if role == "developer" and not template.mentions("developer"):
             role = "system"
-        quote = self._quote_user.text if role in ("user", "tool") else self._quote_placeholder
+        is_outside_text = role in ("user", "tool")
+        quote = self._quote_user.text if is_outside_text else self._quote_placeholder
         content = [
             text_part(quote(part)) if isinstance(part, str) else {"type": "image"}
             for part in message.parts or [""]
         ]
+        if is_outside_text:
+            keep_apart(content)
         fields: Json = {"role": role, "content": content}
         if message.name:
             fields["name"] = self._quote_user.text(message.name)
