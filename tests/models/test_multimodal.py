@@ -31,6 +31,7 @@ WRAPPERS = {
     "gemma3": (FAMILIES["gemma3"], {"vision_config": TOWER, "mm_tokens_per_image": 4}),
     "qwen3_5": (FAMILIES["qwen3_5"], {"vision_config": TOWER | {"depth": 1, "num_heads": 2}}),
     "gemma4": (FAMILIES["gemma4"], {"vision_config": TOWER | {"num_key_value_heads": 2}}),
+    "lfm2_vl": (FAMILIES["lfm2"], {"vision_config": TOWER}),
     "mistral3": (FAMILIES["ministral3"], {"vision_config": TOWER}),
 }
 

@@ -160,6 +160,54 @@ def test_a_gguf_file_with_fused_queries_keys_and_values(tmp_path, family):
     assert error_of(path, twin) < 1e-3
 
 
+GRANITE4 = FAMILIES["granite"].fields | {
+    "layer_types": ["full_attention"] * 2,
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "shared_intermediate_size": 100,
+    "mamba_n_heads": 4,
+}
+
+
+@pytest.mark.parametrize("positions", ["rope", "nope"])
+def test_granite4s_dense_sizes(tmp_path, positions):
+    folder = twins.save(tmp_path, "granitemoehybrid", position_embedding_type=positions, **GRANITE4)
+    rewrite(folder, layer_types=["attention"] * 2)
+    assert error_of(folder, folder) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"layer_types": ["mamba", "attention"]}, "layers of the type mamba"),
+        ({"layer_types": None}, "layers of the type mamba"),
+        ({"num_local_experts": 4}, "experts"),
+    ],
+)
+def test_granite4s_hybrids_are_left_to_torch(tmp_path, fields, words):
+    rewrite(twins.save(tmp_path, "granitemoehybrid", **GRANITE4), **fields)
+    with pytest.raises(inferry.UnsupportedModelError, match=words):
+        native_logits(tmp_path, TOKENS)
+
+
+def test_a_gguf_file_may_list_equal_sizes_for_each_layer(tmp_path):
+    """Granite 4.0's files list their key-value heads."""
+
+    def list_sizes(writer):
+        for key in ("attention.head_count", "attention.head_count_kv", "feed_forward_length"):
+            size = writer.kv_data[0].pop(f"granite.{key}").value
+            writer.add_array(f"granite.{key}", [size, size])
+
+    assert error_of(*gguf_files.save(tmp_path, "granite", "F32", change=list_sizes)) < 1e-3
+
+
+def test_a_text_model_under_the_type_of_a_multimodal_one(tmp_path):
+    folder = FAMILIES["qwen3_5"].save(tmp_path)
+    twins.reference(folder)
+    rewrite(folder, model_type="qwen3_5")
+    assert error_of(folder, folder) < 1e-3
+
+
 def test_a_fused_tensor_with_too_many_rows_is_named(tmp_path):
     folder = FAMILIES["phi3"].save(tmp_path)
     rewrite(folder, num_key_value_heads=1)
@@ -171,8 +219,10 @@ def save_low_bit(folder, family, store, **config):
     """A twin whose tensors `store` codes, and one with the same values as floats."""
     family, tensors = FAMILIES[family], {}
     fields = gguf_files.SHAPE | family.wide_fields | {"initializer_range": 0.05}
-    if "num_experts" in family.fields:  # A token takes them all, so no rounding changes a choice.
-        fields["top_k_experts"] = family.fields["num_experts"]
+    # A token takes all the experts, so that no rounding changes a choice.
+    for key in ("top_k_experts", "num_experts_per_tok"):
+        if key in family.fields and "num_experts" in family.fields:
+            fields[key] = family.fields["num_experts"]
 
     def store_all(model):
         weights = model.state_dict()
@@ -207,13 +257,29 @@ def test_gpt_oss_in_mxfp4(tmp_path):
     assert_near(*save_low_bit(tmp_path, "gpt_oss", store, quantization_config=method))
 
 
+MLX_EXPERTS = {
+    "gemma4_moe": ".experts.switch_glu",
+    "gpt_oss": ".experts",
+    "lfm2_moe": ".switch_mlp",
+}
+
+
 def mlx_views(family, name, weight):
     """mlx-lm's names for a tensor, each with a view of it."""
+    if name.endswith("conv.conv.weight"):
+        return {name: weight.transpose(1, 2)}
+    if family == "lfm2_moe":
+        for usual, own in {
+            ".w1.": ".gate_proj.",
+            ".w3.": ".up_proj.",
+            ".w2.": ".down_proj.",
+        }.items():
+            name = name.replace(usual, own)
     block, _, last = name.rpartition(".experts.")
     if not block:
         return {name: weight}
     parameter = "bias" if last.endswith("_bias") else "weight"
-    block += ".experts" if family == "gpt_oss" else ".experts.switch_glu"
+    block += MLX_EXPERTS[family]
     if family == "gpt_oss" and parameter == "weight":
         weight = weight.transpose(1, 2)
     if last.startswith("down_proj"):
@@ -222,12 +288,12 @@ def mlx_views(family, name, weight):
     return {f"{block}.gate_proj.{parameter}": gate, f"{block}.up_proj.{parameter}": up}
 
 
-@pytest.mark.parametrize("family", ["gemma4", "gemma4_moe", "gpt_oss", "phi3"])
+@pytest.mark.parametrize("family", ["gemma4", "gemma4_moe", "gpt_oss", "lfm2_moe", "phi3"])
 def test_mlx(tmp_path, family):
     def store(name, weight):
         tensors = {}
         for own_name, view in mlx_views(family, name, weight).items():
-            if view.dim() == 1 or own_name.endswith(".bias"):
+            if view.dim() == 1 or own_name.endswith((".bias", "conv.conv.weight")):
                 tensors[own_name] = view.clone(memory_format=torch.contiguous_format)
                 continue
             module = own_name.removesuffix(".weight")

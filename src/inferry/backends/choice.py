@@ -236,7 +236,7 @@ def _sees_only_on_torch(checkpoint: Checkpoint, options: ModelOptions) -> bool:
         return False
     has_processor = not checkpoint.listing.isdisjoint(kinds.PROCESSOR_FILES)
     has_libraries = extras.installed("torch") and (
-        not wrapper.has_video or find_spec("torchvision")
+        not wrapper.needs_torchvision or find_spec("torchvision")
     )
     return bool(has_processor and has_libraries and options.quant in (None, "f16", "f32"))
 

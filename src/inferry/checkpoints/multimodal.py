@@ -15,21 +15,22 @@ class Wrapper(NamedTuple):
     """A type of multimodal model."""
 
     text_type: str  # For a `text_config` that names none.
-    has_video: bool  # transformers' processor then needs torchvision, even for still images.
+    needs_torchvision: bool  # For transformers' processor, even with still images.
 
     @property
     def extra(self) -> str:
         """The extra with which the torch backend sees its images."""
-        return "vision" if self.has_video else "torch"
+        return "vision" if self.needs_torchvision else "torch"
 
 
 WRAPPERS = {
-    "gemma3": Wrapper("gemma3_text", has_video=False),
-    "gemma4": Wrapper("gemma4_text", has_video=True),
-    "gemma4_unified": Wrapper("gemma4_unified_text", has_video=True),
-    "mistral3": Wrapper("mistral", has_video=False),
-    "qwen3_5": Wrapper("qwen3_5_text", has_video=True),
-    "qwen3_5_moe": Wrapper("qwen3_5_moe_text", has_video=True),
+    "gemma3": Wrapper("gemma3_text", needs_torchvision=False),
+    "gemma4": Wrapper("gemma4_text", needs_torchvision=True),
+    "gemma4_unified": Wrapper("gemma4_unified_text", needs_torchvision=True),
+    "lfm2_vl": Wrapper("lfm2", needs_torchvision=True),
+    "mistral3": Wrapper("mistral", needs_torchvision=False),
+    "qwen3_5": Wrapper("qwen3_5_text", needs_torchvision=True),
+    "qwen3_5_moe": Wrapper("qwen3_5_moe_text", needs_torchvision=True),
 }
 # How a text model's tensors begin in such a checkpoint, and how they would begin in its own.
 PREFIXES = {
@@ -49,6 +50,8 @@ def text_config(checkpoint: Checkpoint) -> dict[str, Any]:
     if wrapper is None:
         return config
     text = config.get("text_config")
+    if text is None and "hidden_size" in config:  # MLX may save a text model under this type too.
+        text = config | {"model_type": wrapper.text_type}
     if not isinstance(text, dict):
         raise CheckpointError(f"{checkpoint.path_of(CONFIG)} is damaged: it has no text_config")
     # The output head belongs to the whole model. One that is stored is used in any case.

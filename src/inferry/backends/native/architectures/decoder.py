@@ -73,6 +73,8 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     model_types: ClassVar[tuple[str, ...]]  # Of config.json. A GGUF file is given the first.
     gguf_architecture: ClassVar[str | None] = None
     names: ClassVar[ModuleNames] = ModuleNames()
+    # Parts of tensors' names as some files spell them, each with the spelling that the trace uses.
+    other_spellings: ClassVar[dict[str, str]] = {}
     known_layer_types: ClassVar[tuple[str, ...]] = (FULL_ATTENTION, SLIDING_ATTENTION)
     known_rope_kinds: ClassVar[tuple[str, ...]] = USUAL_KINDS
     allows_partial_rope: ClassVar[bool] = False  # Whether part of a head may be left unrotated.
@@ -380,15 +382,21 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         """The weights, under transformers' names whatever the kind of file."""
         if isinstance(checkpoint, GgufCheckpoint):
             stored = self.gguf_tensors(checkpoint)
-            renamed = gguf_conventions.rename_tensors(checkpoint, stored, self.gguf_modules())
-            self._split_fused(renamed)
-            tensors = {
-                name: self.undo_gguf_conversion(name, tensor) for name, tensor in renamed.items()
-            }
+            named = gguf_conventions.rename_tensors(checkpoint, stored, self.gguf_modules())
         else:
-            tensors = multimodal.text_tensors(readers.open_tensors(checkpoint).stored)
-            self._split_fused(tensors)
+            named = multimodal.text_tensors(readers.open_tensors(checkpoint).stored)
+        tensors = {self._usual_spelling(name): tensor for name, tensor in named.items()}
+        self._split_fused(tensors)
+        if isinstance(checkpoint, GgufCheckpoint):
+            tensors = {
+                name: self.undo_gguf_conversion(name, tensor) for name, tensor in tensors.items()
+            }
         return Tensors(checkpoint.source, self.arrange_tensors(tensors))
+
+    def _usual_spelling(self, name: str) -> str:
+        for other, usual in self.other_spellings.items():
+            name = name.replace(other, usual)
+        return name
 
     def _split_fused(self, tensors: dict[str, Tensor]) -> None:
         """Phi-3 fuses its projections, and llama.cpp's converter can fuse any family's."""

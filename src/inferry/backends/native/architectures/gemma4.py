@@ -41,6 +41,7 @@ class Gemma4(Gemma3, frozen=True, kw_only=True):
     model_types: ClassVar[tuple[str, ...]] = ("gemma4_text",)
     gguf_architecture: ClassVar[str | None] = "gemma4"
     known_rope_kinds = (*Gemma3.known_rope_kinds, "proportional")
+    other_spellings = gemma4_files.OTHER_SPELLINGS
     per_layer_keys = HeadShape.__struct_fields__
 
     vocab_size: Size = 262144
@@ -276,8 +277,7 @@ class Gemma4(Gemma3, frozen=True, kw_only=True):
         return tensor
 
     def arrange_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        renamed = {gemma4_files.usual_name(name): tensor for name, tensor in tensors.items()}
-        tensors = mixture.stack_experts(renamed)
+        tensors = mixture.stack_experts(tensors)
         for layer in self.layers():
             if self.shares_keys(layer):  # Some files have these all the same.
                 for module in (self.names.key, self.names.value, self.names.key_norm):

@@ -12,7 +12,7 @@ INPUT_TABLE = "model.embed_tokens_per_layer"
 INPUT_PROJECTION = "model.per_layer_model_projection"
 INPUT_NORM = "model.per_layer_projection_norm"
 # Parts of the names that MLX and GGUF give, with transformers' for them.
-OTHER_NAMES = {
+OTHER_SPELLINGS = {
     "experts.switch_glu.": "experts.",
     "layer_scalar.weight": "layer_scalar",
     "router.proj.scale": "router.scale",
@@ -77,12 +77,6 @@ def gguf_fields(gguf: GgufCheckpoint, gemma3_fields: Fields) -> Fields:
         f"{block}.attn_k.weight" in gguf.tensors and f"{block}.attn_v.weight" not in gguf.tensors
     )
     return fields
-
-
-def usual_name(name: str) -> str:
-    for other, usual in OTHER_NAMES.items():
-        name = name.replace(other, usual)
-    return name
 
 
 def _by_layer(gguf: GgufCheckpoint, key: str) -> list[Any]:

@@ -41,11 +41,12 @@ def common_fields(gguf: GgufCheckpoint) -> Fields:
     """The fields of `Decoder` that a file gives under the usual keys."""
     for key, value in FIXED_SETTINGS.items():
         gguf.require_setting(key, value)
-    head_size = _head_size(gguf)
+    fields = {name: _same_in_all_layers(value) for name, value in gguf.settings(FIELD_KEYS).items()}
+    head_size = _head_size(gguf, fields)
     embedding = gguf.tensors.get("token_embd.weight")
     if embedding is None:
         raise CheckpointError(f"{gguf.path} lacks the tensor token_embd.weight")
-    return gguf.settings(FIELD_KEYS) | {
+    return fields | {
         "vocab_size": embedding.shape[0],
         "head_dim": head_size,
         "tie_word_embeddings": "output.weight" not in gguf.tensors,
@@ -87,10 +88,17 @@ def rename_tensors(
     return renamed
 
 
-def _head_size(gguf: GgufCheckpoint) -> int:
+def _same_in_all_layers(value: Any) -> Any:
+    """A size may be listed for each layer even where they are all alike, as in Granite 4.0."""
+    if isinstance(value, list) and value and all(each and each == value[0] for each in value):
+        return value[0]
+    return value
+
+
+def _head_size(gguf: GgufCheckpoint, fields: Fields) -> int:
     size = gguf.setting("attention.key_length")
-    width = gguf.setting("embedding_length")
-    heads = gguf.setting("attention.head_count")
+    width = fields.get("hidden_size")
+    heads = fields.get("num_attention_heads")
     if size is None and type(width) is int and type(heads) is int and heads:
         size = width // heads
     if type(size) is not int or size <= 0 or size % 2:

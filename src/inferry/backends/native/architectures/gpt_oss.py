@@ -1,5 +1,7 @@
 """gpt-oss: experts with biases and a clamped gate, attention sinks, and a window in even layers."""
 
+from typing import ClassVar
+
 from inferry.backends.native.architectures import gguf_conventions, mixture
 from inferry.backends.native.architectures.decoder import (
     FULL_ATTENTION,
@@ -26,6 +28,7 @@ class GptOss(Decoder, frozen=True, kw_only=True):
     model_types = ("gpt_oss",)
     gguf_architecture = "gpt-oss"
     names = ModuleNames(sinks="self_attn.sinks")
+    other_spellings: ClassVar[dict[str, str]] = {".sinks.weight": ".sinks"}  # GGUF's.
     usual_rope = Rope(
         rope_type="yarn", factor=32.0, original_max_position_embeddings=4096, truncate=False
     )
@@ -117,7 +120,7 @@ class GptOss(Decoder, frozen=True, kw_only=True):
             if block.endswith(".experts"):
                 arranged |= _arrange_experts(block, last, tensor)
             else:
-                arranged[name.replace(".sinks.weight", ".sinks")] = tensor
+                arranged[name] = tensor
         return arranged
 
 

@@ -1,5 +1,7 @@
 """Granite MoE: Granite with experts in place of its MLP."""
 
+from typing import ClassVar
+
 from inferry.backends.native.architectures import mixture
 from inferry.backends.native.architectures.decoder import Layer
 from inferry.backends.native.architectures.fields import ACTIVATIONS
@@ -17,6 +19,8 @@ ROUTER = f"{BLOCK}.router"
 class GraniteMoe(Granite, frozen=True, kw_only=True):
     model_types = ("granitemoe",)
     gguf_architecture = "granitemoe"
+    # Published files have the router's matrix one module deeper.
+    other_spellings: ClassVar[dict[str, str]] = {f"{ROUTER}.layer.": f"{ROUTER}."}
 
     num_local_experts: ExpertCount = 8
     num_experts_per_tok: ExpertCount = 2
@@ -52,6 +56,4 @@ class GraniteMoe(Granite, frozen=True, kw_only=True):
         return super().gguf_modules() | mixture.gguf_modules(BLOCK, ROUTER)
 
     def arrange_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Published files have the router's matrix one module deeper."""
-        renamed = {name.replace(f"{ROUTER}.layer.", f"{ROUTER}."): t for name, t in tensors.items()}
-        return mixture.stack_experts(renamed)
+        return mixture.stack_experts(tensors)

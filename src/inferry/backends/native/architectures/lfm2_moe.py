@@ -1,6 +1,6 @@
 """LFM2-MoE: LFM2 with experts in all but its first layers, chosen by a sigmoid."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import msgspec
 
@@ -21,6 +21,13 @@ GGUF_SIGMOID = 2  # As `expert_gating_func`.
 class Lfm2Moe(Lfm2, frozen=True, kw_only=True):
     model_types = ("lfm2_moe",)
     gguf_architecture = "lfm2moe"
+    other_spellings: ClassVar[dict[str, str]] = {
+        "expert_bias.bias": "expert_bias",  # GGUF gives the router's bias a module of its own.
+        # MLX renames the first layers' MLP, although not in a dense LFM2.
+        f"{BLOCK}.gate_proj.": f"{BLOCK}.w1.",
+        f"{BLOCK}.up_proj.": f"{BLOCK}.w3.",
+        f"{BLOCK}.down_proj.": f"{BLOCK}.w2.",
+    }
 
     intermediate_size: Size = 7168  # Of the first layers.
     num_dense_layers: Annotated[int, msgspec.Meta(ge=0)] = 2
@@ -80,8 +87,4 @@ class Lfm2Moe(Lfm2, frozen=True, kw_only=True):
         return modules | {"blk.{}.exp_probs_b": f"model.layers.{{}}.{BLOCK}.expert_bias"}
 
     def arrange_tensors(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """In transformers, the router's bias belongs to no module of its own."""
-        renamed = {
-            name.replace("expert_bias.bias", "expert_bias"): t for name, t in tensors.items()
-        }
-        return mixture.stack_experts(renamed)
+        return mixture.stack_experts(tensors)
