@@ -111,6 +111,17 @@ def test_a_configuration_is_refused_before_its_weights_come(hub, tiny, backend):
     assert store.local_models() == []
 
 
+@pytest.mark.parametrize("settings", [{"mode": "nvfp4"}, {"lm_head": {"mode": "nvfp4"}}])
+def test_an_mlx_mode_is_refused_before_its_weights_come(hub, tiny, settings):
+    files = {path.name: path.read_bytes() for path in tiny.iterdir()}
+    quantization = {"bits": 4, "group_size": 32} | settings
+    config = json.loads(files["config.json"]) | {"quantization": quantization}
+    hub.publish("o/m", files | {"config.json": json.dumps(config).encode()})
+    with pytest.raises(inferry.UnsupportedModelError, match="MLX's nvfp4 mode"):
+        fetch("o/m")
+    assert "model.safetensors" not in hub.downloaded
+
+
 def test_a_pinned_revision_never_follows_main(hub, q4, q8):
     old = hub.publish("o/m", {"m-Q4_0.gguf": q4})
     hub.refs["o/m", "v1"] = hub.refs["o/m", "refs/pr/1"] = old

@@ -83,7 +83,7 @@ def test_a_file_that_is_cut_after_it_was_opened(tmp_path):
         tensors.read("a", 0, 2)
 
 
-def test_an_mlx_mode_that_we_lack_is_named(tmp_path):
+def test_an_mlx_width_that_we_lack_is_named(tmp_path):
     stored, settings, _ = layer("MLX MXFP4")
-    with pytest.raises(inferry.UnsupportedModelError, match="nvfp4"):
-        opened(save(tmp_path, stored, quantization=settings | {"mode": "nvfp4"}))
+    with pytest.raises(inferry.UnsupportedModelError, match="mxfp4 mode, with 7 bits"):
+        opened(save(tmp_path, stored, quantization=settings | {"bits": 7}))

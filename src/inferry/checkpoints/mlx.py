@@ -20,6 +20,16 @@ MODES = {
 SUB_BLOCKS = {3: 16, 6: 16}
 
 
+def unsupported_feature(settings: dict[str, Any]) -> str | None:
+    """A mode that we lack, whether it is the model's or one layer's."""
+    tables = [settings, *(value for value in settings.values() if isinstance(value, dict))]
+    for table in tables:
+        mode = str(table.get("mode", "affine"))
+        if mode not in MODES:
+            return f"MLX's {mode:.50} mode"
+    return None
+
+
 def join_layers(tensors: dict[str, Tensor], settings: dict[str, Any]) -> dict[str, Tensor]:
     """Each layer's tensors become one. `settings` may hold a table for any layer."""
     joined = dict(tensors)

@@ -33,6 +33,8 @@ def unsupported_quantization(checkpoint: Checkpoint) -> str | None:
     method, settings = quantization_of(checkpoint)
     if method == "bitnet":
         return bitnet.unsupported_feature(settings)
+    if method == "mlx":
+        return mlx.unsupported_feature(settings)
     return f"{method} quantization" if method and method not in JOINERS else None
 
 
