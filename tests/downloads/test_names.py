@@ -137,6 +137,7 @@ def test_the_file_that_a_variant_picks(tmp_path, files, variant, expected):
         (BARTOWSKI, "imatrix", "matches no GGUF file"),
         (GGML, "Q8_0", r"there are: m-mxfp4\.gguf$"),
         (["m-Q8_0.gguf", "m-mtp-Q6_K.gguf"], "Q6_K", r"there are: .*m-mtp-Q6_K\.gguf"),
+        (["mtp-m-Q8_0.gguf"], "", "only GGUF files that go with one"),
         (["mmproj-F16.gguf"], "", "only GGUF files that go with one"),
         (["model.safetensors"], "Q8_0", "leave out :Q8_0"),
         (["a/m-Q8_0.gguf", "b/m-Q8_0.gguf"], "Q8_0", "several GGUF files"),
@@ -151,3 +152,10 @@ def test_the_copy_that_is_here_is_used(tmp_path):
     for name in split("m-q4_k_m", 2):
         (tmp_path / name).touch()
     assert chosen(tmp_path, COPIES, "Q4_K_M") == split("m-q4_k_m", 2)
+
+
+@pytest.mark.parametrize(("source", "revision"), [("/folder", None), ("o/MTP-7B-GGUF", "commit")])
+def test_a_model_may_be_named_like_a_drafting_head(tmp_path, source, revision):
+    for name in ("MTP-7B-Q8_0.gguf", "mmproj-Q4_K_M.gguf"):
+        (tmp_path / name).touch()
+    assert gguf_files(Checkpoint(source, tmp_path, revision)) == ["MTP-7B-Q8_0.gguf"]

@@ -23,6 +23,7 @@ SIDECAR = re.compile(
 )
 # Elsewhere in a name, such a word may also mark a model that has the head, or used the matrix.
 MAYBE_SIDECAR = re.compile(rf"(?<![a-z0-9])(imatrix|{_DRAFT})(?![a-z0-9])", re.IGNORECASE)
+NEVER_A_MODEL = re.compile("mmproj|imatrix", re.IGNORECASE)
 DYNAMIC = re.compile(r"(?<![a-z0-9])UD-", re.IGNORECASE)  # Unsloth's own mixes of types.
 
 
@@ -64,7 +65,7 @@ def _choose(checkpoint: Checkpoint, names: set[str]) -> str:
     variant = checkpoint.variant
     if variant in names:
         return part_name(variant, 1)
-    models = models_among(names)
+    models = models_among(names) or _models_named_like_heads(checkpoint, names)
     candidates = models
     if not MAYBE_SIDECAR.search(variant):
         candidates = [name for name in models if not MAYBE_SIDECAR.search(name)] or models
@@ -79,6 +80,16 @@ def _choose(checkpoint: Checkpoint, names: set[str]) -> str:
             param="model",
         )
     return _best_copy(checkpoint, found, names)
+
+
+def _models_named_like_heads(checkpoint: Checkpoint, names: set[str]) -> list[str]:
+    """A model's own name may begin as a head's does, as MTP-7B's would.
+
+    In the hub's cache, though, a head may be all that is left of a repository with another name.
+    """
+    if checkpoint.revision and not SIDECAR.search(checkpoint.source):
+        return []
+    return sorted({part_name(name, 1) for name in names if not NEVER_A_MODEL.search(name)})
 
 
 def _preferred(names: list[str]) -> list[str]:
