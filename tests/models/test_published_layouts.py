@@ -11,12 +11,14 @@ import transformers
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import inferry
+from inferry.backends.choice import open_model
 from inferry.backends.native import architectures, panels
 from inferry.backends.native.graph import Graph
 from inferry.backends.native.precision import PRECISIONS
 from inferry.checkpoints import readers
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tensors import Tensor, Tensors
+from inferry.core.options import ModelOptions
 from tests.support import gguf_files, low_bit, twins
 from tests.support.families import FAMILIES
 from tests.support.in_process import native_logits
@@ -199,6 +201,21 @@ def test_a_gguf_file_may_list_equal_sizes_for_each_layer(tmp_path):
             writer.add_array(f"granite.{key}", [size, size])
 
     assert error_of(*gguf_files.save(tmp_path, "granite", "F32", change=list_sizes)) < 1e-3
+
+
+def test_torch_may_be_asked_for_where_only_transformers_reads_the_configuration(tmp_path):
+    """A size that is left out has a default there."""
+    rewrite(FAMILIES["granitemoe"].save(tmp_path), ["intermediate_size"])
+    _, choice = open_model(ModelOptions(source=str(tmp_path), backend="torch"), id)
+    assert choice.backend == "torch"
+    with pytest.raises(inferry.CheckpointError, match="intermediate_size"):
+        native_logits(tmp_path, TOKENS)
+
+
+def test_mistrals_usual_number_of_heads_may_be_left_out(tmp_path):
+    folder = twins.save(tmp_path, "mistral", num_attention_heads=32, head_dim=4, hidden_size=64)
+    rewrite(folder, ["num_attention_heads"])
+    assert error_of(folder, folder) < 1e-3
 
 
 def test_a_text_model_under_the_type_of_a_multimodal_one(tmp_path):

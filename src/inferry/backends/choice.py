@@ -115,15 +115,14 @@ def choose(checkpoint: Checkpoint, options: ModelOptions) -> BackendChoice:
     if not (checkpoint.has(CONFIG) or isinstance(checkpoint, GgufCheckpoint)):
         raise CheckpointError(f"{checkpoint.source} has no {CONFIG}")
 
-    native_refusal = _why_not_native(checkpoint, kind)
     if options.backend == "native" or readers.needs_native(checkpoint):
-        return _choose_native(checkpoint, options, kind, native_refusal)
+        return _choose_native(checkpoint, options, kind)
     _require_safetensors(checkpoint)
     if _asks_for_gpu(options):
         return _choose_torch(kind, f"{options.device} was asked for")
     if options.backend == "torch":
         return _choose_torch(kind, "torch was asked for")
-    return _choose_automatically(checkpoint, options, kind, native_refusal, can_use_onnx)
+    return _choose_automatically(checkpoint, options, kind, can_use_onnx)
 
 
 def leaves_out_tower(checkpoint: Checkpoint, options: ModelOptions) -> bool:
@@ -172,12 +171,7 @@ def _choose_onnx(checkpoint: Checkpoint, options: ModelOptions, kind: ModelKind)
     return BackendChoice(kind, "onnx", "onnx was asked for")
 
 
-def _choose_native(
-    checkpoint: Checkpoint,
-    options: ModelOptions,
-    kind: ModelKind,
-    native_refusal: UnsupportedModelError | None,
-) -> BackendChoice:
+def _choose_native(checkpoint: Checkpoint, options: ModelOptions, kind: ModelKind) -> BackendChoice:
     """For a model that must run on native, so that whatever stands in the way is an error."""
     reason = "native was asked for"
     if readers.needs_native(checkpoint):
@@ -186,7 +180,7 @@ def _choose_native(
                 f"{checkpoint.source} is GGUF or MLX, which only the native backend runs"
             )
         reason = "its weights are GGUF or MLX"
-    if native_refusal:
+    if native_refusal := _why_not_native(checkpoint, kind):
         raise native_refusal
     if _asks_for_gpu(options):
         raise InvalidRequestError("the native backend runs only on the CPU", param="device")
@@ -201,11 +195,7 @@ def _choose_torch(kind: ModelKind, reason: str) -> BackendChoice:
 
 
 def _choose_automatically(
-    checkpoint: Checkpoint,
-    options: ModelOptions,
-    kind: ModelKind,
-    native_refusal: UnsupportedModelError | None,
-    can_use_onnx: bool,
+    checkpoint: Checkpoint, options: ModelOptions, kind: ModelKind, can_use_onnx: bool
 ) -> BackendChoice:
     """Prefers a CUDA GPU for float weights, then native, then onnx, and then torch.
 
@@ -215,6 +205,7 @@ def _choose_automatically(
     runs_as_floats = options.quant in (None, "f16", "f32") and not quant_method
     if options.device == "auto" and runs_as_floats and _has_cuda():
         return _choose_torch(kind, "PyTorch has a CUDA GPU")
+    native_refusal = _why_not_native(checkpoint, kind)
     if not native_refusal and _sees_only_on_torch(checkpoint, options):
         return _choose_torch(kind, "only torch sees its images; native is faster for text alone")
     if not native_refusal and kind == "text" and _is_longer_on_torch(checkpoint, options):

@@ -151,7 +151,8 @@ class Gemma4(Gemma3, frozen=True, kw_only=True):
                 # The cache is complete. In E2B, two thirds of the work are still to come, and
                 # only the rows with wanted logits need it.
                 attended, x, embedded = map(graph.select_outputs, (attended, x, embedded))
-                table = table and graph.select_outputs(table)
+                if table:
+                    table = graph.select_outputs(table)
                 inputs = self.layer_inputs(graph, layers[last_with_keys:], embedded, table)
             x = self.finish_layer(graph, layer, attended, x)
             if inputs:

@@ -12,6 +12,7 @@ from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 class Mistral(Llama, frozen=True, kw_only=True):
     model_types: ClassVar[tuple[str, ...]] = ("mistral", "ministral")
 
+    num_attention_heads: Size = 32  # A multimodal model's configuration may leave out a default.
     num_key_value_heads: Size | None = 8
     max_position_embeddings: Length = 131072
     sliding_window: Length | None = 4096
