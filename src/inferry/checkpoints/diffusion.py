@@ -6,8 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from inferry.checkpoints import mlx, readers
-from inferry.checkpoints.folder import CONFIG, WEIGHTS, Checkpoint, pickled_weights
-from inferry.checkpoints.kinds import MODEL_INDEX, PACKED_TRANSFORMER
+from inferry.checkpoints.folder import (
+    CONFIG,
+    MODEL_INDEX,
+    PACKED_TRANSFORMER,
+    WEIGHTS,
+    Checkpoint,
+    pickled_weights,
+)
 from inferry.checkpoints.safetensors_files import list_tensors
 from inferry.checkpoints.symmetric import drop_offsets
 from inferry.checkpoints.tensors import Tensors

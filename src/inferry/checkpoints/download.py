@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Callable
 
 from inferry.checkpoints import hub_cache
-from inferry.checkpoints.folder import CONFIG, Checkpoint, Select, Vet
+from inferry.checkpoints.folder import CONFIG, MODEL_INDEX, Checkpoint, Select, Vet
 from inferry.checkpoints.gguf.files import gguf_files, gguf_names
 from inferry.checkpoints.gguf.preview import preview
 from inferry.checkpoints.hub_client import (
@@ -17,7 +17,6 @@ from inferry.checkpoints.hub_client import (
     hub_errors,
     remove_abandoned_downloads,
 )
-from inferry.checkpoints.kinds import MODEL_INDEX
 from inferry.checkpoints.manifest import SMALL_FILES, needed_files
 from inferry.core.errors import StorageError
 from inferry.core.events import Progress

@@ -20,6 +20,9 @@ WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
 TOKENIZER = "tokenizer.json"
 WORD_PIECES = "vocab.txt"
+MODEL_INDEX = "model_index.json"  # diffusers' list of a pipeline's parts.
+PACKED_TRANSFORMER = "transformer-packed-mflux"  # Bonsai Image's, which may have no index.
+DIFFUSION_FILES = (MODEL_INDEX, f"{PACKED_TRANSFORMER}/{CONFIG}")  # Either marks such a model.
 
 
 class _ShardIndex(msgspec.Struct):

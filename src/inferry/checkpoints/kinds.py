@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from inferry.checkpoints.folder import CONFIG, Checkpoint
+from inferry.checkpoints.folder import CONFIG, DIFFUSION_FILES, Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.core.errors import CheckpointError
 from inferry.core.images import TEXT_TO_IMAGE
@@ -13,8 +13,6 @@ Head = Literal["sequence", "token", "span", "image", "detection"]
 MODULES = "modules.json"  # sentence-transformers' recipe.
 PREPROCESSOR = "preprocessor_config.json"
 PROCESSOR_FILES = (PREPROCESSOR, "processor_config.json")  # Either describes how images are read.
-MODEL_INDEX = "model_index.json"  # diffusers' list of a pipeline's parts.
-PACKED_TRANSFORMER = "transformer-packed-mflux"  # Bonsai Image's, which may have no index.
 HEADS: dict[str, Head] = {
     "ForSequenceClassification": "sequence",
     "ForTokenClassification": "token",
@@ -52,7 +50,7 @@ def head_of(checkpoint: Checkpoint) -> Head | None:
 
 def draws(checkpoint: Checkpoint) -> bool:
     """Whether it is a diffusion model."""
-    return not checkpoint.listing.isdisjoint((MODEL_INDEX, f"{PACKED_TRANSFORMER}/{CONFIG}"))
+    return not checkpoint.listing.isdisjoint(DIFFUSION_FILES)
 
 
 def kind_of(checkpoint: Checkpoint) -> ModelKind:

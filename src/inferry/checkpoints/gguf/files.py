@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from inferry.checkpoints import file_kinds, kinds
-from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints import file_kinds
+from inferry.checkpoints.folder import DIFFUSION_FILES, Checkpoint
 from inferry.core.errors import InvalidRequestError, ModelNotFoundError
 from inferry.core.paths import PART_NUMBER, part_name
 
@@ -41,7 +41,8 @@ def gguf_files(checkpoint: Checkpoint) -> list[str]:
     if checkpoint.file:
         return parts_of(checkpoint.file) if checkpoint.file_kind == file_kinds.GGUF else []
     names = gguf_names(checkpoint.listing) | checkpoint.published
-    has_other_weights = checkpoint.has_safetensors or kinds.draws(checkpoint)
+    is_diffusion = not checkpoint.listing.isdisjoint(DIFFUSION_FILES)
+    has_other_weights = checkpoint.has_safetensors or is_diffusion
     if not checkpoint.variant and (not names or has_other_weights):
         return []
     return parts_of(_choose(checkpoint, names))
