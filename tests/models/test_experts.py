@@ -51,5 +51,14 @@ def test_a_token_reads_only_its_experts_and_the_estimates_say_so(tmp_path):
     assert of_experts == 2 * 3 * 3 * 64 * 96 * 4  # Layers, chosen experts, matrices, floats.
     assert backend.unshared_reading == of_experts / read
     assert backend.weight_bytes > of_experts * 16 / 3
-    slots = MOST_STEP_TOKENS * 3 * (96 + 64) * 4  # The experts' hidden rows, and their outputs.
-    assert slots < backend.working_bytes < 3 * slots
+
+
+def test_the_budget_has_room_for_a_row_of_each_chosen_expert(tmp_path):
+    shape = {"hidden_size": 32, "intermediate_size": 2048, "num_local_experts": 16}
+    few, many = (
+        open_backend(FAMILIES["granitemoe"].save(tmp_path / str(n), num_experts_per_tok=n, **shape))
+        for n in (1, 16)
+    )
+    hidden_rows = MOST_STEP_TOKENS * 16 * 2048 * 4
+    assert few.working_bytes == 0
+    assert hidden_rows < many.working_bytes < 2 * hidden_rows

@@ -26,6 +26,8 @@ from inferry.core.options import AS_STORED, DEFAULT_QUANT, ModelOptions
 from inferry.core.results import Cost
 from inferry.system import memory
 
+USUAL_ACTIVATION_BYTES = 32 * 2**20  # The budget gives every worker room for these.
+
 
 class NativeBackend:
     """Runs a decoder on our own kernels. A step is one native call, with the GIL released."""
@@ -61,7 +63,8 @@ class NativeBackend:
         self.max_context = decoder.max_context
         self.cache_layout = self._cache_plan.layout
         self.weight_bytes = self._layout.size
-        self.working_bytes = MOST_STEP_TOKENS * self._graph.activation_bytes()
+        activations = MOST_STEP_TOKENS * self._graph.activation_bytes()
+        self.working_bytes = max(0, activations - USUAL_ACTIVATION_BYTES)
         work = self._graph.work
         self.parameters = work.products
         self.unshared_reading = work.own_bytes / (work.own_bytes + work.shared_bytes)
