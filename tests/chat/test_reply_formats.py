@@ -17,7 +17,8 @@ from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tokenizer import QUOTE_MARK
 from inferry.core.chat import Message, Tool, ToolCall, ToolChoice
 from inferry.core.limits import Limits
-from inferry.core.options import TOOL_FORMATS, ModelOptions
+from inferry.core.options import ModelOptions
+from inferry.core.tool_formats import TOOL_FORMATS
 from inferry.core.requests import ChatPrompt, Constraint, GenerateRequest
 from inferry.core.sampling import Sampling
 from tests.chat.made_up_formats import Channels, Pairs

@@ -13,7 +13,8 @@ from typing import Annotated, Any, NamedTuple
 from typer import Option
 
 from inferry.core import checks
-from inferry.core.options import BACKENDS, DEVICES, QUANTS, TOOL_FORMATS, absolute
+from inferry.core.options import BACKENDS, DEVICES, QUANTS, absolute
+from inferry.core.tool_formats import TOOL_FORMATS
 
 # The model options that the user gave, by their names in `ModelOptions`.
 GivenOptions = dict[str, Any]

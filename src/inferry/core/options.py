@@ -15,6 +15,7 @@ from inferry.core.hub_names import parse_hub_name
 from inferry.core.images import ImageDefaults
 from inferry.core.paths import expand_home, resolve_model_path
 from inferry.core.sampling import Sampling
+from inferry.core.tool_formats import TOOL_FORMATS
 
 QUANTS = ("q8", "q4", "q16", "f16", "f32")
 AS_STORED = "as stored"
@@ -23,7 +24,6 @@ BACKENDS = ("auto", "native", "onnx", "torch")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 IN_MEMORY = "onnx:"  # Begins the source of a model that was given as bytes.
 Sizes = Annotated[list[Annotated[int, msgspec.Meta(ge=1, le=2**16)]], msgspec.Meta(min_length=1)]
-TOOL_FORMATS = ("auto", "hermes", "llama3", "mistral")
 PART_OPTIONS = ("text_encoder", "text_encoder_2", "transformer", "vae")  # Each names a folder.
 DEFAULT_PORT = 8642
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
