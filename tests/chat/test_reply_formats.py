@@ -18,9 +18,9 @@ from inferry.checkpoints.tokenizer import QUOTE_MARK
 from inferry.core.chat import Message, Tool, ToolCall, ToolChoice
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
-from inferry.core.tool_formats import TOOL_FORMATS
 from inferry.core.requests import ChatPrompt, Constraint, GenerateRequest
 from inferry.core.sampling import Sampling
+from inferry.core.tool_formats import TOOL_FORMATS
 from tests.chat.made_up_formats import Channels, Pairs
 from tests.chat.replies import every_split, join_calls, parse_pieces
 from tests.support import tool, twins

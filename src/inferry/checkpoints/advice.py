@@ -25,6 +25,7 @@ class Advice(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     sampling: Sampling = Sampling()
     end_tokens: list[str] = []  # By spelling. They add to the checkpoint's.
     template: dict[str, Any] = {}  # Variables for its chat template.
+    skip_special_tokens: bool = True  # Where a request does not say.
 
 
 def advice_for(checkpoint: Checkpoint) -> Advice:

@@ -47,6 +47,8 @@ class ReplyFormat(ABC):
     thinking_tokens: tuple[str, str] | None = None
     # Tokens that end a reply, beside those that the checkpoint declares.
     end_tokens: tuple[str, ...] = ()
+    # Whether a grammar holds every reply that may call a tool, and not only where a request asks.
+    always_guided = False
 
     @abstractmethod
     def recognizes(self, template_source: str) -> bool:
