@@ -5,6 +5,7 @@ import signal
 import time
 
 import pytest
+from msgspec.structs import replace
 
 import inferry
 from inferry.service import served_model
@@ -17,6 +18,12 @@ SMALL = {"context": 64, "cache_tokens": 64}
 
 def workers(session):
     return {worker.model: worker for worker in session.status().workers}
+
+
+def shorten_stall_limit(session):
+    """Only once its model has loaded, which may take any time on a busy machine."""
+    pool = session._supervisor._pool
+    pool._settings = replace(pool._settings, limits=inferry.Limits(stall_seconds=1))
 
 
 def decoding(model):
@@ -62,14 +69,42 @@ def test_a_worker_that_keeps_crashing_backs_off(session, tiny, monkeypatch):
     assert len(job.result().tokens) == 2
 
 
-def test_a_stalled_worker_is_replaced(tiny):
-    with inferry.Session(limits={"stall_seconds": 3}) as session:
-        job = decoding(session.text(tiny))
-        (worker,) = session.status().workers
-        os.kill(worker.pid, signal.SIGSTOP)
-        with pytest.raises(inferry.WorkerError, match="stall_seconds"):
-            job.result()
-        eventually(lambda: has_exited(worker.pid))
+def test_a_stalled_worker_is_replaced(session, tiny):
+    model = session.text(tiny)
+    model.load()
+    shorten_stall_limit(session)
+    job = decoding(model)
+    (worker,) = session.status().workers
+    os.kill(worker.pid, signal.SIGSTOP)
+    with pytest.raises(inferry.WorkerError, match="stall_seconds"):
+        job.result()
+    eventually(lambda: has_exited(worker.pid))
+
+
+@pytest.mark.parametrize("clients_return", [True, False])
+def test_a_stall_is_noticed_although_its_clients_give_up(session, tiny, clients_return):
+    model = session.text(tiny)
+    model.load()
+    shorten_stall_limit(session)
+    (worker,) = session.status().workers
+    os.kill(worker.pid, signal.SIGSTOP)
+    model.submit(HELLO).cancel()
+
+    def is_replaced():
+        if clients_return:
+            model.submit(HELLO).cancel()
+        return has_exited(worker.pid)
+
+    eventually(is_replaced)
+    assert model.statistics().crashes == 1
+
+
+def test_a_worker_that_has_dropped_its_jobs_is_idle_and_not_stalled(session, tiny):
+    model = session.text(tiny)
+    decoding(model).cancel()
+    served = session._supervisor.served_model(model.name)
+    eventually(lambda: not served.awaits_worker)
+    assert served.state == "idle"
 
 
 def test_idle_trim_frees_the_cache_and_idle_unload_ends_the_process(tiny):

@@ -14,7 +14,7 @@ from inferry.core.limits import Limits
 from inferry.core.options import DEFAULT_MODEL, ModelOptions
 from inferry.core.results import BatchSummary
 from inferry.core.status import JobStatus, Status
-from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS, Settings
+from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS, IdleSeconds, Settings
 from inferry.service.supervisor import Supervisor
 
 if TYPE_CHECKING:
@@ -30,8 +30,8 @@ class Session:
 
     `memory` is the budget for workers, caches and results: bytes, or text such as "8GB"; by
     default 80% of the machine or its cgroup. An idle worker gives its cache back after `idle_trim`
-    seconds, and exits after `idle_unload`. `on_progress` hears of downloads and first loads, in
-    another thread. Workers end with the program, at the latest.
+    seconds, and exits after `idle_unload`. Either may be "never". `on_progress` hears of downloads
+    and first loads, in another thread. Workers end with the program, at the latest.
     """
 
     def __init__(
@@ -39,8 +39,8 @@ class Session:
         *,
         memory: int | str | None = None,
         max_active_jobs: int | None = None,
-        idle_trim: float = IDLE_TRIM_SECONDS,
-        idle_unload: float = IDLE_UNLOAD_SECONDS,
+        idle_trim: IdleSeconds = IDLE_TRIM_SECONDS,
+        idle_unload: IdleSeconds = IDLE_UNLOAD_SECONDS,
         limits: Limits | Mapping[str, int] | None = None,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> None:

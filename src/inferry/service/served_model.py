@@ -1,5 +1,6 @@
 """One served model: its jobs, its worker if it has one, and its history."""
 
+import math
 import time
 
 import msgspec
@@ -50,6 +51,7 @@ class ServedModel:
         self.idle_since = time.monotonic()
         self.retry_at = 0.0  # After repeated crashes, no worker starts before this time.
         self.open_pipelines = 0
+        self._keep_alive: dict[int, float] = {}  # Of the unfinished jobs that set it, by key.
         self._recent_crashes = 0
 
     @property
@@ -76,6 +78,17 @@ class ServedModel:
         return "busy" if self.busy else "idle"
 
     @property
+    def awaits_worker(self) -> bool:
+        """Whether the worker has something to answer, even if no client waits for that any more."""
+        worker = self.worker
+        if worker is None:
+            return False
+        if worker.info is None:
+            waits_for_memory = worker.needs is not None and worker.grant is None
+            return not waits_for_memory
+        return bool(self.running or worker.unanswered_cancels)
+
+    @property
     def in_background(self) -> bool:
         """Whether all that it runs, or else all that it has queued, is background work."""
         return all(map(is_background, self.running or self.queued))
@@ -87,7 +100,10 @@ class ServedModel:
         """
         return len(_of_kind(self.queued, is_background(job.key)))
 
-    def add(self, job: JobState) -> None:
+    def add(self, job: JobState, keep_alive: float | None) -> None:
+        """With `keep_alive`, the worker that takes the job stays so long after it falls idle."""
+        if keep_alive is not None:
+            self._keep_alive[job.key] = keep_alive
         if job.is_composite:
             self.composite[job.key] = job
             return
@@ -113,10 +129,12 @@ class ServedModel:
     def dispatch(self, job: JobState) -> None:
         """Sends a queued job to the worker."""
         assert self.worker
-        if not self.running:  # An idle worker's silence was no stall.
+        if not self.awaits_worker:  # An idle worker's silence was no stall.
             self.worker.heard_at = time.monotonic()
         self.running[job.key] = self.queued.pop(job.key)
         self.worker.trimmed = False
+        if job.key in self._keep_alive:
+            self.worker.keep_alive = self._keep_alive[job.key]
         self.worker.send(wire.Submit(job.key, msgspec.Raw(job.encoded_request)))
 
     def receive(self, step_reports: StepReports) -> bool:
@@ -143,9 +161,10 @@ class ServedModel:
         """The one place where a job ends, and is counted."""
         self.queued.pop(job.key, None)
         self.composite.pop(job.key, None)
+        self._keep_alive.pop(job.key, None)
         was_running = self.running.pop(job.key, None) is not None
         if was_running and self.worker and ending != "completed":
-            self.worker.send(wire.Cancel(job.key))
+            self.worker.cancel(job.key)
         self.idle_since = time.monotonic()
         self._count(job, ending)
         job.end(ending, failure)
@@ -211,6 +230,13 @@ class ServedModel:
             running_jobs=len(self.running),
             statistics=self.statistics.snapshot(),
         )
+
+    def expires_at(self, worker: WorkerHandle) -> float | None:
+        """The Unix time at which idleness will unload the worker, if no more jobs come."""
+        if worker.keep_alive == math.inf:
+            return None
+        idle_for = 0.0 if self.busy else time.monotonic() - self.idle_since
+        return time.time() + worker.keep_alive - idle_for
 
     def worker_status(self, worker: WorkerHandle) -> WorkerStatus:
         resident, peak = host.process_memory(worker.pid)

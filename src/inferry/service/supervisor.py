@@ -30,7 +30,7 @@ from inferry.service import wire
 from inferry.service.budget import BYTES_PER_PIXEL, USUAL_IMAGE_PIXELS, Reservation
 from inferry.service.job_state import JobState
 from inferry.service.served_model import ServedModel
-from inferry.service.settings import Settings
+from inferry.service.settings import MOST_IDLE_SECONDS, Settings
 from inferry.service.worker_handle import WorkerHandle
 from inferry.service.worker_pool import WorkerPool
 
@@ -46,6 +46,16 @@ def check_job_id(job_id: object) -> str:
     return job_id
 
 
+def _keep_alive_of(request: Request) -> float | None:
+    """The idle seconds that the request grants its model, if it names any. For ever is infinity."""
+    seconds: float | None = getattr(request, "keep_alive", None)  # Only some kinds have it.
+    if seconds is None:
+        return None
+    if seconds < 0 or seconds > MOST_IDLE_SECONDS:
+        return math.inf
+    return checks.number("keep_alive", seconds, 0, MOST_IDLE_SECONDS)
+
+
 class Supervisor:
     """A session's one way to its models and jobs: submitting, listing, cancelling and unloading.
 
@@ -57,7 +67,9 @@ class Supervisor:
         self.limits = settings.limits
         self._on_progress = on_progress
         self._pool = WorkerPool(
-            settings, lambda: WorkerHandle(self._on_notice, self._on_exit), self._reclaim
+            settings,
+            lambda: WorkerHandle(self._on_notice, self._on_exit, settings.idle_unload),
+            self._reclaim,
         )
         self.budget = self._pool.budget
         self._changed = threading.Condition()  # The one lock.
@@ -133,10 +145,11 @@ class Supervisor:
             raise InferryError("a Session does not survive a fork; make one in each process")
         job_id = f"job-{secrets.token_hex(12)}" if job_id is None else check_job_id(job_id)
         check_request(request, self.limits)
+        keep_alive = _keep_alive_of(request)
         charged_to = reservation or Reservation(self.budget)
         job = JobState(job_id, model, request, charged_to, self._decoding_bytes(request))
         job.owns_reservation = reservation is None
-        self._add(job, background=background)
+        self._add(job, background=background, keep_alive=keep_alive)
         return job
 
     def begin_composite(self, model: str, job_id: str) -> JobState:
@@ -164,7 +177,7 @@ class Supervisor:
         largest = max(width * height for width, height in sizes)
         return BYTES_PER_PIXEL * max(0, largest - USUAL_IMAGE_PIXELS)
 
-    def _add(self, job: JobState, *, background: bool) -> None:
+    def _add(self, job: JobState, *, background: bool, keep_alive: float | None = None) -> None:
         with self._changed:
             job.key = next(self._keys)
             if background:
@@ -174,7 +187,7 @@ class Supervisor:
             except InferryError:
                 job.end("cancelled")
                 raise
-            model.add(job)
+            model.add(job, keep_alive)
             self._reconcile()
 
     def _admit(self, job: JobState) -> ServedModel:
@@ -248,6 +261,13 @@ class Supervisor:
     def unload(self, name: str, force: bool) -> None:
         with self._changed:
             self._stop([self.served_model(name)], force, "asked to")
+
+    def unload_when_idle(self, name: str) -> None:
+        """Has any worker of the model exit once its jobs have ended. It does not wait."""
+        with self._changed:
+            if worker := self.served_model(name).worker:
+                worker.keep_alive = 0
+                self._reconcile()
 
     def drain(self, seconds: float) -> None:
         """Takes no more jobs, waits for those that it has, and fails what is left after that."""

@@ -45,6 +45,10 @@ class Cancel(msgspec.Struct, frozen=True, tag=True):
     key: int
 
 
+class Dropped(msgspec.Struct, frozen=True, tag=True):
+    """The answer to each `Cancel`, so that a stall shows even where every client has given up."""
+
+
 class UseThreads(msgspec.Struct, frozen=True, tag=True):
     threads: int
 
@@ -53,9 +57,13 @@ class Trim(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
+class Stop(msgspec.Struct, frozen=True, tag=True):
+    """Has the worker save what is worth keeping, and exit."""
+
+
 class LoadFailed(msgspec.Struct, frozen=True, tag=True):
     failure: Failure
 
 
-Command = Open | Grant | Submit | Cancel | UseThreads | Trim
-Notice = Progress | Needs | ModelInfo | LoadFailed | StepReports
+Command = Open | Grant | Submit | Cancel | UseThreads | Trim | Stop
+Notice = Progress | Needs | ModelInfo | LoadFailed | StepReports | Dropped

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import queue
 import threading
 import time
@@ -48,7 +49,10 @@ class Worker:
     ) -> None:
         self._inbox = inbox
         self._send = send
-        self._preparing: set[int] = set()  # The keys of jobs that the engine has not seen yet.
+        # The jobs that the engine has not seen yet, by key.
+        self._preparing: dict[int, Future[Work | Answer]] = {}
+        self._before_exit: list[Callable[[], None]] = []
+        self._stopped = False
         self._reported_at = 0.0
         # Threads start on demand. With one for every job and mask, none waits behind a slow one.
         threading.stack_size(STACK_BYTES)
@@ -59,34 +63,45 @@ class Worker:
         send(self._runtime.needs)
         grant = inbox.get()
         assert isinstance(grant, wire.Grant)
-        services = Services(send, self._report_progress, partial(inbox.put, None), self._executor)
+        services = Services(
+            send,
+            self._report_progress,
+            partial(inbox.put, None),
+            self._executor,
+            self._before_exit.append,
+        )
         self._engine, self.info = self._runtime.load(grant, services)
 
     def serve(self) -> None:
-        while True:
+        """Returns once the supervisor has stopped the worker."""
+        while not self._stopped:
             if not self._engine.step():
                 self._handle(self._inbox.get())
             while not self._inbox.empty():
                 self._handle(self._inbox.get())
+        for finish in self._before_exit:
+            finish()
 
     def _handle(self, message: wire.Command | _Prepared | None) -> None:
         match message:
             case wire.Submit(key, request):
-                self._preparing.add(key)
-                outcome = self._executor.submit(self._prepare, request)
+                outcome = self._preparing[key] = self._executor.submit(self._prepare, request)
                 outcome.add_done_callback(lambda done: self._inbox.put(_Prepared(key, done)))
             case _Prepared(key, outcome) if key in self._preparing:
-                self._preparing.remove(key)
+                del self._preparing[key]
                 self._begin(key, outcome)
             case wire.Cancel(key):
-                self._preparing.discard(key)
+                self._preparing.pop(key, None)
                 self._engine.cancel(key)
+                self._send(wire.Dropped())
             case wire.UseThreads(threads):
                 self._runtime.backend.use_threads(threads)
             case wire.Trim():
                 self._engine.trim()
                 self._runtime.trim()
                 memory.trim_heap()
+            case wire.Stop():
+                self._stopped = True
 
     def _prepare(self, encoded: msgspec.Raw) -> Work | Answer:
         request: requests.Request = msgspec.msgpack.decode(encoded, type=requests.Request)
@@ -134,6 +149,7 @@ def main() -> None:
             return
         channel.send(worker.info)
         worker.serve()
+    os._exit(0)  # A usual exit would wait for the threads, which may be deep in a cancelled job.
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The supervisor's end of a worker process."""
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -12,6 +13,8 @@ from inferry.core.results import ModelInfo
 from inferry.service import wire
 from inferry.system import process
 from inferry.system.channel import Channel
+
+STOP_SECONDS = 5  # For a worker to finish writing its prefix cache. It is then killed.
 
 
 class WorkerHandle:
@@ -25,6 +28,7 @@ class WorkerHandle:
         self,
         on_notice: Callable[["WorkerHandle", wire.Notice], None],
         on_exit: Callable[["WorkerHandle", int], None],
+        keep_alive: float,
     ) -> None:
         # A load fills these three in turn.
         self.needs: wire.Needs | None = None
@@ -33,7 +37,10 @@ class WorkerHandle:
         self.cache = CacheUse()
         self.threads = 0
         self.trimmed = False  # Whether it has given back its cache since its last job.
+        self.keep_alive = keep_alive  # The idle seconds after which it is unloaded.
+        self.unanswered_cancels = 0
         self.started_at = self.heard_at = time.monotonic()
+        self.kill_at = math.inf  # Once it has been asked to stop.
 
         try:
             self._process, connection = process.start_child("inferry.service.worker")
@@ -51,8 +58,20 @@ class WorkerHandle:
     def send(self, command: wire.Command) -> None:
         self._outbox.put(command)
 
+    def cancel(self, key: int) -> None:
+        self.unanswered_cancels += 1
+        self.send(wire.Cancel(key))
+
+    def stop(self) -> None:
+        """Asks the worker to exit. One that has not loaded has nothing to save, and is killed."""
+        if self.info is None:
+            self.kill()
+            return
+        self.kill_at = time.monotonic() + STOP_SECONDS
+        self.send(wire.Stop())
+
     def kill(self) -> None:
-        """Ends the process at once. A worker has nothing to save."""
+        self.kill_at = math.inf
         self._process.kill()
 
     def _write(self) -> None:

@@ -54,28 +54,30 @@ class WorkerPool:
         blocked_key = self._grant_memory()
         self._dispatch(blocked_key)
         self._share_cores()
-        if not any(model.busy for model in self.models.values()):
-            return due
+        due = min(due, self._kill_overdue_workers(now))
         if blocked_key < math.inf:
-            return min(due, now + ROOM_POLL_SECONDS)
-        # What was just granted or dispatched is now under the watch for stalls.
-        return min(due, now + self._settings.limits.stall_seconds)
+            due = min(due, now + ROOM_POLL_SECONDS)
+        if any(model.busy for model in self.models.values()):
+            # What was just granted or dispatched is now under the watch for stalls.
+            due = min(due, now + self._settings.limits.stall_seconds)
+        return due
 
     def stop(self, model: ServedModel, reason: str) -> None:
         if worker := model.worker:
             log.info("unloading %s: %s", model.name, reason)
             model.worker = None
-            worker.kill()
+            worker.stop()
 
     def reclaim(self, size: int) -> None:
         """Stops idle workers, least recently used first, to free `size` bytes for a request.
 
-        A request cannot wait, so a killed worker's memory counts as free at once.
+        A request cannot wait, so these workers are killed, and their memory counts as free at once.
         """
         for model in sorted(self.models.values(), key=lambda model: model.idle_since):
             worker = model.worker
             if size > 0 and worker and worker.grant and not model.busy:
                 self.stop(model, "a request needs its memory")
+                worker.kill()
                 self.budget.change_workers(-worker.grant.size)
                 size -= worker.grant.size
                 worker.grant = None
@@ -87,6 +89,9 @@ class WorkerPool:
             case StepReports():
                 worker.cache = notice.cache
                 return model.receive(notice)
+            case wire.Dropped():
+                worker.unanswered_cancels -= 1
+                return False
             case wire.Needs():
                 worker.needs = notice
             case ModelInfo():
@@ -117,11 +122,19 @@ class WorkerPool:
 
     def _run_timers(self, model: ServedModel, now: float) -> float:
         """Does what time has made due for one model, and returns when more will be."""
+        due = self._watch_for_stall(model, now)
         if model.worker is None:
             return self._start_if_needed(model, now)
         if model.busy:
-            return self._watch_for_stall(model, model.worker, now)
-        return self._trim_or_unload(model, model.worker, now)
+            return due
+        return min(due, self._trim_or_unload(model, model.worker, now))
+
+    def _kill_overdue_workers(self, now: float) -> float:
+        """Kills those that were stopped and have not exited in time. Returns the next deadline."""
+        for worker in self.workers:
+            if now >= worker.kill_at:
+                worker.kill()
+        return min((worker.kill_at for worker in self.workers), default=math.inf)
 
     def _start_if_needed(self, model: ServedModel, now: float) -> float:
         if not model.queued:
@@ -138,10 +151,9 @@ class WorkerPool:
         worker.send(wire.Open(model.options, self._settings.limits))
         return math.inf
 
-    def _watch_for_stall(self, model: ServedModel, worker: WorkerHandle, now: float) -> float:
-        waits_for_memory = worker.needs is not None and worker.grant is None
-        is_loading = worker.info is None and not waits_for_memory
-        if not (model.running or is_loading):
+    def _watch_for_stall(self, model: ServedModel, now: float) -> float:
+        worker = model.worker
+        if worker is None or not model.awaits_worker:
             return math.inf
         limits = self._settings.limits
         stalled_at = worker.heard_at + limits.stall_seconds
@@ -150,10 +162,10 @@ class WorkerPool:
         return stalled_at
 
     def _trim_or_unload(self, model: ServedModel, worker: WorkerHandle, now: float) -> float:
-        unload_at = model.idle_since + self._settings.idle_unload
+        unload_at = model.idle_since + worker.keep_alive
         trim_at = model.idle_since + self._settings.idle_trim
         if now >= unload_at:
-            self.stop(model, f"idle for {self._settings.idle_unload:g} s")
+            self.stop(model, f"idle for {worker.keep_alive:g} s")
             return math.inf
         if now < trim_at:
             return min(unload_at, trim_at)

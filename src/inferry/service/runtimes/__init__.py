@@ -54,6 +54,9 @@ class Services(NamedTuple):
     on_progress: Callable[[Progress], None]
     wake: Callable[[], None]  # Has a step that did nothing tried again.
     executor: Executor
+    # Takes what the main thread should call before a stopped worker exits, such as to finish
+    # writing a cache. The worker is killed if that takes more than a few seconds.
+    before_exit: Callable[[Callable[[], None]], None] = lambda _: None
 
 
 class Engine(Protocol):
