@@ -23,7 +23,7 @@ from inferry.core.options import ModelOptions
 from inferry.core.reports import Accepted, LogitsShape, Report
 from inferry.core.requests import ChatPrompt, GenerateRequest, LogitsRequest, Prompt, TextPrompt
 from inferry.core.results import Detokenization, TokenizerInfo
-from inferry.core.sampling import Sampling
+from inferry.core.sampling import NO_LIMIT, RANDOM_SEED, Sampling
 from inferry.engine.run import EncodedPrompt, LogitsRun, Run
 
 if TYPE_CHECKING:
@@ -182,6 +182,10 @@ class TextModel:
             defaults = defaults.without_penalties()
         fallback = Sampling(temperature=request.fallback_temperature)
         sampling = request.sampling.over(defaults).over(fallback)
+        if sampling.max_tokens == NO_LIMIT:
+            sampling = msgspec.structs.replace(sampling, max_tokens=None)
+        if sampling.seed == RANDOM_SEED:
+            sampling = msgspec.structs.replace(sampling, seed=None)
         if request.tool_choice.mode == "required":  # There is no text, and a call must be whole.
             sampling = msgspec.structs.replace(sampling, stop=None)
         return sampling
@@ -202,7 +206,7 @@ class TextModel:
         self, request: GenerateRequest, reply_format: ReplyFormat | None, options: ReplyOptions
     ) -> Collection[int]:
         """The special tokens that add no text: all but the markers that the parser needs."""
-        if not request.skip_special_tokens:
+        if request.skip_special_tokens is False:
             return ()
         markers = reply_format.markers(options) if reply_format else []
         return self._tokenizer.special.keys() - set(map(self._tokenizer.token_id, markers))

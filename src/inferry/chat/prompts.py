@@ -8,10 +8,17 @@ import numpy as np
 from inferry.chat.renderer import ChatRenderer
 from inferry.checkpoints.tokenizer import Tokenizer, details_of
 from inferry.core import checks
-from inferry.core.errors import ContextLengthError, InvalidRequestError
+from inferry.core.errors import ContextLengthError, InvalidRequestError, UnsupportedModelError
 from inferry.core.limits import Limits
-from inferry.core.requests import ChatPrompt, Prompt, TextPrompt, TokenizeRequest, TokenPrompt
-from inferry.core.results import Tokenization
+from inferry.core.requests import (
+    ChatPrompt,
+    InfillPrompt,
+    Prompt,
+    TextPrompt,
+    TokenizeRequest,
+    TokenPrompt,
+)
+from inferry.core.results import TokenCount, Tokenization
 from inferry.engine.run import EncodedPrompt
 
 if TYPE_CHECKING:
@@ -49,16 +56,14 @@ class PromptEncoder:
             tokens = prompt.tokens
         else:
             text, add_special_tokens = self._text(prompt)
-            self._refuse_huge(text, param)
+            self._refuse_huge(text, spare, param)
             tokens = self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
         tokens, load_images = self._expand_images(prompt, tokens)
         if not tokens:
             raise InvalidRequestError("the prompt is empty", param=param)
         if len(tokens) + spare > self._context:
-            size = f"{len(tokens)} tokens"
-            if load_images:
-                size += ", with its images"
-            raise self._too_long(size, param)
+            remark = ", with its images" if load_images else ""
+            raise self._too_long(len(tokens), spare, param, remark)
         self.check_tokens(param, tokens)
         tiles, media = load_images() if load_images else ([], None)
         return EncodedPrompt(np.array(tokens, np.int32), text, tiles, media)
@@ -77,7 +82,7 @@ class PromptEncoder:
                 param, f"token ids below {self._vocab_size}, the vocabulary's size", highest
             )
 
-    def tokenize(self, request: TokenizeRequest) -> Tokenization:
+    def tokenize(self, request: TokenizeRequest) -> Tokenization | TokenCount:
         if isinstance(request.prompt, TokenPrompt):
             checks.refuse("prompt", "text or messages", request.prompt.tokens)
         text, add_special_tokens = self._text(request.prompt)
@@ -86,6 +91,8 @@ class PromptEncoder:
             text, add_special_tokens=add_special_tokens, offsets=request.details
         )
         tokens, load_images = self._expand_images(request.prompt, encoding.ids)
+        if request.count_only:
+            return TokenCount(len(tokens))
         if not request.details:
             return Tokenization(tokens=tokens, context=self._context)
         if load_images:
@@ -100,13 +107,15 @@ class PromptEncoder:
             return self._vision.expand(tokens, prompt.images)
         return tokens, None
 
-    def _text(self, prompt: TextPrompt | ChatPrompt) -> tuple[str, bool]:
+    def _text(self, prompt: TextPrompt | ChatPrompt | InfillPrompt) -> tuple[str, bool]:
         """The text, and whether the tokenizer adds special tokens: a template writes its own."""
         if isinstance(prompt, ChatPrompt):
             return self._renderer.render(prompt), False
+        if isinstance(prompt, InfillPrompt):
+            raise UnsupportedModelError("the model cannot fill in the middle", param=prompt.param)
         return prompt.text, prompt.add_special_tokens
 
-    def _refuse_huge(self, text: str, param: str) -> None:
+    def _refuse_huge(self, text: str, spare: int, param: str) -> None:
         """Refuses a text as soon as its first slices alone overflow the context."""
         count = 0
         for start in range(0, len(text) - SLICE, SLICE):
@@ -114,12 +123,14 @@ class PromptEncoder:
             count += len(encoding) - TOKENS_ADDED_BY_A_CUT
             if count > self._context:
                 estimate = count * len(text) // (start + SLICE)
-                raise self._too_long(f"about {estimate} tokens", param)
+                raise self._too_long(estimate, spare, param, ", by estimate")
 
-    def _too_long(self, size: str, param: str) -> ContextLengthError:
+    def _too_long(self, count: int, spare: int, param: str, remark: str = "") -> ContextLengthError:
         # Clients such as LangChain and LiteLLM recognize the error by OpenAI's words.
         return ContextLengthError(
             f"This model's maximum context length is {self._context} tokens, for the prompt and "
-            f"the reply together, and the prompt has {size}",
+            f"the reply together, and the prompt has {count} tokens{remark}",
             param=param,
+            prompt_tokens=count,
+            max_prompt_tokens=self._context - spare,
         )

@@ -29,9 +29,26 @@ class InvalidRequestError(InferryError, ValueError):
 
 
 class ContextLengthError(InvalidRequestError):
-    """A prompt is longer than the model's context."""
+    """A prompt is longer than the model's context.
+
+    It has `prompt_tokens` tokens (an estimate, if it is huge), and `max_prompt_tokens` would fit.
+    Each is None where it is not known.
+    """
 
     code = "context_length_exceeded"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        retry_after: float | None = None,
+        prompt_tokens: int | None = None,
+        max_prompt_tokens: int | None = None,
+    ) -> None:
+        super().__init__(message, param=param, retry_after=retry_after)
+        self.prompt_tokens = prompt_tokens
+        self.max_prompt_tokens = max_prompt_tokens
 
 
 class LimitError(InvalidRequestError):
@@ -127,9 +144,14 @@ class Failure(msgspec.Struct, frozen=True):
     message: str
     param: str | None = None
     retry_after: float | None = None
+    prompt_tokens: int | None = None  # These two are those of a `ContextLengthError`.
+    max_prompt_tokens: int | None = None
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, ContextLengthError):
+            sizes = (error.prompt_tokens, error.max_prompt_tokens)
+            return cls(error.code, str(error), error.param, error.retry_after, *sizes)
         if isinstance(error, InferryError):
             return cls(error.code, str(error), error.param, error.retry_after)
         if isinstance(error, MemoryError):
@@ -140,4 +162,8 @@ class Failure(msgspec.Struct, frozen=True):
 
     def exception(self) -> InferryError:
         kind = _error_classes().get(self.code, InferryError)
-        return kind(self.message, param=self.param, retry_after=self.retry_after)
+        error = kind(self.message, param=self.param, retry_after=self.retry_after)
+        if isinstance(error, ContextLengthError):
+            error.prompt_tokens = self.prompt_tokens
+            error.max_prompt_tokens = self.max_prompt_tokens
+        return error

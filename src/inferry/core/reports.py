@@ -34,6 +34,8 @@ class Accepted(msgspec.Struct, frozen=True, tag=True):
     prompt_tokens: int
     held_bytes: int = 0  # What the worker keeps for it meanwhile: its images, its vectors.
     seconds: float = 0.0  # That tokenizing took.
+    # The parts of its tools' schemas that are not enforced, each named as a header can carry it.
+    unenforced: list[str] = []
 
 
 class Scheduled(msgspec.Struct, frozen=True, tag=True):

@@ -12,6 +12,10 @@ from inferry.core.limits import Limits
 from inferry.core.sampling import Sampling
 from inferry.core.tasks import Input, Picture, Ranking, TaskParameters, task_of
 
+# For how many idle seconds the model stays loaded after a request: `math.inf` for ever, and None
+# for as long as the session's settings say.
+KeepAlive = float | None
+
 
 class TextPrompt(msgspec.Struct, frozen=True, tag=True):
     """Text to continue. Special tokens in it are parsed."""
@@ -42,7 +46,24 @@ class ChatPrompt(msgspec.Struct, frozen=True, tag=True):
         return [part for part in parts if isinstance(part, ImageInput)]
 
 
-Prompt = TextPrompt | TokenPrompt | ChatPrompt
+class InfillFile(msgspec.Struct, frozen=True):
+    """Another file of the repository, or a part of one, for the model to see."""
+
+    name: str
+    text: str
+
+
+class InfillPrompt(msgspec.Struct, frozen=True, tag=True):
+    """Code with a gap, which the reply fills in. No special token is parsed in any of its texts."""
+
+    prefix: str
+    suffix: str
+    files: list[InfillFile] = []  # The most useful comes last.
+    trim: bool = False  # Whether to leave out what lies furthest from the gap, rather than refuse.
+    param: str = "suffix"  # What the caller calls it, for errors.
+
+
+Prompt = TextPrompt | TokenPrompt | ChatPrompt | InfillPrompt
 
 
 class Constraint(msgspec.Struct, frozen=True):
@@ -66,8 +87,12 @@ class GenerateRequest(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     constraint: Constraint | None = None
     tool_choice: ToolChoice = ToolChoice()
     loop_guard: bool = False
-    skip_special_tokens: bool = True
+    skip_special_tokens: bool | None = None  # None leaves it to the model.
     cache_prompt: bool = True  # Whether its blocks are kept for reuse once it has ended.
+    # How long they may stay on disk. With 0 nothing is written, and None leaves it to the model's
+    # options. It counts only with `cache_prompt`.
+    disk_cache_seconds: float | None = None
+    keep_alive: KeepAlive = None
 
 
 class LogitsRequest(msgspec.Struct, frozen=True, tag=True):
@@ -78,11 +103,12 @@ class LogitsRequest(msgspec.Struct, frozen=True, tag=True):
 
 
 class TokenizeRequest(msgspec.Struct, frozen=True, tag=True):
-    """Asks for a prompt's `Tokenization`."""
+    """Asks for a prompt's `Tokenization`. The prompt need not fit the context."""
 
     prompt: Prompt
     details: bool = False
     pair: str | None = None  # A second text, for an encoder.
+    count_only: bool = False  # Asks a text model for a `TokenCount` instead, of any length.
 
 
 class PipelineRequest(msgspec.Struct, frozen=True, tag=True):
@@ -90,6 +116,7 @@ class PipelineRequest(msgspec.Struct, frozen=True, tag=True):
 
     parameters: TaskParameters  # Their kind is the task.
     inputs: list[Input]
+    keep_alive: KeepAlive = None
 
 
 class ImageRequest(msgspec.Struct, frozen=True, tag=True, kw_only=True):
@@ -118,6 +145,8 @@ class DetokenizeRequest(msgspec.Struct, frozen=True, tag=True):
 class DescribeRequest(msgspec.Struct, frozen=True, tag=True):
     """Loads the model, and gives its `ModelInfo`."""
 
+    keep_alive: KeepAlive = None
+
 
 class ProfileRequest(msgspec.Struct, frozen=True, tag=True):
     """Gives the seconds spent in each op since it was last asked."""
@@ -137,6 +166,12 @@ def purpose_of(request: Request) -> str | None:
     tokenizes_chat = isinstance(request, TokenizeRequest) and isinstance(request.prompt, ChatPrompt)
     if isinstance(request, GenerateRequest | LogitsRequest) or tokenizes_chat:
         return "vision" if images_of(request) else "text"
+    return None
+
+
+def keep_alive_of(request: Request) -> KeepAlive:
+    if isinstance(request, GenerateRequest | PipelineRequest | DescribeRequest):
+        return request.keep_alive
     return None
 
 
@@ -189,6 +224,8 @@ def _check_image(request: ImageRequest, limits: Limits) -> None:
 
 
 def _check_prompt(prompt: Prompt, limits: Limits) -> None:
+    if isinstance(prompt, InfillPrompt):
+        limits.enforce("inputs", len(prompt.files), "input_extra", "files")
     if not isinstance(prompt, ChatPrompt):
         return
     if not prompt.messages:

@@ -31,6 +31,12 @@ class Tokenization(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     special_tokens_mask: list[int] = []
 
 
+class TokenCount(msgspec.Struct, frozen=True, tag=True):
+    """How many tokens a prompt has, with its tools and images."""
+
+    count: int
+
+
 class Detokenization(msgspec.Struct, frozen=True, tag=True):
     text: str
 
@@ -125,7 +131,9 @@ class PipelineResult(msgspec.Struct, tag=True, kw_only=True):
     batched: int = 0  # The sequences in those batches, other requests' too.
 
 
-Answer = Tokenization | Detokenization | Profile | ModelInfo | PipelineInfo | PipelineResult
+Answer = (
+    Tokenization | TokenCount | Detokenization | Profile | ModelInfo | PipelineInfo | PipelineResult
+)
 
 
 class BatchSummary(msgspec.Struct, frozen=True):

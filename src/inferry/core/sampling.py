@@ -8,6 +8,10 @@ import msgspec
 
 from inferry.core import checks
 
+# As in llama.cpp and Ollama. Unlike None, these two override a model's default.
+NO_LIMIT = -1
+RANDOM_SEED = -1
+
 
 class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The sampling parameters of a request, or a model's defaults for them.
@@ -15,7 +19,7 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     None leaves a value to the defaults. `Sampling.of` checks outside values and builds the record.
     """
 
-    max_tokens: int | None = None
+    max_tokens: int | None = None  # Or NO_LIMIT.
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
@@ -25,7 +29,7 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     logit_bias: dict[int, float] | None = None
-    seed: int | None = None
+    seed: int | None = None  # Or RANDOM_SEED.
     stop: list[str] | None = None
     end_token_ids: list[int] | None = None  # These replace the model's,
     stop_token_ids: list[int] | None = None  # and these add to them.
@@ -89,7 +93,7 @@ def _stop(name: str, value: object) -> list[str]:
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "max_tokens": partial(checks.integer, low=0, high=2**63 - 1),
+    "max_tokens": partial(checks.integer, low=NO_LIMIT, high=2**63 - 1),
     "temperature": partial(checks.number, low=0, high=2),
     "top_p": partial(checks.number, low=0, high=1),
     "top_k": partial(checks.integer, low=-1),  # 0 and -1 both turn it off.

@@ -25,6 +25,7 @@ class FeatureExtraction(Parameters, frozen=True, tag="feature-extraction"):
     dimensions: Count | None = None
     prompt: str | None = None
     prompt_name: str | None = None
+    add_special_tokens: bool = True
     truncate: bool | None = None
 
 

@@ -96,18 +96,32 @@ class TextPreprocessor:
         self._keeps_end = tokenizer.config.get("truncation_side") == "left"
 
     def encode(
-        self, parts: str | list[str] | tuple[str, str], name: str, *, offsets: bool = False
+        self,
+        parts: str | list[str] | tuple[str, str],
+        name: str,
+        *,
+        offsets: bool = False,
+        add_special_tokens: bool = True,
     ) -> EncodedText:
         size = len(parts) if isinstance(parts, str) else sum(map(len, parts))
         self._limits.enforce("tokenize_characters", size, name, "characters")
-        encoding = self.tokenizer.encode_parts(parts, add_special_tokens=True, offsets=offsets)
+        encoding = self.tokenizer.encode_parts(
+            parts, add_special_tokens=add_special_tokens, offsets=offsets
+        )
         encoded = EncodedText(encoding, self._has_type_ids, self._keeps_end)
         if not len(encoded):
             raise InvalidRequestError(f"{name} has no tokens", param=name)
         return encoded
 
-    def item(self, parts: str | tuple[str, str], name: str, truncate: bool | None) -> Item:
-        encoded = self.encode(parts, name)
+    def item(
+        self,
+        parts: str | tuple[str, str],
+        name: str,
+        truncate: bool | None,
+        *,
+        add_special_tokens: bool = True,
+    ) -> Item:
+        encoded = self.encode(parts, name, add_special_tokens=add_special_tokens)
         if len(encoded) <= self.max_length:
             return encoded.whole
         self.require_truncation(name, len(encoded), truncate)
@@ -145,4 +159,6 @@ class TextPreprocessor:
             f"This model's maximum context length is {self.max_length} tokens, and {name} has "
             f"{tokens}; {advice}",
             param=name,
+            prompt_tokens=tokens,
+            max_prompt_tokens=self.max_length,
         )

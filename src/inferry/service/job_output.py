@@ -25,6 +25,7 @@ class JobOutput:
         self.stages: list[StageUpdate] = []  # An image job has these, and no updates.
         self.pictures: list[FinishedImage] = []
         self.accepted = False  # Whether the worker has found the request valid.
+        self.unenforced: list[str] = []  # What the worker then left unconstrained.
         self.shape: LogitsShape | None = None
         self.logits: mmap.mmap | None = None
         self.prompt_tokens = 0
@@ -43,6 +44,7 @@ class JobOutput:
                 self._reservation.grow(report.held_bytes, "the request's images or vectors")
                 self.tokenizer_seconds = report.seconds
                 self.prompt_tokens = report.prompt_tokens
+                self.unenforced = report.unenforced
                 self.accepted = True
             case Scheduled():
                 self.scheduled_at = self.scheduled_at or time.monotonic()

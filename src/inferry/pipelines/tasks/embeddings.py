@@ -113,9 +113,11 @@ class FeatureExtraction(Task[tasks.FeatureExtraction]):
         skipped = 0  # The first tokens, which are left out of the pooling.
         if isinstance(given, str):
             text = (prompt + given).lower() if self._lowercase else prompt + given
-            item = self._texts.item(text, name, parameters.truncate)
+            special = parameters.add_special_tokens
+            item = self._texts.item(text, name, parameters.truncate, add_special_tokens=special)
             if prompt and not self._recipe.pools_prompt:
-                prompt_positions, _ = self._texts.encode(prompt, "prompt").parts
+                encoded = self._texts.encode(prompt, "prompt", add_special_tokens=special)
+                prompt_positions, _ = encoded.parts
                 skipped = int(max(prompt_positions, default=-1)) + 1
         else:
             item = self._item_of_ids(given.tokens, parameters, name)
