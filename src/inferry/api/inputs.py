@@ -61,7 +61,7 @@ class GenerateOptions(PromptOptions, total=False):
     logprobs: int | bool | None
     prompt_logprobs: bool
     loop_guard: bool
-    skip_special_tokens: bool
+    skip_special_tokens: bool | None
     cache_prompt: bool
     json_schema: Any
     regex: str | None

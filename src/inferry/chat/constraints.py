@@ -14,11 +14,11 @@ if TYPE_CHECKING:  # Most requests need no grammar, so llguidance is imported on
     from inferry.chat.guidance import GrammarCompiler, Guide
 
 
-def needs_guide(request: GenerateRequest, tools: Sequence[Tool]) -> bool:
+def needs_guide(request: GenerateRequest, tools: Sequence[Tool], reply_format: ReplyFormat) -> bool:
     if request.constraint:
         return True
-    required = request.tool_choice.mode == "required"
-    return any(required or tool.strict for tool in tools)
+    always = request.tool_choice.mode == "required" or reply_format.always_guided
+    return any(always or tool.strict for tool in tools)
 
 
 class GuideFactory:

@@ -67,6 +67,7 @@ class TextModel:
         vision = _load_vision(checkpoint, tokenizer, backend, options, limits)
         placeholder = vision.placeholder if vision else None
         advice = advice_for(checkpoint)
+        self._skips_special_tokens = advice.skip_special_tokens
         self._renderer = ChatRenderer(
             checkpoint, tokenizer, options.tool_format, placeholder, advice.template
         )
@@ -194,7 +195,7 @@ class TextModel:
         self, request: GenerateRequest, prompt: Prompt, encoded: EncodedPrompt
     ) -> ReplyOptions:
         tools = prompt.tools if isinstance(prompt, ChatPrompt) else []
-        guided = needs_guide(request, tools)
+        guided = needs_guide(request, tools, self._renderer.reply_format)
         thinking: Thinking = "never"
         if _begins_message(prompt):
             thinking = self._renderer.thinking_after(encoded.text or "")
@@ -206,7 +207,8 @@ class TextModel:
         self, request: GenerateRequest, reply_format: ReplyFormat | None, options: ReplyOptions
     ) -> Collection[int]:
         """The special tokens that add no text: all but the markers that the parser needs."""
-        if request.skip_special_tokens is False:
+        skips = request.skip_special_tokens
+        if not (self._skips_special_tokens if skips is None else skips):
             return ()
         markers = reply_format.markers(options) if reply_format else []
         return self._tokenizer.special.keys() - set(map(self._tokenizer.token_id, markers))

@@ -44,7 +44,7 @@ BYTE_ALPHABET = _byte_alphabet()
 class Quoter:
     """Marks some tokens' spellings in a text, so that they will be encoded as plain text.
 
-    Each must be a special token, or match BARRED_TOKEN.
+    Each must be one of the tokenizer's `markers`, or match BARRED_TOKEN.
     """
 
     def __init__(self, spellings: Iterable[str]) -> None:
@@ -199,8 +199,8 @@ class Tokenizer:
         parts.normalizers.insert(
             0, {"type": "Replace", "pattern": {"String": QUOTE_MARK}, "content": ""}
         )
-        for fields in parts.added_tokens.values():
-            if fields["special"] or BARRED_TOKEN.fullmatch(fields["content"]):
+        for token, fields in parts.added_tokens.items():
+            if token in self.markers or BARRED_TOKEN.fullmatch(fields["content"]):
                 fields["normalized"] = False
         return tokenizer_parts.assemble(parts, self._tokenizer)
 
