@@ -92,6 +92,14 @@ FLAGS = [
         ("serve",),
     ),
     ModelFlag(
+        "disk_cache",
+        bool,
+        Option("--no-disk-cache", help="Neither write long prompts to disk nor read them from it."),
+        ("run", "serve", "batch"),
+        default=False,
+        convert=lambda no_disk_cache: not no_disk_cache,
+    ),
+    ModelFlag(
         "threads",
         int | None,
         Option(metavar="N", help="Threads (one for each usable core)."),

@@ -46,6 +46,7 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
     device: str = "auto"
     context: int | None = None
     cache_tokens: int | None = None
+    disk_cache: bool = True  # Whether long prompts are cached on disk too.
     threads: int | None = None
     tool_format: str = "auto"
     upscale: bool = True  # Whether a small image gets as many tiles as a large one.

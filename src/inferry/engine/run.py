@@ -34,6 +34,8 @@ class Run(ABC):
     done = False
     counts_prompt = True  # Of a prompt's several choices, only one counts toward usage.
     keeps_cache = True
+    # How long the disk may keep what it computes. None is as long as the limit allows.
+    disk_cache_seconds: float | None = 0
     pending: Future[Any] | None = None  # Work in another thread, after which comes `resume`.
 
     def __init__(self, prompt: EncodedPrompt, logit_positions: Iterable[int]) -> None:
