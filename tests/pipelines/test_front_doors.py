@@ -41,6 +41,9 @@ def test_embeddings_through_the_sdk(server, shared_session, bert):
     assert np.linalg.norm(plain["data"][0]["embedding"]) == pytest.approx(1)
 
     ids = ours.tokenize("Hi").tokens
+    bare = server.post("/v1/embeddings", input="Hi", add_special_tokens=False).json()
+    as_ids = server.post("/v1/embeddings", model="lenient", input=[ids[1:-1]]).json()
+    assert (bare["data"], bare["usage"]["prompt_tokens"]) == (as_ids["data"], len(ids) - 2)
     with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
         server.openai.embeddings.create(model="embedder", input=[ids])
     with pytest.raises(openai.BadRequestError, match=r"inputs\[1\] has 602.*truncate"):
@@ -58,6 +61,8 @@ def test_rerank_and_pipelines(server, shared_session, bert):
     assert [(each["index"], each["relevance_score"], "truncated" in each) for each in results] == [
         (each["index"], each["score"], each["index"] == 3) for each in expected
     ]
+    for path in ("/rerank", "/v2/rerank"):
+        assert server.post(path, **asked).json()["results"] == results
     (best,) = server.post(
         "/v1/rerank", query="a", documents=[{"text": "b"}] * 2, top_n=1, return_documents=True
     ).json()["results"]

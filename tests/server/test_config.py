@@ -61,6 +61,7 @@ def test_flags_override_the_file(tmp_path):
         ("version = 1", "version = 2", "version 2"),
         ("port", "prot", "prot"),
         ("9000", "90000", "port"),
+        ("port = 9000", 'idle_trim = "seldom"', "idle_trim.*never"),
         ("n = 8", "n = 0", "n must be"),
         ('"q4"', '"q3"', "q3"),
         ("context", "contxt", "contxt"),
@@ -70,6 +71,13 @@ def test_flags_override_the_file(tmp_path):
 def test_a_mistake_is_named_with_its_file(tmp_path, old, new, words):
     with pytest.raises(InvalidRequestError, match=f"inferry.toml.*{words}"):
         read(tmp_path, VERSION_1.replace(old, new))
+
+
+def test_idle_times_may_be_never_in_the_file_and_in_flags(tmp_path):
+    options = read(
+        tmp_path, '[server]\nidle_unload = "never"', server={"idle_trim": "never"}
+    ).server
+    assert (options.idle_trim, options.idle_unload) == ("never", "never")
 
 
 def test_our_own_words_may_be_typed_in_any_case(tmp_path):

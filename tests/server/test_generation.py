@@ -183,7 +183,7 @@ def test_the_loop_guard_is_opt_in(server):
     [
         ({"temperature": 3}, "temperature"),
         ({"seed": 2**70}, "seed"),
-        ({"max_completion_tokens": -1}, "max_completion_tokens"),
+        ({"max_completion_tokens": -2}, "max_completion_tokens"),
         ({"top_logprobs": 2}, "top_logprobs"),
         ({"logit_bias": {"99999": 1}}, "logit_bias"),
         ({"messages": []}, "messages"),
@@ -208,6 +208,26 @@ def test_a_bad_request_is_a_400_that_names_the_field(server, fields, param, stre
     with pytest.raises(openai.BadRequestError, match=re.escape(param)) as caught:
         chat(server, stream=stream, extra_body=fields)
     assert caught.value.param == param
+
+
+def test_every_chunk_before_the_last_has_a_null_usage(server):
+    options = {"max_tokens": 3, "ignore_eos": True, "stream_options": {"include_usage": True}}
+    for path, body in ((CHAT, {"messages": HELLO}), (COMPLETIONS, {"prompt": "Hi"})):
+        *chunks, last, _ = server.events(path, **body, **options)
+        assert {chunk["usage"] for chunk in chunks} == {None}
+        assert last["usage"]["completion_tokens"] == 3
+
+
+def test_hints_are_accepted_and_those_that_do_nothing_are_named(server):
+    def reply(**fields):
+        response = server.post(CHAT, messages=HELLO, max_tokens=4, seed=0, **fields)
+        choices = response.raise_for_status().json()["choices"]
+        return choices, response.headers.get("X-Inferry-Ignored-Fields")
+
+    plain, _ = reply()
+    assert reply(verbosity="low", web_search_options={}) == (plain, "verbosity, web_search_options")
+    for retention in ("in_memory", "24h"):
+        assert reply(prompt_cache_key="a", prompt_cache_retention=retention) == (plain, None)
 
 
 def test_a_long_prompt_and_an_unknown_model(server, tiny):

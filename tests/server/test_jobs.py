@@ -80,6 +80,30 @@ def test_a_job_cancelled_by_id_ends_normally(single, state, stream):
     settles(single)
 
 
+@pytest.mark.parametrize("by_own_id", [False, True])
+def test_requests_with_one_id_all_run_and_each_can_be_cancelled(server, by_own_id):
+    def running():
+        jobs = server.get("/v1/jobs")["data"]
+        return [job["id"] for job in jobs if job["state"] == "decode"]
+
+    first = start(server, "trace")
+    second = server.send(COMPLETIONS, "trace", **BODIES["decode"])
+    eventually(lambda: len(running()) == 2)
+    ids = running()
+    assert re.fullmatch("trace trace-[0-9a-f]+", " ".join(ids))
+    jobs = list(zip((first, second), ids, strict=True))
+    if by_own_id:
+        jobs.reverse()
+    while jobs:
+        connection, job_id = jobs.pop(0)
+        assert server.post(f"/v1/jobs/{job_id if by_own_id else 'trace'}/cancel").is_success
+        _, reply = read(connection)
+        assert (reply["id"], reply["choices"][0]["stop_reason"]) == (job_id, "cancelled")
+        assert running() == [other for _, other in jobs]
+    assert server.post("/v1/jobs/trace/cancel").status_code == 404
+    assert read(server.send(COMPLETIONS, "trace", prompt="Hi", max_tokens=1))[1]["id"] == "trace"
+
+
 def test_a_full_queue_is_a_429_and_a_busy_unload_a_409(single):
     with start(single, "running"), start(single, "waiting", "queued"):
         refused = single.complete()
@@ -112,9 +136,8 @@ def test_a_document_is_listed_cancelled_and_counted_like_any_job(seeing):
 
         connection = server.send(OCR, "book", **book)
         eventually(lambda: server.job_state("book") == "reading")
-        for path, body in [(COMPLETIONS, {"prompt": "Hi"}), (OCR, book)]:
-            status, reply = read(server.send(path, "book", **body))
-            assert (status, reply["error"]["code"]) == (409, "busy")
+        status, reply = read(server.send(OCR, "book", document=blank, profile="plain"))
+        assert status == 200
         assert server.post("/v1/models/unload").status_code == 409
         assert server.post("/v1/models/unload", force=True).status_code == 200
         status, reply = read(connection)

@@ -304,7 +304,7 @@ def test_the_sdk_parses_text_and_calls(server):
         ({"reasoning_effort": "none"}, "reasoning_effort"),
         ({"input": [HELLO[0] | {"tool_calls": [{"id": "a"}]}]}, "input[0].tool_calls"),
         ({"input": [HELLO[0] | {"reasoning_content": "a"}]}, "input[0].reasoning_content"),
-        ({"max_output_tokens": -1}, "max_output_tokens"),
+        ({"max_output_tokens": -2}, "max_output_tokens"),
         ({"top_logprobs": 1000}, "top_logprobs"),
         ({"include": ["everything"]}, "include[0]"),
         ({"reasoning": {"effort": "high"}}, "reasoning.effort"),

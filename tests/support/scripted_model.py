@@ -41,7 +41,8 @@ Effort: {{ reasoning_effort }}<|end|>
 </think>
 
 {% endif %}{{ message.content }}
-{%- for call in message.tool_calls or [] %}{{ "\\n" if message.content or not loop.first }}<tool_call>
+{%- for call in message.tool_calls or [] %}
+{{- "\\n" if message.content or not loop.first }}<tool_call>
 {"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
 </tool_call>
 {%- endfor %}<|end|>

@@ -102,6 +102,8 @@ EXTENSIONS = {
         "quantization",
         "max_model_len",
         "defaults",
+        "reply_format",
+        "generic_reply_format",
     },
 }
 

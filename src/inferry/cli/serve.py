@@ -10,8 +10,6 @@ from inferry.cli import options, terminal
 from inferry.cli.model_flags import GivenOptions, with_model_flags
 from inferry.core.options import DEFAULT_PORT, absolute
 
-Seconds = float | None
-
 
 @with_model_flags
 def serve(
@@ -52,13 +50,15 @@ def serve(
         int | None, Option(metavar="N", help="The most jobs that run at once, over all models.")
     ] = None,
     idle_trim: Annotated[
-        Seconds, Option(metavar="S", help="Idle seconds before a worker frees its cache (60).")
+        str | None,
+        Option(metavar="S|never", help="Idle seconds before a worker frees its cache (60)."),
     ] = None,
     idle_unload: Annotated[
-        Seconds, Option(metavar="S", help="Idle seconds before a worker exits (300).")
+        str | None, Option(metavar="S|never", help="Idle seconds before a worker exits (300).")
     ] = None,
     drain: Annotated[
-        Seconds, Option(metavar="S", help="Seconds that jobs get to finish after SIGTERM (30).")
+        float | None,
+        Option(metavar="S", help="Seconds that jobs get to finish after SIGTERM (30)."),
     ] = None,
     state_dir: Annotated[
         str | None, Option(metavar="DIR", help="Where uploaded files and batches are kept.")
@@ -74,6 +74,7 @@ def serve(
     from inferry.checkpoints.hub import open_folder
     from inferry.server import run
     from inferry.server.config import read_config
+    from inferry.service.settings import idle_seconds
 
     server_flags = {
         "host": host,
@@ -102,8 +103,8 @@ def serve(
         terminal.ProgressDisplay(bars=False),
         memory=chosen.server.memory,
         max_active_jobs=chosen.server.max_active_jobs,
-        idle_trim=chosen.server.idle_trim,
-        idle_unload=chosen.server.idle_unload,
+        idle_trim=idle_seconds("idle_trim", chosen.server.idle_trim),
+        idle_unload=idle_seconds("idle_unload", chosen.server.idle_unload),
         limits=chosen.limits,
     ) as session:
         run.serve(chosen, session)

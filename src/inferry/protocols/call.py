@@ -3,16 +3,17 @@
 import asyncio
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from starlette.responses import Response
 
 from inferry.core import requests
 from inferry.protocols.base import Protocol, Route
-from inferry.protocols.fields import Body, BodyT, UnknownFields, read_body
+from inferry.protocols.fields import Body, BodyT, UnknownFields, header_names, read_body
 from inferry.service.budget import Reservation
 from inferry.service.catalog import Catalog
 from inferry.service.job_state import JobState
@@ -49,8 +50,8 @@ class Call(ABC):
         self.reservation = reservation  # Its share of the memory budget, until it is closed.
         self.path_params: Mapping[str, str] = {}
         self.query_params: Mapping[str, str] = {}
-        self.ignored_fields: list[str] = []  # The server names these to the client.
         self.job: JobState | None = None
+        self._ignored: list[str] = []
         self._unknown_fields = unknown_fields
         self._fetch_images = fetch_images
         self._background = background
@@ -80,13 +81,25 @@ class Call(ABC):
         self._body_is_large = len(data) >= THREAD_FROM_BYTES
         rules = self.protocol.field_rules
         body, unknown = await self.compute(lambda: read_body(self._parse(data), kind, rules))
-        self.ignored_fields += self._unknown_fields.note(unknown)
+        self._unknown_fields.note(unknown)
+        self.ignore(await self.compute(body.ignored_hints))
+        self.ignore(unknown)
         if self._fetch_images:
             links = await self.compute(body.image_links)
             if links:
                 self._body_is_large = True
                 await self.compute(partial(self._fetch_images, body, self.reservation))
         return body
+
+    def ignore(self, names: Iterable[str]) -> None:
+        """Has the client told that these fields were accepted, and changed nothing."""
+        self._ignored = header_names(chain(self._ignored, names))
+
+    @property
+    def ignored_fields(self) -> list[str]:
+        """What the worker did not enforce, and then what the route ignored."""
+        unenforced = self.job.output.unenforced if self.job else []
+        return header_names([*unenforced, *self._ignored])
 
     async def compute(self, work: Callable[[], T], size: int = 0) -> T:
         """Does the work in a thread if the body or `size` is large, so that others are served."""

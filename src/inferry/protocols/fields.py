@@ -3,7 +3,7 @@
 import functools
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar, get_args
 
 import msgspec
@@ -17,7 +17,9 @@ Json = dict[str, Any]
 
 BACKGROUND_HEADER = "X-Inferry-Background"  # With "true", a job gives way to all others.
 MOST_NAMED_FIELDS = 16
+MOST_NAME_CHARACTERS = 128  # So that the whole header fits the 4 KB that proxies allow.
 MOST_REMEMBERED_FIELDS = 1024
+_UNSAFE_IN_HEADER = re.compile(r"[^\w.$/#\[\]-]", re.ASCII)
 
 log = logging.getLogger("inferry")
 
@@ -39,6 +41,10 @@ class Body(msgspec.Struct):
         """The images that a server should fetch before the route sees this body."""
         return []
 
+    def ignored_hints(self) -> list[str]:
+        """The names of the hints that this body gives and no model can use."""
+        return []
+
 
 BodyT = TypeVar("BodyT", bound=Body)
 
@@ -55,23 +61,27 @@ class FieldRules(NamedTuple):
     fixed_values: Mapping[str, object] = {}
 
 
+def header_names(names: Iterable[str]) -> list[str]:
+    """The first few distinct names, each in a form that is safe in a header's list."""
+    safe: dict[str, None] = {}  # A set that keeps its order.
+    for name in names:
+        if len(safe) == MOST_NAMED_FIELDS:
+            break
+        safe[_UNSAFE_IN_HEADER.sub("?", name[:MOST_NAME_CHARACTERS]) or "?"] = None
+    return list(safe)
+
+
 class UnknownFields:
     """A log of the fields that we have never heard of, which names each one once."""
 
     def __init__(self) -> None:
         self._logged: set[str] = set()
 
-    def note(self, unknown: list[str]) -> list[str]:
-        """Returns the names in a form that is safe in a header."""
-        names = [
-            re.sub(r"[^\w.-]", "?", name[:64], flags=re.ASCII) or "?"
-            for name in unknown[:MOST_NAMED_FIELDS]
-        ]
-        for name in names:
+    def note(self, unknown: list[str]) -> None:
+        for name in header_names(unknown):
             if name not in self._logged and len(self._logged) < MOST_REMEMBERED_FIELDS:
                 self._logged.add(name)
                 log.warning("ignoring the unknown field %s", name)
-        return names
 
 
 def read_body(data: Any, kind: type[BodyT], rules: FieldRules) -> tuple[BodyT, list[str]]:

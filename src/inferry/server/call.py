@@ -22,10 +22,11 @@ from inferry.server.body import parse_json, read_bytes
 from inferry.server.config import Config
 from inferry.server.fetch import fill_linked_images
 from inferry.server.gallery import Gallery
+from inferry.server.job_ids import JobIds
 from inferry.service.budget import Reservation
 from inferry.service.catalog import Catalog
 from inferry.service.job_state import JobState
-from inferry.service.supervisor import Supervisor, check_job_id
+from inferry.service.supervisor import Supervisor
 from inferry.system import host
 
 IGNORED_FIELDS_HEADER = "X-Inferry-Ignored-Fields"
@@ -43,6 +44,7 @@ class ServerContext:
     gallery: Gallery
     batches: Batches
     unknown_fields: UnknownFields = field(default_factory=UnknownFields)
+    job_ids: JobIds = field(default_factory=JobIds)
 
     @classmethod
     def of(cls, supervisor: Supervisor, config: Config) -> "ServerContext":
@@ -70,6 +72,7 @@ class HttpCall(Call):
         self.query_params = request.query_params
         self.gallery = context.gallery
         self.batches = context.batches
+        self.job_ids = context.job_ids
         self.route_path = "other"  # The route's template, once one has been found.
         self.status: int | None = None  # The response's, once it has been sent.
         self.client_left = False
@@ -84,8 +87,8 @@ class HttpCall(Call):
     def response_headers(self) -> dict[str, str]:
         """What to add to the response, whether it is a reply or an error."""
         headers = {}
-        if self.ignored_fields:
-            headers[IGNORED_FIELDS_HEADER] = ", ".join(self.ignored_fields)
+        if ignored := self.ignored_fields:
+            headers[IGNORED_FIELDS_HEADER] = ", ".join(ignored)
         if self._job_id:
             headers["X-Request-Id"] = self._job_id
         return headers | {"X-Content-Type-Options": "nosniff"}
@@ -127,9 +130,12 @@ class HttpCall(Call):
         return working.result()
 
     def _new_job_id(self, prefix: str) -> str:
-        given = self.request.headers.get("x-request-id")
-        self._job_id = check_job_id(given or super()._new_job_id(prefix))
+        requested = self.request.headers.get("x-request-id") or super()._new_job_id(prefix)
+        self._job_id = self.job_ids.claim(requested, self._id_is_taken)
         return self._job_id
+
+    def _id_is_taken(self, job_id: str) -> bool:
+        return False
 
     def _check_wanted(self, job: JobState) -> None:
         if self.client_left:
@@ -139,6 +145,8 @@ class HttpCall(Call):
         if self._watcher:
             self._watcher.cancel()
         super().close()
+        if self._job_id:
+            self.job_ids.release(self._job_id)
         log.info("%s", self._log_line())
 
     def _cancel_if_client_leaves(self, job: JobState) -> None:

@@ -13,7 +13,7 @@ from inferry.core.hub_names import parse_hub_name
 from inferry.core.limits import Limits
 from inferry.core.options import DEFAULT_MODEL, DEFAULT_PORT, ModelOptions, absolute, locate
 from inferry.service.catalog import CatalogConfig
-from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS
+from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS, idle_seconds
 from inferry.system.files import read_toml
 
 FORMAT_VERSION = 1
@@ -35,12 +35,14 @@ class ServerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     state_dir: str | None = None
     memory: int | str | None = None
     max_active_jobs: int | None = None
-    idle_trim: float = IDLE_TRIM_SECONDS
-    idle_unload: float = IDLE_UNLOAD_SECONDS
+    idle_trim: float | str = IDLE_TRIM_SECONDS  # These two may be "never".
+    idle_unload: float | str = IDLE_UNLOAD_SECONDS
 
     def __post_init__(self) -> None:
         checks.integer("port", self.port, 0, 65535)
         checks.number("drain", self.drain, 0, 1e6)
+        idle_seconds("idle_trim", self.idle_trim)
+        idle_seconds("idle_unload", self.idle_unload)
         if self.api_key is not None and (not self.api_key or self.api_key != self.api_key.strip()):
             raise InvalidRequestError(
                 "api_key must not be empty, nor begin or end with a space", param="api_key"

@@ -7,11 +7,14 @@ import msgspec
 from inferry.protocols.fields import Body, ImageLink, Json
 from inferry.protocols.openai.messages import (
     MessageBody,
-    ToolBody,
     ToolChoiceBody,
     image_links,
     placed_parts,
 )
+from inferry.protocols.translation import ToolBody
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Verbosity = Literal["low", "medium", "high"]
 
 
 class ModelBody(Body, kw_only=True):
@@ -52,7 +55,9 @@ class GenerationBody(ModelBody, kw_only=True):
     stream_options: StreamOptions | None = None
     n: int = 1
     loop_guard: bool = False
-    skip_special_tokens: bool = True
+    skip_special_tokens: bool | None = None
+    prompt_cache_key: str | None = None  # The cache finds a prefix by its tokens, with no key.
+    prompt_cache_retention: Literal["in_memory", "in-memory", "24h"] | None = None
 
     max_tokens: int | None = None
     temperature: float | None = None
@@ -98,7 +103,16 @@ class ChatBody(GenerationBody, kw_only=True):
     max_completion_tokens: int | None = None
     logprobs: bool = False
     top_logprobs: int | None = None
-    reasoning_effort: Literal["none", "medium"] | None = None
+    reasoning_effort: Effort | None = None
+    verbosity: Verbosity = "medium"
+    web_search_options: Json | None = None
+
+    def ignored_hints(self) -> list[str]:
+        given = {
+            "verbosity": self.verbosity != "medium",
+            "web_search_options": self.web_search_options is not None,
+        }
+        return [name for name, is_given in given.items() if is_given]
 
     def image_links(self) -> list[ImageLink]:
         return image_links("messages", placed_parts(self.messages))
@@ -106,6 +120,7 @@ class ChatBody(GenerationBody, kw_only=True):
 
 class CompletionBody(GenerationBody, kw_only=True):
     prompt: str | list[str | int | list[int]]
+    suffix: str | None = None
     add_special_tokens: bool = True
     echo: bool = False
     logprobs: int | None = None
@@ -145,6 +160,7 @@ class EmbeddingBody(ModelBody, kw_only=True):
     pooling: str | None = None
     prompt: str | None = None
     prompt_name: str | None = None
+    add_special_tokens: bool | None = None
     truncate: bool | None = None
 
 

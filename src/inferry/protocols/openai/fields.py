@@ -6,6 +6,7 @@ from inferry.protocols.fields import FieldRules
 HARMLESS = {
     "annotations",
     "cache_control",
+    "client_metadata",
     "disable_any_whitespace",
     "disable_fallback",
     "include_obfuscation",
@@ -80,8 +81,6 @@ FIXED_VALUES: dict[str, object] = {
     "truncation_direction": "right",
     "typical_p": 1,
     "use_beam_search": False,
-    "verbosity": "medium",
-    "web_search_options": None,
     "whitespace_pattern": None,
     "xtc_probability": 0,
 }

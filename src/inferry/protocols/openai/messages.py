@@ -1,19 +1,18 @@
 """Messages, tools and constraints as callers write them, in HTTP bodies and in Python alike."""
 
-import base64
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
-from urllib.parse import unquote
 
 import msgspec
 
 from inferry.core import checks
-from inferry.core.chat import Detail, ImageInput, Message, Role, Tool, ToolCall, ToolChoice
+from inferry.core.chat import Detail, ImageInput, Message, Role, ToolCall, ToolChoice
 from inferry.core.errors import InvalidRequestError
 from inferry.core.requests import Constraint
 from inferry.protocols.errors import unsupported, unsupported_type
 from inferry.protocols.fields import ImageLink, Json
+from inferry.protocols.translation import Function, as_json, read_data_uri
 
 
 class ImageUrl(msgspec.Struct):
@@ -60,18 +59,6 @@ class MessageBody(msgspec.Struct):
     tool_call_id: str | None = None
     audio: Any = None
     function_call: Any = None
-
-
-class Function(msgspec.Struct):
-    name: str
-    description: str | None = None
-    parameters: Json | None = None
-    strict: bool | None = None
-
-
-class ToolBody(msgspec.Struct):
-    function: Function
-    type: Literal["function"] | None = None
 
 
 class NamedTool(msgspec.Struct, tag="function"):
@@ -139,45 +126,9 @@ def read_part(part: Part, place: str) -> str | ImageInput:
     return text
 
 
-def read_data_uri(param: str, uri: str) -> bytes:
-    """The bytes of a data URI. Its stated type is ignored, since the bytes say what they are."""
-    head, comma, payload = uri.strip().partition(",")
-    if not (comma and head.lower().startswith("data:") and head.lower().strip().endswith("base64")):
-        raise InvalidRequestError(
-            f"{param} must be a base64 data URI. No path is read, and a URL is fetched only for "
-            "a message's image, by a server that has its host in --allow-image-host",
-            param=param,
-        )
-    # Clients escape it, wrap its lines, leave its padding out, or use the alphabet for URLs.
-    if "%" in payload:
-        payload = unquote(payload)
-    letters = "".join(payload.split()).rstrip("=")
-    padding = "=" * (-len(letters) % 4)
-    try:
-        return base64.b64decode(letters + padding, "-_", validate=True)
-    except ValueError as error:
-        raise InvalidRequestError(f"{param} is not valid base64: {error}", param=param) from None
-
-
 def _arguments(function: CalledFunction, place: str) -> str:
     given = function.arguments or ""
-    return given if isinstance(given, str) else _as_json(f"{place}.tool_calls", given)
-
-
-def _as_json(param: str, value: object) -> str:
-    try:
-        return json.dumps(value, ensure_ascii=False, allow_nan=False)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidRequestError(f"{param} is not JSON: {error}", param=param) from None
-
-
-def read_tools(bodies: list[ToolBody] | None) -> list[Tool]:
-    functions = [body.function for body in bodies or []]
-    if not all(function.name for function in functions):
-        checks.refuse("tools", "functions that have names", "")
-    return [
-        Tool(each.name, each.description, each.parameters, bool(each.strict)) for each in functions
-    ]
+    return given if isinstance(given, str) else as_json(f"{place}.tool_calls", given)
 
 
 def read_tool_choice(body: ToolChoiceBody | None, parallel: bool | None) -> ToolChoice:
@@ -200,12 +151,12 @@ def read_constraint(given: ConstraintFields) -> Constraint | None:
         return None
     param, (kind, value) = present.popitem()
     if kind == "json_schema":
-        return Constraint(kind, _as_json(param, _schema(param, value)), param)
+        return Constraint(kind, as_json(param, _schema(param, value)), param)
     if kind == "choice":
         choices = checks.record(param, value, list[str])
         if not choices:
             checks.refuse(param, "a list of at least one string", choices)
-        return Constraint(kind, _as_json(param, choices), param)
+        return Constraint(kind, as_json(param, choices), param)
     return Constraint(kind, checks.record(param, value, str), param)
 
 

@@ -13,7 +13,7 @@ from inferry.core.requests import PipelineRequest
 from inferry.core.results import PipelineResult
 from inferry.protocols.fields import Json
 from inferry.protocols.openai.bodies import EmbeddingBody, RerankBody, RerankDocument
-from inferry.protocols.openai.messages import read_data_uri
+from inferry.protocols.translation import read_data_uri
 
 ReadImage = Callable[[object, str], ImageInput]  # From a value and its name.
 # What other libraries call some parameters, and some tasks.
@@ -24,6 +24,15 @@ TASK_ALIASES = {
     "embeddings": "feature-extraction",
     "rerank": "text-ranking",
 }
+EMBEDDING_PARAMETERS = (
+    "add_special_tokens",
+    "dimensions",
+    "normalize",
+    "pooling",
+    "prompt",
+    "prompt_name",
+    "truncate",
+)
 
 
 class _Texts(msgspec.Struct, forbid_unknown_fields=True):
@@ -143,10 +152,8 @@ def embedding_request(body: EmbeddingBody) -> PipelineRequest:
         checks.refuse("input", "at least one text", body.input)
     if body.pooling == "none":
         checks.refuse("pooling", "one that gives a vector; /v1/pipelines gives tokens'", "none")
-    names = ("dimensions", "normalize", "pooling", "prompt", "prompt_name", "truncate")
-    parameters = read_parameters(
-        "feature-extraction", {name: getattr(body, name) for name in names}
-    )
+    given = {name: getattr(body, name) for name in EMBEDDING_PARAMETERS}
+    parameters = read_parameters("feature-extraction", given)
     return pipeline_request(body.input, parameters, image_from_data_uri)
 
 
@@ -188,5 +195,6 @@ def rerank_reply(result: PipelineResult, job_id: str, model: str) -> Json:
         "id": job_id,
         "model": model,
         "results": results,
-        "usage": {"total_tokens": result.tokens},
+        "usage": {"total_tokens": result.tokens},  # Jina's and vLLM's clients read this,
+        "meta": {"tokens": {"input_tokens": result.tokens}},  # and Cohere's this.
     }

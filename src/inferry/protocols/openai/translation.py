@@ -10,6 +10,7 @@ from inferry.core.errors import InvalidRequestError
 from inferry.core.requests import (
     ChatPrompt,
     GenerateRequest,
+    InfillPrompt,
     Prompt,
     TextPrompt,
     TokenPrompt,
@@ -23,11 +24,12 @@ from inferry.protocols.openai.messages import (
     read_constraint,
     read_messages,
     read_tool_choice,
-    read_tools,
 )
+from inferry.protocols.translation import ANY_OBJECT, read_tools, thinking_variables
 
 OPENAI_TEMPERATURE = 1.0
-ANY_OBJECT = {"type": "object"}
+# For how long each `prompt_cache_retention` lets a prompt's cache stay on disk.
+RETENTION_SECONDS = {"in_memory": 0, "in-memory": 0, "24h": 24 * 3600}
 # Other names for sampling options.
 SYNONYMS = {
     "max_completion_tokens": "max_tokens",
@@ -36,7 +38,6 @@ SYNONYMS = {
     "repeat_penalty": "repetition_penalty",
     "repeat_last_n": "repetition_context_size",
 }
-UNLIMITED = ("n_predict", "repeat_last_n")  # In these of llama.cpp's, -1 means no limit.
 
 
 def chat_request(body: bodies.ChatBody) -> GenerateRequest:
@@ -45,7 +46,7 @@ def chat_request(body: bodies.ChatBody) -> GenerateRequest:
         raise InvalidRequestError("top_logprobs needs logprobs: true", param="top_logprobs")
     return generate_request(
         body,
-        prompts=[_chat_prompt(body, template_variables(body.reasoning_effort))],
+        prompts=[_chat_prompt(body, thinking_variables(body.reasoning_effort))],
         logprobs=alternatives if body.logprobs else None,
         tool_choice=read_tool_choice(body.tool_choice, body.parallel_tool_calls),
     )
@@ -54,17 +55,32 @@ def chat_request(body: bodies.ChatBody) -> GenerateRequest:
 def completion_request(body: bodies.CompletionBody) -> GenerateRequest:
     if body.best_of not in (None, 1, body.n):
         raise unsupported("best_of", "a best_of other than n")
-    given = body.prompt
-    is_one_prompt = isinstance(given, str) or (given and isinstance(given[0], int))
-    prompts: Sequence[object] = [given] if is_one_prompt else given
     logprobs = None if body.logprobs is None else checks.integer("logprobs", body.logprobs, 0)
     return generate_request(
         body,
-        prompts=[_plain_prompt(each, body.add_special_tokens) for each in prompts],
+        prompts=_completion_prompts(body),
         logprobs=logprobs,
         echo=body.echo,
         prompt_logprobs=body.echo and logprobs is not None,
     )
+
+
+def _completion_prompts(body: bodies.CompletionBody) -> list[Prompt]:
+    given = body.prompt
+    is_one_prompt = isinstance(given, str) or (given and isinstance(given[0], int))
+    prompts: Sequence[object] = [given] if is_one_prompt else given
+    if not body.suffix:
+        return [_plain_prompt(each, body.add_special_tokens) for each in prompts]
+    if body.echo:
+        raise unsupported("echo", "echo with a suffix")
+    if not body.add_special_tokens:
+        raise unsupported("add_special_tokens", "add_special_tokens: false with a suffix")
+    filled: list[Prompt] = []
+    for prefix in prompts:
+        if not isinstance(prefix, str):
+            checks.refuse("prompt", "text, since there is a suffix", prefix)
+        filled.append(InfillPrompt(prefix, body.suffix))
+    return filled
 
 
 def read_prompt(body: bodies.PromptBody) -> Prompt:
@@ -97,10 +113,6 @@ def _chat_prompt(
     )
 
 
-def template_variables(reasoning_effort: str | None) -> Json:
-    return {"enable_thinking": False} if reasoning_effort == "none" else {}
-
-
 def generate_request(
     body: bodies.GenerationBody, constraints: ConstraintFields | None = None, **fields: Any
 ) -> GenerateRequest:
@@ -116,6 +128,7 @@ def generate_request(
         loop_guard=body.loop_guard,
         skip_special_tokens=body.skip_special_tokens,
         cache_prompt=body.cache_prompt,
+        disk_cache_seconds=RETENTION_SECONDS.get(body.prompt_cache_retention or ""),
         **fields,
     )
 
@@ -124,7 +137,7 @@ def _sampling(body: bodies.GenerationBody) -> Sampling:
     sampling = Sampling.of({name: getattr(body, name) for name in Sampling.__struct_fields__})
     for synonym, name in SYNONYMS.items():
         value = getattr(body, synonym, None)
-        if value == -1 and synonym in UNLIMITED:
+        if synonym == "repeat_last_n" and value == -1:  # The whole context.
             value = checks.LARGEST_INT32
         if value is not None:
             sampling = msgspec.structs.replace(

@@ -13,8 +13,8 @@ from inferry.api.text import TextModel
 from inferry.documents.records import Page
 from inferry.protocols.base import Route
 from inferry.protocols.openai.bodies import OcrBody
-from inferry.protocols.openai.messages import read_data_uri
 from inferry.protocols.responses import json_response
+from inferry.protocols.translation import read_data_uri
 from inferry.server.call import HttpCall
 
 WORKING_BYTES = 256 * 2**20  # The renderer's process, and the pages in flight.

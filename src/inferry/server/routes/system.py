@@ -1,12 +1,13 @@
 """Jobs, telemetry and liveness."""
 
+import contextlib
 import os
 
 import msgspec
 from starlette.responses import Response
 
 from inferry import __version__
-from inferry.core.errors import ShutdownError
+from inferry.core.errors import JobNotFoundError, ShutdownError
 from inferry.protocols.base import Route
 from inferry.protocols.responses import json_response
 from inferry.server.call import HttpCall
@@ -40,8 +41,15 @@ async def list_jobs(call: HttpCall) -> Response:
 
 
 async def cancel_job(call: HttpCall) -> Response:
-    """Cancels a job, whose reply ends normally. An unknown or finished id is a 404."""
-    return json_response(call.supervisor.cancel_by_id(call.path_params["id"]))
+    """Cancels a job, whose reply ends normally. An unknown or finished id is a 404.
+
+    Where several requests sent one `X-Request-Id`, that id cancels the oldest unfinished one.
+    """
+    named = call.path_params["id"]
+    for job_id in call.job_ids.requested_as(named):
+        with contextlib.suppress(JobNotFoundError):
+            return json_response(call.supervisor.cancel_by_id(job_id))
+    return json_response(call.supervisor.cancel_by_id(named))
 
 
 ROUTES = [

@@ -9,7 +9,8 @@ from inferry.core.requests import ChatPrompt, GenerateRequest
 from inferry.protocols.errors import unsupported, unsupported_type
 from inferry.protocols.openai.responses.body import FlatTool, ResponsesBody
 from inferry.protocols.openai.responses.items import read_input
-from inferry.protocols.openai.translation import format_schema, generate_request, template_variables
+from inferry.protocols.openai.translation import format_schema, generate_request
+from inferry.protocols.translation import thinking_variables
 
 NEED_STORAGE = (
     "previous_response_id",
@@ -42,7 +43,7 @@ def responses_request(body: ResponsesBody) -> GenerateRequest:
     instructions = [Message("system", body.instructions)] if body.instructions else []
     messages = instructions + read_input(body.input)
     tools, choice = _tools_and_choice(body)
-    variables = template_variables(body.reasoning.effort) | (body.chat_template_kwargs or {})
+    variables = thinking_variables(body.reasoning.effort) | (body.chat_template_kwargs or {})
     alternatives = checks.integer("top_logprobs", body.top_logprobs, 0)
     with_logprobs = alternatives or "message.output_text.logprobs" in (body.include or [])
     form = body.text.format

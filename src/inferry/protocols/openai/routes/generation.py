@@ -12,13 +12,15 @@ from inferry.protocols.call import Call
 from inferry.protocols.fields import Json
 from inferry.protocols.openai.bodies import ChatBody, CompletionBody, GenerationBody
 from inferry.protocols.openai.errors import describe_error
+from inferry.protocols.openai.infill import InfillBody, InfillWriter, infill_request
 from inferry.protocols.openai.replies import ChatWriter, ChoicesWriter, CompletionWriter
 from inferry.protocols.openai.responses.body import ResponsesBody
 from inferry.protocols.openai.responses.request import responses_request, use_own_names
 from inferry.protocols.openai.responses.writer import ID_PREFIX, ResponseWriter
-from inferry.protocols.openai.streams import EVENT_STREAM, ChunkStream, ResponseStream
+from inferry.protocols.openai.streams import ChunkStream, ResponseStream
 from inferry.protocols.openai.translation import chat_request, completion_request
 from inferry.protocols.responses import json_response, stream_response
+from inferry.protocols.server_events import EVENT_STREAM
 from inferry.service.job_state import JobState
 
 
@@ -45,10 +47,26 @@ async def responses(call: Call) -> Response:
         writer = ResponseWriter(body, request, job)
         if body.stream:
             return await stream_response(call, job, ResponseStream(writer))
-        return await _whole_response(call, job, writer.whole)
+        return await whole_response(call, job, writer.whole)
     except InferryError as error:
         use_own_names(error)
         raise
+
+
+async def infill(call: Call) -> Response:
+    """Writes the code between `input_prefix` and `input_suffix`, in llama.cpp's shapes."""
+    body = await call.read(InfillBody)
+    request = await call.compute(lambda: infill_request(body))
+    job = await call.submit(body.model or None, request, "infill")
+    writer = InfillWriter(body, job, partial(call.supervisor.cancel, job))
+    if body.stream:
+        return await stream_response(call, job, writer)
+    seen = 0
+    while updates := await job.updates_after_async(seen):
+        seen += len(updates)
+        for update in updates:
+            writer.add(update)
+    return await whole_response(call, job, writer.whole)
 
 
 async def _generate(
@@ -59,10 +77,10 @@ async def _generate(
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         return await stream_response(call, job, ChunkStream(job, writer, with_usage))
-    return await _whole_response(call, job, lambda: writer.whole(job.generation))
+    return await whole_response(call, job, lambda: writer.whole(job.generation))
 
 
-async def _whole_response(call: Call, job: JobState, write: Callable[[], Json]) -> Response:
+async def whole_response(call: Call, job: JobState, write: Callable[[], Json]) -> Response:
     try:
         await call.wait(job)
     except InferryError as error:
@@ -86,4 +104,5 @@ ROUTES = [
         "POST", "/v1/completions", completions, CompletionBody, produces=_PRODUCES, in_batches=True
     ),
     Route("POST", "/v1/responses", responses, ResponsesBody, produces=_PRODUCES, in_batches=True),
+    Route("POST", "/infill", infill, InfillBody, produces=_PRODUCES),
 ]

@@ -69,6 +69,8 @@ async def _respond(call: Call, job: JobState, write: Callable[[PipelineResult], 
 ROUTES = [
     Route("POST", "/v1/embeddings", embeddings, EmbeddingBody, in_batches=True),
     Route("POST", "/v1/rerank", rerank, RerankBody, in_batches=True),
+    Route("POST", "/rerank", rerank, RerankBody, in_batches=True),
+    Route("POST", "/v2/rerank", rerank, RerankBody, in_batches=True),
     Route(
         "POST", "/v1/pipelines/{task}", pipeline, PipelineBody, in_batches=True, check_path=_task_in
     ),
