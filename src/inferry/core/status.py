@@ -151,6 +151,7 @@ class WorkerStatus(msgspec.Struct, frozen=True, kw_only=True):
     memory: WorkerMemory
     blocks: CacheUse
     statistics: Statistics
+    expires_at: float | None = None  # The Unix time at which idleness will unload it, if ever.
 
 
 class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
