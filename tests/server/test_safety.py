@@ -54,6 +54,12 @@ PAST_A_LIMIT = {
     "tokenize_characters": ("/tokenize", lambda n: {"prompt": "a" * n}),
 }
 TESTED_ALONE = {
+    "fetches_per_host",
+    "idle_connection_seconds",
+    "stored_response_seconds",
+    "stored_response_bytes",
+    "disk_cache_seconds",
+    "disk_cache_bytes",
     "body_bytes",
     "input_tokens",
     "output_values",

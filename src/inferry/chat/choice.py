@@ -57,6 +57,7 @@ class ChoiceRun(Run):
         index_in_prompt = index % request.n
         self.counts_prompt = index_in_prompt == 0
         self.keeps_cache = request.cache_prompt
+        self.disk_cache_seconds = request.disk_cache_seconds
         self._settings = settings
         self._index = index
         self._ends = frozenset(settings.sampling.ends)

@@ -42,11 +42,17 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     file_bytes: int = 512 * 2**20
     stored_bytes: int = 16 * 2**30
     stored_files: int = 10_000
+    stored_response_bytes: int = 2**30
+    stored_response_seconds: int = 30 * 24 * 3600
     queued_jobs: int = 1024
     connections: int = 4096
     client_seconds: int = 60
+    idle_connection_seconds: int = 620
+    fetches_per_host: int = 8
     stall_seconds: int = 600
     packed_cache_bytes: int = 64 * 2**30
+    disk_cache_bytes: int = 16 * 2**30
+    disk_cache_seconds: int = 24 * 3600
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:

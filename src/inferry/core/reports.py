@@ -102,6 +102,7 @@ class Step(msgspec.Struct, frozen=True):
     decode_tokens: int
     preemptions: int
     tiles: int = 0  # That the tower finished.
+    disk_tokens: int = 0  # Of prompts, read from the cache on disk since the last step.
 
 
 class CacheUse(msgspec.Struct, frozen=True):

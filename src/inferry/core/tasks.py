@@ -54,6 +54,7 @@ class TextRanking(Parameters, frozen=True, tag="text-ranking"):
     top_n: Count | None = None
     threshold: Share | None = None
     return_documents: bool = False
+    max_tokens_per_doc: Count | None = None  # Each document is cut to this. It implies `truncate`.
     truncate: bool | None = None
 
 

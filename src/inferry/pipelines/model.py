@@ -147,12 +147,7 @@ def _text_preprocessor(
             f"the tokenizer of {checkpoint.source} has {tokenizer.size} tokens, "
             f"and its model {rows}"
         )
-    declared = settings.max_seq_length
-    if not declared:
-        declared = tokenizer.config.get("model_max_length", tokenizer.config.get("max_len"))
-    length = _max_length(checkpoint, declared, backend)
-    if options.context:
-        length = min(length, options.context)
+    length = max_text_length(checkpoint, options, backend.max_length)
     if length < SHORTEST_LENGTH:
         checks.refuse("context", f"at least {SHORTEST_LENGTH} tokens for an encoder", length)
     return TextPreprocessor(
@@ -160,14 +155,23 @@ def _text_preprocessor(
     )
 
 
-def _max_length(checkpoint: Checkpoint, declared: object, backend: EncoderBackend) -> int:
-    """The least of the declared length, the model's positions and the backend's own bound."""
+def max_text_length(
+    checkpoint: Checkpoint, options: ModelOptions, backend_bound: int | None = None
+) -> int:
+    """The least of the declared length, the model's positions, and the other two's bounds."""
+    settings = recipe.read_text_settings(checkpoint)
+    declared: object = settings.max_seq_length
+    if not declared:
+        config = checkpoint.read_optional("tokenizer_config.json")
+        config |= settings.tokenizer_args | settings.processor_kwargs
+        declared = config.get("model_max_length", config.get("max_len"))
     positions = checkpoint.config.get("max_position_embeddings")
     if isinstance(positions, int) and checkpoint.config.get("model_type") in OFFSET_POSITIONS:
         positions -= kinds.pad_token_of(checkpoint) + 1
     bounds = [
         int(bound)
-        for bound in (declared, positions, backend.max_length)
+        for bound in (declared, positions, backend_bound)
         if isinstance(bound, int | float) and 0 < bound < NO_LENGTH
     ]
-    return min(bounds, default=USUAL_LENGTH)
+    length = min(bounds, default=USUAL_LENGTH)
+    return min(length, options.context or length)

@@ -47,11 +47,14 @@ class EncodedText:
             kept[in_order_of_keeping[count:]] = False
         return self.at(np.flatnonzero(kept))
 
-    def truncated_lengths(self, length: int) -> tuple[int, int]:
+    def truncated_lengths(self, length: int, most_of_second: int | None = None) -> tuple[int, int]:
         """How many tokens each text keeps within `length`, if the longer is cut first."""
         first, second = map(len, self.parts)
         special_tokens = len(self) - first - second
+        second = min(second, most_of_second or second)
         room = max(0, length - special_tokens)
+        if first + second <= room:
+            return first, second
         shorter = min(first, second, room // 2)
         return (shorter, room - shorter) if first <= second else (room - shorter, shorter)
 

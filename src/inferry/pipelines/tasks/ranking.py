@@ -30,17 +30,20 @@ class TextRanking(Task[tasks.TextRanking]):
     def prepare(
         self, given: tasks.Ranking, parameters: tasks.TextRanking, name: str
     ) -> PreparedInput:
+        most = parameters.max_tokens_per_doc
+        truncate = True if most else parameters.truncate
         items = []
         shortened = set()
         long_tokens = 0  # Those of the pairs that are cut, which all had to be tokenized.
         for index, document in enumerate(given.documents):
             encoded = self._texts.encode((given.query, document), f"documents[{index}]")
-            if len(encoded) <= self._texts.max_length:
+            fits = len(encoded) <= self._texts.max_length
+            if fits and (most is None or len(encoded.parts[1]) <= most):
                 items.append(encoded.whole)
                 continue
             long_tokens += len(encoded)
             self.encoder.limits.enforce("input_tokens", long_tokens, "documents", "tokens")
-            items.append(self._shorten(encoded, index, parameters.truncate))
+            items.append(self._shorten(encoded, index, truncate, most))
             shortened.add(index)
 
         def finish(outputs: list[Item]) -> TaskOutput:
@@ -62,9 +65,11 @@ class TextRanking(Task[tasks.TextRanking]):
 
         return PreparedInput(items, finish, documents=len(items))
 
-    def _shorten(self, pair: EncodedText, index: int, truncate: bool | None) -> Item:
+    def _shorten(
+        self, pair: EncodedText, index: int, truncate: bool | None, most: int | None
+    ) -> Item:
         """A document may always be cut. The query stays whole unless truncation is on."""
-        query, document = pair.truncated_lengths(self._texts.max_length)
+        query, document = pair.truncated_lengths(self._texts.max_length, most)
         whole_query = len(pair.parts[0])
         if query < whole_query and not self._texts.may_truncate(truncate):
             document -= whole_query - query
