@@ -102,7 +102,7 @@ def pieces(tokenizer, text, add_special_tokens=False):
 def chat_tokens(checkpoint, text):
     tokenizer = Tokenizer(checkpoint)
     renderer = ChatRenderer(checkpoint, tokenizer, "auto", None)
-    encoder = PromptEncoder(tokenizer, renderer, None, tokenizer.size, 512, Limits())
+    encoder = PromptEncoder(checkpoint, tokenizer, renderer, None, tokenizer.size, 512, Limits())
     return tokenizer, encoder.encode(ChatPrompt([Message("user", text)])).tokens.tolist()
 
 

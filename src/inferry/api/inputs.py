@@ -9,7 +9,7 @@ import msgspec
 from inferry.core import checks
 from inferry.core.chat import Detail, ImageInput
 from inferry.core.errors import InvalidRequestError
-from inferry.core.requests import GenerateRequest, Prompt
+from inferry.core.requests import GenerateRequest, InfillPrompt, Prompt
 from inferry.core.sampling import Sampling
 from inferry.protocols.openai.bodies import PromptBody
 from inferry.protocols.openai.messages import (
@@ -57,6 +57,7 @@ class GenerateOptions(PromptOptions, total=False):
     ignore_eos: bool | None
     drafts: bool | None
     raw: bool
+    suffix: str | None
     n: int
     logprobs: int | bool | None
     prompt_logprobs: bool
@@ -138,7 +139,14 @@ def generate_request(given: object, options: Mapping[str, Any]) -> GenerateReque
         return checks.record(name, options.get(name), kind | None)
 
     prompt_options = among(PromptOptions.__annotations__)
-    if isinstance(given, str) and not typed("raw", bool):
+    prompt: Prompt
+    if (suffix := typed("suffix", str)) is not None:
+        if not isinstance(given, str):
+            checks.refuse("prompt", "text, where there is a suffix", given)
+        for name in prompt_options:
+            checks.refuse(name, "left out, where there is a suffix", prompt_options[name])
+        prompt = InfillPrompt(given, suffix)
+    elif isinstance(given, str) and not typed("raw", bool):
         prompt = prompt_of([{"role": "user", "content": given}], prompt_options)
         prompt = msgspec.structs.replace(prompt, or_text=not prompt_options)
     else:

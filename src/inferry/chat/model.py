@@ -21,7 +21,14 @@ from inferry.core.errors import UnsupportedModelError
 from inferry.core.limits import Limits
 from inferry.core.options import ModelOptions
 from inferry.core.reports import Accepted, LogitsShape, Report
-from inferry.core.requests import ChatPrompt, GenerateRequest, LogitsRequest, Prompt, TextPrompt
+from inferry.core.requests import (
+    ChatPrompt,
+    GenerateRequest,
+    InfillPrompt,
+    LogitsRequest,
+    Prompt,
+    TextPrompt,
+)
 from inferry.core.results import Detokenization, TokenizerInfo
 from inferry.core.sampling import NO_LIMIT, RANDOM_SEED, Sampling
 from inferry.engine.run import EncodedPrompt, LogitsRun, Run
@@ -72,7 +79,7 @@ class TextModel:
             checkpoint, tokenizer, options.tool_format, placeholder, advice.template
         )
         self.prompts = PromptEncoder(
-            tokenizer, self._renderer, vision, self._vocab_size, context, limits
+            checkpoint, tokenizer, self._renderer, vision, self._vocab_size, context, limits
         )
 
         declared = sampling_defaults(checkpoint)
@@ -181,6 +188,11 @@ class TextModel:
         if not isinstance(prompt, ChatPrompt):
             # Evaluations send plain completions, and depend on the model's own distribution.
             defaults = defaults.without_penalties()
+        if isinstance(prompt, InfillPrompt):
+            markers = self.prompts.infill_encoder(prompt).ends
+            ends = [token for token in markers if token < self._vocab_size]
+            ends += defaults.end_token_ids or []
+            defaults = msgspec.structs.replace(defaults, end_token_ids=ends)
         fallback = Sampling(temperature=request.fallback_temperature)
         sampling = request.sampling.over(defaults).over(fallback)
         if sampling.max_tokens == NO_LIMIT:

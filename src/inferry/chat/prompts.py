@@ -1,14 +1,18 @@
 """From any kind of prompt to token ids that fit the model."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 
+from inferry.chat.infill import InfillEncoder
 from inferry.chat.renderer import ChatRenderer
+from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints.infill import infill_syntax
 from inferry.checkpoints.tokenizer import Tokenizer, details_of
 from inferry.core import checks
-from inferry.core.errors import ContextLengthError, InvalidRequestError, UnsupportedModelError
+from inferry.core.errors import ContextLengthError, InvalidRequestError
 from inferry.core.limits import Limits
 from inferry.core.requests import (
     ChatPrompt,
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
 # Tokenizing takes a second and 100 MB a megabyte, so a longer text is first counted in slices.
 SLICE = 2**17
 TOKENS_ADDED_BY_A_CUT = 8
+INFILL_REPLY_ROOM = 512  # The tokens that a trimmed prompt leaves free.
 
 
 class PromptEncoder:
@@ -34,6 +39,7 @@ class PromptEncoder:
 
     def __init__(
         self,
+        checkpoint: Checkpoint,
         tokenizer: Tokenizer,
         renderer: ChatRenderer,
         vision: "Vision | None",
@@ -41,6 +47,7 @@ class PromptEncoder:
         context: int,
         limits: Limits,
     ) -> None:
+        self._checkpoint = checkpoint
         self._tokenizer = tokenizer
         self._renderer = renderer
         self._vision = vision
@@ -54,6 +61,8 @@ class PromptEncoder:
         text = None
         if isinstance(prompt, TokenPrompt):
             tokens = prompt.tokens
+        elif isinstance(prompt, InfillPrompt):
+            tokens = self._encode_infill(prompt, spare)
         else:
             text, add_special_tokens = self._text(prompt)
             self._refuse_huge(text, spare, param)
@@ -67,6 +76,30 @@ class PromptEncoder:
         self.check_tokens(param, tokens)
         tiles, media = load_images() if load_images else ([], None)
         return EncodedPrompt(np.array(tokens, np.int32), text, tiles, media)
+
+    def infill_encoder(self, prompt: InfillPrompt) -> InfillEncoder:
+        """Refuses the prompt if the model has none."""
+        if self._infill is None:
+            raise InvalidRequestError(
+                f"{self._checkpoint.source} cannot fill in the middle, because it has no tokens "
+                "for that; use a code model such as Qwen2.5-Coder, or send only a prompt",
+                param=prompt.param,
+            )
+        return self._infill
+
+    @cached_property
+    def _infill(self) -> InfillEncoder | None:
+        syntax = infill_syntax(self._checkpoint)
+        return InfillEncoder(self._tokenizer, syntax) if syntax else None
+
+    def _encode_infill(self, prompt: InfillPrompt, spare: int) -> list[int]:
+        encoder = self.infill_encoder(prompt)
+        if prompt.trim:
+            # The room does not depend on the request, so that one with no reply warms the cache.
+            reply_room = min(INFILL_REPLY_ROOM, self._context // 4)
+            return encoder.encode_within(prompt, self._context - reply_room)
+        self._refuse_huge("".join(prompt.texts), spare, "prompt")
+        return encoder.encode(prompt)
 
     def held_bytes(self, prompts: list[EncodedPrompt]) -> int:
         """The memory that these prompts' images take while their request runs."""
@@ -83,8 +116,8 @@ class PromptEncoder:
             )
 
     def tokenize(self, request: TokenizeRequest) -> Tokenization | TokenCount:
-        if isinstance(request.prompt, TokenPrompt):
-            checks.refuse("prompt", "text or messages", request.prompt.tokens)
+        if not isinstance(request.prompt, TextPrompt | ChatPrompt):
+            checks.refuse("prompt", "text or messages", request.prompt)
         text, add_special_tokens = self._text(request.prompt)
         self._limits.enforce("tokenize_characters", len(text), "prompt", "characters")
         encoding = self._tokenizer.encode(
@@ -107,12 +140,10 @@ class PromptEncoder:
             return self._vision.expand(tokens, prompt.images)
         return tokens, None
 
-    def _text(self, prompt: TextPrompt | ChatPrompt | InfillPrompt) -> tuple[str, bool]:
+    def _text(self, prompt: TextPrompt | ChatPrompt) -> tuple[str, bool]:
         """The text, and whether the tokenizer adds special tokens: a template writes its own."""
         if isinstance(prompt, ChatPrompt):
             return self._renderer.render(prompt), False
-        if isinstance(prompt, InfillPrompt):
-            raise UnsupportedModelError("the model cannot fill in the middle", param=prompt.param)
         return prompt.text, prompt.add_special_tokens
 
     def _refuse_huge(self, text: str, spare: int, param: str) -> None:

@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -179,8 +179,37 @@ class Tokenizer:
 
     def encode_continuation(self, text: str) -> list[int]:
         """Text from the middle of a reply: no space is put before it, and no marker is parsed."""
-        tokens: list[int] = self._continuing_tokenizer.encode(text, add_special_tokens=False).ids
-        return tokens
+        return self._continuing_encoder(text)
+
+    def text_encoder(self, markers: Collection[int]) -> Callable[[str], list[int]]:
+        """Encodes text with no space before it, and with these tokens' spellings as plain text.
+
+        So are those of all special tokens.
+        """
+        parts = tokenizer_parts.describe(self._tokenizer)
+        parts.normalizers[:] = [step for step in parts.normalizers if step["type"] != "Prepend"]
+        for step in parts.pre_tokenizers:
+            if step["type"] == "Metaspace":
+                step["prepend_scheme"] = "never"
+            elif step["type"] == "ByteLevel":
+                step["add_prefix_space"] = False
+        for token in parts.added_tokens.keys() & markers:
+            parts.added_tokens[token]["special"] = True
+        variant = tokenizer_parts.assemble(parts, self._tokenizer)
+        variant.encode_special_tokens = True  # That is, as text.
+
+        def encode(text: str) -> list[int]:
+            if len(text) <= LONG_TEXT:  # Grammars ask often, and a batch of one costs more.
+                return list(variant.encode(text, add_special_tokens=False).ids)
+            with self._long_text_lock:
+                return list(variant.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+
+        return encode
+
+    def first_tokens(self) -> list[int]:
+        """What the tokenizer puts before every text, such as a BOS token."""
+        encoding = self._tokenizer.encode("a")
+        return list(encoding.ids[: encoding.special_tokens_mask.index(0)])
 
     @cached_property
     def markers(self) -> set[int]:
@@ -205,19 +234,8 @@ class Tokenizer:
         return tokenizer_parts.assemble(parts, self._tokenizer)
 
     @cached_property
-    def _continuing_tokenizer(self) -> tokenizers.Tokenizer:
-        parts = tokenizer_parts.describe(self._tokenizer)
-        parts.normalizers[:] = [step for step in parts.normalizers if step["type"] != "Prepend"]
-        for step in parts.pre_tokenizers:
-            if step["type"] == "Metaspace":
-                step["prepend_scheme"] = "never"
-            elif step["type"] == "ByteLevel":
-                step["add_prefix_space"] = False
-        for token in self.markers:
-            parts.added_tokens[token]["special"] = True
-        variant = tokenizer_parts.assemble(parts, self._tokenizer)
-        variant.encode_special_tokens = True  # That is, as text.
-        return variant
+    def _continuing_encoder(self) -> Callable[[str], list[int]]:
+        return self.text_encoder(self.markers)
 
 
 def details_of(encoding: tokenizers.Encoding, context: int) -> Tokenization:

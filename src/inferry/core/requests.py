@@ -12,8 +12,8 @@ from inferry.core.limits import Limits
 from inferry.core.sampling import Sampling
 from inferry.core.tasks import Input, Picture, Ranking, TaskParameters, task_of
 
-# For how many idle seconds the model stays loaded after a request: `math.inf` for ever, and None
-# for as long as the session's settings say.
+# For how many idle seconds the model stays loaded after a request: if negative or infinite, for
+# ever, and if None, for as long as the session's settings say.
 KeepAlive = float | None
 
 
@@ -61,6 +61,11 @@ class InfillPrompt(msgspec.Struct, frozen=True, tag=True):
     files: list[InfillFile] = []  # The most useful comes last.
     trim: bool = False  # Whether to leave out what lies furthest from the gap, rather than refuse.
     param: str = "suffix"  # What the caller calls it, for errors.
+
+    @property
+    def texts(self) -> list[str]:
+        of_files = [text for file in self.files for text in (file.name, file.text)]
+        return [*of_files, self.prefix, self.suffix]
 
 
 Prompt = TextPrompt | TokenPrompt | ChatPrompt | InfillPrompt

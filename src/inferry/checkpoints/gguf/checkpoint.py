@@ -70,7 +70,7 @@ class GgufCheckpoint(Checkpoint):
         self.architecture = str(self._metadata.get("general.architecture"))[:100]
         self.tensors = with_rotations(self.path, self._metadata, self.tensors)
         self._files: dict[str, Callable[[], Json]] = {
-            TOKENIZER: lambda: tokenizer_json(self._read_vocabulary(), self.source, self.own_name),
+            TOKENIZER: lambda: tokenizer_json(self.read_vocabulary(), self.source, self.own_name),
             "tokenizer_config.json": self._tokenizer_config,
             "generation_config.json": self._generation_config,
         }
@@ -128,11 +128,11 @@ class GgufCheckpoint(Checkpoint):
 
     @cached_property
     def _special_tokens(self) -> _SpecialTokens:
-        vocabulary = self._read_vocabulary(without=("merges", "scores"))
+        vocabulary = self.read_vocabulary(without=("merges", "scores"))
         first = vocabulary.spelling(vocabulary.first_token)
         return _SpecialTokens(vocabulary.roles(), vocabulary.end_tokens(), first)
 
-    def _read_vocabulary(self, without: Collection[str] = ()) -> Vocabulary:
+    def read_vocabulary(self, without: Collection[str] = ()) -> Vocabulary:
         fields = {}
         for key, value in self._metadata.items():
             name = key.removeprefix(VOCABULARY_KEYS)

@@ -43,6 +43,12 @@ class Vocabulary(msgspec.Struct, kw_only=True):
     eos_token_id: int | None = None
     eot_token_id: int | None = None
     eom_token_id: int | None = None
+    fim_pre_token_id: int | None = None
+    fim_suf_token_id: int | None = None
+    fim_mid_token_id: int | None = None
+    prefix_token_id: int | None = None  # Older files have these three in place of those.
+    suffix_token_id: int | None = None
+    middle_token_id: int | None = None
     fim_pad_token_id: int | None = None
     fim_rep_token_id: int | None = None
     fim_sep_token_id: int | None = None
@@ -113,6 +119,14 @@ class Vocabulary(msgspec.Struct, kw_only=True):
             "unk_token": self.spelling(self.unknown_token_id),
             "pad_token": self.spelling(self.padding_token_id),
         }
+
+    def named_infill_tokens(self) -> tuple[str | None, str | None, str | None]:
+        """The markers of a prefix, a suffix and a middle, where the file names them."""
+        return (
+            self.spelling(self.fim_pre_token_id) or self.spelling(self.prefix_token_id),
+            self.spelling(self.fim_suf_token_id) or self.spelling(self.suffix_token_id),
+            self.spelling(self.fim_mid_token_id) or self.spelling(self.middle_token_id),
+        )
 
     def end_tokens(self) -> list[int]:
         """The tokens that end a reply: those that the file names, and those spelled like one."""
