@@ -37,3 +37,12 @@ def texts(data):
         for custom_id, each in records(data).items()
         if not each["error"]
     }
+
+
+def change_one_weight(folder):
+    """Puts a file of the same size, with one bit changed, in the place of a model's weights."""
+    path = folder / "model.safetensors"
+    data = bytearray(path.read_bytes())
+    data[-4] ^= 1
+    path.unlink()
+    path.write_bytes(data)
