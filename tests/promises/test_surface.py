@@ -13,6 +13,16 @@ from tests.promises.surface import broken_promises, read_surface
 from tests.support.server import inferry, serve
 
 KEY = "a-key-from-the-environment"
+# Released traits that described a wrong result, and have been corrected.
+CORRECTED = {
+    # Unset, it is the model's own default. Skipping them always lost a DocTags model's markup.
+    ("POST /v1/chat/completions skip_special_tokens", "default true"),
+    ("POST /v1/completions skip_special_tokens", "default true"),
+    ("POST /v1/responses skip_special_tokens", "default true"),
+    # These are now null by default, and a request without them is answered as before.
+    ("POST /v1/responses reasoning summary", 'default "auto"'),
+    ("POST /v1/responses reasoning generate_summary", 'default "auto"'),
+}
 
 
 def environment(**variables):
@@ -28,7 +38,11 @@ def server():
 
 
 def assert_kept(path, current):
-    broken = broken_promises(read_surface(path), current)
+    released = {
+        key: [trait for trait in traits if (key, trait) not in CORRECTED]
+        for key, traits in read_surface(path).items()
+    }
+    broken = broken_promises(released, current)
     assert not broken, "\n".join(broken)
 
 

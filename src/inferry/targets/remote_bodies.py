@@ -42,7 +42,9 @@ def chat_body(request: VisionRequest, server: ServerInfo) -> Json:
         image["detail"] = request.detail
     parts = [{"type": "image_url", "image_url": image}, {"type": "text", "text": request.prompt}]
     extra: Json = {}
-    if request.special_tokens and server.owner != "openai":
+    if server.owner == "inferry":  # Its default depends on the model.
+        extra["skip_special_tokens"] = not request.special_tokens
+    elif request.special_tokens and server.owner != "openai":
         extra["skip_special_tokens"] = False
     if request.json_schema is not None:
         schema = {"name": "reply", "schema": request.json_schema}
