@@ -1,5 +1,6 @@
 """This machine's cores, memory and folders."""
 
+import contextlib
 import os
 import platform
 import sys
@@ -10,6 +11,7 @@ import platformdirs
 import psutil
 
 from inferry.core.paths import expand_home
+from inferry.system import cores
 
 
 def cache_folder() -> Path:
@@ -46,10 +48,8 @@ def _cgroups(controller: str, root: Path) -> Iterator[Path]:
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The least of the physical cores, the affinity mask and the cgroup's quota."""
-    counts = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
-    if hasattr(psutil.Process, "cpu_affinity"):
-        counts.append(len(psutil.Process().cpu_affinity()))
+    """The cores that are worth a thread, within the affinity mask and the cgroup's quota."""
+    counts = [cores.worthwhile_threads(root)]
     for group in _cgroups("cpu", root):
         fields = _read(group / "cpu.max").split()
         if not fields:  # Version 1 has a file for each.
@@ -84,15 +84,23 @@ def processor_name() -> str:
     return _field(Path("/proc/cpuinfo"), "model name") or platform.processor() or platform.machine()
 
 
-def raise_open_file_limit() -> None:
-    """Raises the soft limit, since the usual 1,024 files are fewer than a full queue needs."""
-    if sys.platform != "win32":
-        import resource
+def raise_open_file_limit() -> int | None:
+    """Raises the soft limit, since the usual 1,024 files are fewer than a full queue needs.
 
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 2**16)
-        if 0 <= soft < wanted:
+    Returns the limit, or None where there is none.
+    """
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS calls its hard limit infinite, and yet refuses more than this.
+    wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 2**16)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(OSError, ValueError):  # A sandbox or the kernel may allow less.
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            soft = wanted
+    return None if soft == resource.RLIM_INFINITY else soft
 
 
 def cap_own_memory(size: int) -> None:

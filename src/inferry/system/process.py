@@ -37,12 +37,34 @@ def _module_search_path(module: str) -> str:
     return os.pathsep.join([*filter(None, map(str, paths)), package_parent])
 
 
+def _interpreter(platform: str) -> tuple[str, dict[str, str]]:
+    """The program to start, and what it needs in its environment.
+
+    In a virtual environment on Windows, `sys.executable` is a launcher that starts Python as a
+    further process. A socket is shared with one process id, so we start that Python ourselves and
+    tell it of the environment, as multiprocessing does.
+    """
+    base: str = getattr(sys, "_base_executable", sys.executable)
+    if platform == "win32" and os.path.normcase(base) != os.path.normcase(sys.executable):
+        return base, {"__PYVENV_LAUNCHER__": sys.executable}
+    return sys.executable, {}
+
+
+def _send_at_once(end: socket.socket) -> None:
+    """On Windows a socket pair is a TCP connection, which would hold small messages back."""
+    if end.family in (socket.AF_INET, socket.AF_INET6):
+        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
 def start_child(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Runs a module, which calls `connect_to_parent`. Ctrl-C in a terminal does not reach it."""
     ours, theirs = socket.socketpair()
     _parent_ends.add(ours)
-    command = [sys.executable, "-P", "-m", module]
-    env = {**os.environ, **ENVIRONMENT, "PYTHONPATH": _module_search_path(module)}
+    _send_at_once(ours)
+    _send_at_once(theirs)
+    python, python_env = _interpreter(sys.platform)
+    command = [python, "-P", "-m", module]
+    env = {**os.environ, **ENVIRONMENT, **python_env, "PYTHONPATH": _module_search_path(module)}
     with theirs:
         if sys.platform == "win32":
             flags = subprocess.CREATE_NEW_PROCESS_GROUP
@@ -71,6 +93,8 @@ def connect_to_parent() -> socket.socket:
 def describe_exit(status: int) -> str:
     if -status in set(signal.Signals):
         return f"was killed by {signal.Signals(-status).name}"
+    if status > 255:  # Windows reports a crash as a code that is known in hex, such as C0000005.
+        return f"exited with status 0x{status:08X}"
     return f"exited with status {status}"
 
 
