@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
@@ -20,6 +21,7 @@ from inferry.checkpoints import hub_cache
 from inferry.core.errors import CheckpointError, DownloadError, InferryError, ModelNotFoundError
 from inferry.core.events import Progress
 from inferry.core.hub_names import MAIN, HubName
+from inferry.system import locks
 
 TIMEOUT_SECONDS = 30
 MOST_SKIPPED_BYTES = 2**28  # To reach a range on a server that sends only whole files.
@@ -82,7 +84,25 @@ class RemoteCommit:
         """Puts a file in the cache, where it appears only once it is whole."""
         self.require(file)
         reporter = reporter_class(f"Downloading {file}", self._on_progress)
-        self._download(file, tqdm_class=reporter)
+        with self._turn_to_download(file):
+            self._download(file, tqdm_class=reporter)
+
+    @contextlib.contextmanager
+    def _turn_to_download(self, file: str) -> Iterator[None]:
+        """The client waits for another's download in silence, which would pass for a stall."""
+        repository = self.name.repository
+        lock = hub_cache.lock_path(repository, f"inferry-{zlib.crc32(file.encode()):08x}")
+        folder = hub_cache.repository_folder(repository)
+
+        def report(written: int) -> None:
+            self._on_progress(Progress(f"Waiting for another download of {file}", written, 0))
+
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(locks.StuckLockError):  # The client's own lock still holds.
+                stack.enter_context(
+                    locks.holding(lock, lambda: folder.glob("blobs/*.incomplete"), report)
+                )
+            yield
 
     def is_cached(self, file: str) -> bool:
         """Whether the file's bytes are here, if only as those of another commit."""

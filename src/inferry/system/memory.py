@@ -6,6 +6,7 @@ import mmap
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 M_MMAP_THRESHOLD = -3
 
@@ -30,15 +31,25 @@ def discard(memory: mmap.mmap) -> None:
     _advise(memory, "MADV_DONTNEED" if sys.platform == "linux" else "MADV_FREE")
 
 
-def map_file(path: Path, sparse: Iterable[range] = ()) -> mmap.mmap:
-    """On huge pages where possible, but for the `sparse` bytes, of which little is ever read."""
+def map_file(path: Path) -> mmap.mmap:
     with path.open("rb") as file:
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return map_open_file(file)
+
+
+def map_open_file(file: BinaryIO, sparse: Iterable[range] = ()) -> mmap.mmap:
+    """On huge pages where possible, but for the `sparse` bytes, of which little is ever read."""
+    memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     _advise(memory, "MADV_HUGEPAGE")
     for part in sparse:
         start = part.start - part.start % mmap.PAGESIZE
         _advise(memory, "MADV_NOHUGEPAGE", start, part.stop - start)
     return memory
+
+
+def unmap_pages(memory: mmap.mmap, part: range) -> None:
+    """Stops counting some pages of a mapped file as resident. They stay in the page cache."""
+    if sys.platform == "linux":  # Elsewhere, this advice has the system evict them.
+        _advise(memory, "MADV_DONTNEED", part.start, len(part))
 
 
 def _call_glibc(function: str, *arguments: int) -> None:

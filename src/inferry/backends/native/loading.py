@@ -31,5 +31,5 @@ def load_packed(
 
     identity = [tensors.fingerprint(), list(layout.offsets)]
     return packed_cache.load(
-        tensors.source, quant, layout.size, identity, pack, disk_quota, layout.sparse
+        tensors.source, quant, layout.size, identity, pack, disk_quota, layout.sparse, on_progress
     )
