@@ -10,6 +10,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from inferry.core.limits import Limits
 from inferry.protocols.errors import ErrorDetails
 from inferry.protocols.registry import protocol_at
+from inferry.server.listener import Capacity
 from inferry.system.jsonl import encode_line
 
 _REQUEST_PATH = re.compile(rb"\S+ ([^\s?]+)")
@@ -21,23 +22,28 @@ class Connection(H11Protocol):
     """One client's connection, which is refused if there are too many, and dropped if it idles.
 
     A client has `client_seconds` to send its headers, and as long to take what we have sent.
+    Between requests it has `idle_connection_seconds`, which uvicorn's own timer counts.
     """
 
     limits: ClassVar[Limits]
+    capacity: ClassVar[Capacity]
     _timer: asyncio.TimerHandle | None = None
     _refused = False
 
     @classmethod
-    def under(cls, limits: Limits) -> type["Connection"]:
+    def under(cls, limits: Limits, capacity: Capacity) -> type["Connection"]:
         """A subclass with these limits, since uvicorn takes a class and makes its instances."""
-        return type(cls.__name__, (cls,), {"limits": limits})
+        return type(cls.__name__, (cls,), {"limits": limits, "capacity": capacity})
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._refused = len(self.connections) > self.limits.connections
+        self._refused = not self.capacity.admit(transport)
         self._restart_timer()
 
     def data_received(self, data: bytes) -> None:
+        if self.capacity.is_idle(self.transport):
+            self.capacity.set_idle(self.transport, False)
+            self._restart_timer()
         if not self._refused:
             super().data_received(data)
         elif not self.transport.is_closing():
@@ -47,7 +53,7 @@ class Connection(H11Protocol):
         """Answers 429 without parsing more of the request than the path that names its protocol."""
         found = _REQUEST_PATH.match(request_start)
         protocol = protocol_at(found[1].decode("latin-1") if found else "/")
-        full = f"there are too many connections: {self.limits.describe('connections')}"
+        full = f"there are too many connections: {self.capacity.cause}"
         body = encode_line(protocol.error_body(ErrorDetails(429, "overloaded", full)))
         self.transport.write(
             b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nConnection: close\r\n"
@@ -57,7 +63,8 @@ class Connection(H11Protocol):
 
     def on_response_complete(self) -> None:
         self._restart_timer()
-        super().on_response_complete()
+        super().on_response_complete()  # This may begin a request that was sent ahead.
+        self.capacity.set_idle(self.transport, self.cycle.response_complete)
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -66,6 +73,7 @@ class Connection(H11Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._timer:
             self._timer.cancel()
+        self.capacity.closed(self.transport)
         super().connection_lost(exc)
 
     def _restart_timer(self) -> None:
@@ -77,6 +85,8 @@ class Connection(H11Protocol):
 
     def _check(self, unsent_before: int) -> None:
         unsent = self.transport.get_write_buffer_size()
+        if self.capacity.is_idle(self.transport) and not unsent:
+            return
         answering = self.cycle is not None and not self.cycle.response_complete
         client_is_reading = 0 < unsent < unsent_before
         client_waits_for_us = answering and not self.flow.write_paused

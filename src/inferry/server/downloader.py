@@ -4,6 +4,7 @@ import asyncio
 import functools
 import ssl
 import time
+from collections.abc import Mapping
 
 import httpx2
 
@@ -21,7 +22,15 @@ class FetchError(Exception):
 class Downloader:
     """Downloads for one request. Together they may have `body_bytes`, and take `client_seconds`."""
 
-    def __init__(self, hosts: list[str], limits: Limits, reservation: Reservation) -> None:
+    def __init__(
+        self,
+        hosts: list[str],
+        connections: Mapping[str, asyncio.Semaphore],
+        limits: Limits,
+        reservation: Reservation,
+    ) -> None:
+        """`connections` has a semaphore for each allowed host, which all requests share."""
+        self._connections = connections
         self._hosts = {host.lower() for host in hosts}
         self._limits = limits
         self._reservation = reservation
@@ -42,28 +51,31 @@ class Downloader:
     async def _follow_redirects(self, client: httpx2.AsyncClient, request: httpx2.Request) -> bytes:
         """The client could follow them itself, but it would read each one's body with no limit."""
         for _ in range(MOST_REDIRECTS + 1):
-            self._check_host(request.url)
-            response = await client.send(request, stream=True, follow_redirects=False)
-            try:
-                if response.status_code == 200:
-                    return await self._read(response)
-                if response.next_request is None:
-                    raise FetchError(f"its server answers {response.status_code}")
-                request = response.next_request
-            finally:
-                await response.aclose()
+            async with self._connections[self._allowed_host(request.url)]:
+                response = await client.send(request, stream=True, follow_redirects=False)
+                try:
+                    if response.status_code == 200:
+                        return await self._read(response)
+                    if response.next_request is None:
+                        raise FetchError(f"its server answers {response.status_code}")
+                    request = response.next_request
+                finally:
+                    await response.aclose()
         raise FetchError(f"it redirects more than {MOST_REDIRECTS} times")
 
-    def _check_host(self, url: httpx2.URL) -> None:
-        """It checks the parsed URL that the client connects to, so the two cannot disagree."""
+    def _allowed_host(self, url: httpx2.URL) -> str:
+        """The allowed host that a URL names.
+
+        It checks the parsed URL that the client connects to, so the two cannot disagree.
+        """
         if url.scheme not in DEFAULT_PORTS:
             raise FetchError("--allow-image-host allows only http and https")
         port = DEFAULT_PORTS[url.scheme] if url.port is None else url.port
         for host in (url.host, url.raw_host.decode()):  # An international name has two spellings.
             if f"{host}:{port}" in self._hosts:
-                return
+                return f"{host}:{port}"
             if host in self._hosts and port == DEFAULT_PORTS[url.scheme]:
-                return
+                return host
         raise FetchError(f"{url.scheme}://{url.host[:200]}:{port} is not in --allow-image-host")
 
     async def _read(self, response: httpx2.Response) -> bytes:

@@ -7,7 +7,10 @@ import ipaddress
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import uvicorn
 
@@ -18,18 +21,20 @@ from inferry.server.app import make_app
 from inferry.server.call import ServerContext
 from inferry.server.config import Config, ServerOptions
 from inferry.server.connection import Connection
+from inferry.server.listener import BACKLOG, Capacity, accept_connections
 from inferry.system import host
 
-# Longer than clients keep an idle connection, so that they never use one as we close it.
-KEEP_ALIVE_SECONDS = 120
 FLUSH_SECONDS = 3  # For replies to reach their clients after the drain.
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+if sys.platform == "win32":  # Another program cannot send it the other two.
+    STOP_SIGNALS.append(signal.SIGBREAK)
 
 log = logging.getLogger("inferry")
 
 
 def serve(config: Config, session: Session) -> None:
     """Returns after SIGTERM or Ctrl-C, once the jobs have drained."""
-    host.raise_open_file_limit()
+    capacity = Capacity(config.limits, host.raise_open_file_limit())
     context = ServerContext.of(supervisor_of(session), config)
     app = make_app(config, context)
     with _bind(config.server) as listener:
@@ -38,7 +43,7 @@ def serve(config: Config, session: Session) -> None:
                 TextModel(context.supervisor, name).load()
         settings = uvicorn.Config(
             app,
-            http=Connection.under(config.limits),
+            http=Connection.under(config.limits, capacity),
             ws="none",
             lifespan="off",
             interface="asgi3",
@@ -48,10 +53,10 @@ def serve(config: Config, session: Session) -> None:
             proxy_headers=False,
             server_header=False,
             date_header=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=config.limits.idle_connection_seconds,
             timeout_graceful_shutdown=FLUSH_SECONDS,
         )
-        asyncio.run(_Server(settings, config, context).serve([listener]))
+        asyncio.run(_Server(settings, config, context, listener, capacity).serve(sockets=[]))
 
 
 def _bind(options: ServerOptions) -> socket.socket:
@@ -65,7 +70,7 @@ def _bind(options: ServerOptions) -> socket.socket:
                 "or --allow-unauthenticated",
                 param="host",
             )
-        listener = socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family, backlog=BACKLOG)
         # Connections inherit both: a token is sent at once, and a slow reader's progress shows.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if hasattr(socket, "TCP_NOTSENT_LOWAT"):
@@ -80,13 +85,22 @@ def _bind(options: ServerOptions) -> socket.socket:
 
 
 class _Server(uvicorn.Server):
-    """uvicorn's server, made to drain our jobs before it stops.
+    """uvicorn's server, made to accept through our listener, and to drain our jobs before it stops.
 
     It sleeps until a signal, where uvicorn's own loop would wake ten times a second.
     """
 
-    def __init__(self, settings: uvicorn.Config, config: Config, context: ServerContext) -> None:
+    def __init__(
+        self,
+        settings: uvicorn.Config,
+        config: Config,
+        context: ServerContext,
+        listener: socket.socket,
+        capacity: Capacity,
+    ) -> None:
         super().__init__(settings)
+        self._listener = listener
+        self._capacity = capacity
         self._context = context
         self._supervisor = context.supervisor
         self._config = config
@@ -95,7 +109,7 @@ class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in STOP_SIGNALS:
             try:
                 loop.add_signal_handler(number, self._signals.put_nowait, number)
             except NotImplementedError:  # Windows.
@@ -105,17 +119,38 @@ class _Server(uvicorn.Server):
         yield
 
     async def main_loop(self) -> None:
-        address, port = self.servers[0].sockets[0].getsockname()[:2]
+        accepting = asyncio.create_task(
+            accept_connections(self._listener, self._capacity, self._make_connection)
+        )
+        try:
+            self._announce()
+            await self._serve_until_drained()
+        finally:
+            accepting.cancel()
+            await asyncio.wait([accepting])
+            self._listener.close()
+
+    def _make_connection(self) -> asyncio.Protocol:
+        return self.config.http_protocol_class(  # type: ignore[call-arg]
+            config=self.config, server_state=self.server_state, app_state={}
+        )
+
+    def _announce(self) -> None:
+        address, port = self._listener.getsockname()[:2]
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         log.info("serving %s at %s/v1", ", ".join(self._config.models), url)
         log.info("the playground is at %s/", url)
+
+    async def _serve_until_drained(self) -> None:
         self._context.gallery.watch()  # An earlier server may have left pictures.
         self._context.batches.resume()
         await self._signals.get()
         await self._context.batches.suspend()
         seconds = self._config.server.drain
         log.info("taking no more jobs, and waiting up to %g s for the others", seconds)
-        drained = asyncio.create_task(asyncio.to_thread(self._supervisor.drain, seconds))
+        thread = ThreadPoolExecutor(1)  # The loop's own threads may all be working for those jobs.
+        drained = asyncio.wrap_future(thread.submit(self._supervisor.drain, seconds))
         second_signal = asyncio.create_task(self._signals.get())
-        await asyncio.wait([drained, second_signal], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [drained, second_signal]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         self._supervisor.drain(0)
