@@ -3,10 +3,13 @@
 import math
 import os
 import signal
+import time
 
 import pytest
 
 import inferry
+from inferry.core.requests import DescribeRequest, GenerateRequest, TokenPrompt
+from inferry.core.sampling import Sampling
 from inferry.service import worker_handle
 from inferry.service.settings import idle_seconds
 from tests.support import ENDLESS, HELLO, eventually, has_exited
@@ -41,6 +44,36 @@ def test_never_sets_no_timer_and_an_unload_can_wait_for_the_jobs(tiny):
         job.cancel()
         eventually(lambda: has_exited(worker.pid))
         assert process.wait() == 0  # It was asked to exit, and not killed.
+
+
+def test_a_request_says_how_long_its_model_stays(tiny):
+    with inferry.Session(idle_unload=0) as session:
+        supervisor, model = session._supervisor, session.text(tiny)
+        served = supervisor.served_model(model.name)
+
+        def ask(request):
+            job = supervisor.submit(model.name, request)
+            job.wait()
+            job.raise_failure()
+
+        def generate(keep_alive):
+            one_token = Sampling(max_tokens=1)
+            ask(
+                GenerateRequest(
+                    prompts=[TokenPrompt([5])], sampling=one_token, keep_alive=keep_alive
+                )
+            )
+
+        ask(DescribeRequest(keep_alive=-1))
+        worker = served.worker
+        assert served.expires_at(worker) is None
+        before = time.time()
+        generate(1000)
+        generate(None)  # It leaves the time as it is.
+        assert before + 1000 <= served.expires_at(worker) <= time.time() + 1000
+        generate(0)
+        eventually(lambda: has_exited(worker.pid))
+        assert model.statistics().loads == 1
 
 
 def test_a_worker_that_does_not_exit_when_stopped_is_killed(session, tiny, monkeypatch):

@@ -2,13 +2,14 @@
 
 import math
 import time
+from collections import Counter
 
 import msgspec
 
 from inferry.core.errors import Failure, InferryError
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.options import ModelOptions
-from inferry.core.reports import Finished, StepReports, is_background
+from inferry.core.reports import Accepted, Finished, StepReports, is_background
 from inferry.core.results import ModelInfo, PipelineResult
 from inferry.core.status import (
     JobPhase,
@@ -21,6 +22,7 @@ from inferry.core.status import (
 )
 from inferry.service import wire
 from inferry.service.job_state import JobState
+from inferry.service.job_terms import JobTerms, SlowPart
 from inferry.service.worker_handle import WorkerHandle
 from inferry.system import host
 
@@ -30,6 +32,9 @@ FIRST_BACKOFF_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 30
 # Questions such as tokenizing take no place in the batch, so a full batch does not hold them up.
 MOST_DISPATCHED = MOST_SEQUENCES + 16
+# Of the jobs that may be slow to prepare, for each reason. The rest wait here, where they cost
+# nothing to cancel and leave the worker's places to quick ones.
+MOST_PREPARING = 16
 
 
 class ServedModel:
@@ -51,7 +56,7 @@ class ServedModel:
         self.idle_since = time.monotonic()
         self.retry_at = 0.0  # After repeated crashes, no worker starts before this time.
         self.open_pipelines = 0
-        self._keep_alive: dict[int, float] = {}  # Of the unfinished jobs that set it, by key.
+        self._terms: dict[int, JobTerms] = {}  # Of the unfinished jobs, by key.
         self._recent_crashes = 0
 
     @property
@@ -100,10 +105,8 @@ class ServedModel:
         """
         return len(_of_kind(self.queued, is_background(job.key)))
 
-    def add(self, job: JobState, keep_alive: float | None) -> None:
-        """With `keep_alive`, the worker that takes the job stays so long after it falls idle."""
-        if keep_alive is not None:
-            self._keep_alive[job.key] = keep_alive
+    def add(self, job: JobState, terms: JobTerms) -> None:
+        self._terms[job.key] = terms
         if job.is_composite:
             self.composite[job.key] = job
             return
@@ -121,10 +124,18 @@ class ServedModel:
         if len(running) >= MOST_DISPATCHED:
             return None
         batch_is_full = len([job for job in running if job.computes]) >= MOST_SEQUENCES
+        crowded = self._crowded_preparations(running)
         for key, job in self.queued.items():
-            if is_background(key) == background and not (batch_is_full and job.computes):
+            must_wait = (batch_is_full and job.computes) or self._terms[key].slow_part in crowded
+            if is_background(key) == background and not must_wait:
                 return job
         return None
+
+    def _crowded_preparations(self, running: list[JobState]) -> set[SlowPart]:
+        preparing = Counter(
+            self._terms[job.key].slow_part for job in running if not job.output.accepted
+        )
+        return {part for part, count in preparing.items() if part and count >= MOST_PREPARING}
 
     def dispatch(self, job: JobState) -> None:
         """Sends a queued job to the worker."""
@@ -133,13 +144,15 @@ class ServedModel:
             self.worker.heard_at = time.monotonic()
         self.running[job.key] = self.queued.pop(job.key)
         self.worker.trimmed = False
-        if job.key in self._keep_alive:
-            self.worker.keep_alive = self._keep_alive[job.key]
+        keep_alive = self._terms[job.key].keep_alive
+        if keep_alive is not None:
+            self.worker.keep_alive = keep_alive
         self.worker.send(wire.Submit(job.key, msgspec.Raw(job.encoded_request)))
 
     def receive(self, step_reports: StepReports) -> bool:
-        """Gives each of the worker's reports to its job. Returns whether a job has ended."""
+        """Gives each of the worker's reports to its job. Returns whether that may make room."""
         running_before = len(self.running)
+        any_prepared = False
         for step in step_reports.steps:
             self.statistics.add_step(step)
         for key, report in step_reports.reports:
@@ -150,18 +163,20 @@ class ServedModel:
                 job.answer = report.answer
                 self.end(job, "failed" if report.failure else "completed", report.failure)
                 continue
+            if isinstance(report, Accepted):
+                any_prepared = True
             try:
                 job.output.add(report)
             except (InferryError, OSError) as error:
                 self.end(job, "failed", Failure.of(error))
             job.notify()
-        return len(self.running) < running_before
+        return len(self.running) < running_before or (any_prepared and bool(self.queued))
 
     def end(self, job: JobState, ending: JobPhase, failure: Failure | None = None) -> None:
         """The one place where a job ends, and is counted."""
         self.queued.pop(job.key, None)
         self.composite.pop(job.key, None)
-        self._keep_alive.pop(job.key, None)
+        self._terms.pop(job.key, None)
         was_running = self.running.pop(job.key, None) is not None
         if was_running and self.worker and ending != "completed":
             self.worker.cancel(job.key)

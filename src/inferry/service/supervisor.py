@@ -29,8 +29,9 @@ from inferry.core.status import JobPhase, JobStatus, Status
 from inferry.service import wire
 from inferry.service.budget import BYTES_PER_PIXEL, USUAL_IMAGE_PIXELS, Reservation
 from inferry.service.job_state import JobState
+from inferry.service.job_terms import JobTerms
 from inferry.service.served_model import ServedModel
-from inferry.service.settings import MOST_IDLE_SECONDS, Settings
+from inferry.service.settings import Settings
 from inferry.service.worker_handle import WorkerHandle
 from inferry.service.worker_pool import WorkerPool
 
@@ -44,16 +45,6 @@ def check_job_id(job_id: object) -> str:
     if not (isinstance(job_id, str) and JOB_ID.fullmatch(job_id)):
         checks.refuse("a job's id", "1 to 200 visible ASCII characters", job_id)
     return job_id
-
-
-def _keep_alive_of(request: Request) -> float | None:
-    """The idle seconds that the request grants its model, if it names any. For ever is infinity."""
-    seconds: float | None = getattr(request, "keep_alive", None)  # Only some kinds have it.
-    if seconds is None:
-        return None
-    if seconds < 0 or seconds > MOST_IDLE_SECONDS:
-        return math.inf
-    return checks.number("keep_alive", seconds, 0, MOST_IDLE_SECONDS)
 
 
 class Supervisor:
@@ -145,11 +136,10 @@ class Supervisor:
             raise InferryError("a Session does not survive a fork; make one in each process")
         job_id = f"job-{secrets.token_hex(12)}" if job_id is None else check_job_id(job_id)
         check_request(request, self.limits)
-        keep_alive = _keep_alive_of(request)
         charged_to = reservation or Reservation(self.budget)
         job = JobState(job_id, model, request, charged_to, self._decoding_bytes(request))
         job.owns_reservation = reservation is None
-        self._add(job, background=background, keep_alive=keep_alive)
+        self._add(job, request, background=background)
         return job
 
     def begin_composite(self, model: str, job_id: str) -> JobState:
@@ -159,7 +149,7 @@ class Supervisor:
         job ends, and `finish` the job when its work does.
         """
         job = JobState(check_job_id(job_id), model, None, Reservation(self.budget))
-        self._add(job, background=False)
+        self._add(job, None, background=False)
         return job
 
     def _decoding_bytes(self, request: Request) -> int:
@@ -177,17 +167,18 @@ class Supervisor:
         largest = max(width * height for width, height in sizes)
         return BYTES_PER_PIXEL * max(0, largest - USUAL_IMAGE_PIXELS)
 
-    def _add(self, job: JobState, *, background: bool, keep_alive: float | None = None) -> None:
+    def _add(self, job: JobState, request: Request | None, *, background: bool) -> None:
         with self._changed:
             job.key = next(self._keys)
             if background:
                 job.key += BACKGROUND_KEYS
             try:
+                terms = JobTerms.of(request, len(job.encoded_request))
                 model = self._admit(job)
             except InferryError:
                 job.end("cancelled")
                 raise
-            model.add(job, keep_alive)
+            model.add(job, terms)
             self._reconcile()
 
     def _admit(self, job: JobState) -> ServedModel:

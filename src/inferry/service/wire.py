@@ -65,5 +65,11 @@ class LoadFailed(msgspec.Struct, frozen=True, tag=True):
     failure: Failure
 
 
+class Broken(msgspec.Struct, frozen=True, tag=True):
+    """The last message of a worker that can no longer be trusted. It counts as a crash."""
+
+    cause: str
+
+
 Command = Open | Grant | Submit | Cancel | UseThreads | Trim | Stop
-Notice = Progress | Needs | ModelInfo | LoadFailed | StepReports | Dropped
+Notice = Progress | Needs | ModelInfo | LoadFailed | StepReports | Dropped | Broken

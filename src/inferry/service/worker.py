@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
 
 import msgspec
 
@@ -17,25 +16,19 @@ from inferry.backends.choice import open_model
 from inferry.core import requests
 from inferry.core.events import Progress
 from inferry.core.limits import MOST_SEQUENCES
-from inferry.core.reports import Finished, Work, failure_of
+from inferry.core.reports import Finished, StepReports, Work, failure_of
 from inferry.core.results import Answer, Profile
 from inferry.service import wire
+from inferry.service.preparation import Preparations, Prepared
 from inferry.service.runtimes import Opened, Services, make_runtime, wrong_kind
-from inferry.system import memory, process
+from inferry.system import checked_maps, memory, process
 from inferry.system.channel import Channel
 
 PROGRESS_SECONDS = 0.1
 STACK_BYTES = 2**27  # The grammar compiler recurses. Only what it touches is real memory.
 
 
-class _Prepared(NamedTuple):
-    """A job that a thread has made ready: work for the engine, or its answer already."""
-
-    key: int
-    outcome: Future[Work | Answer]
-
-
-Inbox = queue.SimpleQueue[wire.Command | _Prepared | None]  # None only wakes the engine.
+Inbox = queue.SimpleQueue[wire.Command | Prepared | None]  # None only wakes the engine.
 
 
 class Worker:
@@ -49,14 +42,13 @@ class Worker:
     ) -> None:
         self._inbox = inbox
         self._send = send
-        # The jobs that the engine has not seen yet, by key.
-        self._preparing: dict[int, Future[Work | Answer]] = {}
         self._before_exit: list[Callable[[], None]] = []
         self._stopped = False
         self._reported_at = 0.0
-        # Threads start on demand. With one for every job and mask, none waits behind a slow one.
         threading.stack_size(STACK_BYTES)
-        self._executor = ThreadPoolExecutor(3 * MOST_SEQUENCES)
+        self._preparations = Preparations(self._prepare, inbox.put)
+        # Threads start on demand. With one for every sequence, no mask waits behind a slow one.
+        mask_threads = ThreadPoolExecutor(3 * MOST_SEQUENCES, "inferry-masks")
 
         checkpoint, choice = open_model(opening.options, self._report_progress)
         self._runtime = make_runtime(Opened(checkpoint, choice, opening.options, opening.limits))
@@ -64,10 +56,10 @@ class Worker:
         grant = inbox.get()
         assert isinstance(grant, wire.Grant)
         services = Services(
-            send,
+            self._publish,
             self._report_progress,
             partial(inbox.put, None),
-            self._executor,
+            mask_threads,
             self._before_exit.append,
         )
         self._engine, self.info = self._runtime.load(grant, services)
@@ -79,19 +71,18 @@ class Worker:
                 self._handle(self._inbox.get())
             while not self._inbox.empty():
                 self._handle(self._inbox.get())
+            self._preparations.start()
         for finish in self._before_exit:
             finish()
 
-    def _handle(self, message: wire.Command | _Prepared | None) -> None:
+    def _handle(self, message: wire.Command | Prepared | None) -> None:
         match message:
             case wire.Submit(key, request):
-                outcome = self._preparing[key] = self._executor.submit(self._prepare, request)
-                outcome.add_done_callback(lambda done: self._inbox.put(_Prepared(key, done)))
-            case _Prepared(key, outcome) if key in self._preparing:
-                del self._preparing[key]
+                self._preparations.add(key, request)
+            case Prepared(key, outcome) if self._preparations.claim(message):
                 self._begin(key, outcome)
             case wire.Cancel(key):
-                self._preparing.pop(key, None)
+                self._preparations.cancel(key)
                 self._engine.cancel(key)
                 self._send(wire.Dropped())
             case wire.UseThreads(threads):
@@ -115,16 +106,31 @@ class Worker:
         return outcome
 
     def _begin(self, key: int, outcome: Future[Work | Answer]) -> None:
-        if error := outcome.exception():
-            self._engine.report(key, Finished(failure=failure_of(error)))
-            return
-        prepared = outcome.result()
+        """Whatever goes wrong here fails this job alone."""
+        error = outcome.exception()  # Also a panic in a library, which is no `Exception`.
+        if error is None:
+            try:
+                self._hand_to_engine(key, outcome.result())
+                return
+            except Exception as refusal:
+                self._engine.cancel(key)
+                error = refusal
+        self._engine.report(key, Finished(failure=failure_of(error)))
+
+    def _hand_to_engine(self, key: int, prepared: Work | Answer) -> None:
         if isinstance(prepared, Work):
             for report in prepared.reports:
                 self._engine.report(key, report)
             prepared.begin(key)  # This adds the job to the engine, as with `Engine.add`.
         else:
             self._engine.report(key, Finished(answer=prepared))
+
+    def _publish(self, reports: StepReports) -> None:
+        """Sends the engine's results, unless the weights that made them have changed on disk."""
+        if path := checked_maps.find_changed():
+            self._send(wire.Broken(f"found that {path} has changed, and will pack it again"))
+            os._exit(1)
+        self._send(reports)
 
     def _report_progress(self, progress: Progress) -> None:
         now = time.monotonic()

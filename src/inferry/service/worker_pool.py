@@ -100,6 +100,8 @@ class WorkerPool:
                 log.info("loaded %s: %s", model.name, notice.summary())
             case wire.LoadFailed():
                 self._give_up(model, notice.failure)
+            case wire.Broken():
+                self._crash(model, worker, notice.cause)
         return True
 
     def exited(self, worker: WorkerHandle, status: int) -> None:
