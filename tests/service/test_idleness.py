@@ -66,11 +66,11 @@ def test_a_request_says_how_long_its_model_stays(tiny):
 
         ask(DescribeRequest(keep_alive=-1))
         worker = served.worker
-        assert served.expires_at(worker) is None
+        assert session.status().workers[0].expires_at is None
         before = time.time()
         generate(1000)
         generate(None)  # It leaves the time as it is.
-        assert before + 1000 <= served.expires_at(worker) <= time.time() + 1000
+        assert before + 1000 <= session.status().workers[0].expires_at <= time.time() + 1000
         generate(0)
         eventually(lambda: has_exited(worker.pid))
         assert model.statistics().loads == 1

@@ -274,6 +274,7 @@ class ServedModel:
                 reserved_bytes=worker.grant.size if worker.grant else 0,
             ),
             blocks=worker.cache,
+            expires_at=self.expires_at(worker),
             statistics=self.statistics.snapshot(),
         )
 
