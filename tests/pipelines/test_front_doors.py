@@ -147,6 +147,8 @@ def test_pipe_gives_each_bad_row_its_own_record(shared_session, bert, tmp_path):
     done = inferry(*command, "--truncate", "-o", tmp_path / "out", stdin=lines[4].encode())
     assert done.returncode == 0
     assert len(json.loads((tmp_path / "out").read_text())["output"]) == 2
+    done = inferry(*command, "--format", "csv", stdin="id;text;text_pair\n1;東京;c".encode())
+    assert json.loads(done.stdout) == {"id": "1", **good[1]["input"], "output": expected[1]}
     done = inferry(*command, "-i", source, "-o", source)
     assert done.returncode == 2
     assert "same file" in done.stderr

@@ -1,4 +1,4 @@
-"""`inferry pipe`: an encoder task over JSON Lines."""
+"""`inferry pipe`: an encoder task over JSON Lines, CSV or lines of text."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ from inferry.core.limits import Limits
 from inferry.system.files import printable
 
 if TYPE_CHECKING:
-    from inferry.system.jsonl import Line
+    from inferry.cli.pipe_rows import PipeRow
 
 FLUSH_ROWS = 32
 
@@ -46,6 +46,14 @@ def pipe(
             help="One of the task's, as JSON or text; repeatable.",
         ),
     ] = None,
+    input_format: Annotated[
+        str | None,
+        Option("--format", metavar="FORMAT", help="jsonl, csv or text (by the suffix, or jsonl)."),
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A CSV column that holds the input; repeatable."),
+    ] = None,
     limit: options.Limit = None,
     *,
     model_options: GivenOptions,
@@ -54,15 +62,16 @@ def pipe(
         bool, Option("--json", help="Print the statistics as JSON, to standard error.")
     ] = False,
 ) -> None:
-    """Run an encoder task over JSON Lines.
+    """Run an encoder task over JSON Lines, CSV or lines of text.
 
-    Each row is {"input": ...}, and comes out with its "output", or with an "error" of its own.
+    A JSON row is {"input": ...}. Each row comes out as JSON, with an "output" or an "error".
     """
     import msgspec
 
+    from inferry.cli import pipe_rows
     from inferry.protocols.openai import pipelines
     from inferry.system.concurrency import bursts
-    from inferry.system.jsonl import BLOCK, encode_line, read_lines
+    from inferry.system.jsonl import BLOCK, encode_line
 
     task = pipelines.read_task(task)
     limits = Limits().with_flags(limit or [])
@@ -76,32 +85,40 @@ def pipe(
     failed = 0
     with contextlib.ExitStack() as stack:
         stream, size = _open_input(stack, source, output_file)
+        chosen = pipe_rows.choose_format(input_format, source, task, column or [])
         if size <= BLOCK:  # One read takes it all, so only rows can show progress.
             size = 0
         display = terminal.ProgressDisplay(bars=bool(output) or not sys.stdout.isatty())
         session = stack.enter_context(terminal.open_session(display, memory=memory, limits=limits))
         pipeline = session.pipeline(task, model, **model_options, **parameters)
         terminal.note(f"{model}: {pipeline.metadata().model.summary()}")
+        if chosen == "csv":
+            tensors = pipeline.metadata().inputs
+            reader = pipe_rows.csv_rows(stream, limits, task, column or [], tensors)
+        elif chosen == "text":
+            reader = pipe_rows.text_rows(stream, limits)
+        else:
+            reader = pipe_rows.jsonl_rows(stream, limits)
         sink = stack.enter_context(_open(output_file, "wb")) if output_file else sys.stdout.buffer
-        waiting: deque[Line] = deque()  # The lines whose results have not come yet.
+        waiting: deque[PipeRow] = deque()  # The rows whose results have not come yet.
 
-        def inputs(lines: "Iterator[Line]") -> Iterator[object]:
-            for line in lines:
-                waiting.append(line)
-                yield _input_of(line)
+        def inputs(burst: "Iterator[PipeRow]") -> Iterator[object]:
+            for row in burst:
+                waiting.append(row)
+                yield row.input
 
         began = time.monotonic()
-        for burst in bursts(read_lines(stream, limits)):
+        for burst in bursts(reader):
             for result in pipeline.map(inputs(burst), return_errors=True):
-                line = waiting.popleft()
-                sink.write(encode_line(_record(line, result)) + b"\n")
+                row = waiting.popleft()
+                sink.write(encode_line(_record(row, result)) + b"\n")
                 rows += 1
                 if isinstance(result, InferryError):
                     failed += 1
                 if rows % FLUSH_ROWS == 0 or not waiting:
                     sink.flush()
                     if size:  # Reading runs ahead, and the whole size would close the bar.
-                        display(Progress(task, min(line.position, size - 1), size))
+                        display(Progress(task, min(row.position, size - 1), size))
                     else:
                         display(Progress(task, rows, 0, "rows"))
         seconds = time.monotonic() - began
@@ -167,19 +184,9 @@ def _open_input(
     return stream, read.st_size
 
 
-def _input_of(line: "Line") -> object:
-    """The line's input; or an error, which the pipeline passes on as its result."""
-    if line.error:
-        return line.error
-    if not isinstance(line.value, dict) or "input" not in line.value:
-        return InvalidRequestError(f'line {line.number} is no object with an "input"')
-    return line.value["input"]
-
-
-def _record(line: "Line", result: Any) -> dict[str, Any]:
+def _record(row: "PipeRow", result: Any) -> dict[str, Any]:
     """The row with its result, which replaces any output or error from an earlier run."""
-    row = line.value if isinstance(line.value, dict) else {}
-    row = {key: value for key, value in row.items() if key not in ("output", "error")}
+    fields = {key: value for key, value in row.fields.items() if key not in ("output", "error")}
     if isinstance(result, InferryError):
-        return row | {"error": {"code": result.code, "message": str(result), "line": line.number}}
-    return row | {"output": result.tolist() if hasattr(result, "tolist") else result}
+        return fields | {"error": {"code": result.code, "message": str(result), "line": row.line}}
+    return fields | {"output": result.tolist() if hasattr(result, "tolist") else result}

@@ -41,21 +41,21 @@ def encode_line(value: object) -> bytes:
 
 def read_lines(stream: BinaryIO, limits: Limits) -> Iterator[Line]:
     """Parses each line that is not blank. A bad line carries its error, and the rest go on."""
-    for number, (text, position) in enumerate(_split(stream, limits.body_bytes), 1):
+    for number, (text, position) in enumerate(split_lines(stream, limits.body_bytes), 1):
         if text is not None:
             # Files that were joined keep their byte order marks, and DOS ends one with Ctrl-Z.
             text = text.strip("\ufeff\x1a \t\xa0")
             if not text:
                 continue
         try:
-            value = _parse(text, f"line {number}", limits)
+            value = _parse(checked_text(text, number, limits), f"line {number}", limits)
         except InvalidRequestError as error:
             yield Line(number, position, None, error, text or "")
         else:
             yield Line(number, position, value, None, text or "")
 
 
-def _split(stream: BinaryIO, longest: int) -> Iterator[tuple[str | None, int]]:
+def split_lines(stream: BinaryIO, longest: int) -> Iterator[tuple[str | None, int]]:
     """Each line's text, and the bytes read so far. None stands for a line that is too long."""
     block = stream.read(4)
     decoder = codecs.getincrementaldecoder(encoding_of(block))("inferry.mark")
@@ -89,11 +89,16 @@ def _split(stream: BinaryIO, longest: int) -> Iterator[tuple[str | None, int]]:
         block = read(BLOCK)
 
 
-def _parse(text: str | None, name: str, limits: Limits) -> Any:
+def checked_text(text: str | None, number: int, limits: Limits) -> str:
+    """Refuses a line from `split_lines` that is too long, or is no text."""
     if text is None:
-        raise LimitError(f"{name} is too long: {limits.describe('body_bytes')}")
+        raise LimitError(f"line {number} is too long: {limits.describe('body_bytes')}")
     if UNDECODED in text:
-        raise InvalidRequestError(f"{name} is not UTF-8 text; save the file as UTF-8")
+        raise InvalidRequestError(f"line {number} is not UTF-8 text; save the file as UTF-8")
+    return text
+
+
+def _parse(text: str, name: str, limits: Limits) -> Any:
     gauge = JsonGauge()
     gauge.add(text.encode(errors="replace"))
     gauge.enforce(limits, name)
