@@ -237,7 +237,7 @@ def test_refusals_name_their_cause_and_leave_the_files(local, files, tmp_path):
     write_rows(source, [row("a")])
     for text, cause in (
         ("My notes", "no record of a batch"),
-        ('{"id":"batch_req_v2_a"}', "version 2"),
+        ('{"id":"batch_req_v3_a"}', "version 3"),
     ):
         output.write_text(text)
         with pytest.raises(inferry.InvalidRequestError, match=cause):

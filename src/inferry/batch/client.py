@@ -46,7 +46,7 @@ class Client:
         indices = range(len(checked))
         results: dict[int, Result] = {}
         with span("batch", items=len(checked)):
-            async with open_runner(self) as runner:
+            async with open_runner(self, waits_out_outages=False) as runner:
 
                 async def run_one(index: int) -> None:
                     with span("item", index=index):
@@ -57,13 +57,19 @@ class Client:
 
 
 @contextlib.asynccontextmanager
-async def open_runner(client: Client) -> AsyncIterator[Runner]:
-    """Connects for one run. OCR uses it directly, since its next items depend on its results."""
+async def open_runner(client: Client, *, waits_out_outages: bool) -> AsyncIterator[Runner]:
+    """Connects for one run. OCR uses it directly, since its next items depend on its results.
+
+    `waits_out_outages` decides only where the settings have no `outage_wait`.
+    """
     settings = client.profile.settings
+    outage_wait = settings.outage_wait
+    if outage_wait is None:
+        outage_wait = settings.timeout if waits_out_outages else 0
     model = client._model  # noqa: SLF001 (this module's own class)
     target = model.make_target(Pacing(settings.concurrency, settings.timeout))
     async with target.connect():
-        yield Runner(target, client.profile)
+        yield Runner(target, client.profile, outage_wait)
 
 
 def model_identity(client: Client) -> str:

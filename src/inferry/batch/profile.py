@@ -48,6 +48,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     retry_temperature_step: Temperature = 0.2
     retry_temperature_limit: Temperature = 0.8
     loop_top_p: Share = 0.95
+    # Seconds for which a failure of the target's own costs an item no try. Without it, that is
+    # none in `Client.run`, and `timeout` in OCR.
+    outage_wait: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
     def __post_init__(self) -> None:
         if max(self.min_pixels, self.grid**2) > self.max_pixels:

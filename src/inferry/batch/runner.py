@@ -11,16 +11,26 @@ from inferry.batch.records import Item, ItemError, Result
 from inferry.chat.loop_guard import ends_in_loop
 from inferry.core import checks
 from inferry.core.chat import ImageInput
-from inferry.core.errors import InferryError
+from inferry.core.errors import InferryError, JobCancelledError, OverloadedError, WorkerError
 from inferry.media.images import image_input
 from inferry.system.concurrency import Gate
 from inferry.system.spans import span
 from inferry.targets.base import Target
-from inferry.targets.pacing import Backoff
+from inferry.targets.pacing import BUSY_STATUSES, Backoff
 from inferry.targets.records import Completion, SendFailure, VisionRequest
+from inferry.targets.retries import (
+    ERROR_PATIENCE_SECONDS,
+    Retries,
+    TargetHealth,
+    is_gateway_error,
+    outage_backoff,
+)
 
 DECODED_AT_ONCE = 2
 LONGEST_RETRY_AFTER = 600  # Seconds, unless the timeout is longer.
+# A job that a crash or a forced unload has ended is sent again so many times. No more, since the
+# item may be what crashes the worker, and someone may mean to cancel it.
+RESENDS = 2
 
 
 class CheckedItem(NamedTuple):
@@ -48,10 +58,12 @@ class CheckedItem(NamedTuple):
 class Runner:
     """Runs items on one connected target, and tries again those that fail or loop."""
 
-    def __init__(self, target: Target, profile: Profile) -> None:
+    def __init__(self, target: Target, profile: Profile, outage_wait: float) -> None:
         self.target = target
         self.profile = profile
         self._settings = profile.settings
+        self._outage_wait = outage_wait
+        self._health = TargetHealth()
         self._decoding = Gate(DECODED_AT_ONCE)
         self._backoff = Backoff(
             profile.settings.retry_wait,
@@ -67,15 +79,51 @@ class Runner:
             return _result(Completion(failure=SendFailure.of(error)), 0, checked.item)
         request = self._first_request(checked, image)
         while True:
-            completion = await self.target.complete(request)
+            completion = await self._try(request)
             if completion.failure is None:
                 with span("parse"):
                     _judge(completion, checked)
             if request.attempt > self._settings.retries or not _deserves_retry(completion):
                 return _result(completion, request.attempt, checked.item)
-            if completion.failure:
-                await self._backoff.wait(request.attempt, completion.failure.retry_after)
+            if failure := completion.failure:
+                seconds = self._backoff.seconds(request.attempt, failure.retry_after)
+                if failure.cause:  # A reply that only breaks its constraint is no news.
+                    self._health.announce_wait(failure.message, seconds)
+                await asyncio.sleep(seconds)
             request = self._next_request(request, has_looped=completion.failure is None)
+
+    async def _try(self, request: VisionRequest) -> Completion:
+        """Sends the request again, unchanged, for as long as the fault is the target's.
+
+        A retry would be warmer, and so give another text than a run without the fault.
+        """
+        retries = Retries(self._health, outage_backoff(self._settings.timeout))
+        resends = 0
+        while True:
+            completion = await self.target.complete(request)
+            failure = completion.failure
+            if failure is None:
+                self._health.note_answer()
+            if failure is None or not self._outage_wait:
+                return completion
+            if failure.code in (WorkerError.code, JobCancelledError.code):
+                resends += 1
+                if resends > RESENDS:
+                    return completion
+            elif not self._is_outage(failure, retries):
+                return completion
+            await retries.wait(failure.message, failure.retry_after)
+
+    def _is_outage(self, failure: SendFailure, retries: Retries) -> bool:
+        if not failure.retryable or failure.code == "timeout":  # That one has had its wait.
+            return False
+        if failure.status in BUSY_STATUSES or failure.code == OverloadedError.code:
+            return retries.is_within(self._outage_wait)
+        if failure.code == "connection_failed":  # Before any answer, the address may be wrong.
+            return self._health.answers > 0 and retries.is_within(self._outage_wait)
+        if is_gateway_error(failure.status, failure.code):
+            return retries.excuses(self._outage_wait)
+        return retries.excuses(min(self._outage_wait, ERROR_PATIENCE_SECONDS))
 
     def _prepare_image(self, item: Item) -> ImageInput | str:
         picture = pictures.scale(item.image, self._settings)

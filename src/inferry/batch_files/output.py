@@ -44,10 +44,6 @@ class OutputFile:
         kept_bytes = 0
         must_rewrite = False
         for line, verdict in self._judged_lines(ledger):
-            if verdict == "done":
-                self.resumed += 1
-            elif verdict == "outdated":
-                self.outdated += 1
             if verdict in ("done", "unrelated"):
                 kept_bytes += len(line)
             else:
@@ -70,9 +66,16 @@ class OutputFile:
                 yield
 
     def _judged_lines(self, ledger: Ledger) -> Iterator[tuple[bytes, Verdict]]:
+        """Each pass counts afresh, since the second knows which models' weights were replaced."""
+        self.resumed = self.outdated = 0
         with self.path.open("rb") as file:
             for record in read_records(file, self.name):
                 if record is None:
                     yield b"", "discard"
-                else:
-                    yield encode_line(record) + b"\n", ledger.match(record)
+                    continue
+                verdict = ledger.match(record)
+                if verdict == "done":
+                    self.resumed += 1
+                elif verdict == "outdated":
+                    self.outdated += 1
+                yield encode_line(record) + b"\n", verdict

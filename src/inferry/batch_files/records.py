@@ -1,7 +1,10 @@
 """The lines of the two files: a row of the input, and a record of the output.
 
 An output file is all the state that a run has. A record's `id` holds the format's version and a
-hash of its row, by which a later run knows what is done.
+stamp of its row and its model, by which a later run knows what is done:
+
+- `batch_req_v1_HASH` has the row with its model's identity;
+- `batch_req_v2_HASH_HASH` adds the row with its model's fingerprint, where that was known.
 """
 
 import hashlib
@@ -18,9 +21,10 @@ from inferry.core.limits import Limits
 from inferry.protocols.fields import Json
 from inferry.protocols.rows import batch_route
 from inferry.system.jsonl import Line, encode_line, read_lines
+from inferry.targets.identity import Stamp
 from inferry.targets.records import RowReply
 
-FORMAT_VERSION = 1
+READ_VERSIONS = (1, 2)
 ID_PREFIX = "batch_req_v"
 _ID = re.compile(ID_PREFIX + r"([0-9]{1,6})_\w+")
 _UNLIMITED = Limits(body_bytes=2**62, body_values=2**62, json_depth=2**62)
@@ -66,8 +70,26 @@ def read_row(line: Line, endpoint: str | None) -> tuple[str, Json]:
     return url, fields.body
 
 
-def record_id(*parts: object) -> str:
-    """A hash that stays the same for a row, however its file was saved.
+def record_id(stamp: Stamp) -> str:
+    if stamp.by_weights:
+        return f"{ID_PREFIX}2_{stamp.by_identity}_{stamp.by_weights}"
+    return f"{ID_PREFIX}1_{stamp.by_identity}"
+
+
+def stamp_in(own_id: str) -> Stamp:
+    """The reverse of `record_id`."""
+    _, _, hashes = own_id.removeprefix(ID_PREFIX).partition("_")
+    by_identity, _, by_weights = hashes.partition("_")
+    return Stamp(by_identity, by_weights or None)
+
+
+def hash_texts(*texts: str) -> str:
+    """The hash of the JSON list that has these JSON texts as its items."""
+    return hashlib.sha256(f"[{', '.join(texts)}]".encode()).hexdigest()[:32]
+
+
+def canonical_json(value: object) -> str:
+    """Text that stays the same for a part of a row, however its file was saved.
 
     So the order of keys does not count, and 3.0 is 3. The exception is the order of a schema's
     properties, which shapes the reply.
@@ -80,12 +102,11 @@ def record_id(*parts: object) -> str:
         return fields
 
     plain = json.loads(
-        json.dumps(parts),
+        json.dumps(value),
         object_hook=keep_order,
         parse_float=lambda text: checks.whole(float(text)),
     )
-    digest = hashlib.sha256(json.dumps(plain, sort_keys=True).encode())
-    return f"{ID_PREFIX}{FORMAT_VERSION}_{digest.hexdigest()[:32]}"
+    return json.dumps(plain, sort_keys=True)
 
 
 def encode_record(own_id: str, custom_id: object, line: int, reply: RowReply) -> bytes:
@@ -118,9 +139,9 @@ def read_records(stream: BinaryIO, name: str) -> Iterator[dict[str, Any] | None]
                 param="output",
             )
         version = found[1]
-        if int(version) != FORMAT_VERSION:
+        if int(version) not in READ_VERSIONS:
             raise InvalidRequestError(
-                f"{name} has the version {version}, and this release reads {FORMAT_VERSION}"
+                f"{name} has the version {version}, and this release reads 1 and 2"
             )
         yield line.value
 

@@ -13,7 +13,7 @@ import msgspec
 
 from inferry.batch_files.ledger import Identify, Ledger, LedgerEntry
 from inferry.batch_files.output import OutputFile
-from inferry.batch_files.records import encode_record
+from inferry.batch_files.records import encode_record, record_id
 from inferry.core.errors import Failure, InvalidRequestError, WorkerError
 from inferry.core.limits import Limits
 from inferry.core.paths import expand_home
@@ -21,6 +21,7 @@ from inferry.core.results import BatchSummary
 from inferry.system.concurrency import Gate, for_each, run_blocking, work_through
 from inferry.system.files import locked, printable, storing
 from inferry.targets.base import Target
+from inferry.targets.identity import Fingerprints
 from inferry.targets.records import RowReply
 
 BYTES_IN_FLIGHT = 2**26  # Of all the rows that are running. A larger row runs alone.
@@ -48,6 +49,7 @@ class BatchRun:
         self._on_progress = on_progress
         self._endpoint = endpoint
         self._bytes_in_flight = Gate(BYTES_IN_FLIGHT)
+        self._fingerprints = Fingerprints(target)
         self._summary = BatchSummary()
 
     def convert_blocking(self, source: Path, destination: Path) -> BatchSummary:
@@ -71,12 +73,16 @@ class BatchRun:
         """`name` is what errors call the input, in place of its path."""
         output = OutputFile(destination)
         name = name or printable(source)
-        with _open_input(source, output) as stream, contextlib.closing(Ledger()) as ledger:
+        with (
+            _open_input(source, output) as stream,
+            contextlib.closing(Ledger(self._fingerprints.known)) as ledger,
+        ):
             with storing(f"a temporary copy of {name}"):
                 await work_through(
                     ledger.fill(stream, name, self._limits, self._identify, self._endpoint)
                 )
             with locked(output.lock_path, output.name):
+                await self._fingerprints.learn(ledger.models())
                 with output.storing():
                     await work_through(output.resume(ledger))
                 self._report(
@@ -96,12 +102,15 @@ class BatchRun:
     async def _run_unfinished(self, ledger: Ledger, output: OutputFile) -> None:
         async def run_row(entry: LedgerEntry) -> None:
             reply = await self._answer(ledger, entry)
+            if reply.code is None:
+                await self._fingerprints.note_answer(entry.model)
             if file.closed:  # Recording another row has failed, and the run is ending.
                 return
-            record = encode_record(entry.record_id, entry.custom_id, entry.line, reply)
+            own_id = record_id(entry.stamp(self._fingerprints.known))
+            record = encode_record(own_id, entry.custom_id, entry.line, reply)
             try:
                 with output.storing():
-                    _write_all(file, record)
+                    _append_whole(file, record)
                 self._count(entry, reply)
             except Exception:
                 file.close()  # So that nothing follows a torn line.
@@ -148,12 +157,21 @@ class BatchRun:
             self._on_progress(summary)
 
 
-def _write_all(file: BinaryIO, data: bytes) -> None:
-    """An unbuffered file may take only a part at a time."""
+def _append_whole(file: BinaryIO, data: bytes) -> None:
+    """An unbuffered file may take only a part at a time.
+
+    If the disk fills, that part is taken back: removing a torn line later needs room for a copy.
+    """
+    start = file.seek(0, os.SEEK_END)
     remaining = memoryview(data)
-    while remaining:
-        written = file.write(remaining)
-        remaining = remaining[written:]
+    try:
+        while remaining:
+            written = file.write(remaining)
+            remaining = remaining[written:]
+    except OSError:
+        with contextlib.suppress(OSError):
+            file.truncate(start)
+        raise
 
 
 def _describe_error(entry: LedgerEntry, reply: RowReply) -> str:

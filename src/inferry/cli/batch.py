@@ -87,6 +87,7 @@ def batch(
             display(Progress("Rows", now.completed + now.failed, now.rows, "rows"))
 
         if url:
+            terminal.show_warnings()
             server = _remote_target(url, api_key, models or [], concurrency, timeout)
             run = BatchRun(server, chosen.limits, server.identity, show)
         else:
@@ -150,6 +151,8 @@ def _summarize(summary: "BatchSummary", output: str) -> None:
         f"of which {summary.resumed} resumed, and {summary.failed} failed"
     )
     if summary.outdated:
-        print(f"{summary.outdated} results of rows that have changed were moved to {output}.old")
+        print(
+            f"{summary.outdated} results whose row or model has changed were moved to {output}.old"
+        )
     if summary.first_error:
         print(f"the first error, {summary.first_error}")

@@ -86,6 +86,7 @@ def ocr(
             )
         else:
             options.refuse_given(model_options | {"memory": memory}, "a local model, not for --url")
+            terminal.show_warnings()
             client = Client(url, model, profile=profile or "doctags", api_key=api_key, **settings)
             reader = Ocr(client, pages_at_once=concurrency, limits=limits)
         outcomes = reader.convert(paths, output, pages=pages, boxes=boxes, on_progress=display)

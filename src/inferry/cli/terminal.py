@@ -23,6 +23,10 @@ def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def show_warnings() -> None:
+    logging.basicConfig(format="inferry: %(message)s")
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
@@ -107,7 +111,7 @@ class ProgressDisplay:
 def open_session(display: ProgressDisplay | None = None, **settings: Any) -> Iterator["Session"]:
     from inferry.api.session import Session
 
-    logging.basicConfig(format="inferry: %(message)s")
+    show_warnings()
     display = display or ProgressDisplay()
     try:
         with Session(on_progress=display, **settings) as session:

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
@@ -10,14 +10,12 @@ from inferry.cluster.actors import CALLS_AT_ONCE
 from inferry.cluster.connection import Cluster
 from inferry.cluster.messages import ReplicaConfig, RowCall, TokenizeCall, VisionCall
 from inferry.cluster.pool import ReplicaPool
-from inferry.core.errors import Failure, WorkerError
+from inferry.core.errors import Failure
+from inferry.service.fingerprints import fingerprint
 from inferry.system.concurrency import Gate
+from inferry.targets.identity import catalog_fingerprints
 from inferry.targets.records import Completion, Row, RowReply, VisionRequest
 from inferry.targets.streaming import request_span, span_outcome
-
-# A dying node's worker may go just before the node does. Such a request is sent again as it is,
-# because the client's own retry would be warmer, and so give another text.
-RESENDS_AFTER_A_CRASH = 2
 
 
 class ClusterTarget:
@@ -43,6 +41,12 @@ class ClusterTarget:
         self._catalog = config.catalog
         self._pool = ReplicaPool(cluster, config, on_resize=self._resize_window)
 
+    async def fingerprints(self, models: Sequence[str | None]) -> list[str | None]:
+        """By this node's copies, so that a finished run need not join the cluster."""
+        return await catalog_fingerprints(
+            self._catalog, models, lambda _, options: fingerprint(options)
+        )
+
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[None]:
         async with self._pool.open():
@@ -60,10 +64,7 @@ class ClusterTarget:
 
     async def complete(self, request: VisionRequest) -> Completion:
         with request_span(request) as attributes:
-            for _ in range(1 + RESENDS_AFTER_A_CRASH):
-                completion: Completion = await self._pool.call(VisionCall(request), Completion)
-                if not completion.failure or completion.failure.code != WorkerError.code:
-                    break
+            completion: Completion = await self._pool.call(VisionCall(request), Completion)
             attributes |= span_outcome(completion)
         if failure := completion.failure:
             cause = Failure(failure.code, failure.message).exception()

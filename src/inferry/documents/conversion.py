@@ -22,9 +22,10 @@ from inferry.documents.records import Flag, Page
 from inferry.documents.renderer import Source
 from inferry.system.concurrency import Gate, for_each
 from inferry.system.files import file_digest, locked, printable, real_path, write_atomically
+from inferry.targets.identity import Fingerprints, Stamp
 
 # Settings that change how a request travels, and not what it gives.
-TRANSPORT_SETTINGS = ("timeout", "concurrency", "retry_wait", "cache_prompt")
+TRANSPORT_SETTINGS = ("timeout", "concurrency", "retry_wait", "outage_wait", "cache_prompt")
 PROGRESS_TITLE = "Reading pages"
 
 
@@ -69,19 +70,18 @@ class _DocumentPlan:
 class _OpenDocument:
     """A document whose turn has come. It holds its pages until its outputs are written."""
 
-    def __init__(self, plan: _DocumentPlan, method: str, pages_left: int) -> None:
+    def __init__(self, plan: _DocumentPlan, method: Stamp, pages_left: int) -> None:
         self.plan = plan
         self.pages_left = pages_left
         self.finished = plan.files.journal.read(plan.header, method)
-        self._method = method
         self._failed: dict[int, Page] = {}
 
-    def add_page(self, page: Page) -> None:
+    def add_page(self, page: Page, method: Stamp) -> None:
         """A failed page stays out of the journal, so that the next run tries it again."""
         if "error" in page.flags:
             self._failed[page.number] = page
         else:
-            self._record(JournalEntry(page, self._method))
+            self._record(JournalEntry(page, method.by_identity, method.by_weights))
 
     def write_outputs(self) -> None:
         """Writes the Markdown and the JSON, unless every page failed, and fills in the outcome."""
@@ -145,7 +145,8 @@ class Conversion:
         self._boxes = boxes
         self._on_progress = on_progress
         self._outputs = OutputFolder(folder)
-        self._method = _method_of(client)
+        self._client = client
+        self._fingerprints = Fingerprints(maker.runner.target)
         self._pages_done = 0
         self._pages_total = 0
 
@@ -155,6 +156,7 @@ class Conversion:
         inputs = find_inputs(paths, self._folder)
         outcomes = [Outcome(source=printable(path)) for path in inputs]
         with locked(self._folder / STATE_FOLDER / "lock", printable(self._folder)):
+            await self._fingerprints.learn([None])
             plans = []
             for path, outcome in zip(inputs, outcomes, strict=True):
                 try:
@@ -173,7 +175,7 @@ class Conversion:
         asked = ranges.within(page_count, source.name)
         header = JournalHeader(source=printable(real_path(path)), sha256=digest)
         files = self._outputs.claim(path, header)
-        unread = set(asked) - files.journal.read(header, self._method).reusable.keys()
+        unread = set(asked) - files.journal.read(header, self._method()).reusable.keys()
         outcome.pages = len(asked)
         outcome.resumed = len(asked) - len(unread)
         return _DocumentPlan(source, header, files, outcome, page_count, asked, unread)
@@ -182,7 +184,7 @@ class Conversion:
         """Opens each document only when its first page is wanted, so that memory stays flat."""
         for plan in plans:
             numbers = [number for number in plan.asked if self._needs_work(plan, number)]
-            document = _OpenDocument(plan, self._method, len(numbers))
+            document = _OpenDocument(plan, self._method(), len(numbers))
             if not numbers:
                 document.write_outputs()
             for number in numbers:
@@ -199,7 +201,9 @@ class Conversion:
         page, picture = await self._maker.make(plan.source, number, known)
         if known is None:
             plan.drawing(number).unlink(missing_ok=True)  # It shows another method's boxes.
-            document.add_page(page)
+            if page.tokens:
+                await self._fingerprints.note_answer(None)
+            document.add_page(page, self._method())
             self._pages_done += 1
             self._report_progress()
         if self._boxes and picture:
@@ -210,13 +214,21 @@ class Conversion:
         if not document.pages_left:
             document.write_outputs()
 
+    def _method(self) -> Stamp:
+        """What the journal stores with each page."""
+        fingerprint = self._fingerprints.known[None]
+        return Stamp(
+            _hash_method(self._client, model_identity(self._client)),
+            fingerprint and _hash_method(self._client, fingerprint),
+        )
+
     def _report_progress(self) -> None:
         self._on_progress(Progress(PROGRESS_TITLE, self._pages_done, self._pages_total, "pages"))
 
 
-def _method_of(client: Client) -> str:
-    """A hash of the model and of all else that shapes a page. Journals store it with each page."""
-    profile = msgspec.to_builtins(client.profile) | {"model": model_identity(client)}
+def _hash_method(client: Client, model: str) -> str:
+    """A hash of the model and of all else that shapes a page."""
+    profile = msgspec.to_builtins(client.profile) | {"model": model}
     for name in TRANSPORT_SETTINGS:
         del profile["settings"][name]
     return hashlib.sha256(msgspec.json.encode(profile, order="sorted")).hexdigest()

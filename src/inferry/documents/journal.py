@@ -3,6 +3,8 @@
 The file is JSON lines: a `JournalHeader`, and then one `JournalEntry` a line. Each is flushed to
 disk as it is made, and a line that a kill has torn is skipped. Nothing is removed until the
 document itself changes.
+
+Version 2 added `JournalEntry.weights`. A journal of version 1 is continued under its own header.
 """
 
 import contextlib
@@ -13,10 +15,11 @@ import msgspec
 
 from inferry.core.errors import InvalidRequestError
 from inferry.documents.records import Page
-from inferry.system.files import write_atomically
+from inferry.system.files import printable, storing, write_atomically
 from inferry.system.jsonl import encode_line
+from inferry.targets.identity import Stamp
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class JournalHeader(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,15 +34,17 @@ class JournalEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     """A later line: either a finished page, or a note of the outputs that were written."""
 
     page: Page | None = None
-    method: str = ""  # A hash of the model, and of all else that shaped the page.
+    method: str = ""  # A hash of the model's identity, and of all else that shaped the page.
+    weights: str | None = None  # The same with the model's fingerprint, where that was known.
     written: dict[str, str] = {}  # Each output's hash, by its suffix.
 
 
 class JournalContents:
     """What a journal's entries add up to, for a run with one method. A later entry wins."""
 
-    def __init__(self, method: str) -> None:
+    def __init__(self, method: Stamp) -> None:
         self._method = method
+        self._without_fingerprint: set[int] = set()  # Among the reusable pages.
         self.reusable: dict[int, Page] = {}  # By number, the pages that this method made.
         self.latest: dict[int, Page] = {}  # The pages that any method made.
         self.written: dict[str, str] = {}
@@ -47,10 +52,20 @@ class JournalContents:
     def add(self, entry: JournalEntry) -> None:
         if page := entry.page:
             self.latest[page.number] = page
-            if entry.method == self._method:
-                self.reusable[page.number] = page
+            self._judge(page, Stamp(entry.method, entry.weights))
         if entry.written:
             self.written = entry.written
+
+    def _judge(self, page: Page, stamp: Stamp) -> None:
+        if stamp.holds_for(self._method):
+            self.reusable[page.number] = page
+            if stamp.by_weights:
+                self._without_fingerprint.discard(page.number)
+            else:
+                self._without_fingerprint.add(page.number)
+        elif stamp.shows_replaced_weights(self._method):
+            while self._without_fingerprint:
+                del self.reusable[self._without_fingerprint.pop()]
 
 
 class Journal:
@@ -66,14 +81,14 @@ class Journal:
                 header = msgspec.json.decode(file.readline(), type=JournalHeader)
         except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             return None
-        if header.version != FORMAT_VERSION:
+        if not 1 <= header.version <= FORMAT_VERSION:
             raise InvalidRequestError(
                 f"{self._path} has the version {header.version}, and this release reads "
                 f"{FORMAT_VERSION}; use the newer release, or another output folder"
             )
         return header
 
-    def read(self, header: JournalHeader, method: str) -> JournalContents:
+    def read(self, header: JournalHeader, method: Stamp) -> JournalContents:
         """The contents are empty unless the journal was made from the bytes that `header` names."""
         contents = JournalContents(method)
         if self._continues(header):
@@ -88,7 +103,7 @@ class Journal:
         """Adds an entry. A journal of other bytes is first replaced by an empty one."""
         if not self._continues(header):
             write_atomically(self._path, encode_line(header))
-        with self._path.open("ab") as file:
+        with storing(f"the pages in {printable(self._path)}"), self._path.open("ab") as file:
             # The break comes first, in case the last line is torn.
             file.write(b"\n" + encode_line(entry))
             file.flush()

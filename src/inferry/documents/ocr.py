@@ -128,7 +128,7 @@ class Ocr:
     @contextlib.asynccontextmanager
     async def _page_maker(self) -> AsyncIterator[PageMaker]:
         with Renderer(self._limits) as renderer:
-            async with open_runner(self._client) as runner:
+            async with open_runner(self._client, waits_out_outages=True) as runner:
                 yield PageMaker(renderer, runner)
 
 

@@ -1,6 +1,6 @@
 """The contract between batch work and the place where it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -19,6 +19,12 @@ class Target(Protocol):
 
     window: Gate  # How many rows or items it wants in flight. Pass it to `for_each`.
     takes_pixels: bool  # Whether an image may be sent as it is. If not, it must be a data URI.
+
+    async def fingerprints(self, models: Sequence[str | None]) -> list[str | None]:
+        """For each name that work may ask for, text that changes with the weights behind it.
+
+        It is None where the target cannot tell, as before a download. It needs no `connect`.
+        """
 
     def connect(self) -> AbstractAsyncContextManager[object]:
         """Work is sent only inside this context."""
@@ -41,5 +47,5 @@ class Target(Protocol):
 class VisionModel(NamedTuple):
     """A model that the batch client can use, wherever it runs."""
 
-    identity: str  # OCR does not resume from results that were made with another.
+    identity: str  # Its source and options, by which OCR knows it where it has no fingerprint.
     make_target: Callable[[Pacing], Target]  # Called once for each run.

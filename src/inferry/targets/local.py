@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from inferry.core import errors
 from inferry.core.chat import ImageInput, Message
 from inferry.core.events import Update
 from inferry.core.limits import FULL_WINDOW
+from inferry.core.options import ModelOptions
 from inferry.core.reports import failure_of
 from inferry.core.requests import ChatPrompt, GenerateRequest
 from inferry.core.sampling import Sampling
@@ -18,9 +19,11 @@ from inferry.protocols.fields import UnknownFields
 from inferry.protocols.openai.messages import ConstraintFields, read_constraint
 from inferry.protocols.rows import RowContext, answer_row
 from inferry.service.catalog import Catalog, CatalogConfig
+from inferry.service.fingerprints import fingerprint, served_fingerprint
 from inferry.service.supervisor import Supervisor
 from inferry.system.concurrency import Gate
 from inferry.targets.base import VisionModel
+from inferry.targets.identity import catalog_fingerprints
 from inferry.targets.pacing import Backoff, CongestionWindow, Pacer, Pacing
 from inferry.targets.records import (
     CANCELLED,
@@ -32,6 +35,7 @@ from inferry.targets.records import (
     TokenScore,
     VisionRequest,
 )
+from inferry.targets.retries import Retries, TargetHealth
 from inferry.targets.streaming import Chunk, read_stream
 
 THREADS = 4  # For large bodies and replies.
@@ -84,14 +88,25 @@ class LocalTarget:
         )
         # It shrinks to as many rows as fit the memory budget together.
         self._memory_window = CongestionWindow(pacing.concurrency, pacing.concurrency)
+        self._health = TargetHealth()
+
+    async def fingerprints(self, models: Sequence[str | None]) -> list[str | None]:
+        served = {model.name: model for model in self._supervisor.served_models()}
+
+        def fingerprint_of(name: str, options: ModelOptions) -> str | None:
+            if name in served:
+                return served_fingerprint(served[name], wait=True)
+            return fingerprint(options)
+
+        return await catalog_fingerprints(self._catalog.config, models, fingerprint_of)
 
     def connect(self) -> contextlib.AbstractAsyncContextManager[None]:
         return contextlib.nullcontext()
 
     async def answer(self, row: Row) -> RowReply:
-        tries = 0
+        """A row that loses its memory or its model to other work waits, and runs again."""
+        retries = Retries(self._health, OVERLOAD_BACKOFF)
         while True:
-            tries += 1
             async with self._memory_window.admit() as number:
                 try:
                     body, job_id = await answer_row(self._row_context, row.url, row.body)
@@ -99,14 +114,14 @@ class LocalTarget:
                     return RowReply(200, body, job_id)
                 except errors.OverloadedError as error:
                     self._memory_window.shrink(number)
-                    retry_after = error.retry_after
+                    overload = errors.Failure.of(error)
                 except errors.InferryError as error:
                     if not self._supervisor.accepting:
                         raise errors.ShutdownError("the session has shut down") from None
                     return RowReply.of(error)
                 except Exception as error:
                     return RowReply.of(failure_of(error).exception())
-            await OVERLOAD_BACKOFF.wait(tries, retry_after)
+            await retries.wait(overload.message, overload.retry_after)
 
     async def complete(self, request: VisionRequest) -> Completion:
         return await read_stream(request, self._stream(request), self._pacer)

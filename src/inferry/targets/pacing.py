@@ -34,13 +34,11 @@ class Backoff(NamedTuple):
     longest_asked: float = math.inf  # A target is not obeyed beyond this.
     doubles: bool = False  # If not, each failed try adds one step.
 
-    async def wait(self, failed_tries: int, retry_after: float | None) -> None:
+    def seconds(self, failed_tries: int, retry_after: float | None) -> float:
         if retry_after:
-            seconds = min(retry_after, self.longest_asked)
-        else:
-            steps = 2 ** min(failed_tries - 1, 30) if self.doubles else failed_tries
-            seconds = min(self.step * steps, self.longest)
-        await asyncio.sleep(seconds)
+            return min(retry_after, self.longest_asked)
+        steps = 2 ** min(failed_tries - 1, 30) if self.doubles else failed_tries
+        return min(self.step * steps, self.longest)
 
 
 class CongestionWindow:

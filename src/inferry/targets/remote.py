@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import logging
+import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -11,21 +13,31 @@ import openai
 
 from inferry.core import checks
 from inferry.core.errors import InferryError, JobCancelledError, WorkerError
-from inferry.protocols.fields import BACKGROUND_HEADER
+from inferry.protocols.fields import BACKGROUND_HEADER, Json
 from inferry.system.concurrency import Gate
-from inferry.targets import remote_bodies
+from inferry.targets import remote_bodies, remote_models
 from inferry.targets.base import VisionModel
 from inferry.targets.identity import remote_identity
-from inferry.targets.pacing import BUSY_STATUSES, Backoff, Pacer, Pacing
+from inferry.targets.pacing import BUSY_STATUSES, Pacer, Pacing
 from inferry.targets.records import Completion, Row, RowReply, SendError, SendFailure, VisionRequest
+from inferry.targets.retries import (
+    ERROR_PATIENCE_SECONDS,
+    Retries,
+    TargetHealth,
+    is_gateway_error,
+    outage_backoff,
+)
 from inferry.targets.streaming import Chunk, read_stream
 
 CONNECT_SECONDS = 30
 RETRYABLE_STATUSES = (408, 409, 425, 429)  # The only 4xx that another try can mend.
-ROW_TRIES = 3  # For a failure of the server's that the row itself may have caused.
-FIRST_ROW_WAIT = 0.5
-LONGEST_ROW_WAIT = 10
+# The failures that a row may have while other rows are answered. A proxy's may well be one dead
+# server's among several, and so has more.
+ROW_TRIES = 3
+GATEWAY_TRIES = 10
 ROW_HEADERS = {BACKGROUND_HEADER: "true", "Content-Type": "application/json"}
+
+log = logging.getLogger("inferry")
 
 
 def remote_model(url: str, model: str | None, api_key: str | None) -> VisionModel:
@@ -54,12 +66,8 @@ class RemoteTarget:
         self._renames = renames
         self._timeout = pacing.timeout
         self._pacer = Pacer(pacing)
-        self._row_backoff = Backoff(
-            FIRST_ROW_WAIT,
-            min(LONGEST_ROW_WAIT, pacing.timeout),
-            longest_asked=pacing.timeout,
-            doubles=True,
-        )
+        self._backoff = outage_backoff(pacing.timeout)
+        self._health = TargetHealth()
         self._has_responded = False
         self._progressed_at = 0.0
         self._server: remote_bodies.ServerInfo | None = None
@@ -68,40 +76,83 @@ class RemoteTarget:
         """That of the model which answers a row that asks for this one."""
         return remote_identity(self._renames.get(model, model))
 
+    async def fingerprints(self, models: Sequence[str | None]) -> list[str | None]:
+        async with self._new_client() as client:
+            listed = await self._list_models(client, {})
+            names = [self._renames.get(model, model) for model in models]
+            if any(remote_models.has_yet_to_hash(listed, name) for name in names):
+                listed = await self._list_models(client, {"fingerprints": "true"})
+        return [remote_models.fingerprint_among(listed, name) for name in names]
+
+    async def _list_models(self, client: openai.AsyncOpenAI, query: Json) -> list[Json]:
+        """The server's list, which is empty if it will not give one."""
+        retries = Retries(TargetHealth(), self._backoff)
+        timeout = self._timeout if query else min(self._timeout, CONNECT_SECONDS)
+        while True:
+            try:
+                content = await client.get(
+                    "/models", cast_to=bytes, options={"params": query, "timeout": timeout}
+                )
+                return remote_models.read_list(content)
+            except openai.APIError as error:
+                failure = self._failure_of(error)
+            if not failure.retryable:
+                return []
+            if failure.status is None or failure.status == 501:
+                break
+            if not retries.is_within(min(self._timeout, ERROR_PATIENCE_SECONDS)):
+                break
+            await retries.wait(failure.message, failure.retry_after)
+        log.warning("the server lists no models, so they are known by name (%s)", failure.message)
+        return []
+
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[None]:
         self._progressed_at = time.monotonic()
-        self._client = openai.AsyncOpenAI(
+        self._client = self._new_client()
+        async with self._client:
+            yield
+
+    def _new_client(self) -> openai.AsyncOpenAI:
+        return openai.AsyncOpenAI(
             base_url=self._url,
             api_key=self._api_key or "none",  # Or the SDK would send OPENAI_API_KEY to this server.
             max_retries=0,  # We keep the clock and try again ourselves.
             timeout=openai.Timeout(None, connect=CONNECT_SECONDS),
         )
-        async with self._client:
-            yield
 
     async def answer(self, row: Row) -> RowReply:
-        """A server that is busy or has gone is waited for, until the timeout stops the run."""
-        tries = 0
+        """A server that is busy or has gone is waited for, until the timeout stops the run.
+
+        So is one that fails every row. A failure counts against a row while others are answered.
+        """
+        retries = Retries(self._health, self._backoff)
         failures = 0  # The tries that count against the row.
         while True:
-            tries += 1
             retry_after = None
             try:
                 reply = await self._post(row)
             except SendError as error:
                 retry_after = error.failure.retry_after
-                self._stop_if_hopeless(error.failure, tries)
+                self._stop_if_hopeless(error.failure, retries.count + 1)
                 if _is_unavailable(error.failure):
-                    await self._row_backoff.wait(tries, retry_after)
+                    await retries.wait(error.failure.message, retry_after)
                     continue
                 reply = remote_bodies.failed_row_reply(error.failure)
-            failures += 1
             # The run deals with a crash, by sending its rows again one at a time.
             is_final = reply.code in (WorkerError.code, JobCancelledError.code)
-            if is_final or failures == ROW_TRIES or not _is_retryable(reply.status):
+            if is_final or not _is_retryable(reply.status):
+                self._health.note_answer()
                 return reply
-            await self._row_backoff.wait(tries, retry_after)
+            if is_gateway_error(reply.status, reply.code) and reply.code != "timeout":
+                patience, most_failures = math.inf, GATEWAY_TRIES
+            else:
+                patience, most_failures = min(self._timeout, ERROR_PATIENCE_SECONDS), ROW_TRIES
+            if not retries.excuses(patience):
+                failures += 1
+                if failures >= most_failures:
+                    return reply
+            await retries.wait(f"HTTP {reply.status}: {reply.message!s:.500}", retry_after)
 
     async def complete(self, request: VisionRequest) -> Completion:
         return await read_stream(request, self._stream(request), self._pacer)
@@ -124,7 +175,10 @@ class RemoteTarget:
                 failure = self._failure_of(error)
             if failure is None or failure.status is not None:
                 self._has_responded = True
-            if failure is None or not _is_unavailable(failure):  # An error is progress too.
+            is_away = failure and (
+                _is_unavailable(failure) or is_gateway_error(failure.status, failure.code)
+            )
+            if not is_away:  # An error of the server's own is progress too.
                 self._pacer.note_progress(in_flight)
                 self._progressed_at = time.monotonic()
             if failure:
@@ -142,6 +196,8 @@ class RemoteTarget:
                 raise InferryError(problem)
         elif failure.status in BUSY_STATUSES:
             problem = f"{self._url} stays busy: {remote_bodies.failed_row_reply(failure).message}"
+        elif is_gateway_error(failure.status, failure.code):
+            problem = f"{self._url} goes on answering {failure.message}"
         elif failure.status is None:
             problem = f"{self._url} does not answer"
         else:
