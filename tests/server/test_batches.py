@@ -2,13 +2,16 @@
 
 import contextlib
 import random
+import shutil
 import sqlite3
+import sys
 
 import openai
+import psutil
 import pytest
 
 from tests.support import ENDLESS, eventually
-from tests.support.rows import as_jsonl, endless_row, records, row, texts
+from tests.support.rows import as_jsonl, change_one_weight, endless_row, records, row, texts
 from tests.support.server import serve
 from tests.support.specification import validate
 
@@ -19,9 +22,12 @@ def upload(server, data, **more):
     return server.openai.files.create(file=("in.jsonl", data), purpose="batch", **more)
 
 
-def begin(server, data, **more):
+def begin(server, data, window="24h", **more):
     return server.openai.batches.create(
-        input_file_id=upload(server, data).id, endpoint=COMPLETIONS, completion_window="24h", **more
+        input_file_id=upload(server, data).id,
+        endpoint=COMPLETIONS,
+        completion_window=window,
+        **more,
     )
 
 
@@ -185,6 +191,82 @@ def test_a_batch_waits_for_its_model_and_its_folder_is_one_servers(tiny, seeing,
         assert list(texts(content(server, batch.output_file_id))) == ["1"]
 
 
+def test_a_batch_expires_and_keeps_what_it_has(server):
+    server.complete()  # The model loads outside the window.
+    rows = [row("a"), row("b", model="nowhere"), endless_row("c")]
+    made = begin(server, as_jsonl(rows) + b"no row", "2s")
+    assert made.expires_at == made.created_at + 2
+    batch = wait(server, made, lambda now: now.status == "expired")
+    validate(batch.to_dict(), "Batch")
+    assert batch.expired_at >= batch.expires_at
+    assert batch.request_counts.total == 4
+    errors = records(content(server, batch.error_file_id))
+    done = records(content(server, batch.output_file_id)) if batch.output_file_id else {}
+    assert sorted(map(str, [*done, *errors])) == ["None", "a", "b", "c"]
+    assert batch.request_counts.failed == len(errors)
+    assert (errors["c"]["response"], errors["c"]["error"]["code"]) == (None, "batch_expired")
+    assert server.get("/v1/jobs")["data"] == []
+    with pytest.raises(openai.BadRequestError, match="completion_window"):
+        begin(server, b"", "soon")
+
+
+def test_a_second_server_takes_over_and_sees_that_the_weights_have_changed(tiny, tmp_path):
+    model = shutil.copytree(tiny, tmp_path / "model")
+    flags = ("-m", model, "--state-dir", tmp_path / "state")
+    with serve(*flags) as first:
+        batch = begin(first, as_jsonl([row("1"), endless_row("2")]))
+        wait(first, batch, lambda now: now.request_counts.completed)
+        with serve(*flags) as second:
+            change_one_weight(model)
+            first.process.kill()
+            # No route of the batches' is asked, since that alone would open the folder.
+            eventually(
+                lambda: second.get("/v1/system")["models"][0]["statistics"]["completion_tokens"],
+                120,
+            )
+            wait(second, batch, lambda now: now.request_counts.completed)
+
+
+def limit_files(server, size):
+    """No file of the server's can be written past this size, as on a full disk. None lifts that."""
+    limit = psutil.RLIM_INFINITY if size is None else size
+    psutil.Process(server.process.pid).rlimit(psutil.RLIMIT_FSIZE, (limit, psutil.RLIM_INFINITY))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits another process's files")
+def test_a_full_disk_stops_no_deletion_or_cancellation(tiny, tmp_path):
+    flags = ("-m", tiny, "--state-dir", tmp_path)
+    with serve(*flags) as server:
+        ended = wait(server, begin(server, as_jsonl([row("a")])))
+        stuck = begin(server, as_jsonl([row("a"), row("b", model="nowhere"), endless_row("c")]))
+        wait(server, stuck, lambda now: now.request_counts.completed and now.request_counts.failed)
+        limit_files(server, 0)
+        with pytest.raises(openai.APIStatusError, match="cannot keep files"):
+            upload(server, b"more")
+        assert server.http.delete(f"/v1/batches/{stuck.id}").status_code == 409
+        assert server.http.delete(f"/v1/batches/{ended.id}").json()["deleted"]
+        assert server.openai.files.delete(ended.output_file_id).deleted
+        server.openai.batches.cancel(stuck.id)
+        stuck = wait(server, stuck, lambda now: now.status == "cancelled")
+        kept = content(server, stuck.output_file_id)
+        assert set(records(kept)) == {"a", "b"}
+        assert server.openai.files.delete(stuck.input_file_id).deleted
+        assert server.complete().status_code == 200
+    # The database heard of none of that before the kill.
+    with serve(*flags) as server:
+        stuck = wait(server, stuck, lambda now: now.status == "cancelled")
+        both = content(server, stuck.output_file_id) + content(server, stuck.error_file_id)
+        assert records(both) == records(kept)
+        assert {ended.output_file_id, stuck.input_file_id}.isdisjoint(
+            each.id for each in server.openai.files.list()
+        )
+        limit_files(server, 100_000)  # Rows fill that, and the log and the database do not.
+        paused = begin(server, as_jsonl(map(row, range(400))))
+        eventually(lambda: "waits for the disk" in server.log, 120)
+        limit_files(server, None)
+        assert len(texts(content(server, wait(server, paused).output_file_id))) == 400
+
+
 def test_the_store_has_limits_and_a_version(tiny, tmp_path):
     limits = ("file_bytes=6000", "stored_bytes=10000", "stored_files=4")
     with serve(
@@ -209,8 +291,8 @@ def test_the_store_has_limits_and_a_version(tiny, tmp_path):
             begin(server, b"")
     assert len(list((tmp_path / "files").iterdir())) == 3
     with contextlib.closing(sqlite3.connect(tmp_path / "state.sqlite")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
-        database.execute("PRAGMA user_version = 2")
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        database.execute("PRAGMA user_version = 3")
     with serve("-m", tiny, "--state-dir", tmp_path) as server:
-        assert "version 2" in server.http.get("/v1/batches").json()["error"]["message"]
+        assert "version 3" in server.http.get("/v1/batches").json()["error"]["message"]
         assert server.complete().status_code == 200

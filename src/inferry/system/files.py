@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import errno
 import hashlib
 import os
 import re
@@ -143,7 +144,9 @@ def locked(lock: Path, name: str) -> Iterator[None]:
     except filelock.Timeout:
         raise BusyError(f"another run is writing to {name}") from None
     except OSError as error:
-        raise InvalidRequestError(f"cannot write to {name}: {error.strerror}") from None
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        kind = StorageError if is_full else InvalidRequestError
+        raise kind(f"cannot write to {name}: {error.strerror}") from None
     with held:
         yield
 

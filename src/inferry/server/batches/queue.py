@@ -1,10 +1,13 @@
-"""A server's batches: made, cancelled, and taken up again after a restart."""
+"""A server's batches: made, cancelled, and taken up again after a restart or from a dead server."""
 
 import asyncio
+import contextlib
 import logging
 import secrets
+from collections.abc import Coroutine
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from inferry.batch_files.records import route_of
 from inferry.core import checks
@@ -12,13 +15,22 @@ from inferry.core.errors import BusyError, InferryError, OverloadedError, Shutdo
 from inferry.protocols.call import FetchImages
 from inferry.protocols.rows import batch_route
 from inferry.server.batches.progress import BatchProgress
-from inferry.server.batches.records import Batch, BatchBody, BatchTerms, Counts, File, now
+from inferry.server.batches.records import (
+    Batch,
+    BatchBody,
+    BatchTerms,
+    Counts,
+    File,
+    now,
+    window_seconds,
+)
 from inferry.server.batches.store import Store
 from inferry.service.catalog import Catalog
 from inferry.system.concurrency import Gate
 from inferry.targets.local import LocalTarget
 
 AT_ONCE = 4  # So that a small batch need not wait for the end of a large one.
+WATCH_SECONDS = 2
 
 log = logging.getLogger("inferry")
 
@@ -35,12 +47,19 @@ class Batches:
         self._limits = catalog.supervisor.limits
         self._fetch_images = fetch_images
         self._store: Store | None = None
+        self._was_asked_for = False  # Whether a client has used the store.
         self._unfinished: dict[str, BatchProgress] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._gate = Gate(AT_ONCE)
 
     @property
     def store(self) -> Store:
+        """The store, for a client's request. The server then keeps the folder until it ends."""
+        store = self._open()
+        self._was_asked_for = True
+        return store
+
+    def _open(self) -> Store:
         if self._store is None:
             self._store = Store(self._folder, self._limits)
             for batch, terms in self._store.unfinished():
@@ -50,29 +69,56 @@ class Batches:
         return self._store
 
     def resume(self) -> None:
-        """Carries on with the batches that an earlier server left, or else leaves the folder."""
-        if not Store.exists_in(self._folder):
-            return
-        try:
-            store = self.store  # Opening it starts them.
-            if not self._unfinished:
-                store.close()
-                self._store = None
-        except BusyError:  # Another server has them.
-            pass
-        except InferryError as error:
-            log.warning("%s", error)
+        """Carries on with the batches that an earlier server left, and with any left later."""
+        if Store.exists_in(self._folder):
+            try:
+                self._open()
+            except BusyError:  # Another server has them.
+                pass
+            except InferryError as error:
+                log.warning("%s", error)
+        self._leave_if_idle()
+        self._spawn(self._watch())
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            if self._store:
+                self._store.catch_up()
+                self._leave_if_idle()
+            else:
+                await self._take_over()
+
+    async def _take_over(self) -> None:
+        """Takes the folder if its server has died, and has left a batch that this one can run.
+
+        A server with other models would only keep the folder from the one that comes back.
+        """
+        left = await asyncio.to_thread(Store.peek_at_unfinished, self._folder)
+        sources = self._catalog.config.sources
+        if any(terms.are_met_by(sources) for terms in left):
+            with contextlib.suppress(InferryError):  # Most likely, its server lives.
+                self._open()
+
+    def _leave_if_idle(self) -> None:
+        store = self._store
+        if store and not (self._unfinished or self._was_asked_for or store.is_behind):
+            store.close()
+            self._store = None
 
     async def suspend(self) -> None:
         """Leaves every batch for the next start."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._store:
+            self._store.catch_up()
 
     def create(self, body: BatchBody) -> Batch:
         store = self.store
         endpoint = route_of(body.endpoint)
         batch_route(endpoint, "endpoint")
+        window = window_seconds(body.completion_window)
         if store.get(File, body.input_file_id).purpose != "batch":
             checks.refuse("input_file_id", "a file with the purpose batch", body.input_file_id)
         if not self._catalog.supervisor.accepting:
@@ -80,13 +126,15 @@ class Batches:
         if len(self._unfinished) >= self._limits.queued_jobs:
             full = f"too many batches are unfinished: {self._limits.describe('queued_jobs')}"
             raise OverloadedError(full, retry_after=60)
+        created_at = now()
         batch = Batch(
             id=f"batch_{secrets.token_hex(12)}",
             endpoint=endpoint,
             input_file_id=body.input_file_id,
             completion_window=body.completion_window,
             status="validating",
-            created_at=now(),
+            created_at=created_at,
+            expires_at=created_at + window,
             request_counts=Counts(),
             metadata=body.metadata,
         )
@@ -119,6 +167,9 @@ class Batches:
             )
             del self._unfinished[batch.id]
 
-        task = asyncio.create_task(work())
+        self._spawn(work())
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

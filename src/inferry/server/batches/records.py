@@ -1,16 +1,27 @@
 """Files and batches. As JSON, these records are both OpenAI's replies and the stored format."""
 
+import re
 import time
 from typing import Annotated, Literal
 
 import msgspec
 
+from inferry.core import checks
 from inferry.protocols.fields import Body
 
 Status = Literal[
-    "validating", "in_progress", "finalizing", "completed", "failed", "cancelling", "cancelled"
+    "validating",
+    "in_progress",
+    "finalizing",
+    "completed",
+    "failed",
+    "expired",
+    "cancelling",
+    "cancelled",
 ]
-ENDED: tuple[Status, ...] = ("completed", "failed", "cancelled")
+RUNNING: tuple[Status, ...] = ("validating", "in_progress")
+ENDED: tuple[Status, ...] = ("completed", "failed", "expired", "cancelled")
+WINDOW_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 Metadata = Annotated[
     dict[Annotated[str, msgspec.Meta(max_length=64)], Annotated[str, msgspec.Meta(max_length=512)]],
     msgspec.Meta(max_length=16),
@@ -21,6 +32,14 @@ def now() -> int:
     return int(time.time())
 
 
+def window_seconds(window: str) -> int:
+    """OpenAI has only "24h". On a CPU, a batch may well need longer."""
+    found = re.fullmatch("([1-9][0-9]{0,4})([smhd])", window)
+    if not found:
+        checks.refuse("completion_window", "a time such as 24h, 90m or 30d", window)
+    return int(found[1]) * WINDOW_UNITS[found[2]]
+
+
 class Expiry(msgspec.Struct):
     seconds: Annotated[int, msgspec.Meta(ge=1, le=2**31)]
     anchor: Literal["created_at"] = "created_at"
@@ -29,7 +48,7 @@ class Expiry(msgspec.Struct):
 class BatchBody(Body, kw_only=True):
     input_file_id: str
     endpoint: str
-    completion_window: Literal["24h"] = "24h"
+    completion_window: str = "24h"
     metadata: Metadata | None = None
     output_expires_after: Expiry | None = None
 
@@ -93,10 +112,12 @@ class Batch(msgspec.Struct, kw_only=True, omit_defaults=True, tag="batch", tag_f
     errors: Problems | None = None
     output_file_id: str | None = None
     error_file_id: str | None = None
+    expires_at: int | None = None  # One that was made under schema 1 has none, and never expires.
     in_progress_at: int | None = None
     finalizing_at: int | None = None
     completed_at: int | None = None
     failed_at: int | None = None
+    expired_at: int | None = None
     cancelling_at: int | None = None
     cancelled_at: int | None = None
 
@@ -110,3 +131,7 @@ class BatchTerms(msgspec.Struct, frozen=True):
 
     served: dict[str, str]  # The source of each model that there was when it was made, in order.
     output_lifetime: int | None = None
+
+    def are_met_by(self, sources: dict[str, str]) -> bool:
+        """Whether a server with these models has all that the batch was made for."""
+        return sources.items() >= self.served.items()

@@ -72,6 +72,13 @@ async def cancel(call: HttpCall) -> Response:
     return json_response(call.batches.cancel(call.path_params["batch_id"]))
 
 
+async def delete_batch(call: HttpCall) -> Response:
+    """Forgets a batch that has ended. Its files stay until they are deleted."""
+    batch_id = call.path_params["batch_id"]
+    call.batches.store.delete_batch(batch_id)
+    return json_response({"id": batch_id, "object": "batch", "deleted": True})
+
+
 def _file(call: HttpCall) -> File:
     return call.batches.store.get(File, call.path_params["file_id"])
 
@@ -111,6 +118,7 @@ _ROUTES = [
     Route("POST", "/v1/batches", create, BatchBody),
     Route("GET", "/v1/batches", list_batches),
     Route("GET", "/v1/batches/{batch_id}", retrieve),
+    Route("DELETE", "/v1/batches/{batch_id}", delete_batch),
     Route("POST", "/v1/batches/{batch_id}/cancel", cancel),
 ]
 ROUTES = list(map(_on_disk, _ROUTES))
