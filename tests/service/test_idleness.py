@@ -11,6 +11,7 @@ import inferry
 from inferry.core.requests import DescribeRequest, GenerateRequest, TokenPrompt
 from inferry.core.sampling import Sampling
 from inferry.service import worker_handle
+from inferry.service.budget import Reservation
 from inferry.service.settings import idle_seconds
 from tests.support import ENDLESS, HELLO, eventually, has_exited
 
@@ -84,3 +85,15 @@ def test_a_worker_that_does_not_exit_when_stopped_is_killed(session, tiny, monke
     os.kill(worker.pid, signal.SIGSTOP)
     model.unload()
     assert has_exited(worker.pid)
+
+
+def test_a_request_does_not_wait_for_a_stopped_workers_memory(session, tiny, monkeypatch):
+    monkeypatch.setattr(worker_handle, "STOP_SECONDS", 3600)
+    model = session.text(tiny)
+    model.load()
+    (worker,) = session.status().workers
+    os.kill(worker.pid, signal.SIGSTOP)
+    session._supervisor.unload_when_idle(model.name)
+    budget = session._supervisor.budget
+    Reservation(budget).grow(budget.total - 1, "a request")
+    eventually(lambda: has_exited(worker.pid))

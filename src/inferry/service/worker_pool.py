@@ -73,10 +73,17 @@ class WorkerPool:
 
         A request cannot wait, so these workers are killed, and their memory counts as free at once.
         """
-        for model in sorted(self.models.values(), key=lambda model: model.idle_since):
-            worker = model.worker
-            if size > 0 and worker and worker.grant and not model.busy:
-                self.stop(model, "a request needs its memory")
+        spare = [
+            (worker, model)
+            for worker, model in self.workers.items()
+            if model.worker is not worker or not model.busy
+        ]
+        # Those that have been stopped already, and are still saving their caches, go first.
+        spare.sort(key=lambda entry: (entry[1].worker is entry[0], entry[1].idle_since))
+        for worker, model in spare:
+            if size > 0 and worker.grant:
+                if model.worker is worker:
+                    self.stop(model, "a request needs its memory")
                 worker.kill()
                 self.budget.change_workers(-worker.grant.size)
                 size -= worker.grant.size
