@@ -136,7 +136,7 @@ class ChoiceRun(Run):
                 return
             data = self._visible_bytes(token)
             sequence.append(token, drafted=index < chosen.drafted)
-            reply.add(token, data, scored)
+            reply.add(token, data, scored, hidden=self._hidden_text(token))
             if reply.finish_reason:
                 return
         if chosen.failure:
@@ -161,6 +161,11 @@ class ChoiceRun(Run):
         if self._settings.strip_first_space and self._generated == 0:
             return data.removeprefix(b" ")
         return data
+
+    def _hidden_text(self, token: int) -> str:
+        if token not in self._settings.hidden_tokens:
+            return ""
+        return self._settings.tokenizer.token_bytes(token).decode(errors="replace")
 
     def _updates(self) -> Iterator[Update]:
         self.done = self._reply.finish_reason is not None

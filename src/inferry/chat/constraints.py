@@ -2,11 +2,14 @@
 
 import threading
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
+from inferry.chat.begun import as_our_json
 from inferry.chat.reply_formats.base import ReplyFormat, ReplyOptions
 from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.chat import Tool
+from inferry.core.errors import InvalidRequestError
 from inferry.core.limits import Limits
 from inferry.core.requests import Constraint, GenerateRequest
 
@@ -19,6 +22,13 @@ def needs_guide(request: GenerateRequest, tools: Sequence[Tool], reply_format: R
         return True
     always = request.tool_choice.mode == "required" or reply_format.always_guided
     return any(always or tool.strict for tool in tools)
+
+
+class Enforcement(NamedTuple):
+    """A guide, and the names of those parts of the tools' schemas that it does not enforce."""
+
+    guide: "Guide"
+    unenforced: list[str]
 
 
 class GuideFactory:
@@ -40,8 +50,12 @@ class GuideFactory:
         reply_format: ReplyFormat | None,
         options: ReplyOptions,
         ends: Collection[int],
-    ) -> "Guide":
-        """A plain completion has no reply format, and its constraint is its whole grammar."""
+        begun: str = "",
+    ) -> Enforcement:
+        """A plain completion has no reply format, and its constraint is its whole grammar.
+
+        `begun` is the text that the reply goes on from.
+        """
         from inferry.chat import grammars
 
         compiler = self._load_compiler()
@@ -53,18 +67,17 @@ class GuideFactory:
         answer = None
         param = "tools"
         if constraint:
-            answer = grammars.for_constraint(constraint)
-            grammars.check_size(answer, constraint.param, self._limits)
-            if options.tools:
-                compile_guide(answer, constraint.param)  # So that its faults bear its own name.
-            else:
+            answer = grammars.for_constraint(constraint, self._limits)
+            guide = compile_guide(answer, constraint.param)  # So its faults bear its own name.
+            if reply_format is None or _resumes(guide, constraint, begun, compiler):
+                return Enforcement(guide, [])
+            if not options.tools:
                 param = constraint.param
-        if reply_format is None:
-            assert answer is not None
-            return compile_guide(answer, param)
+        assert reply_format
+        enforceable = grammars.enforceable_tools(options.callable_tools, self._limits)
+        options = replace(options, tools=enforceable.tools)
         grammar = reply_format.grammar(options, answer, compiler.special_token)
-        grammars.check_size(grammar, param, self._limits)
-        return compile_guide(grammar, param)
+        return Enforcement(compile_guide(grammar, param), enforceable.unenforced)
 
     def can_guide_thinking(self, reply_format: ReplyFormat) -> bool:
         """A guide tells where thinking begins and ends by a token, so each tag must have one."""
@@ -84,3 +97,25 @@ class GuideFactory:
                 compiler = GrammarCompiler(self._tokenizer, self._vocab_size, self._ends)
                 self._compiler = compiler
             return compiler
+
+
+def _resumes(
+    guide: "Guide", constraint: Constraint, begun: str, compiler: "GrammarCompiler"
+) -> bool:
+    """Moves the guide past a begun reply, if that is the beginning of what the constraint allows.
+
+    Any other text is taken for a preamble, unless it is JSON, which a second value would spoil.
+    """
+    is_json = constraint.kind == "json_schema"
+    if is_json:
+        begun = as_our_json(begun)
+    if not begun:
+        return False
+    if guide.resume(compiler.spell(begun)):
+        return True
+    if is_json and begun[0] in "{[":
+        raise InvalidRequestError(
+            f"the begun reply cannot be continued so that it fits {constraint.param}",
+            param=constraint.param,
+        )
+    return False

@@ -34,6 +34,8 @@ class _GuideTokens(NamedTuple):
 
 def _refusal(matcher: llguidance.LLMatcher, param: str) -> InvalidRequestError:
     cause = matcher.get_error().strip().partition("\n")[0][:300]
+    if "symbols.len()" in cause:  # llguidance numbers them with 16 bits, and asserts that they fit.
+        cause = "the grammar has too many rules and distinct strings"
     return InvalidRequestError(f"{param} cannot be enforced: {cause}", param=param)
 
 
@@ -62,6 +64,15 @@ class Guide:
         """A guide at the same place. The two share a matcher, which each copies to advance."""
         self._matcher_is_shared = True
         return copy.copy(self)
+
+    def resume(self, tokens: list[int]) -> bool:
+        """Goes past tokens that the reply begins with. If they do not fit, it stays where it is."""
+        matcher = self._matcher.deep_copy()
+        if not matcher.consume_tokens(tokens):
+            return False
+        self._matcher = matcher
+        self._follow_grammar()
+        return True
 
     def advance(self, token: int) -> bool:
         """Takes a sampled token, finds the next mask, and returns whether the reply is complete."""
@@ -132,6 +143,7 @@ class GrammarCompiler:
         vocabulary = _GrammarVocabulary(
             tokenizer, max(vocab_size, tokenizer.size), self._grammar_end
         )
+        self._spell = vocabulary
         wrapper = llguidance.TokenizerWrapper(vocabulary)
         self._vocabulary = llguidance.LLTokenizer(wrapper, slices=SLICES)
         vocabulary.tokens.clear()  # llguidance has copied them.
@@ -144,6 +156,10 @@ class GrammarCompiler:
         """The token that a grammar must name by id to allow this text."""
         token = self._tokenizer.token_id(text)
         return token if token is not None and self._vocabulary.is_special_token(token) else None
+
+    def spell(self, text: str) -> list[int]:
+        """Tokens that spell exactly this text, with no marker among them."""
+        return self._spell(text.encode())
 
     def guide(
         self,

@@ -3,11 +3,13 @@
 import secrets
 from collections.abc import Collection, Iterator
 from concurrent.futures import Executor
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from inferry.backends.base import TextBackend
+from inferry.chat.begun import BegunReply, begun_reply
 from inferry.chat.choice import ChoiceRun, PromptSettings
 from inferry.chat.constraints import GuideFactory, needs_guide
 from inferry.chat.prompts import PromptEncoder
@@ -34,6 +36,7 @@ from inferry.core.sampling import NO_LIMIT, RANDOM_SEED, Sampling
 from inferry.engine.run import EncodedPrompt, LogitsRun, Run
 
 if TYPE_CHECKING:
+    from inferry.chat.guidance import Guide
     from inferry.chat.vision import Vision
 
 
@@ -44,6 +47,15 @@ class Prepared(NamedTuple):
     size: int  # How many runs there are.
     runs: Iterator[Run]
     reports: tuple[Report, ...] = ()
+
+
+@dataclass
+class _Shared:
+    """What a request's prompts have in common, which is made once for each kind of prompt."""
+
+    sampling: dict[type, Sampling] = field(default_factory=dict)
+    completion_guides: "dict[type, Guide]" = field(default_factory=dict)
+    unenforced: list[str] = field(default_factory=list)
 
 
 class TextModel:
@@ -121,12 +133,16 @@ class TextModel:
 
     def prepare_generation(self, request: GenerateRequest) -> Prepared:
         self._check_token_ids(request.sampling)
-        settings = [self._prompt_settings(request, prompt) for prompt in request.prompts]
+        shared = _Shared()
+        settings = [self._prompt_settings(request, prompt, shared) for prompt in request.prompts]
         count = len(settings) * request.n
         runs = (ChoiceRun(settings[index // request.n], index) for index in range(count))
         prompts = [each.prompt for each in settings]
         prompt_tokens = sum(len(prompt.tokens) for prompt in prompts)
-        return Prepared(Accepted(prompt_tokens, self.prompts.held_bytes(prompts)), count, runs)
+        accepted = Accepted(
+            prompt_tokens, self.prompts.held_bytes(prompts), unenforced=shared.unenforced
+        )
+        return Prepared(accepted, count, runs)
 
     def _end_tokens(self, declared: list[int], advised: list[str]) -> list[int]:
         """Many chat checkpoints declare the end of a turn only in their tokenizer."""
@@ -142,19 +158,31 @@ class TextModel:
         for name in ("logit_bias", "end_token_ids", "stop_token_ids"):
             self.prompts.check_tokens(name, list(getattr(sampling, name) or []))
 
-    def _prompt_settings(self, request: GenerateRequest, prompt: Prompt) -> PromptSettings:
+    def _prompt_settings(
+        self, request: GenerateRequest, prompt: Prompt, shared: _Shared
+    ) -> PromptSettings:
         prompt = self._prompt_to_show(request, prompt)
-        sampling = self._sampling(request, prompt)
+        kind = type(prompt)
+        if kind not in shared.sampling:
+            shared.sampling[kind] = self._sampling(request, prompt)
+        sampling = shared.sampling[kind]
         encoded = self.prompts.encode(prompt, spare=0 if sampling.max_tokens == 0 else 1)
         max_tokens = self._context - len(encoded.tokens)
         if sampling.max_tokens is not None:
             max_tokens = min(max_tokens, sampling.max_tokens)
 
         reply_format = self._renderer.reply_format if isinstance(prompt, ChatPrompt) else None
-        options = self._reply_options(request, prompt, encoded)
-        guide = None
-        if options.guided:
-            guide = self._guides.guide(request.constraint, reply_format, options, sampling.ends)
+        thinking_tokens = reply_format.thinking_tokens if reply_format else None
+        begun = begun_reply(prompt, encoded.text or "", thinking_tokens)
+        options = self._reply_options(request, prompt, encoded, begun)
+        guide = shared.completion_guides.get(kind)
+        if options.guided and guide is None:
+            guide, unenforced = self._guides.guide(
+                request.constraint, reply_format, options, sampling.ends, begun.text
+            )
+            shared.unenforced += unenforced
+            if reply_format is None:
+                shared.completion_guides[kind] = guide
         strips_space = self._tokenizer.strips_first_space and _begins_message(prompt) and not guide
         return PromptSettings(
             request=request,
@@ -204,13 +232,15 @@ class TextModel:
         return sampling
 
     def _reply_options(
-        self, request: GenerateRequest, prompt: Prompt, encoded: EncodedPrompt
+        self, request: GenerateRequest, prompt: Prompt, encoded: EncodedPrompt, begun: BegunReply
     ) -> ReplyOptions:
         tools = prompt.tools if isinstance(prompt, ChatPrompt) else []
         guided = needs_guide(request, tools, self._renderer.reply_format)
         thinking: Thinking = "never"
         if _begins_message(prompt):
             thinking = self._renderer.thinking_after(encoded.text or "")
+        elif guided and begun.is_thinking:
+            thinking = "open"
         if guided and not self._guides.can_guide_thinking(self._renderer.reply_format):
             thinking = "never"
         return ReplyOptions(thinking, tools, request.tool_choice, guided)
@@ -223,6 +253,8 @@ class TextModel:
         if not (self._skips_special_tokens if skips is None else skips):
             return ()
         markers = reply_format.markers(options) if reply_format else []
+        if not markers:
+            return self._tokenizer.special
         return self._tokenizer.special.keys() - set(map(self._tokenizer.token_id, markers))
 
     def _echo_text(self, encoded: EncodedPrompt) -> str:

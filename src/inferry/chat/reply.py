@@ -2,6 +2,7 @@
 
 import codecs
 from collections import deque
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
@@ -58,6 +59,7 @@ class Reply:
         self._guard = guard
         self._decoder = Utf8Decoder()
         self._held_text = ""
+        self._shown: list[bool] = []  # For each held character, whether it is part of the reply.
         self._held_tokens: deque[_HeldToken] = deque()
         self._released = 0  # How many characters have gone to the parser.
         self._uncounted_ends: deque[int] = deque()  # Of the tokens not counted as thinking.
@@ -67,11 +69,18 @@ class Reply:
         """How many characters the tokens have spelled."""
         return self._decoder.length
 
-    def add(self, token: int, data: bytes, logprob: TokenLogprob | None = None) -> None:
-        """Takes a token, and the bytes that it adds to the text."""
+    def add(
+        self, token: int, data: bytes, logprob: TokenLogprob | None = None, hidden: str = ""
+    ) -> None:
+        """Takes a token, and the bytes that it adds to the text.
+
+        `hidden` is the spelling of a special token that adds none. A stop string may have it.
+        """
         text = self._decoder.add(data)
         text_end = self._decoder.length_begun
-        self._held_text += text
+        self._hold(text, shown=True)
+        if hidden and any(hidden in stop for stop in self._stops):
+            self._hold(hidden, shown=False)
         self._held_tokens.append(_HeldToken(token, logprob, text_end))
         self._uncounted_ends.append(text_end)
         stop = self._first_stop()
@@ -145,15 +154,23 @@ class Reply:
             count += 1
         return count
 
+    def _hold(self, text: str, *, shown: bool) -> None:
+        self._held_text += text
+        self._shown += [shown] * len(text)
+
     def _release(self, count: int, *, last: bool = False) -> None:
-        self._parser.feed(self._held_text[:count], last=last)
+        text = "".join(compress(self._held_text[:count], self._shown))
+        self._parser.feed(text, last=last)
         self._held_text = self._held_text[count:]
-        self._released += count
+        del self._shown[:count]
+        self._released += len(text)
 
     def _cut(self, at: int) -> None:
         """Drops the held text from a stop string on, and marks the logprobs of its tokens."""
         self._held_text = self._held_text[:at]
+        del self._shown[at:]
+        text_end = self._released + sum(self._shown)
         for index, held in enumerate(list(self._held_tokens)):
-            if held.logprob and held.logprob.offset >= self._released + at:
+            if held.logprob and held.logprob.offset >= text_end:
                 logprob = msgspec.structs.replace(held.logprob, part="stop")
                 self._held_tokens[index] = held._replace(logprob=logprob)

@@ -92,6 +92,11 @@ def _stop(name: str, value: object) -> list[str]:
     return strings
 
 
+def _distinct_tokens(name: str, value: object) -> list[int]:
+    """Every choice copies the list, so it must be no longer than the vocabulary."""
+    return list(dict.fromkeys(checks.token_ids(name, value)))
+
+
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "max_tokens": partial(checks.integer, low=NO_LIMIT, high=2**63 - 1),
     "temperature": partial(checks.number, low=0, high=2),
@@ -105,8 +110,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "logit_bias": _logit_bias,
     "seed": partial(checks.integer, low=-(2**63), high=2**64 - 1),
     "stop": _stop,
-    "end_token_ids": lambda name, value: checks.token_ids(name, value) or None,
-    "stop_token_ids": checks.token_ids,
+    "end_token_ids": lambda name, value: _distinct_tokens(name, value) or None,
+    "stop_token_ids": _distinct_tokens,
     "ignore_eos": partial(checks.record, kind=bool),
     "drafts": partial(checks.record, kind=bool),
 }

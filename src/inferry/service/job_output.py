@@ -2,10 +2,11 @@
 
 import mmap
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 
 from inferry.core.chat import ToolCall
-from inferry.core.events import Update
+from inferry.core.events import ToolCallDelta, Update
 from inferry.core.generation import Choice, Timings, Usage
 from inferry.core.images import FinishedImage, StageUpdate
 from inferry.core.reports import Accepted, Borrowed, LogitsRow, LogitsShape, Report, Scheduled
@@ -90,22 +91,33 @@ class JobOutput:
 
 def gather(updates: Iterable[Update], count: int) -> list[Choice]:
     """Joins a job's updates into its `count` choices."""
-    choices = [Choice() for _ in range(count)]
+    by_choice: list[list[Update]] = [[] for _ in range(count)]
     for update in updates:
-        choice = choices[update.choice]
-        choice.text += update.text
-        choice.tokens += update.tokens
-        choice.reasoning += update.reasoning
-        choice.logprobs += update.logprobs
-        choice.prompt_text += update.prompt_text
-        choice.prompt_logprobs += update.prompt_logprobs
-        choice.finish_reason = update.finish_reason
-        choice.stop_reason = update.stop_reason
-        for delta in update.tool_calls:
-            if delta.id is not None:
-                choice.tool_calls.append(ToolCall(delta.id, delta.name or "", ""))
-            call = choice.tool_calls[delta.index]
-            choice.tool_calls[delta.index] = ToolCall(
-                call.id, call.name, call.arguments + delta.arguments
-            )
-    return choices
+        by_choice[update.choice].append(update)
+    return list(map(_choice_of, by_choice))
+
+
+def _choice_of(updates: list[Update]) -> Choice:
+    last = updates[-1] if updates else Update()
+    return Choice(
+        text="".join(update.text for update in updates),
+        tokens=[token for update in updates for token in update.tokens],
+        reasoning="".join(update.reasoning for update in updates),
+        tool_calls=_calls_of([delta for update in updates for delta in update.tool_calls]),
+        logprobs=[each for update in updates for each in update.logprobs],
+        prompt_text="".join(update.prompt_text for update in updates),
+        prompt_logprobs=[each for update in updates for each in update.prompt_logprobs],
+        finish_reason=last.finish_reason,
+        stop_reason=last.stop_reason,
+    )
+
+
+def _calls_of(deltas: list[ToolCallDelta]) -> list[ToolCall]:
+    arguments = defaultdict(list)
+    for delta in deltas:
+        arguments[delta.index].append(delta.arguments)
+    return [
+        ToolCall(delta.id, delta.name or "", "".join(arguments[delta.index]))
+        for delta in deltas
+        if delta.id is not None
+    ]
