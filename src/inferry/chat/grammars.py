@@ -41,7 +41,7 @@ def for_constraint(constraint: Constraint, limits: Limits) -> str:
     source, param = constraint.source, constraint.param
     match constraint.kind:
         case "json_schema":
-            simplified = _simplify(json.loads(source), param)
+            simplified = _simplify(json.loads(source), param, limits)
             _check_size(simplified.size, param, limits)
             repair(simplified)
             if simplified.gaps:
@@ -73,7 +73,7 @@ def enforceable_tools(tools: Sequence[Tool], limits: Limits) -> EnforceableTools
     for tool in sorted(tools, key=lambda tool: not tool.strict):
         if not tool.parameters:
             continue
-        simplified = _simplify({"type": "object"} | tool.parameters, "tools")
+        simplified = _simplify({"type": "object"} | tool.parameters, "tools", limits)
         size = simplified.size
         if size <= min(room, limits.grammar_rules):
             room -= size
@@ -81,7 +81,7 @@ def enforceable_tools(tools: Sequence[Tool], limits: Limits) -> EnforceableTools
             schema, gaps = simplified.whole, simplified.gaps
         elif tool.strict:
             raise LimitError(
-                f"the strict tool {tool.name} has {size:,} subschemas, and "
+                f"the strict tool {tool.name} has {size:,} or more subschemas, and "
                 f"{limits.describe('grammar_rules')} for each tool, and {SCHEMAS_IN_TOOLS} times "
                 "that for all",
                 param="tools",
@@ -92,16 +92,18 @@ def enforceable_tools(tools: Sequence[Tool], limits: Limits) -> EnforceableTools
             raise _refusal(f"the strict tool {tool.name}", gaps[0], "tools")
         repaired[tool.name] = msgspec.structs.replace(tool, parameters=schema)
         names += [".".join(["tools", tool.name, *gap.path, gap.keyword]) for gap in gaps]
-    unenforced = [quote(name[:LONGEST_NAME], safe="$")[:LONGEST_NAME] for name in names[:MOST_NAMED]]
+    unenforced = [
+        quote(name[:LONGEST_NAME], safe="$")[:LONGEST_NAME] for name in names[:MOST_NAMED]
+    ]
     if len(names) > MOST_NAMED:
         unenforced.append(f"tools.{len(names) - MOST_NAMED}_more")
     return EnforceableTools([repaired.get(tool.name, tool) for tool in tools], unenforced)
 
 
-def _simplify(schema: dict[str, Any], param: str) -> schemas.Simplified:
+def _simplify(schema: dict[str, Any], param: str, limits: Limits) -> schemas.Simplified:
     if _depth(schema) > DEEPEST_SCHEMA:
         raise LimitError(f"{param} has a schema more than {DEEPEST_SCHEMA} deep", param=param)
-    return schemas.simplify(schema)
+    return schemas.simplify(schema, limits.grammar_rules)
 
 
 def _depth(value: object) -> int:
@@ -109,7 +111,9 @@ def _depth(value: object) -> int:
     level = [value]
     while level := [each for each in level if isinstance(each, dict | list)]:
         depth += 1
-        level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+        level = [
+            item for each in level for item in (each.values() if isinstance(each, dict) else each)
+        ]
     return depth
 
 
@@ -121,7 +125,7 @@ def _keys_only(parameters: dict[str, Any]) -> dict[str, Any]:
 
 def _check_size(count: int, param: str, limits: Limits) -> None:
     """The compiler recurses over rules and subschemas, and its time can grow as their square."""
-    limits.enforce("grammar_rules", count, param, "rules and subschemas")
+    limits.enforce("grammar_rules", count, param, "or more rules and subschemas")
 
 
 def _refusal(subject: str, gap: Gap, param: str) -> InvalidRequestError:

@@ -1,5 +1,6 @@
 """Reduces a JSON schema to the keywords that constrain, in the forms that can be enforced."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
@@ -56,6 +57,7 @@ class Simplified(NamedTuple):
     schema: dict[str, Any]
     definitions: dict[str, Schema]
     gaps: list[Gap]
+    size: int  # How many subschemas it has. A required key counts as one, even with no schema.
     paths: dict[int, Path]  # Where each part was in the original, by the part's `id`.
 
     @property
@@ -64,20 +66,13 @@ class Simplified(NamedTuple):
         return [part for root in roots for part in parts_of(root)]
 
     @property
-    def size(self) -> int:
-        """How many subschemas it has. A required key counts as one, even with no schema."""
-        size = 0
-        for part in self.parts:
-            size += 1 + len(set(part.get("required", ())).difference(part.get("properties", ())))
-        return size
-
-    @property
     def whole(self) -> dict[str, Any]:
         return self.schema | {"$defs": self.definitions}
 
 
-def simplify(original: dict[str, Any]) -> Simplified:
-    return _Simplifier(original).run()
+def simplify(original: dict[str, Any], largest: float = math.inf) -> Simplified:
+    """Once its `size` is past `largest`, it stops, and the result is of no other use."""
+    return _Simplifier(original, largest).run()
 
 
 def children(schema: Schema) -> Iterator[tuple[Any, Any]]:
@@ -120,8 +115,10 @@ def definitions_for(schema: Schema, definitions: dict[str, Schema]) -> list[str]
 
 
 class _Simplifier:
-    def __init__(self, original: dict[str, Any]) -> None:
+    def __init__(self, original: dict[str, Any], largest: float) -> None:
         self._original = original
+        self._largest = largest
+        self._size = 0
         self._gaps: dict[Gap, None] = {}
         self._paths: dict[int, Path] = {}
         self._names: dict[tuple[Path, frozenset[str]], str] = {}
@@ -144,10 +141,13 @@ class _Simplifier:
         while self._undefined:
             name, part, part_path, tags = self._undefined.popleft()
             definitions[name] = self._schema(part, part_path, tags)
-        return Simplified(schema, definitions, list(self._gaps), self._paths)
+        return Simplified(schema, definitions, list(self._gaps), self._size, self._paths)
 
     def _schema(self, given: Any, path: Path, tags: frozenset[str] = frozenset()) -> Schema:
         """`tags` are keys that the value must have, even where the schema calls them optional."""
+        self._size += 1
+        if self._size > self._largest:
+            return {}
         if isinstance(given, bool):
             return {} if given else False
         if not isinstance(given, dict):
@@ -168,6 +168,7 @@ class _Simplifier:
             return only
         if missing := tags.intersection(schema.get("properties", ())):
             schema["required"] = [*schema.get("required", []), *sorted(missing)]
+        self._size += len(set(schema.get("required", ())).difference(schema.get("properties", ())))
         self._paths[id(schema)] = path
         return schema
 
@@ -194,7 +195,7 @@ class _Simplifier:
         elif keyword in HOLDS_MAP and isinstance(value, dict):
             schema[keyword] = {key: self._schema(each, (*path, key)) for key, each in value.items()}
         elif keyword in HOLDS_ONE:
-            schema[keyword] = self._schema(value, path)
+            schema[keyword] = False if value is False else self._schema(value, path)
         elif keyword in HOLDS_LIST | HOLDS_MAP:
             return None if value is None else "it is malformed"
         elif keyword in ("type", "required") and not _is_strings(value, alone=keyword == "type"):
@@ -222,6 +223,7 @@ class _Simplifier:
         found = self._named_parts.get(name.rpartition("/")[2]) if name else (self._original, ())
         if found is None:
             return None
+        part: Any
         part, path = found
         for step in pointer.split("/")[1:]:
             key = step.replace("~1", "/").replace("~0", "~")
@@ -234,7 +236,7 @@ class _Simplifier:
 
     def _alternatives(self, given: Any) -> list[dict[str, Any]]:
         """Schemas of which a value must fit one: what lies behind references and unions."""
-        found = []
+        found: list[dict[str, Any]] = []
         waiting = [given]
         for _ in range(LONGEST_LOOK):
             if not waiting:
