@@ -80,6 +80,12 @@ def test_idle_times_may_be_never_in_the_file_and_in_flags(tmp_path):
     assert (options.idle_trim, options.idle_unload) == ("never", "never")
 
 
+def test_one_setting_keeps_every_models_prompts_off_the_disk(tmp_path):
+    config = read(tmp_path, VERSION_1.replace("port = 9000", "disk_cache = false"), models=["a/b"])
+    assert not any(model.disk_cache for model in [*config.models.values(), config.other_models])
+    assert read(tmp_path).other_models.disk_cache
+
+
 def test_our_own_words_may_be_typed_in_any_case(tmp_path):
     (path := tmp_path / "inferry.toml").write_text('[models.a]\nquant = "Q4"\ndevice = "CUDA:1"')
     options = read_config(path, [], {}, {"backend": " Torch"}, []).models["a"]

@@ -115,7 +115,7 @@ def check_stream(events):
 
 def anonymous(response):
     """Without what differs between two jobs."""
-    text = re.sub(r"\b(resp-|msg_|rs_|fc_|call_)[0-9a-f]{24}", r"\1", json.dumps(response))
+    text = re.sub(r"\b(resp-|msg_|rs_|fc_|call_)[0-9a-f]{24,}", r"\1", json.dumps(response))
     usage = response["usage"] | {"input_tokens_details": None}
     return json.loads(text) | {"created_at": None, "usage": usage}
 
@@ -184,6 +184,9 @@ def test_images_inline_linked_and_from_a_tool(special, server, host):
         for detail in ("auto", "low"):
             chat = {"messages": saying(image_part(IMAGE, detail=detail))}
             assert_same_as_chat(special, {"input": saying(part | {"detail": detail})}, chat)
+    first = respond(special, input=saying(link), max_output_tokens=1)
+    (listed,) = special.get(f"{RESPONSES}/{first['id']}/input_items")["data"]
+    assert listed["content"][0]["image_url"].partition(",")[2] == data_uri(IMAGE).partition(",")[2]
     result = {"type": "function_call_output", "call_id": "a", "output": [link]}
     message = {"role": "tool", "tool_call_id": "a", "content": [image_part(IMAGE)]}
     assert_same_as_chat(special, {"input": [result]}, {"messages": [message]})
@@ -296,7 +299,6 @@ def test_the_sdk_parses_text_and_calls(server):
         ({"conversation": {"id": "conv_1"}}, "conversation"),
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
         ({"background": True}, "background"),
-        ({"store": True}, "store"),
         ({"truncation": "auto"}, "truncation"),
         ({"n": 2}, "n"),
         ({"messages": HELLO}, "messages"),
@@ -307,17 +309,18 @@ def test_the_sdk_parses_text_and_calls(server):
         ({"max_output_tokens": -2}, "max_output_tokens"),
         ({"top_logprobs": 1000}, "top_logprobs"),
         ({"include": ["everything"]}, "include[0]"),
-        ({"reasoning": {"effort": "high"}}, "reasoning.effort"),
-        ({"reasoning": {"summary": "detailed"}}, "reasoning.summary"),
-        ({"text": {"verbosity": "low"}}, "text.verbosity"),
+        ({"reasoning": {"effort": "hihg"}}, "reasoning.effort"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
         (
             {"text": {"format": {"type": "json_schema", "schema": {"uniqueItems": True}}}},
             "text.format",
         ),
-        ({"tools": [*TOOLS, {"type": "web_search"}]}, "tools[2]"),
+        ({"tools": [{"type": "custom"}]}, "tools[0].name"),
         ({"tools": CHAT_TOOLS}, "tools[0].name"),
-        ({"tools": [{"type": "namespace", "name": "a", "tools": TOOLS}]}, "tools[0]"),
+        (
+            {"tools": [{"type": "namespace", "name": "a", "tools": [{"type": "mcp"}]}]},
+            "tools[0].tools[0]",
+        ),
         ({"tool_choice": {"type": "file_search"}}, "tool_choice"),
         ({"tools": TOOLS, "tool_choice": {"type": "function", "name": "x"}}, "tool_choice"),
         ({"input": [], "instructions": "Hi"}, "input"),
@@ -326,10 +329,6 @@ def test_the_sdk_parses_text_and_calls(server):
         ({"input": [*HELLO, {"id": "a"}]}, "input[1]"),
         ({"input": [{"role": "user"}]}, "input[0].content"),
         ({"input": [{"type": "function_call_output", "output": ""}]}, "input[0].call_id"),
-        (
-            {"input": [{"type": "reasoning", "encrypted_content": "a"}]},
-            "input[0].encrypted_content",
-        ),
         ({"input": saying({"type": "input_file", "file_id": "a"})}, "input[0].content[0]"),
         ({"input": saying({"type": "input_image", "file_id": "a"})}, "input[0].content[0].file_id"),
     ],
@@ -342,9 +341,15 @@ def test_a_bad_request_is_a_400_that_names_the_field(server, fields, param):
         assert param in error["message"]
 
 
-def test_a_workers_refusal_names_the_input(special):
-    error = special.post(RESPONSES, input="Hi there. " * 2000, stream=True).json()["error"]
+def test_an_overflow_is_a_400_or_a_stream_that_fails(special):
+    long = {"input": "Hi there. " * 2000}
+    error = special.post(RESPONSES, **long).json()["error"]
     assert (error["code"], error["param"]) == ("context_length_exceeded", "input")
+    *opening, raised, failed = stream(special, **long)
+    assert [event["type"] for event in opening] == ["response.created", "response.in_progress"]
+    assert (raised["error"], failed["type"]) == (error, "response.failed")
+    assert failed["response"]["error"] == {"code": error["code"], "message": error["message"]}
+    assert special.post(f"{RESPONSES}/input_tokens", **long).json()["input_tokens"] > 2048
 
 
 def interrupted(server, interrupt, job_id):
@@ -411,6 +416,6 @@ def test_a_batch_row_and_the_reference(server, tiny, tmp_path):
     done = inferry("batch", *files, "-m", f"tiny={tiny}", "--quant", "f32")
     assert done.returncode == 0, done.stderr
     result = json.loads((tmp_path / "out.jsonl").read_text())["response"]["body"]
-    assert anonymous(result) == anonymous(respond(server, **body))
+    assert anonymous(result) == anonymous(respond(server, store=False, **body))
     assert RESPONSES in server.get("/openapi.json")["paths"]
     assert "max_output_tokens" in server.http.get("/docs").text

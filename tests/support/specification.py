@@ -74,6 +74,7 @@ TYPES = {
     "ListModelsResponse": _List[types.Model],
     "OpenAIFile": types.FileObject,
     "Response": responses.Response,
+    "ResponseItemList": responses.ResponseItemList,
     "ResponseStreamEvent": responses.ResponseStreamEvent,
 }
 # The fields that we add on purpose.
@@ -85,6 +86,7 @@ EXTENSIONS = {
     chat.ChatCompletionMessage: {"reasoning_content"},
     chat_completion_chunk.ChoiceDelta: {"reasoning_content"},
     responses.Response: {"stop_reason", "store"},
+    responses.ResponseCustomToolCall: {"status"},
     responses.ResponseErrorEvent: {"error"},
     responses.ResponseFunctionCallArgumentsDoneEvent: {"name"},
     # OpenAI gives a token's bytes in a response, and leaves them out of these events.

@@ -61,8 +61,12 @@ def serve(
         Option(metavar="S", help="Seconds that jobs get to finish after SIGTERM (30)."),
     ] = None,
     state_dir: Annotated[
-        str | None, Option(metavar="DIR", help="Where uploaded files and batches are kept.")
+        str | None,
+        Option(metavar="DIR", help="Where uploaded files, batches and responses are kept."),
     ] = None,
+    no_store_responses: Annotated[
+        bool, Option("--no-store-responses", help="Keep no replies of /v1/responses on disk.")
+    ] = False,
     limit: options.Limit = None,
     *,
     model_options: GivenOptions,
@@ -88,6 +92,7 @@ def serve(
         "preload": preload or None,
         "drain": drain,
         "state_dir": None if state_dir is None else absolute("state_dir", state_dir),
+        "store_responses": False if no_store_responses else None,
         "memory": memory,
         "max_active_jobs": max_active_jobs,
         "idle_trim": idle_trim,

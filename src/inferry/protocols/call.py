@@ -3,9 +3,8 @@
 import asyncio
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Executor
-from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -14,13 +13,14 @@ from starlette.responses import Response
 from inferry.core import requests
 from inferry.protocols.base import Protocol, Route
 from inferry.protocols.fields import Body, BodyT, UnknownFields, header_names, read_body
+from inferry.protocols.reply_store import ReplyStore
 from inferry.service.budget import Reservation
 from inferry.service.catalog import Catalog
 from inferry.service.job_state import JobState
 from inferry.system.concurrency import THREAD_FROM_BYTES
 
 T = TypeVar("T")
-FetchImages = Callable[[Body, Reservation], None]  # Fills in a body's `image_links`. It blocks.
+FetchImages = Callable[[Body, Reservation], Awaitable[None]]  # Fills in a body's `image_links`.
 
 
 class Call(ABC):
@@ -51,12 +51,15 @@ class Call(ABC):
         self.path_params: Mapping[str, str] = {}
         self.query_params: Mapping[str, str] = {}
         self.job: JobState | None = None
+        self.reply_store: ReplyStore | None = None  # None where nothing is stored.
+        self.stores_reply = False  # Whether the route will store its reply, under its job's id.
+        # Whether `compute` leaves the event loop: for a large body, or a route that uses the disk.
+        self.uses_threads = False
         self._ignored: list[str] = []
         self._unknown_fields = unknown_fields
         self._fetch_images = fetch_images
         self._background = background
         self._threads = threads
-        self._body_is_large = False
         self._chosen_model: str | None = None
         self._closed = False
 
@@ -78,7 +81,7 @@ class Call(ABC):
     async def read(self, kind: type[BodyT]) -> BodyT:
         """The body as a record, with its linked images fetched where that is allowed."""
         data = await self._receive()
-        self._body_is_large = len(data) >= THREAD_FROM_BYTES
+        self.uses_threads = len(data) >= THREAD_FROM_BYTES
         rules = self.protocol.field_rules
         body, unknown = await self.compute(lambda: read_body(self._parse(data), kind, rules))
         self._unknown_fields.note(unknown)
@@ -87,8 +90,8 @@ class Call(ABC):
         if self._fetch_images:
             links = await self.compute(body.image_links)
             if links:
-                self._body_is_large = True
-                await self.compute(partial(self._fetch_images, body, self.reservation))
+                self.uses_threads = True
+                await self._fetch_images(body, self.reservation)
         return body
 
     def ignore(self, names: Iterable[str]) -> None:
@@ -102,8 +105,8 @@ class Call(ABC):
         return header_names([*unenforced, *self._ignored])
 
     async def compute(self, work: Callable[[], T], size: int = 0) -> T:
-        """Does the work in a thread if the body or `size` is large, so that others are served."""
-        if self._body_is_large or size >= THREAD_FROM_BYTES:
+        """Does the work, in a thread if it may be slow or `size` is large, so others are served."""
+        if self.uses_threads or size >= THREAD_FROM_BYTES:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
         return work()
 

@@ -24,7 +24,7 @@ class RowContext(NamedTuple):
 
     catalog: Catalog
     choose_model: ChooseModel
-    threads: Executor  # For large bodies and replies. Interactive requests have the loop's own.
+    threads: Executor  # For large bodies and replies. Interactive requests have others.
     unknown_fields: UnknownFields
     fetch_images: FetchImages | None = None
 

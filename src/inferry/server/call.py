@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,10 +18,11 @@ from inferry.core.errors import Failure
 from inferry.protocols.call import Call, FetchImages
 from inferry.protocols.fields import BACKGROUND_HEADER, UnknownFields
 from inferry.protocols.registry import protocol_at
+from inferry.protocols.reply_store import ReplyStore, key_of
 from inferry.server.batches.queue import Batches
 from inferry.server.body import parse_json, read_bytes
 from inferry.server.config import Config
-from inferry.server.fetch import fill_linked_images
+from inferry.server.fetch import ImageFetcher
 from inferry.server.gallery import Gallery
 from inferry.server.job_ids import JobIds
 from inferry.service.budget import Reservation
@@ -43,17 +45,23 @@ class ServerContext:
     fetch_images: FetchImages | None  # None where no host is allowed.
     gallery: Gallery
     batches: Batches
+    reply_store: ReplyStore | None  # None where storing is turned off.
     unknown_fields: UnknownFields = field(default_factory=UnknownFields)
     job_ids: JobIds = field(default_factory=JobIds)
+    # For large bodies and stored replies. Pages, uploads and pictures may fill the loop's own.
+    threads: Executor = field(default_factory=partial(ThreadPoolExecutor, 4, "inferry-bodies"))
 
     @classmethod
     def of(cls, supervisor: Supervisor, config: Config) -> "ServerContext":
         catalog = Catalog(supervisor, config.catalog)
         hosts = config.server.allow_image_hosts
-        fetch_images = partial(fill_linked_images, hosts, supervisor.limits) if hosts else None
+        fetch_images = ImageFetcher(hosts, supervisor.limits).fill if hosts else None
         state_folder = Path(config.server.state_dir or host.state_folder())
         batches = Batches(state_folder, catalog, fetch_images)
-        return cls(supervisor, catalog, fetch_images, Gallery(config.limits), batches)
+        reply_store = ReplyStore(state_folder / "responses", config.limits)
+        reply_store.watch()  # Even where storing is off, what was stored before must expire.
+        usable_store = reply_store if config.server.store_responses else None
+        return cls(supervisor, catalog, fetch_images, Gallery(config.limits), batches, usable_store)
 
 
 class HttpCall(Call):
@@ -67,12 +75,14 @@ class HttpCall(Call):
             context.unknown_fields,
             context.fetch_images,
             background=request.headers.get(BACKGROUND_HEADER, "").lower() == "true",
+            threads=context.threads,
         )
         self.request = request
         self.query_params = request.query_params
         self.gallery = context.gallery
         self.batches = context.batches
         self.job_ids = context.job_ids
+        self.reply_store = context.reply_store
         self.route_path = "other"  # The route's template, once one has been found.
         self.status: int | None = None  # The response's, once it has been sent.
         self.client_left = False
@@ -135,7 +145,9 @@ class HttpCall(Call):
         return self._job_id
 
     def _id_is_taken(self, job_id: str) -> bool:
-        return False
+        """A reply that will be stored must not take the place of another."""
+        store = self.reply_store
+        return bool(self.stores_reply and store and store.has(key_of(job_id)))
 
     def _check_wanted(self, job: JobState) -> None:
         if self.client_left:

@@ -33,6 +33,8 @@ class ServerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     preload: bool = False
     drain: float = 30
     state_dir: str | None = None
+    store_responses: bool = True
+    disk_cache: bool = True  # With false, no model keeps its prompts on disk.
     memory: int | str | None = None
     max_active_jobs: int | None = None
     idle_trim: float | str = IDLE_TRIM_SECONDS  # These two may be "never".
@@ -80,6 +82,7 @@ def read_config(
     Each of `models` is `SOURCE` or `alias=SOURCE`.
     """
     file, served = _read_file(path, model_flags) if path else (_ConfigFile(), {})
+    model_flags = _with_server_wide(file.server, model_flags)
     if not (models or served):
         models = [DEFAULT_MODEL]
     flagged: dict[str, ModelOptions] = {}
@@ -101,6 +104,11 @@ def _given(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
+def _with_server_wide(server: ServerOptions, model_flags: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The flags, with what the `[server]` table sets for every model."""
+    return model_flags if server.disk_cache else {**model_flags, "disk_cache": False}
+
+
 def _split_alias(text: str) -> tuple[str, str]:
     alias, equals, source = text.partition("=")
     if not equals or parse_hub_name(text) or os.path.exists(locate(text)):  # noqa: PTH110 (as in locate)
@@ -115,6 +123,7 @@ def _read_file(
 ) -> tuple[_ConfigFile, dict[str, ModelOptions]]:
     with read_toml(path, FORMAT_VERSION, "config") as fields:
         file = checks.record("", fields, _ConfigFile)
+        model_flags = _with_server_wide(file.server, model_flags)
         served = {}
         if file.server.state_dir is not None:
             state_dir = absolute("state_dir", file.server.state_dir, path.parent)

@@ -53,10 +53,3 @@ class ImageFetcher:
                 message = f"cannot fetch {link.place}: {error}"
                 raise InvalidRequestError(message, param=link.place) from None
             link.fill(ImageInput(data, None, link.detail, link.place))
-
-
-def fill_linked_images(
-    hosts: list[str], limits: Limits, body: Body, reservation: Reservation
-) -> None:
-    """Downloads a body's linked images. It blocks, so call it in a thread with no event loop."""
-    asyncio.run(ImageFetcher(hosts, limits)._fill(body, reservation))  # noqa: SLF001

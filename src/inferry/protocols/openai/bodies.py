@@ -174,6 +174,7 @@ class RerankBody(ModelBody, kw_only=True):
     top_n: int | None = None
     threshold: float | None = None
     return_documents: bool = False
+    max_tokens_per_doc: int | None = None
     truncate: bool | None = None
 
 

@@ -50,7 +50,6 @@ FIXED_VALUES: dict[str, object] = {
     "lora": [],
     "max_chunks_per_doc": None,
     "max_completion_tokens": None,
-    "max_tokens_per_doc": None,
     "min_keep": 0,
     "min_tokens": 0,
     "mirostat": 0,

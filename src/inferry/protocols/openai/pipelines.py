@@ -176,7 +176,7 @@ def embedding_reply(
 
 
 def rerank_request(body: RerankBody) -> PipelineRequest:
-    names = ("top_n", "threshold", "return_documents", "truncate")
+    names = ("top_n", "threshold", "return_documents", "max_tokens_per_doc", "truncate")
     parameters = read_parameters("text-ranking", {name: getattr(body, name) for name in names})
     texts = [each.text if isinstance(each, RerankDocument) else each for each in body.documents]
     return PipelineRequest(parameters, [tasks.Ranking(body.query, texts)])

@@ -5,14 +5,20 @@ from inferry.protocols.errors import ErrorDetails
 from inferry.protocols.fields import Json
 from inferry.protocols.openai import errors
 from inferry.protocols.openai.fields import FIELD_RULES
-from inferry.protocols.openai.routes import generation, models, pipelines, tokens
+from inferry.protocols.openai.routes import generation, models, pipelines, responses, tokens
 
 
 class OpenAI(Protocol):
     """The default protocol. It has every path that no other claims, the server's own included."""
 
     path_prefixes = ()
-    routes = (*generation.ROUTES, *pipelines.ROUTES, *tokens.ROUTES, *models.ROUTES)
+    routes = (
+        *generation.ROUTES,
+        *responses.ROUTES,
+        *pipelines.ROUTES,
+        *tokens.ROUTES,
+        *models.ROUTES,
+    )
     key_headers = (BEARER,)
     field_rules = FIELD_RULES
 

@@ -40,8 +40,10 @@ class ChunkStream(EventStream):
         return done
 
 
-class ResponseStream(EventStream):
+class ResponseStream(StreamWriter):
     """A streamed response: named events, of which the last holds the whole reply."""
+
+    media_type = EVENT_STREAM
 
     def __init__(self, writer: ResponseWriter) -> None:
         self._writer = writer
@@ -51,6 +53,9 @@ class ResponseStream(EventStream):
 
     def write(self, update: Update) -> bytes:
         return named_events(self._writer.events(update))
+
+    def keep_alive(self) -> bytes:
+        return named_events(self._writer.keep_alive())
 
     def ending(self, error: ErrorDetails | None) -> bytes:
         return named_events(self._writer.ending())  # It finds any error in the job.

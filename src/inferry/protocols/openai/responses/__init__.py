@@ -1,1 +1,1 @@
-"""OpenAI's Responses API, with nothing stored: another spelling of a chat."""
+"""OpenAI's Responses API: another spelling of a chat, whose turns the server may store."""

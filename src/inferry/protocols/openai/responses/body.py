@@ -5,18 +5,17 @@ refused by its name.
 """
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from inferry.core.chat import Detail
 from inferry.protocols.fields import ImageLink, Json
-from inferry.protocols.openai.bodies import GenerationBody, JsonSchemaFormat
+from inferry.protocols.openai.bodies import Effort, GenerationBody, JsonSchemaFormat, Verbosity
 from inferry.protocols.openai.messages import ImageUrl, Part, image_links
 
 Include = Literal[
     "message.output_text.logprobs",
-    # Reasoning always comes in the clear, and can be sent back as it is.
     "reasoning.encrypted_content",
     # These add to items that no output of ours has.
     "code_interpreter_call.outputs",
@@ -26,6 +25,8 @@ Include = Literal[
     "web_search_call.action.sources",
     "web_search_call.results",
 ]
+RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
+SummaryLength = Literal["auto", "concise", "detailed"]
 
 
 class InputPart(Part):
@@ -41,6 +42,30 @@ class InputPart(Part):
         return ImageUrl(given, self.detail) if isinstance(given, str) else given
 
 
+class CustomFormat(msgspec.Struct, omit_defaults=True):
+    type: Literal["text", "grammar"]
+    syntax: Literal["lark", "regex"] | None = None
+    definition: str | None = None
+
+
+class SingleTool(msgspec.Struct):
+    type: str
+    name: str | None = None
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool = False
+    format: CustomFormat | None = None
+    defer_loading: bool = False
+    allowed_callers: list[Literal["direct"]] | None = None
+    output_schema: Json | None = None
+
+
+class FlatTool(SingleTool):
+    """A tool, or a namespace of `tools`."""
+
+    tools: list[SingleTool] | None = None
+
+
 class InputItem(msgspec.Struct):
     type: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
@@ -50,10 +75,13 @@ class InputItem(msgspec.Struct):
     name: str | None = None
     namespace: str | None = None
     arguments: str | None = None
+    input: str | None = None
     output: str | list[InputPart] | None = None
 
     summary: list[InputPart] = []
     encrypted_content: str | None = None
+
+    tools: list[FlatTool] = []
 
     # An earlier output has these, and a model is not shown them.
     id: str | None = None
@@ -64,34 +92,39 @@ class InputItem(msgspec.Struct):
     tool_calls: Any = None
     reasoning_content: Any = None
 
+    @property
+    def kind(self) -> str:
+        """Its type, which a message and a reference may leave out."""
+        is_reference = self.id and self.role is None and self.content is None
+        return self.type or ("item_reference" if is_reference else "message")
+
+
+class PlacedItem(NamedTuple):
+    """An item of the conversation, with what errors call it."""
+
+    place: str
+    item: InputItem
+
 
 def placed_parts(items: list[InputItem]) -> Iterator[tuple[str, Part]]:
     """Every part of these items, with its place in the body."""
     for item_index, item in enumerate(items):
-        field = "output" if item.type == "function_call_output" else "content"
+        field = "output" if item.type in RESULT_TYPES else "content"
         parts = getattr(item, field)
         if isinstance(parts, list):
             for part_index, part in enumerate(parts):
                 yield f"input[{item_index}].{field}[{part_index}]", part
 
 
-class FlatTool(msgspec.Struct):
-    type: str
-    name: str | None = None
-    description: str | None = None
-    parameters: Json | None = None
-    strict: bool = False
-    defer_loading: bool = False
-    allowed_callers: list[Literal["direct"]] | None = None
-    output_schema: Json | None = None
-    tools: Any = None  # A namespace has these, and is refused by its type.
-
-
 class FlatToolChoice(msgspec.Struct):
     type: str
     name: str | None = None
+    namespace: str | None = None
     mode: Literal["auto", "required"] = "auto"
     tools: list[FlatTool] = []
+
+
+AnyToolChoice = Literal["none", "auto", "required"] | FlatToolChoice
 
 
 class TextFormat(JsonSchemaFormat, kw_only=True, omit_defaults=True):
@@ -100,22 +133,26 @@ class TextFormat(JsonSchemaFormat, kw_only=True, omit_defaults=True):
 
 class TextOptions(msgspec.Struct):
     format: TextFormat | None = None
+    verbosity: Verbosity = "medium"
 
 
 class ReasoningOptions(msgspec.Struct):
-    effort: Literal["none", "medium"] | None = None
-    # OpenAI's, with the values that ask for nothing
-    summary: Literal["auto"] = "auto"
-    generate_summary: Literal["auto"] = "auto"
-    context: Literal["auto"] = "auto"
-    mode: Literal["standard"] = "standard"
+    effort: Effort | None = None
+    summary: SummaryLength | None = None
+    generate_summary: SummaryLength | None = None  # The older name of `summary`.
+    context: Literal["auto", "current_turn", "all_turns"] = "auto"
+    mode: Literal["standard", "pro"] = "standard"
+
+    @property
+    def summary_length(self) -> SummaryLength | None:
+        return self.summary or self.generate_summary
 
 
 class ResponsesBody(GenerationBody, kw_only=True):
     input: str | list[InputItem] | None = None
     instructions: str | None = None
     tools: list[FlatTool] | None = None
-    tool_choice: Literal["none", "auto", "required"] | FlatToolChoice = "auto"
+    tool_choice: AnyToolChoice = "auto"
     parallel_tool_calls: bool = True
     text: TextOptions = msgspec.field(default_factory=TextOptions)
     reasoning: ReasoningOptions = msgspec.field(default_factory=ReasoningOptions)
@@ -128,9 +165,10 @@ class ResponsesBody(GenerationBody, kw_only=True):
     continue_final_message: bool = False
     max_tool_calls: int | None = None  # It counts only the calls of hosted tools.
     truncation: Literal["disabled"] = "disabled"
+    store: bool | None = None
+    previous_response_id: str | None = None
 
-    # These need a server that stores, and are refused.
-    previous_response_id: Any = None
+    # These are refused.
     conversation: Any = None
     prompt: Any = None
     background: bool = False
@@ -140,6 +178,15 @@ class ResponsesBody(GenerationBody, kw_only=True):
     messages: Any = None
     logprobs: Any = None
     reasoning_effort: Any = None
+
+    def ignored_hints(self) -> list[str]:
+        given = {
+            "text.verbosity": self.text.verbosity != "medium",
+            "reasoning.summary": self.reasoning.summary_length == "concise",
+            "reasoning.context": self.reasoning.context != "auto",
+            "reasoning.mode": self.reasoning.mode != "standard",
+        }
+        return [name for name, is_given in given.items() if is_given]
 
     def image_links(self) -> list[ImageLink]:
         items = self.input if isinstance(self.input, list) else []

@@ -1,5 +1,7 @@
 """From a list of input items to the messages of a chat."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from inferry.core import checks
@@ -7,7 +9,10 @@ from inferry.core.chat import ImageInput, Message, ToolCall
 from inferry.core.errors import InvalidRequestError
 from inferry.protocols.errors import unsupported, unsupported_type
 from inferry.protocols.openai.messages import Part, read_part
-from inferry.protocols.openai.responses.body import InputItem, InputPart
+from inferry.protocols.openai.responses.body import InputItem, InputPart, PlacedItem
+from inferry.protocols.openai.responses.reasoning import decode_reasoning
+from inferry.protocols.openai.responses.tools import CUSTOM_ARGUMENT, shown_name
+from inferry.protocols.translation import as_json
 
 CHAT_TYPES = {
     "input_text": "text",
@@ -18,21 +23,29 @@ CHAT_TYPES = {
 }
 # What a chat's message holds, and the type of the item that holds it here.
 OWN_ITEMS = {"tool_calls": "function_call", "reasoning_content": "reasoning"}
+SILENT_TYPES = ("additional_tools", "web_search_call")  # These make no message.
 
 
-def read_input(given: str | list[InputItem] | None) -> list[Message]:
-    if isinstance(given, str):
-        return [Message("user", given)]
-    if not given:
-        checks.refuse("input", "text or a list of at least one item", given)
+def read_items(items: list[PlacedItem]) -> list[Message]:
     turns: list[list[Message]] = []
-    for index, item in enumerate(given):
-        message = _read_item(item, f"input[{index}]")
+    for place, item in items:
+        if item.kind in SILENT_TYPES:
+            continue
+        message = _read_item(item, place)
         if turns and _continues(turns[-1], message):
             turns[-1].append(message)
         else:
             turns.append([message])
     return list(map(_joined, turns))
+
+
+def ignored_places(items: list[PlacedItem]) -> Iterator[str]:
+    """What another provider left in a conversation, and only that provider could use."""
+    for place, item in items:
+        if item.kind == "web_search_call":
+            yield place
+        elif item.encrypted_content and decode_reasoning(item.encrypted_content) is None:
+            yield f"{place}.encrypted_content"
 
 
 def _continues(turn: list[Message], message: Message) -> bool:
@@ -61,25 +74,28 @@ def _read_item(item: InputItem, place: str) -> Message:
         value: str | None = getattr(item, name)
         return value or checks.refuse(f"{place}.{name}", "text", value)
 
-    if item.namespace is not None:
-        raise unsupported(f"{place}.namespace")
     for name, kind in OWN_ITEMS.items():
         if getattr(item, name):
             raise InvalidRequestError(
                 f"{place}.{name} belongs to a chat's message; send {kind} items instead",
                 param=f"{place}.{name}",
             )
-    is_reference = item.id and item.role is None and item.content is None
-    match item.type or ("item_reference" if is_reference else "message"):
+    match item.kind:
         case "message":
             role = item.role or checks.refuse(f"{place}.role", "the speaker's role", None)
             return Message(role, _content(item.content, f"{place}.content"), item.name)
-        case "function_call":
-            call = ToolCall(required("call_id"), required("name"), item.arguments or "")
-            return Message("assistant", tool_calls=[call])
-        case "function_call_output":
+        case "function_call" | "custom_tool_call":
+            arguments = item.arguments or ""
+            if item.kind == "custom_tool_call":
+                arguments = as_json(place, {CUSTOM_ARGUMENT: item.input or ""})
+            name = shown_name(item.namespace, required("name"))
+            return Message("assistant", tool_calls=[ToolCall(required("call_id"), name, arguments)])
+        case "function_call_output" | "custom_tool_call_output":
             output = _content(item.output, f"{place}.output")
-            return Message("tool", output, item.name, tool_call_id=required("call_id"))
+            if item.name:  # That is enough to tell whose result it is.
+                name = shown_name(item.namespace, item.name)
+                return Message("tool", output, name, tool_call_id=item.call_id)
+            return Message("tool", output, tool_call_id=required("call_id"))
         case "reasoning":
             return Message("assistant", reasoning=_reasoning(item, place))
         case other:
@@ -107,8 +123,8 @@ def _read_part(part: InputPart, place: str) -> str | ImageInput:
 
 def _reasoning(item: InputItem, place: str) -> str:
     """A reasoning item's own words, or failing those their summary."""
-    if item.encrypted_content and not item.content:
-        raise unsupported(f"{place}.encrypted_content")
+    if not item.content and (decoded := decode_reasoning(item.encrypted_content or "")):
+        return decoded
     name = "content" if item.content else "summary"
     parts = item.content or item.summary
     if isinstance(parts, str):

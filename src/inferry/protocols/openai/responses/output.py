@@ -7,6 +7,10 @@ from typing import ClassVar
 import msgspec
 
 from inferry.protocols.fields import Json
+from inferry.protocols.openai.responses.custom_input import CustomInput
+from inferry.protocols.openai.responses.listing import new_item_id
+from inferry.protocols.openai.responses.reasoning import encode_reasoning
+from inferry.protocols.openai.responses.tools import Callee
 
 
 class OutputItem(ABC):
@@ -15,16 +19,16 @@ class OutputItem(ABC):
     Every event is a snapshot: nothing in it changes afterwards.
     """
 
-    id_prefix: ClassVar[str]
+    kind: ClassVar[str]
 
-    def __init__(self, index: int, key: str) -> None:
+    def __init__(self, index: int, response_id: str) -> None:
         self._index = index
-        self._id = f"{self.id_prefix}_{key}"
+        self._id = new_item_id(self.kind, response_id)
         self._status = "in_progress"
         self._pieces: list[str] = []
 
     def describe(self) -> Json:
-        return {"id": self._id, "status": self._status} | self._fields()
+        return {"id": self._id, "type": self.kind, "status": self._status} | self._fields()
 
     def open(self) -> Iterator[Json]:
         yield self._item_event("added")
@@ -57,23 +61,56 @@ class OutputItem(ABC):
 
 
 class CallItem(OutputItem):
-    id_prefix = "fc"
+    """A call of a tool."""
 
-    def __init__(self, index: int, key: str, call_id: str, name: str) -> None:
-        super().__init__(index, key)
-        self._call_id = call_id
-        self._name = name
+    def __init__(self, index: int, response_id: str, call_id: str, callee: Callee) -> None:
+        super().__init__(index, response_id)
+        self._call = {"call_id": call_id, "name": callee.name}
+        if callee.namespace:
+            self._call["namespace"] = callee.namespace
 
-    def add(self, arguments: str) -> Json:
+    @abstractmethod
+    def add(self, arguments: str) -> Iterator[Json]:
+        """Takes more of the JSON arguments that the model writes."""
+
+
+class FunctionCallItem(CallItem):
+    kind = "function_call"
+
+    def add(self, arguments: str) -> Iterator[Json]:
         self._pieces.append(arguments)
-        return self._event("function_call_arguments.delta", delta=arguments)
+        yield self._event("function_call_arguments.delta", delta=arguments)
 
     def _fields(self) -> Json:
-        call = {"call_id": self._call_id, "name": self._name, "arguments": self._text}
-        return {"type": "function_call"} | call
+        return self._call | {"arguments": self._text}
 
     def _closing(self) -> Iterator[Json]:
-        yield self._event("function_call_arguments.done", name=self._name, arguments=self._text)
+        name = self._call["name"]
+        yield self._event("function_call_arguments.done", name=name, arguments=self._text)
+
+
+class CustomCallItem(CallItem):
+    kind = "custom_tool_call"
+
+    def __init__(self, index: int, response_id: str, call_id: str, callee: Callee) -> None:
+        super().__init__(index, response_id, call_id, callee)
+        self._input = CustomInput()
+
+    def add(self, arguments: str) -> Iterator[Json]:
+        yield from self._delta(self._input.add(arguments))
+
+    def _delta(self, text: str) -> Iterator[Json]:
+        if text:
+            self._pieces.append(text)
+            yield self._event("custom_tool_call_input.delta", delta=text)
+
+    def _fields(self) -> Json:
+        return self._call | {"input": self._text}
+
+    def _closing(self) -> Iterator[Json]:
+        if self._status == "completed":
+            yield from self._delta(self._input.finish())
+        yield self._event("custom_tool_call_input.done", input=self._text)
 
 
 class _TextItem(OutputItem):
@@ -103,22 +140,52 @@ class _TextItem(OutputItem):
 
 
 class ReasoningItem(_TextItem):
-    id_prefix = "rs"
+    """The model's thinking. Many clients show only a summary, so it may be its own summary too."""
+
+    kind = "reasoning"
     part_type = "reasoning_text"
 
-    def add(self, text: str) -> Json:
-        return self._delta(text)
+    def __init__(self, index: int, response_id: str, *, summarized: bool, encoded: bool) -> None:
+        super().__init__(index, response_id)
+        self._summarized = summarized
+        self._encoded = encoded
+
+    def open(self) -> Iterator[Json]:
+        yield from super().open()
+        yield from self._summary_event("part.added", part=self._summary())
+
+    def add(self, text: str) -> Iterator[Json]:
+        yield self._delta(text)
+        yield from self._summary_event("text.delta", delta=text)
+
+    def _closing(self) -> Iterator[Json]:
+        yield from super()._closing()
+        yield from self._summary_event("text.done", text=self._text)
+        yield from self._summary_event("part.done", part=self._summary())
+
+    def _summary(self) -> Json:
+        return {"type": "summary_text", "text": self._text}
+
+    def _summary_event(self, name: str, **fields: object) -> Iterator[Json]:
+        if self._summarized:
+            yield self._event(f"reasoning_summary_{name}", summary_index=0, **fields)
 
     def _fields(self) -> Json:
-        return {"type": "reasoning", "summary": [], "content": self._content()}
+        fields: Json = {"summary": [], "content": self._content()}
+        if self._status != "in_progress":
+            if self._summarized:
+                fields["summary"] = [self._summary()]
+            if self._encoded:
+                fields["encrypted_content"] = encode_reasoning(self._text)
+        return fields
 
 
 class MessageItem(_TextItem):
-    id_prefix = "msg"
+    kind = "message"
     part_type = "output_text"
 
-    def __init__(self, index: int, key: str) -> None:
-        super().__init__(index, key)
+    def __init__(self, index: int, response_id: str) -> None:
+        super().__init__(index, response_id)
         self._logprobs: list[msgspec.Raw] = []
 
     def add(self, text: str, logprobs: list[msgspec.Raw]) -> Json:
@@ -129,4 +196,4 @@ class MessageItem(_TextItem):
         return super()._part() | {"annotations": [], "logprobs": self._logprobs.copy()}
 
     def _fields(self) -> Json:
-        return {"type": "message", "role": "assistant", "content": self._content()}
+        return {"role": "assistant", "content": self._content()}

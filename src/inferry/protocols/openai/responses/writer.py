@@ -1,24 +1,29 @@
 """From a job's updates to a response. A whole one is what its stream's last event would hold."""
 
-import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
+from inferry.core.errors import ContextLengthError
 from inferry.core.events import ToolCallDelta, Update
 from inferry.core.generation import TokenLogprob
 from inferry.core.requests import GenerateRequest
+from inferry.core.sampling import NO_LIMIT
 from inferry.protocols.fields import Json
 from inferry.protocols.openai.errors import describe_error
 from inferry.protocols.openai.replies import describe_logprob
-from inferry.protocols.openai.responses.body import FlatToolChoice, ResponsesBody, TextFormat
+from inferry.protocols.openai.responses.body import AnyToolChoice, ResponsesBody, TextFormat
 from inferry.protocols.openai.responses.output import (
     CallItem,
+    CustomCallItem,
+    FunctionCallItem,
     MessageItem,
     OutputItem,
     ReasoningItem,
 )
+from inferry.protocols.openai.responses.request import Translation, use_own_names
+from inferry.protocols.openai.responses.tools import describe_tools
 from inferry.service.job_state import JobState
 
 ID_PREFIX = "resp"
@@ -28,12 +33,24 @@ class ResponseWriter:
     """The writer of one response.
 
     Use it once: call `whole`; or call `opening`, then `events` for each update, then `ending`.
+    `save` stores the finished response before the client hears of it, and says whether it could.
     """
 
-    def __init__(self, body: ResponsesBody, request: GenerateRequest, job: JobState) -> None:
+    def __init__(
+        self,
+        body: ResponsesBody,
+        translation: Translation,
+        job: JobState,
+        save: Callable[[Json], bool] | None,
+    ) -> None:
         self._job = job
-        self._settings = _settings(body, request)
-        self._caches_prompt = request.cache_prompt
+        self._save = save
+        self._toolbox = translation.toolbox
+        self._settings = _settings(body, translation.request) | {"store": save is not None}
+        self._caches_prompt = translation.request.cache_prompt
+        self._summarizes = body.reasoning.summary_length is not None
+        # With nothing stored, some clients send back only the reasoning that has this field.
+        self._encodes_reasoning = not save or "reasoning.encrypted_content" in (body.include or [])
         self._items: list[OutputItem] = []  # Only the last is open.
         self._last_update = Update()
         self._numbers = itertools.count()
@@ -52,6 +69,11 @@ class ResponseWriter:
         names = ("response.created", "response.in_progress")
         return self._numbered({"type": name, "response": response} for name in names)
 
+    def keep_alive(self) -> list[Json]:
+        """Only an event with data resets Codex's timer for a silent stream."""
+        response = self._response("in_progress")
+        return self._numbered([{"type": "response.in_progress", "response": response}])
+
     def events(self, update: Update) -> list[Json]:
         return self._numbered(self._add(update))
 
@@ -67,9 +89,8 @@ class ResponseWriter:
         return self._items[-1] if self._items else None
 
     def _next_place(self) -> tuple[int, str]:
-        """The next item's index, and the key from which its id is made."""
-        index = len(self._items)
-        return index, hashlib.sha256(f"{index} {self._job.id}".encode()).hexdigest()[:24]
+        """The next item's index, and the id of its response."""
+        return len(self._items), self._job.id
 
     def _begin(self, item: OutputItem) -> Iterator[Json]:
         if self._current:
@@ -85,9 +106,13 @@ class ResponseWriter:
         if update.reasoning:
             item = self._current
             if not isinstance(item, ReasoningItem):
-                item = ReasoningItem(*self._next_place())
+                item = ReasoningItem(
+                    *self._next_place(),
+                    summarized=self._summarizes,
+                    encoded=self._encodes_reasoning,
+                )
                 yield from self._begin(item)
-            yield item.add(update.reasoning)
+            yield from item.add(update.reasoning)
         calls = update.tool_calls
         if calls and calls[0].id is None:  # Any text comes after the rest of the open call.
             yield from self._call(calls[0])
@@ -114,10 +139,12 @@ class ResponseWriter:
 
     def _call(self, delta: ToolCallDelta) -> Iterator[Json]:
         if delta.id is not None:
-            yield from self._begin(CallItem(*self._next_place(), delta.id, delta.name or ""))
+            callee = self._toolbox.callee(delta.name or "")
+            kind = CustomCallItem if callee.is_custom else FunctionCallItem
+            yield from self._begin(kind(*self._next_place(), delta.id, callee))
         assert isinstance(self._current, CallItem)
         if delta.arguments:
-            yield self._current.add(delta.arguments)
+            yield from self._current.add(delta.arguments)
 
     def _end(self) -> Iterator[Json]:
         failure = self._job.failure
@@ -143,10 +170,15 @@ class ResponseWriter:
         if status == "incomplete":
             response["incomplete_details"] = {"reason": "max_output_tokens"}
         if failure:
-            error = describe_error(failure.exception())[1]["error"]
+            exception = failure.exception()
+            use_own_names(exception)
+            error = describe_error(exception)[1]["error"]
             # The specification has these fields flat, and the SDK raises only for the nested ones.
             yield error | {"type": "error", "error": error}
-            response["error"] = {"code": "server_error", "message": error["message"]}
+            code = failure.code if failure.code == ContextLengthError.code else "server_error"
+            response["error"] = {"code": code, "message": error["message"]}
+        if self._save:
+            response["store"] = not failure and self._save(response)
         yield {"type": f"response.{status}", "response": response}
 
     def _response(self, status: str) -> Json:
@@ -188,30 +220,32 @@ def _settings(body: ResponsesBody, request: GenerateRequest) -> Json:
     form = body.text.format or TextFormat(type="text")
     if form.type == "json_schema" and form.name is None:
         form = msgspec.structs.replace(form, name="")
-    fields = ("type", "name", "description", "parameters", "strict")
+    max_tokens = request.sampling.max_tokens
+    retention = body.prompt_cache_retention
     return {
         "instructions": body.instructions,
-        "tools": [{name: getattr(tool, name) for name in fields} for tool in body.tools or []],
+        "tools": describe_tools(body.tools or []),
         "tool_choice": _describe_choice(body.tool_choice),
         "parallel_tool_calls": body.parallel_tool_calls,
         "text": {"format": msgspec.to_builtins(form)},
-        "reasoning": {"effort": body.reasoning.effort, "summary": None},
-        "max_output_tokens": request.sampling.max_tokens,
+        "reasoning": {"effort": body.reasoning.effort, "summary": body.reasoning.summary_length},
+        "max_output_tokens": None if max_tokens == NO_LIMIT else max_tokens,
         "temperature": request.sampling.temperature,
         "top_p": request.sampling.top_p,
         "top_logprobs": request.logprobs,
         "metadata": body.metadata or {},
         "truncation": body.truncation,
-        "previous_response_id": None,
+        "previous_response_id": body.previous_response_id,
+        "prompt_cache_key": body.prompt_cache_key,
+        "prompt_cache_retention": retention and retention.replace("-", "_"),
         "background": False,
-        "store": False,
     }
 
 
-def _describe_choice(choice: str | FlatToolChoice) -> str | Json:
+def _describe_choice(choice: AnyToolChoice) -> str | Json:
     if isinstance(choice, str):
         return choice
-    if choice.type == "function":
+    if choice.type != "allowed_tools":
         return {"type": choice.type, "name": choice.name}
     tools = [{"type": tool.type, "name": tool.name} for tool in choice.tools]
     return {"type": choice.type, "mode": choice.mode, "tools": tools}

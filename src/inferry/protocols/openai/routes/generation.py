@@ -1,4 +1,4 @@
-"""Chat, completions and responses, whole or streamed."""
+"""Chat, completions and infill, whole or streamed."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,10 +14,7 @@ from inferry.protocols.openai.bodies import ChatBody, CompletionBody, Generation
 from inferry.protocols.openai.errors import describe_error
 from inferry.protocols.openai.infill import InfillBody, InfillWriter, infill_request
 from inferry.protocols.openai.replies import ChatWriter, ChoicesWriter, CompletionWriter
-from inferry.protocols.openai.responses.body import ResponsesBody
-from inferry.protocols.openai.responses.request import responses_request, use_own_names
-from inferry.protocols.openai.responses.writer import ID_PREFIX, ResponseWriter
-from inferry.protocols.openai.streams import ChunkStream, ResponseStream
+from inferry.protocols.openai.streams import ChunkStream
 from inferry.protocols.openai.translation import chat_request, completion_request
 from inferry.protocols.responses import json_response, stream_response
 from inferry.protocols.server_events import EVENT_STREAM
@@ -36,21 +33,6 @@ async def completions(call: Call) -> Response:
     body = await call.read(CompletionBody)
     request = await call.compute(lambda: completion_request(body))
     return await _generate(call, body, request, CompletionWriter)
-
-
-async def responses(call: Call) -> Response:
-    """Answers a list of items. Nothing is stored, so each request holds the whole conversation."""
-    body = await call.read(ResponsesBody)
-    request = await call.compute(lambda: responses_request(body))
-    try:
-        job = await call.submit(body.model, request, ID_PREFIX)
-        writer = ResponseWriter(body, request, job)
-        if body.stream:
-            return await stream_response(call, job, ResponseStream(writer))
-        return await whole_response(call, job, writer.whole)
-    except InferryError as error:
-        use_own_names(error)
-        raise
 
 
 async def infill(call: Call) -> Response:
@@ -97,12 +79,18 @@ def _partial_response(error: InferryError, write: Callable[[], Json]) -> Respons
     return json_response(body, status)
 
 
-_PRODUCES = ("application/json", EVENT_STREAM)
+WHOLE_OR_STREAM = ("application/json", EVENT_STREAM)
 ROUTES = [
-    Route("POST", "/v1/chat/completions", chat, ChatBody, produces=_PRODUCES, in_batches=True),
     Route(
-        "POST", "/v1/completions", completions, CompletionBody, produces=_PRODUCES, in_batches=True
+        "POST", "/v1/chat/completions", chat, ChatBody, produces=WHOLE_OR_STREAM, in_batches=True
     ),
-    Route("POST", "/v1/responses", responses, ResponsesBody, produces=_PRODUCES, in_batches=True),
-    Route("POST", "/infill", infill, InfillBody, produces=_PRODUCES),
+    Route(
+        "POST",
+        "/v1/completions",
+        completions,
+        CompletionBody,
+        produces=WHOLE_OR_STREAM,
+        in_batches=True,
+    ),
+    Route("POST", "/infill", infill, InfillBody, produces=WHOLE_OR_STREAM),
 ]
