@@ -64,6 +64,7 @@ class Statistics(msgspec.Struct, kw_only=True):
     failed_jobs: int = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
+    disk_cached_tokens: int = 0  # Prompt tokens that were read from the cache on disk.
     completion_tokens: int = 0
     first_tokens: int = 0
     first_token_seconds: float = 0.0
@@ -101,6 +102,7 @@ class Statistics(msgspec.Struct, kw_only=True):
         self.decode_tokens += step.decode_tokens
         self.decode_seconds += seconds_per_token * step.decode_tokens
         self.preemptions += step.preemptions
+        self.disk_cached_tokens += step.disk_tokens
 
     def add_query(self, seconds: float, tokenizer_seconds: float, documents: int) -> None:
         self.queries += 1

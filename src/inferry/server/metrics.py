@@ -20,6 +20,7 @@ COUNTERS = {
     "filtered_results": "Pipeline results that a threshold, a top-k or an ignored label left out",
     "prompt_tokens": "Prompt tokens of ended jobs",
     "cached_tokens": "Prompt tokens that the cache had already",
+    "disk_cached_tokens": "Prompt tokens that were read from the cache on disk",
     "completion_tokens": "Tokens that ended jobs generated",
     "steps": "Passes through the model",
     "step_sequences": "Sequences in those passes; divide by steps for the batch size",
