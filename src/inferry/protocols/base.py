@@ -80,7 +80,7 @@ class StreamWriter(ABC):
     def write(self, update: Update) -> bytes: ...
 
     def keep_alive(self) -> bytes:
-        """What to send after each `keep_alive_seconds` with no update."""
+        """What to send after each `keep_alive_seconds` in which nothing was written."""
         return b""
 
     @abstractmethod

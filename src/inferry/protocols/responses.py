@@ -65,17 +65,27 @@ async def stream_response(call: Call, job: JobState, writer: StreamWriter) -> Re
 async def _write_stream(call: Call, job: JobState, writer: StreamWriter) -> AsyncIterator[bytes]:
     yield writer.opening()
     seen = 0
+    loop = asyncio.get_running_loop()
+    # Updates that a writer holds back leave the client in silence too, so only bytes count.
+    wrote_at = loop.time()
     while True:
+        due = wrote_at + writer.keep_alive_seconds
+        if loop.time() >= due:
+            yield writer.keep_alive()
+            wrote_at = loop.time()
+            continue
         try:
-            async with asyncio.timeout(writer.keep_alive_seconds):
+            async with asyncio.timeout_at(due):
                 updates = (await job.updates_after_async(seen))[:UPDATES_PER_WRITE]
         except TimeoutError:
-            yield writer.keep_alive()
             continue
         if not updates:
             break
         seen += len(updates)
-        yield b"".join(map(writer.write, updates))
+        piece = b"".join(map(writer.write, updates))
+        yield piece
+        if piece:
+            wrote_at = loop.time()
     error = ErrorDetails.of(job.failure.exception()) if job.failure else None
     # An ending may repeat the whole reply.
     yield await call.compute(lambda: writer.ending(error), call.reservation.size)
