@@ -19,7 +19,7 @@ from inferry.checkpoints.onnx_file import OnnxFile, choose_file, onnx_files
 from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
 from inferry.core.events import Progress
-from inferry.core.options import DEFAULT_QUANT, IN_MEMORY, ModelOptions
+from inferry.core.options import IN_MEMORY, ModelOptions
 from inferry.core.results import ModelKind
 
 
@@ -133,20 +133,6 @@ def leaves_out_tower(checkpoint: Checkpoint, options: ModelOptions) -> bool:
         return True
     asks_for_torch = options.backend == "torch" or _asks_for_gpu(options)
     return not (asks_for_torch or _sees_only_on_torch(checkpoint, options))
-
-
-def usual_quant(checkpoint: Checkpoint, options: ModelOptions) -> str | None:
-    """The quantization that a text model would get on a CPU, where its configuration tells."""
-    is_float = checkpoint.has_safetensors and not readers.quantization_of(checkpoint)[0]
-    may_be_native = options.backend in ("auto", "native") and not _asks_for_gpu(options)
-    if not (is_float and may_be_native and kinds.kind_of(checkpoint) == "text"):
-        return None
-    if multimodal.wrapper_of(checkpoint) and not leaves_out_tower(checkpoint, options):
-        return None
-    if _why_not_native(checkpoint, "text"):
-        return None
-    prefers_torch = options.backend == "auto" and _is_longer_on_torch(checkpoint, options)
-    return None if prefers_torch else DEFAULT_QUANT
 
 
 def _choose_for_diffusion(checkpoint: Checkpoint, options: ModelOptions) -> BackendChoice:

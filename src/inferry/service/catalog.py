@@ -1,20 +1,19 @@
 """Which models a request may name, and which one answers where it names none."""
 
 import contextlib
-from pathlib import Path
 
 import msgspec
 
-from inferry.backends import choice
-from inferry.checkpoints import hub, kinds
-from inferry.checkpoints.folder import Checkpoint
-from inferry.core.errors import InferryError, ModelNotFoundError
+from inferry.core.errors import ModelNotFoundError
 from inferry.core.hub_names import parse_hub_name
 from inferry.core.options import ModelOptions, locate
 from inferry.core.requests import DescribeRequest
 from inferry.service.job_state import JobState
-from inferry.service.served_model import ServedModel
+from inferry.service.preview import on_disk as on_disk
+from inferry.service.previews import Previews
 from inferry.service.supervisor import Supervisor
+
+DEFAULT_TAG = ":latest"  # Ollama's clients add it to any name that has no tag.
 
 
 class CatalogConfig(msgspec.Struct, frozen=True):
@@ -32,8 +31,11 @@ class CatalogConfig(msgspec.Struct, frozen=True):
 
     def served_name(self, name: str) -> str:
         """All the spellings of one hub name stand for one served model."""
+        for spelling in (name, name.removesuffix(DEFAULT_TAG)):
+            if spelling in self.named:
+                return spelling
         hub_name = parse_hub_name(name)
-        if name in self.named or hub_name is None:
+        if hub_name is None:
             return name
         for served in self.named:
             if parse_hub_name(served) == hub_name:
@@ -58,6 +60,7 @@ class Catalog:
     def __init__(self, supervisor: Supervisor, config: CatalogConfig) -> None:
         self.supervisor = supervisor
         self.config = config
+        self.previews = Previews(supervisor)
         for name, options in config.named.items():
             supervisor.register(options, name)
 
@@ -81,13 +84,15 @@ class Catalog:
         if len(models) == 1:
             # It will say why it cannot do the task, or do it although it was not made to.
             return models[0].name
-        for model in models:
-            if purpose in (purposes_of(model) or ()):
+        previewed = list(zip(models, await self.previews.of(models), strict=True))
+        for model, preview in previewed:
+            if purpose in (preview.purposes or ()):
                 return model.name
-        for model in models:
-            if purposes_of(model) is None:
+        for model, preview in previewed:
+            if preview.purposes is None:
                 await self._describe(model.name, background=False)  # If it fails, the next may do.
-                if purpose in (purposes_of(model) or ()):
+                (loaded,) = await self.previews.of([model])
+                if purpose in (loaded.purposes or ()):
                     return model.name
         raise ModelNotFoundError(
             f"none of the served models ({', '.join(model.name for model in models)}) is for "
@@ -105,6 +110,10 @@ class Catalog:
         finally:
             self.supervisor.cancel(job)
         return job
+
+    def serves(self, name: str) -> bool:
+        """Whether a request may name this model."""
+        return self.config.options_for(name) is not None
 
     def find(self, name: str | None) -> str:
         """The served name. Without one, the first model answers."""
@@ -126,30 +135,4 @@ class Catalog:
         with contextlib.suppress(ModelNotFoundError):
             if name not in self.config.named and self.supervisor.served_model(name).info is None:
                 self.supervisor.forget(name)
-
-
-def on_disk(options: ModelOptions) -> Checkpoint | None:
-    """The model's checkpoint, if it is here already. Nothing is downloaded."""
-    if Path(options.source).is_absolute():
-        found: Checkpoint | None = hub.open_folder(options.source)
-    else:
-        found = hub.open_cached(options.source)
-    return found and hub.look_inside(found)
-
-
-def purposes_of(model: ServedModel) -> set[str] | None:
-    """What a model is for, or None where only a load can tell.
-
-    A classifier can embed too, but is not for that.
-    """
-    if model.options.source.lower().endswith(".gguf"):
-        return {"text"}  # Its header is slow to read.
-    if model.info and model.info.tasks and "feature-extraction" not in model.info.tasks[:-1]:
-        return set(model.info.tasks)
-    try:
-        checkpoint = on_disk(model.options)
-        if checkpoint and choice.leaves_out_tower(checkpoint, model.options):
-            return {"text"}
-        return kinds.purposes(checkpoint) if checkpoint else None
-    except InferryError:
-        return set()
+                self.previews.forget(name)

@@ -8,15 +8,20 @@ from inferry.core.requests import DescribeRequest
 from inferry.core.results import ModelInfo
 from inferry.protocols.base import Route
 from inferry.protocols.call import Call
+from inferry.protocols.fields import Json
 from inferry.protocols.openai.bodies import ModelBody, UnloadBody
 from inferry.protocols.openai.models import describe_model
 from inferry.protocols.responses import json_response
+from inferry.service.fingerprints import served_fingerprint
+from inferry.service.served_model import ServedModel
 
 
 async def list_models(call: Call) -> Response:
-    """The served models, with their revision, quantization and sampling defaults."""
-    models = call.supervisor.served_models()
-    data = await asyncio.to_thread(lambda: [describe_model(model) for model in models])
+    """The served models, with their context, quantization, reply format and sampling defaults.
+
+    A large local model's `fingerprint` is null until `?fingerprints=true` has had its files hashed.
+    """
+    data = await _entries(call, call.supervisor.served_models())
     return json_response({"object": "list", "data": data})
 
 
@@ -41,9 +46,17 @@ async def unload(call: Call) -> Response:
 
 
 async def _describe(call: Call, name: str) -> Response:
-    return json_response(
-        await asyncio.to_thread(describe_model, call.supervisor.served_model(name))
+    (entry,) = await _entries(call, [call.supervisor.served_model(name)])
+    return json_response(entry)
+
+
+async def _entries(call: Call, models: list[ServedModel]) -> list[Json]:
+    wait = call.query_params.get("fingerprints") == "true"
+    previews = await call.catalog.previews.of(models)
+    fingerprints = await asyncio.to_thread(
+        lambda: [served_fingerprint(model, wait=wait) for model in models]
     )
+    return list(map(describe_model, models, previews, fingerprints))
 
 
 ROUTES = [
