@@ -93,11 +93,13 @@ def test_a_prefix_is_made_of_whole_segments(client):
 
 
 def test_a_connection_past_the_limit_is_refused_in_its_shape(tiny):
-    with serve("-m", tiny, "--limit", "connections=1", command=COMMAND) as server:
-        server.get("/health")  # Its connection stays open.
-        with socket.create_connection(("127.0.0.1", server.port), 30) as connection:
-            connection.sendall(b"POST /lines/ask?beta=true HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            head, _, body = connection.makefile("rb").read().partition(b"\r\n\r\n")
+    with (
+        serve("-m", tiny, "--limit", "connections=1", command=COMMAND) as server,
+        server.http.stream("POST", ASK, json=QUESTION | {"options": ENDLESS}),
+        socket.create_connection(("127.0.0.1", server.port), 30) as connection,
+    ):
+        connection.sendall(b"POST /lines/ask?beta=true HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        head, _, body = connection.makefile("rb").read().partition(b"\r\n\r\n")
     assert head.startswith(b"HTTP/1.1 429 ")
     assert json.loads(body)["problem"] == "overloaded"
 

@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 
 from starlette.routing import compile_path
 
+from inferry.protocols.anthropic.protocol import Anthropic
 from inferry.protocols.base import Protocol, Route
+from inferry.protocols.ollama.protocol import Ollama
 from inferry.protocols.openai.protocol import OpenAI
 
 PROTOCOLS: list[Protocol] = [
     OpenAI(),
+    Anthropic(),
+    Ollama(),
 ]
 
 

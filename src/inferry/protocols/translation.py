@@ -2,14 +2,17 @@
 
 import base64
 import json
+from collections.abc import Mapping
 from typing import Literal
 from urllib.parse import unquote
 
 import msgspec
 
 from inferry.core import checks
-from inferry.core.chat import Tool
+from inferry.core.chat import Message, Tool
 from inferry.core.errors import InvalidRequestError
+from inferry.core.requests import ChatPrompt, Constraint
+from inferry.core.sampling import Sampling
 from inferry.protocols.fields import Json
 
 ANY_OBJECT: Json = {"type": "object"}  # The schema of "JSON mode".
@@ -34,6 +37,30 @@ def read_tools(bodies: list[ToolBody] | None) -> list[Tool]:
     return [
         Tool(each.name, each.description, each.parameters, bool(each.strict)) for each in functions
     ]
+
+
+def chat_prompt(messages: list[Message], tools: list[Tool], variables: Json) -> ChatPrompt:
+    """The prompt of a protocol in which an assistant's last message is the start of its reply."""
+    last = messages[-1] if messages else None
+    if last is None or last.role != "assistant" or last.tool_calls:
+        return ChatPrompt(messages, tools, variables)
+    if not any(last.parts):
+        return ChatPrompt(messages[:-1], tools, variables)
+    return ChatPrompt(messages, tools, variables, continue_final_message=True)
+
+
+def read_sampling(fields: object, names: Mapping[str, str], path: str = "") -> Sampling:
+    """The sampling in a record. `names` maps its fields to our options, and `path` leads to it."""
+    values = {}
+    for field, option in names.items():
+        value = getattr(fields, field)
+        if value is not None:
+            values[option] = Sampling.check(option, value, path + field)
+    return Sampling(**values)
+
+
+def schema_constraint(param: str, schema: Json) -> Constraint:
+    return Constraint("json_schema", as_json(param, schema), param)
 
 
 def thinking_variables(effort: str | None) -> Json:

@@ -1,0 +1,1 @@
+"""Ollama's API, as its Python package, Open WebUI and editors use it."""
