@@ -38,6 +38,12 @@ def packed_folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def own_cache(tmp_path_factory, monkeypatch):
+    """A cache folder in which no other test has left a prompt."""
+    monkeypatch.setenv("INFERRY_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A small random Llama with a long context, so that a job can be made to last."""

@@ -6,96 +6,16 @@ import pytest
 
 from inferry.core.cache_layout import SNAPSHOT_INTERVAL, CacheGroup, CacheLayout
 from inferry.core.reports import CacheUse
+from tests.support.labels import (
+    FULL,
+    RECURRENT,
+    WINDOW,
+    LabelBackend,
+    every_layout,
+    prefix_hashes,
+    words,
+)
 from tests.support.stepping import Stepper
-
-FULL = CacheGroup("full")
-WINDOW = CacheGroup("window", pages_per_block=3, window=70)
-RECURRENT = CacheGroup("recurrent", pages_per_block=2)
-LAYOUTS = {
-    "full": [FULL],
-    "window": [WINDOW],
-    "recurrent": [RECURRENT],
-    "window and full": [WINDOW, FULL],
-    "recurrent and full": [RECURRENT, FULL],
-    "all kinds": [FULL, RECURRENT, WINDOW, CacheGroup("window", window=9)],
-}
-every_layout = pytest.mark.parametrize("groups", LAYOUTS.values(), ids=LAYOUTS)
-
-
-def prefix_hashes(tokens, before=0):
-    for token in tokens:
-        before = hash((before, token))
-        yield before
-
-
-class LabelBackend:
-    """A page holds a label for each token, or for a state, and every read checks its label.
-
-    A row of "logits" is the hash of the whole prefix, as far as the cache knows it.
-    """
-
-    def __init__(self, groups, block_size=32):
-        self.cache_layout = CacheLayout(block_size, 1, groups)
-        self.pages = {}
-
-    def copy_page(self, source, target):
-        self.pages[target] = dict(self.pages[source])
-
-    def forward(self, chunks):
-        by_group = []
-        for number, group in enumerate(self.cache_layout.groups):
-            run = self._recur if group.kind == "recurrent" else self._attend
-            by_group.append(run(number, group, chunks))
-        assert all(rows == by_group[0] for rows in by_group)
-        return by_group[0]
-
-    def _block(self, number, group, chunk, block):
-        count = group.pages_per_block
-        pages = chunk.page_tables[number][block * count : (block + 1) * count]
-        assert len(pages) == count
-        assert min(pages) >= 0
-        return [(self.pages.setdefault(page, {}), (number, at)) for at, page in enumerate(pages)]
-
-    def _write(self, number, group, chunk, block, slot, value):
-        for page, owner in self._block(number, group, chunk, block):
-            if page.get("owner") != owner:
-                page.clear()
-            page.update({"owner": owner, slot: value})
-
-    def _read(self, number, group, chunk, block, slot):
-        pages = self._block(number, group, chunk, block)
-        assert all(page["owner"] == owner for page, owner in pages)
-        (value,) = {page[slot] for page, _ in pages}
-        return value
-
-    def _attend(self, number, group, chunks):
-        size = self.cache_layout.block_size
-
-        def read(chunk, position):
-            return self._read(number, group, chunk, *divmod(position, size))
-
-        for chunk in chunks:
-            before = read(chunk, chunk.start - 1)[1] if chunk.start else 0
-            for position, label in enumerate(prefix_hashes(chunk.tokens, before), chunk.start):
-                self._write(number, group, chunk, *divmod(position, size), (before, label))
-                before = label
-        rows = []
-        for chunk in chunks:
-            first = max(0, chunk.start + 1 - group.window) if group.window else 0
-            seen = [read(chunk, at) for at in range(first, chunk.start + len(chunk.tokens))]
-            assert [before for before, _ in seen[1:]] == [label for _, label in seen[:-1]]
-            rows += [seen[position - first][1] for position in chunk.logit_positions]
-        return rows
-
-    def _recur(self, number, group, chunks):
-        rows = []
-        for chunk in chunks:
-            before = self._read(number, group, chunk, 0, "state") if chunk.start else 0
-            states = list(prefix_hashes(chunk.tokens, before))
-            for block, end in enumerate(chunk.state_ends, 1):
-                self._write(number, group, chunk, block, "state", states[end - 1 - chunk.start])
-            rows += [states[position - chunk.start] for position in chunk.logit_positions]
-        return rows
 
 
 def make_stepper(groups, pages, seed=0, block_size=32):
@@ -114,10 +34,6 @@ def run_alone(stepper, prompt, reply=(), **fields):
     sequence = stepper.add([*prompt, *reply], len(prompt), **fields)
     stepper.finish()
     return sequence.reused
-
-
-def words(count, seed):
-    return random.Random(seed).choices(range(600), k=count)
 
 
 @every_layout

@@ -72,6 +72,16 @@ class Processor(Protocol):
         """Puts each image's tokens in its placeholder's place."""
 
 
+class CacheMemory(Protocol):
+    """The bytes of a paged cache, which mean nothing to the engine. Any thread may call it."""
+
+    # Two caches have the same one only if the same tokens and pixels give them the same bytes.
+    identity: str
+
+    def of_block(self, group: int, pages: Sequence[int]) -> list[memoryview]:
+        """Writable views of what a block of this group keeps in these pages."""
+
+
 class Backend(Protocol):
     """Whatever runs a model. It knows its fields before it loads, so that room can be made."""
 
@@ -116,6 +126,9 @@ class TextBackend(Backend, Protocol):
 
     def copy_page(self, source: int, target: int) -> None:
         """It is called only where the cache is paged."""
+
+    def cache_memory(self) -> CacheMemory | None:
+        """Once it has loaded. None where the cache cannot be saved."""
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         """Runs one step, and returns a row for each wanted position, in order.

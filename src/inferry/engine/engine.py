@@ -1,15 +1,14 @@
 """The step loop: schedule, run, sample, report."""
 
+import logging
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent import futures
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from inferry.backends.base import Chunk, TextBackend
 from inferry.core.cache_layout import MOST_STEP_TOKENS
-from inferry.core.errors import InferryError
 from inferry.core.events import Update
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.reports import (
@@ -21,11 +20,13 @@ from inferry.core.reports import (
     failure_of,
     is_background,
 )
+from inferry.engine.cache.disk import DiskTier
 from inferry.engine.cache.manager import CacheManager
+from inferry.engine.fairness import by_job
 from inferry.engine.run import Run
-from inferry.engine.scheduler import Batch, Scheduler, StepBudget
+from inferry.engine.scheduler import Batch, Scheduler, SchedulingError, StepBudget
 from inferry.engine.sequence import Sequence
-from inferry.engine.tiles import Tile, TileEncoder
+from inferry.engine.tiles import Tile, TileEncoder, TileError
 
 LOGITS_BYTES = 2**24  # For the prefills of one step.
 FEWEST_STEP_TOKENS = 16
@@ -38,19 +39,23 @@ MASK_SECONDS = 0.002
 # So plain tokens go out no more often than a screen is worth redrawing.
 REPORT_SECONDS = 0.04
 
-
-class _ActiveRun(NamedTuple):
-    key: int  # Its job's.
-    run: Run
+log = logging.getLogger("inferry")
 
 
-class _UnstartedRuns(NamedTuple):
-    key: int
+@dataclass
+class _Job:
+    """A job that has not ended. Each of its runs is made only when there is a place for it."""
+
     runs: Iterator[Run]
+    unstarted: int
+    active: int = 0
 
 
 class Engine:
-    """Runs a decoder's jobs, each of which is any number of runs. One thread calls it."""
+    """Runs a decoder's jobs, each of which is any number of runs. One thread calls it.
+
+    Whatever goes wrong with one sequence fails its own job, and no other.
+    """
 
     def __init__(
         self,
@@ -58,60 +63,62 @@ class Engine:
         cache_pages: int,
         publish: Callable[[StepReports], None],
         wake: Callable[[], None],
+        disk: DiskTier | None = None,
     ) -> None:
         """`wake` is called, from any thread, when a step that did nothing should be tried again."""
         self._backend = backend
         self._publish = publish
         self._wake = wake
-        self._cache = CacheManager(backend.cache_layout, cache_pages)
+        self._disk = disk
+        self._cache = CacheManager(backend.cache_layout, cache_pages, disk)
         self._scheduler = Scheduler(self._cache, splits_prompts=backend.splits_prompts)
         self._tiles = TileEncoder(backend.tower) if backend.tower else None
-        self._runs_left: dict[int, int] = {}  # By the job's key.
-        # By whether they are in the background. Each kind has its own places in the batch.
-        self._unstarted: dict[bool, deque[_UnstartedRuns]] = {False: deque(), True: deque()}
-        self._active: dict[Sequence, _ActiveRun] = {}
+        self._jobs: dict[int, _Job] = {}  # By key, in the order of their turns at the tower.
+        self._active: dict[Sequence, Run] = {}
+        self._wants_trim = False
         self._reports: list[tuple[int, Report]] = []
         self._steps: list[Step] = []
         self._flushed_at = 0.0
         self._accepted = 0  # Drafted tokens that no step has counted yet.
+        self._disk_tokens = 0  # Likewise, those that were read from disk.
         self._tokens_per_second = 4e10 / backend.parameters  # A guess, until a prefill is timed.
 
     def add(self, key: int, count: int, runs: Iterator[Run]) -> None:
-        """A run is made only when its turn comes, and jobs take turns."""
-        self._runs_left[key] = count
-        self._unstarted[is_background(key)].append(_UnstartedRuns(key, runs))
+        self._jobs[key] = _Job(runs, count)
+        self._wants_trim = False
 
     def cancel(self, key: int) -> None:
-        if self._runs_left.pop(key, None) is None:
-            return
-        unstarted = self._unstarted[is_background(key)]
-        for job in list(unstarted):
-            if job.key == key:
-                unstarted.remove(job)
-        for sequence, active in list(self._active.items()):
-            if active.key == key:
+        self._jobs.pop(key, None)
+        for sequence in [each for each in self._active if each.job == key]:
+            try:
                 self._remove(sequence)
+            except Exception:
+                log.exception("unexpected error")  # The job has ended, so it cannot hear of it.
 
     def report(self, key: int, report: Report) -> None:
         self._reports.append((key, report))
 
     def trim(self) -> None:
-        """Gives the cache's memory back, unless work has come meanwhile."""
-        if not self._runs_left:
-            self._cache.clear()
-            if self._tiles:
-                self._tiles.forget()
-            self._backend.trim()
+        """Gives the cache's memory back once the disk is done with it, unless work comes first."""
+        self._wants_trim = not self._jobs
+        self._trim_if_due()
 
     def step(self) -> bool:
         """Returns whether another step could do more."""
+        if self._disk:
+            self._disk_tokens += self._disk.collect()
+        self._trim_if_due()
         self._resume_runs()
-        self._start_runs()
-        batch = self._scheduler.schedule(self._step_budget())
+        self._start_runs(background=False)
+        self._start_runs(background=True)
+        try:
+            batch = self._scheduler.schedule(self._step_budget())
+        except SchedulingError as error:
+            self._fail(error.sequence.job, error.__cause__ or error)
+            return True
         for sequence in batch.started:
-            key, run = self._active[sequence]
-            if run.counts_prompt:
-                self.report(key, Scheduled(sequence.reused or 0))
+            if self._active[sequence].counts_prompt:
+                self.report(sequence.job, Scheduled(sequence.reused or 0))
         self._flush(now=False)
         for source, target in batch.copies:
             self._backend.copy_page(source, target)
@@ -122,25 +129,35 @@ class Engine:
             self._flush(now=True)
         return bool(batch.chunks) or encoded
 
+    def _trim_if_due(self) -> None:
+        if not self._wants_trim or (self._disk and self._disk.is_busy):
+            return
+        self._wants_trim = False
+        self._cache.clear()
+        if self._tiles:
+            self._tiles.forget()
+        self._backend.trim()
+
     def _encode_tiles(self) -> bool:
         """The tower takes turns with the decoder. Returns whether it had anything to do."""
         if not self._tiles:
             return False
         running = self._scheduler.running
-        waiting: list[Sequence] = []
-        tiles: list[Tile] = []
-        for sequence in running:
-            is_foremost = sequence.background == running[0].background
-            if is_foremost and (unencoded := sequence.unencoded_tiles()):
-                waiting.append(sequence)
-                tiles += [placed.tile for placed in unencoded]
-        if not waiting:
+        foremost = by_job(each for each in running if each.background == running[0].background)
+        owners: dict[Tile, int] = {}
+        for key in self._jobs:
+            for sequence in foremost.get(key, []):
+                owners |= {placed.tile: key for placed in sequence.unencoded_tiles()}
+        if not owners:
             return False
         try:
-            self._steps.append(self._tiles.work(tiles, self._step_seconds()))
-        except MemoryError as error:
-            self._tiles.forget()
-            self._fail(self._active[waiting[0]].key, error)
+            self._steps.append(self._tiles.work(owners, self._step_seconds()))
+        except TileError as error:
+            self._fail(owners[error.tile], error.__cause__ or error)
+            return True
+        for tile, key in owners.items():
+            if tile.embedding is not None:  # Its job has had its turn.
+                self._jobs[key] = self._jobs.pop(key)
         return True
 
     def _run(self, batch: Batch) -> None:
@@ -156,8 +173,9 @@ class Engine:
         if prefilled >= FEWEST_STEP_TOKENS:
             self._tokens_per_second = computed / seconds
         decoded = computed - prefilled - drafted + self._accepted
-        self._accepted = 0
-        self._steps.append(Step(seconds, len(batch.chunks), prefilled, decoded, batch.preemptions))
+        counts = (len(batch.chunks), prefilled, decoded, batch.preemptions)
+        self._steps.append(Step(seconds, *counts, disk_tokens=self._disk_tokens))
+        self._accepted = self._disk_tokens = 0
         is_due = time.monotonic() > self._flushed_at + REPORT_SECONDS
         self._flush(now=prefilled > 0 or is_due)
 
@@ -172,23 +190,46 @@ class Engine:
         logit_rows = max(1, LOGITS_BYTES // (4 * self._backend.vocab_size))
         return StepBudget(tokens, logit_rows, unshared_reading=self._backend.unshared_reading)
 
-    def _start_runs(self) -> None:
-        for background, unstarted in self._unstarted.items():
-            while unstarted and self._count(background) < MOST_SEQUENCES:
-                job = unstarted.popleft()
-                if run := next(job.runs, None):
-                    unstarted.append(job)
-                    run.sequence.background = background
-                    run.sequence.keeps_cache = run.keeps_cache
-                    self._active[run.sequence] = _ActiveRun(job.key, run)
-                    self._scheduler.add(run.sequence)
-                    self._drive(run.sequence, run.start)
+    def _start_runs(self, *, background: bool) -> None:
+        """Starts runs for the jobs that have the fewest. Each priority has its own places.
 
-    def _count(self, background: bool) -> int:
-        return sum(sequence.background == background for sequence in self._active)
+        A job may start its equal share even beside a full batch, where the scheduler then gives
+        it the places of those that have more.
+        """
+        jobs = {key: job for key, job in self._jobs.items() if is_background(key) == background}
+        while unstarted := [key for key, job in jobs.items() if job.unstarted]:
+            key = min(unstarted, key=lambda key: jobs[key].active)
+            own = jobs[key].active
+            total = sum(job.active for job in jobs.values())
+            is_below_share = own < MOST_SEQUENCES // len(jobs) and total < 2 * MOST_SEQUENCES
+            if not (total < MOST_SEQUENCES or is_below_share or own == 0):
+                return
+            self._start_run(key)
+            if key not in self._jobs:
+                del jobs[key]
+
+    def _start_run(self, key: int) -> None:
+        job = self._jobs[key]
+        try:
+            run = next(job.runs)
+        except Exception as error:
+            self._fail(key, error)
+            return
+        job.unstarted -= 1
+        job.active += 1
+        sequence = run.sequence
+        sequence.job = key
+        sequence.background = is_background(key)
+        sequence.keeps_cache = run.keeps_cache
+        # A batch's many prompts would wear the disk, and push out those that come back.
+        if run.keeps_cache and not sequence.background:
+            sequence.disk_cache_seconds = run.disk_cache_seconds
+        self._active[sequence] = run
+        self._scheduler.add(sequence)
+        self._drive(sequence, run.start)
 
     def _resume_runs(self) -> None:
-        pending = {run.pending: run for _, run in self._active.values() if run.pending}
+        pending = {run.pending: run for run in self._active.values() if run.pending}
         if pending:
             ready = futures.wait(pending, MASK_SECONDS).done
             for future, run in pending.items():
@@ -198,42 +239,56 @@ class Engine:
     def _forward(self, chunks: dict[Sequence, Chunk]) -> None:
         try:
             logits = self._backend.forward(list(chunks.values()))
-        except (MemoryError, InferryError) as error:
-            # The job that asked most of the step takes the blame, and the others are run again.
-            heaviest = max(chunks, key=lambda each: (len(chunks[each].tokens), each.computed))
-            self._scheduler.undo(chunks)
-            self._fail(self._active[heaviest].key, error)
+        except Exception as error:
+            culprit = self._blame(chunks, error)
+            self._scheduler.undo(chunks)  # The others are run again.
+            self._fail(culprit.job, error)
             return
         first_row = 0
         for sequence, chunk in chunks.items():
             rows = logits[first_row : first_row + len(chunk.logit_positions)]
             first_row += len(rows)
-            if active := self._active.get(sequence):
-                self._drive(sequence, partial(active.run.accept, chunk.logit_positions, rows))
+            if run := self._active.get(sequence):
+                self._drive(sequence, partial(run.accept, chunk.logit_positions, rows))
+
+    def _blame(self, chunks: dict[Sequence, Chunk], error: Exception) -> Sequence:
+        """Of the sequences that fail alone, or else of all, the one that asked most of the step."""
+        suspects = []
+        if len(by_job(chunks)) > 1 and not isinstance(error, MemoryError):
+            for sequence, chunk in chunks.items():
+                try:
+                    self._backend.forward([chunk])
+                except Exception:
+                    suspects.append(sequence)
+        return max(suspects or chunks, key=lambda each: (len(chunks[each].tokens), each.computed))
 
     def _drive(self, sequence: Sequence, action: Callable[[], Iterator[Report]]) -> None:
-        """Lets a run act. Whatever goes wrong in it fails its own job alone."""
+        """Lets a run act, and ends it if it is done."""
         if sequence not in self._active:  # Another run of its job has just failed.
             return
-        key, run = self._active[sequence]
+        key = sequence.job
+        run = self._active[sequence]
         unverified = sequence.unverified
         try:
             for report in action():
                 self.report(key, report)
+            self._accepted += unverified - sequence.unverified
+            if run.done:
+                self._finish(sequence)
+            elif run.pending:
+                run.pending.add_done_callback(lambda _: self._wake())
         except Exception as error:
             self._fail(key, error)
-            return
-        self._accepted += unverified - sequence.unverified
-        if run.done:
-            self._remove(sequence)
-            self._runs_left[key] -= 1
-            if not self._runs_left[key]:
-                del self._runs_left[key]
-                self.report(key, Finished())
-        elif run.pending:
-            run.pending.add_done_callback(lambda _: self._wake())
 
-    def _fail(self, key: int, error: Exception) -> None:
+    def _finish(self, sequence: Sequence) -> None:
+        self._remove(sequence)
+        job = self._jobs[sequence.job]
+        job.active -= 1
+        if not (job.active or job.unstarted):
+            del self._jobs[sequence.job]
+            self.report(sequence.job, Finished())
+
+    def _fail(self, key: int, error: BaseException) -> None:
         self.cancel(key)
         self.report(key, Finished(failure=failure_of(error)))
 

@@ -1,12 +1,16 @@
 """Chooses each step's tokens. It knows no tensor, no kind of layer and nothing of sampling."""
 
 import bisect
+import math
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from inferry.backends.base import Chunk
+from inferry.core.limits import MOST_SEQUENCES
 from inferry.engine.cache.manager import CacheManager, PageCopy
+from inferry.engine.fairness import PrefillTurns, Shares, by_job
 from inferry.engine.sequence import Sequence
 
 BACKGROUND_TOKENS = 4  # In a step that serves others too. A decode carries so many almost free.
@@ -40,18 +44,27 @@ class _Span(NamedTuple):
     logit_positions: list[int]
 
 
-class _Refusal(NamedTuple):
-    """A waiting sequence for which there was no room, and the pages that were in use then."""
+@dataclass
+class _Refusal:
+    """A waiting sequence for which there was no room."""
 
     sequence: Sequence
-    used_pages: int
+    retry_below: float  # It is worth another try once fewer pages than these are in use.
+
+
+class SchedulingError(Exception):
+    """An error, which is its cause, came up while the scheduler dealt with one sequence."""
+
+    def __init__(self, sequence: Sequence) -> None:
+        self.sequence = sequence
 
 
 class Scheduler:
-    """Serves sequences in the order of their arrival, with background ones behind all others.
+    """Gives a step to every sequence that decodes, and its other tokens to the jobs in turn.
 
-    When the cache runs out, the last running sequence is preempted. It waits again, and later
-    resumes from whatever is still cached.
+    A job's own sequences go in the order of their arrival, and background ones behind all others.
+    When the batch or the cache is full, a job with more than its share gives up a sequence, or
+    else the newest does. That one waits again, and later resumes from whatever is still cached.
     """
 
     def __init__(self, cache: CacheManager, *, splits_prompts: bool = True) -> None:
@@ -59,94 +72,188 @@ class Scheduler:
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
         self._splits_prompts = splits_prompts
-        self._spans: dict[Sequence, _Span] = {}  # Of the step that is being scheduled.
+        self._turns = {False: PrefillTurns(), True: PrefillTurns()}  # By `background`.
+        self._refused: dict[int, _Refusal] = {}  # By job, the earliest first.
+        # Each needs the room of a sequence that was in the step already, so it leads the next one.
+        self._deferred: dict[Sequence, None] = {}
+        # These three are of the step that is being scheduled.
+        self._spans: dict[Sequence, _Span] = {}
         self._preemptions = 0
-        self._refused: _Refusal | None = None
+        self._current: Sequence | None = None  # The one to blame for an error.
 
     def add(self, sequence: Sequence) -> None:
         bisect.insort_right(self.waiting, sequence, key=_rank)
 
     def remove(self, sequence: Sequence) -> None:
+        """Even if it raises, the sequence is gone and holds nothing."""
         queue = self.running if sequence in self.running else self.waiting
         queue.remove(sequence)
-        self._refused = None
-        self._release(sequence, finished=True)
+        self._deferred.pop(sequence, None)
+        refusal = self._refused.get(sequence.job)
+        if refusal and refusal.sequence is sequence:
+            del self._refused[sequence.job]
+        self._retry_refused()
+        try:
+            self._release(sequence, finished=True)
+        except Exception:
+            self.undo({})
+            raise
 
     def schedule(self, budget: StepBudget) -> Batch:
-        """Counts the chunks as computed, so the caller must run them before it asks again."""
-        self._commit_last_step()
+        """Counts the chunks as computed, so the caller must run them before it asks again.
+
+        After a `SchedulingError` nothing is scheduled, and the caller must remove its sequence.
+        """
         self._preemptions = 0
-        self._continue_running(budget, background=False)
-        self._admit_waiting(budget, background=False)
+        self._current = None
+        try:
+            self._plan(budget)
+            return self._take_batch()
+        except Exception as error:
+            if self._current is None:
+                raise
+            self.undo(self._spans)
+            raise SchedulingError(self._current) from error
+
+    def undo(self, chunks: Mapping[Sequence, Chunk | _Span]) -> None:
+        """Empties the cache after a step that failed, since its tokens were published unwritten.
+
+        Every sequence starts again.
+        """
+        for sequence, chunk in chunks.items():
+            undrafted = [each for each in chunk.logit_positions if each < len(sequence.tokens)]
+            sequence.logit_positions[:0] = undrafted
+        self.waiting = deque(sorted([*self.running, *self.waiting], key=_rank))
+        self.running = []
+        for sequence in self.waiting:
+            sequence.computed = sequence.unverified = 0
+            sequence.state.value = None
+        self._spans = {}
+        self._refused = {}
+        self._deferred = {}
+        self.cache.reset()
+
+    def _plan(self, budget: StepBudget) -> None:
+        self._commit_last_step()
+        self._serve_all(budget, background=False)
         serves_others = bool(self._spans)
         if serves_others:
             if not self.waiting or self.waiting[0].background:
                 self._add_drafts(budget)
             budget.tokens = min(budget.tokens, BACKGROUND_TOKENS)
             budget.counts_decodes = True
-        self._continue_running(budget, background=True)
-        self._admit_waiting(budget, background=True)
+        self._serve_all(budget, background=True)
         if not serves_others and not self.waiting:
             self._add_drafts(budget)
-        return self._take_batch()
 
-    def undo(self, chunks: dict[Sequence, Chunk]) -> None:
-        """Clears the cache after a step that failed, since its tokens were published unwritten.
-
-        Every running sequence starts again.
-        """
-        for sequence, chunk in chunks.items():
-            undrafted = [each for each in chunk.logit_positions if each < len(sequence.tokens)]
-            sequence.logit_positions[:0] = undrafted
-        while self.running:
-            self._preempt()
-        self.cache.clear()
+        running_jobs = {sequence.job for sequence in self.running}
+        for sequence in self.waiting:
+            if sequence.job not in running_jobs:
+                sequence.waited += 1
 
     def _commit_last_step(self) -> None:
         for sequence in self.running:
+            self._current = sequence
             awaits_verdict = sequence.unverified and not sequence.logit_positions
             if not awaits_verdict:
                 sequence.unverified = 0
                 self.cache.commit(sequence)
 
-    def _continue_running(self, budget: StepBudget, *, background: bool) -> None:
-        for sequence in self.running:  # Preemption shortens the list, from its end.
-            if sequence.background != background or not sequence.logit_positions:
-                continue
-            if budget.counts_decodes and budget.tokens <= 0:
-                return
-            while not self._try_schedule(sequence, budget):
-                if self._preempt() is sequence:
+    def _serve_all(self, budget: StepBudget, *, background: bool) -> None:
+        """Serves one priority's sequences: the deferred, then the decodes, then the prefills."""
+
+        def wants_step(sequence: Sequence) -> bool:
+            has_work = bool(sequence.logit_positions) and sequence not in self._spans
+            return has_work and sequence.background == background
+
+        for sequence in list(self._deferred):
+            if wants_step(sequence):
+                del self._deferred[sequence]
+                self._serve(sequence, budget)
+        for sequence in self.running.copy():
+            if wants_step(sequence) and _is_decode(sequence) and sequence in self.running:
+                self._serve(sequence, budget)
+
+        unfinished = [sequence for sequence in self.running if not _is_decode(sequence)]
+        prefills = by_job(filter(wants_step, [*unfinished, *self.waiting]))
+        tokens = {job: sum(map(_tokens_left, sequences)) for job, sequences in prefills.items()}
+        for job in self._turns[background].order(tokens):
+            for sequence in prefills[job]:
+                if not self._serve(sequence, budget):
                     break
 
-    def _admit_waiting(self, budget: StepBudget, *, background: bool) -> None:
-        while self.waiting and budget.tokens > 0:
-            sequence = self.waiting[0]
-            if sequence.background != background or not sequence.logit_positions:
-                return
-            if self._is_still_refused(sequence):
-                return
-            if self._try_schedule(sequence, budget):
-                self._refused = None
-                bisect.insort_right(self.running, self.waiting.popleft(), key=_rank)
-                continue
-            self._release(sequence)  # It may hold a prefix.
-            if not self.running or _rank(self.running[-1]) <= _rank(sequence):
-                self._refused = _Refusal(sequence, self.cache.use().used)
-                return
-            self._preempt()
-
-    def _is_still_refused(self, sequence: Sequence) -> bool:
-        """Trying a sequence costs as much as its prefix is long, so not every step does it."""
-        refused = self._refused
-        if refused is None or refused.sequence is not sequence:
+    def _serve(self, sequence: Sequence, budget: StepBudget) -> bool:
+        """Returns whether the sequence is running and has the room that it needs."""
+        if budget.counts_decodes and budget.tokens <= 0:
             return False
-        return self.cache.use().used >= refused.used_pages
+        self._current = sequence
+        if sequence in self.running:
+            return self._continue(sequence, budget)
+        return self._admit(sequence, budget)
+
+    def _continue(self, sequence: Sequence, budget: StepBudget) -> bool:
+        while not self._try_schedule(sequence, budget):
+            newest = self.running[-1]
+            victim = self._shares(newest).pages_to_take(newest) or newest
+            if not self._preempt_for(sequence, victim) or victim is sequence:
+                return False
+        return True
+
+    def _admit(self, sequence: Sequence, budget: StepBudget) -> bool:
+        if budget.tokens <= 0 or self._must_wait(sequence):
+            return False
+        if sum(each.background == sequence.background for each in self.running) >= MOST_SEQUENCES:
+            victim = self._shares(sequence).place_to_take(sequence)
+            if not (victim and self._preempt_for(sequence, victim)):
+                return False
+        while True:
+            has_room = self.cache.read_prefix(sequence, sequence.logit_positions[0])
+            if self.cache.is_reading(sequence):
+                return False
+            if has_room and self._try_schedule(sequence, budget):
+                break
+            self._release(sequence)  # It may hold a prefix.
+            victim = self._victim_for(sequence)
+            if victim is None:
+                self._refused[sequence.job] = _Refusal(sequence, self.cache.use().used)
+            if not (victim and self._preempt_for(sequence, victim)):
+                return False
+        self._refused.pop(sequence.job, None)
+        self.waiting.remove(sequence)
+        bisect.insort_right(self.running, sequence, key=_rank)
+        return True
+
+    def _must_wait(self, sequence: Sequence) -> bool:
+        """Whether a waiting sequence should not even be tried in this step."""
+        if self.cache.is_reading(sequence) or _rank(self.waiting[0]) < _rank(sequence):
+            return True
+        for job, refusal in self._refused.items():
+            if job == sequence.job:
+                # Trying a sequence costs as much as its prefix is long, so not every step does it.
+                return self.cache.use().used >= refusal.retry_below
+            is_rival = refusal.sequence.background == sequence.background
+            if is_rival and not self._shares(sequence).may_pass(sequence, refusal.sequence):
+                return True
+        return False
+
+    def _retry_refused(self) -> None:
+        for refusal in self._refused.values():
+            refusal.retry_below = math.inf
+
+    def _victim_for(self, waiting: Sequence) -> Sequence | None:
+        if self.running and _rank(self.running[-1]) > _rank(waiting):
+            return self.running[-1]
+        return self._shares(waiting).pages_to_take(waiting)
+
+    def _shares(self, sequence: Sequence) -> Shares:
+        """Those of the jobs that have this sequence's priority."""
+        peers = [each for each in self.running if each.background == sequence.background]
+        return Shares(peers, self.cache)
 
     def _try_schedule(self, sequence: Sequence, budget: StepBudget) -> bool:
         """Gives a sequence its share of the step, which may be none. False means no room."""
         sits_out = False
-        if sequence.end - sequence.computed > 1:
+        if not _is_decode(sequence):
             # A position whose logits are wanted must be computed, even if it is cached.
             sits_out = not self.cache.reuse_prefix(sequence, sequence.logit_positions[0])
         start = sequence.computed
@@ -157,9 +264,10 @@ class Scheduler:
             return True
 
         logit_rows = bisect.bisect_left(sequence.logit_positions, end)
-        is_decode = sequence.end - start == 1
+        is_decode = _is_decode(sequence)
         if not is_decode:
-            self._refused = None  # A waiting sequence may share these tokens, and so need less.
+            self._turns[sequence.background].charge(sequence.job, end - start)
+            self._retry_refused()  # A waiting sequence may share these tokens, and so need less.
         if budget.counts_decodes or not is_decode:
             budget.tokens = max(0, budget.tokens - (end - start))
             budget.logit_rows = max(0, budget.logit_rows - logit_rows)
@@ -173,9 +281,10 @@ class Scheduler:
         end = sequence.end
         if unencoded := sequence.unencoded_tiles():
             end = max(start, unencoded[0].start)
-        if sequence.end - start == 1:
+        if _is_decode(sequence):
             return end
-        end = min(end, start + budget.tokens)
+        turns = self._turns[sequence.background]
+        end = min(end, start + turns.allowance(sequence.job, budget.tokens))
         if budget.logit_rows < len(sequence.logit_positions):
             end = min(end, sequence.logit_positions[budget.logit_rows])
         needs_whole_prompt = sequence.state.media or not self._splits_prompts
@@ -188,6 +297,7 @@ class Scheduler:
         for sequence, span in self._spans.items():
             if not sequence.draft.tokens or sequence.logit_positions:
                 continue
+            self._current = sequence
             worthwhile = len(sequence.draft.worthwhile(len(self._spans), budget.unshared_reading))
             length = min(worthwhile, budget.tokens, budget.logit_rows)
             while length and not self.cache.reserve(sequence, span.end, length):
@@ -198,12 +308,12 @@ class Scheduler:
 
     def _take_batch(self) -> Batch:
         chunks = {}
-        started = []
         for sequence, span in self._spans.items():
+            self._current = sequence
             chunks[sequence] = self._chunk(sequence, span)
-            if sequence.reused is None:
-                sequence.reused = span.start
-                started.append(sequence)
+        started = [sequence for sequence in chunks if sequence.reused is None]
+        for sequence in started:
+            sequence.reused = chunks[sequence].start
         self._spans = {}
         return Batch(chunks, started, self._preemptions, self.cache.take_copies())
 
@@ -225,12 +335,16 @@ class Scheduler:
             state=sequence.state,
         )
 
-    def _preempt(self) -> Sequence:
-        sequence = self.running.pop()
-        self._release(sequence)
-        bisect.insort_left(self.waiting, sequence, key=_rank)
+    def _preempt_for(self, sequence: Sequence, victim: Sequence) -> bool:
+        """Returns false if that must wait, because others may count on the victim's chunk."""
+        if victim in self._spans:
+            self._deferred[sequence] = None
+            return False
+        self.running.remove(victim)
+        bisect.insort_left(self.waiting, victim, key=_rank)
+        self._release(victim)
         self._preemptions += 1
-        return sequence
+        return True
 
     def _release(self, sequence: Sequence, *, finished: bool = False) -> None:
         self.cache.release(sequence, finished=finished)
@@ -240,3 +354,11 @@ class Scheduler:
 
 def _rank(sequence: Sequence) -> int:
     return 1 if sequence.background else 0
+
+
+def _tokens_left(sequence: Sequence) -> int:
+    return sequence.end - sequence.computed
+
+
+def _is_decode(sequence: Sequence) -> bool:
+    return _tokens_left(sequence) == 1

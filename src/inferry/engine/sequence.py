@@ -20,12 +20,16 @@ class Sequence:
     tiles: list[Placed] = field(default_factory=list)  # It stops at one that is not encoded.
     state: BackendState = field(default_factory=BackendState)
     prompt_length: int = field(kw_only=True)
+    job: int = 0  # The sequences of one job have one share of the batch between them.
     background: bool = False
     keeps_cache: bool = True  # Whether what it computes stays cached after it has ended.
+    # How long the disk may keep it too. None is as long as the limit allows.
+    disk_cache_seconds: float | None = 0
     draft: Draft = field(default_factory=Draft)  # What may follow its last logit position.
     computed: int = 0  # Tokens that the cache has, or will have after the scheduled step.
     reused: int | None = None  # Those that it found there before its first chunk.
     unverified: int = 0  # Tokens of its draft that were computed too, and may yet be accepted.
+    waited: int = 0  # Steps in which it waited while nothing of its job was running.
 
     def append(self, token: int, *, drafted: bool = False) -> None:
         """A token that was rightly drafted has been computed already."""

@@ -34,6 +34,13 @@ class Placed(NamedTuple):
     tile: Tile
 
 
+class TileError(Exception):
+    """An error, which is its cause, came up while one tile was being encoded."""
+
+    def __init__(self, tile: Tile) -> None:
+        self.tile = tile
+
+
 class TileEncoder:
     """Runs tiles through the tower, a few layers at a time.
 
@@ -53,7 +60,12 @@ class TileEncoder:
         begun = self._under_way and self._under_way[0]
         for tile in sorted(tiles, key=lambda tile: tile.digest != begun):
             while tile.digest not in self._known and time.perf_counter() - start < seconds:
-                if self._run_layer(tile):
+                try:
+                    was_last = self._run_layer(tile)
+                except Exception as error:
+                    self.forget()
+                    raise TileError(tile) from error
+                if was_last:
                     finished += 1
             if tile.digest in self._known:
                 self._known.move_to_end(tile.digest)

@@ -16,6 +16,7 @@ import uvicorn
 
 from inferry.api.session import Session, supervisor_of
 from inferry.api.text import TextModel
+from inferry.backends import prompt_store
 from inferry.core.errors import InferryError, InvalidRequestError
 from inferry.server.app import make_app
 from inferry.server.call import ServerContext
@@ -37,6 +38,7 @@ def serve(config: Config, session: Session) -> None:
     capacity = Capacity(config.limits, host.raise_open_file_limit())
     context = ServerContext.of(supervisor_of(session), config)
     app = make_app(config, context)
+    prompt_store.expire_regularly()  # Also while no worker is there to do it.
     with _bind(config.server) as listener:
         if config.server.preload:
             for name in config.models:

@@ -1,6 +1,8 @@
 """The native text backend: a traced architecture, its packed weights and its cache."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +12,9 @@ from inferry.backends.native import architectures, machine, panels
 from inferry.backends.native.architectures.idefics3 import Idefics3
 from inferry.backends.native.cache_plan import CachePlan
 from inferry.backends.native.graph import Graph
+from inferry.backends.native.identity import cache_identity
 from inferry.backends.native.loading import load_packed
-from inferry.backends.native.panels import Floats
+from inferry.backends.native.panels import Bytes, Floats
 from inferry.backends.native.precision import PRECISIONS
 from inferry.backends.native.tower import NativeTower
 from inferry.backends.native.weights import Layout
@@ -27,6 +30,19 @@ from inferry.core.results import Cost
 from inferry.system import memory
 
 USUAL_ACTIVATION_BYTES = 32 * 2**20  # The budget gives every worker room for these.
+
+
+@dataclass
+class NativeCacheMemory:
+    """The pool of pages, as bytes."""
+
+    identity: str
+    pages: Bytes
+    filled_bytes: list[list[int]]  # By group, for each page of a block.
+
+    def of_block(self, group: int, pages: Sequence[int]) -> list[memoryview]:
+        sizes = self.filled_bytes[group]
+        return [self.pages[page, :size].data for page, size in zip(pages, sizes, strict=True)]
 
 
 class NativeBackend:
@@ -62,6 +78,8 @@ class NativeBackend:
         self.vocab_size = decoder.vocab_size
         self.max_context = decoder.max_context
         self.cache_layout = self._cache_plan.layout
+        traced = (tensors.fingerprint(), model, quant, self.cache_layout)
+        self._cache_identity = partial(cache_identity, checkpoint, options, *traced)
         self.weight_bytes = self._layout.size
         activations = MOST_STEP_TOKENS * self._graph.activation_bytes()
         self.working_bytes = max(0, activations - USUAL_ACTIVATION_BYTES)
@@ -89,6 +107,11 @@ class NativeBackend:
 
     def copy_page(self, source: int, target: int) -> None:
         self._pages[target] = self._pages[source]
+
+    def cache_memory(self) -> NativeCacheMemory:
+        layout = self.cache_layout
+        filled_bytes = [[layout.page_bytes] * group.pages_per_block for group in layout.groups]
+        return NativeCacheMemory(self._cache_identity(), self._pages, filled_bytes)
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         sequences = []

@@ -102,6 +102,9 @@ class TorchBackend(TorchModel):
     def copy_page(self, source: int, target: int) -> None:
         raise NotImplementedError("the torch backend has no pages")
 
+    def cache_memory(self) -> None:
+        return None
+
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
         try:
             with devices.computing(self._device):

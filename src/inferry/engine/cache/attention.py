@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from inferry.core.cache_layout import RESUMABLE_BLOCKS
-from inferry.engine.cache.base import NO_PAGE, Extent, GroupTable
+from inferry.engine.cache.base import NO_PAGE, Extent, GroupTable, HasBlock
 from inferry.engine.cache.pool import Block
 
 
@@ -21,11 +21,11 @@ class AttentionTable(GroupTable):
     _published: int = 0  # The number of full blocks that the sequence has published.
     _unwritten: list[Block] = field(default_factory=list)  # Those offered in this step.
 
-    def longest_prefix(self, have: int, most: int) -> int:
+    def longest_prefix(self, have: int, most: int, has_block: HasBlock) -> int:
         longest = have
         gap_end = 0  # Just past the latest block that is not cached.
         for blocks in range(have + 1, most + 1):
-            if self._find_ending_at(blocks) is None:
+            if not has_block(self, blocks):
                 gap_end = blocks
                 if self._first_seen(most * self.layout.block_size) < gap_end:
                     break  # Even the last position would see the gap.
@@ -33,10 +33,16 @@ class AttentionTable(GroupTable):
                 longest = blocks
         return longest
 
+    def needed_to_resume(self, blocks: int) -> range:
+        return range(self._first_seen(blocks * self.layout.block_size) + 1, blocks + 1)
+
+    def is_worth_saving(self, blocks: int) -> bool:
+        return True  # Also behind a window, where it serves a prompt that parts earlier.
+
     def adopt(self, have: int, blocks: int) -> None:
         first_seen = self._first_seen(blocks * self.layout.block_size)
         for place in range(have, blocks):
-            block = self._find_ending_at(place + 1)
+            block = self.find_ending_at(place + 1)
             if block:
                 self._touch(block)  # Also behind the window, where it would serve an edit.
             if block and place >= first_seen:
@@ -52,7 +58,7 @@ class AttentionTable(GroupTable):
 
     def allocate(self, extent: Extent) -> None:
         for place in range(len(self._blocks), self._blocks_wanted(extent)):
-            self._put(place, self._new_block())
+            self._put(place, self.new_block())
 
     def publish(self, start: int, end: int) -> None:
         """Its full blocks; and its prompt's last, for the other choices and for like prompts."""
@@ -65,7 +71,7 @@ class AttentionTable(GroupTable):
             block = self._blocks[place]
             assert block
             if is_full:
-                self._publish_block(block, place + 1)
+                self.publish_block(block, place + 1)
                 self._published = place + 1
             worth_offering = is_full or start < sequence.prompt_length
             if worth_offering and not sequence.tiles_within(first, first + size):
@@ -85,7 +91,7 @@ class AttentionTable(GroupTable):
                 continue
             if place < self._published and block.digest is None:
                 # An equal block was published first, and may have been evicted since.
-                self._publish_block(block, place + 1)
+                self.publish_block(block, place + 1)
             self.pool.release(block)
         self._published = 0
         self._blocks = []
@@ -106,7 +112,7 @@ class AttentionTable(GroupTable):
     def own_block(self, place: int) -> Block:
         """The block that the sequence writes next. If it has none yet, there must be room."""
         if place == len(self._blocks):
-            self._put(place, self._new_block())
+            self._put(place, self.new_block())
         block = self._blocks[place]
         assert block
         return block

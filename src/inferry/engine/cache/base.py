@@ -1,6 +1,7 @@
 """The contract between the cache manager and each kind of group."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,8 +36,16 @@ class GroupTable(ABC):
     hashes: BlockHashes
 
     @abstractmethod
-    def longest_prefix(self, have: int, most: int) -> int:
+    def longest_prefix(self, have: int, most: int, has_block: "HasBlock") -> int:
         """The most blocks, from `have` to `most`, after which this group could resume."""
+
+    @abstractmethod
+    def needed_to_resume(self, blocks: int) -> range:
+        """The group's blocks from which it would resume after so many, each by where it ends."""
+
+    @abstractmethod
+    def is_worth_saving(self, blocks: int) -> bool:
+        """Whether the block that ends there stays useful however long the reply grows."""
 
     @abstractmethod
     def adopt(self, have: int, blocks: int) -> None:
@@ -66,15 +75,39 @@ class GroupTable(ABC):
     def page_table(self) -> list[int]:
         """The pages for the backend, in the order that `Chunk.page_tables` describes."""
 
-    def _find_ending_at(self, blocks: int) -> Block | None:
+    def find_ending_at(self, blocks: int) -> Block | None:
         """The published block that ends after so many blocks of the sequence."""
         return self.index.find(self.hashes.of_prefix(blocks))
 
-    def _new_block(self) -> Block:
+    def new_block(self) -> Block:
         return self.pool.allocate(self.group.pages_per_block, self.index)
+
+    def publish_block(self, block: Block, blocks: int) -> None:
+        self._touch(self.index.publish(block, self.hashes.of_prefix(blocks)))
 
     def _touch(self, block: Block) -> None:
         self.pool.touch(block, retain=self.sequence.keeps_cache)
 
-    def _publish_block(self, block: Block, blocks: int) -> None:
-        self._touch(self.index.publish(block, self.hashes.of_prefix(blocks)))
+
+# Whether a group's block that ends after so many blocks of its sequence can be had.
+HasBlock = Callable[[GroupTable, int], bool]
+
+
+def is_in_memory(table: GroupTable, blocks: int) -> bool:
+    return table.find_ending_at(blocks) is not None
+
+
+def longest_common_prefix(
+    tables: Collection[GroupTable], have: int, most: int, has_block: HasBlock = is_in_memory
+) -> int:
+    """The most blocks, from `have` to `most`, after which every one of the groups could resume.
+
+    A group that serves a prefix may not serve a shorter one, so they are asked until they agree.
+    """
+    while True:
+        agreed = most
+        for table in tables:
+            agreed = table.longest_prefix(have, agreed, has_block)
+        if agreed == most:
+            return agreed
+        most = agreed

@@ -1,12 +1,12 @@
 """The cache manager, which is all that the scheduler knows of the cache."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from inferry.core.cache_layout import CacheLayout
 from inferry.core.reports import CacheUse
 from inferry.engine.cache.attention import AttentionTable
-from inferry.engine.cache.base import Extent, GroupTable
+from inferry.engine.cache.base import Extent, GroupTable, longest_common_prefix
+from inferry.engine.cache.disk import DiskProgress, DiskTier
 from inferry.engine.cache.hashes import BlockHashes
 from inferry.engine.cache.pool import BlockIndex, PagePool
 from inferry.engine.cache.recurrent import RecurrentTable
@@ -27,6 +27,7 @@ class _SequenceCache:
     recurrent: RecurrentTable | None = None
     published: int = 0  # Tokens that other sequences can find.
     has_waited: bool = False  # Whether it has let a step pass, to copy a block.
+    disk: DiskProgress = field(default_factory=DiskProgress)
 
 
 class CacheManager:
@@ -36,22 +37,40 @@ class CacheManager:
     the tokens that the step has settled, and to `release` a sequence.
 
     Tokens are published as soon as they are reserved, so that the later sequences of the same step
-    can reuse them. Therefore a reserved step must run, or else the cache must be cleared.
+    can reuse them. Therefore a reserved step must run, or else the cache must be reset.
+
+    With a `disk`, what is committed goes there too, and `read_prefix` brings it back.
     """
 
-    def __init__(self, layout: CacheLayout, pages: int) -> None:
-        self._layout = layout
+    def __init__(self, layout: CacheLayout, pages: int, disk: DiskTier | None = None) -> None:
+        self.layout = layout
+        self.pages = pages
+        self._disk = disk
         self._pool = PagePool(pages)
         self._indexes = [BlockIndex() for _ in layout.groups]
         self._caches: dict[Sequence, _SequenceCache] = {}
         self._copies: dict[Sequence, list[PageCopy]] = {}
+
+    def read_prefix(self, sequence: Sequence, limit: int) -> bool:
+        """Starts to read what the disk has of a waiting sequence's first `limit` tokens.
+
+        Returns false if there is no room for that. `reuse_prefix` finds it once it has been read.
+        """
+        if not self._disk:
+            return True
+        cache = self._cache_of(sequence)
+        return self._disk.start_reading(cache.tables, cache.disk, limit)
+
+    def is_reading(self, sequence: Sequence) -> bool:
+        cache = self._caches.get(sequence)
+        return bool(cache and self._disk and self._disk.is_reading(cache.disk))
 
     def reuse_prefix(self, sequence: Sequence, limit: int) -> bool:
         """Moves `sequence.computed` on, over as many of its first `limit` tokens as are cached.
 
         Returns false if the sequence should sit out this step, which computes more of them.
         """
-        if not self._layout.paged:
+        if not self.layout.paged:
             return True
         cache = self._cache_of(sequence)
         self._reuse_blocks(sequence, cache, limit)
@@ -72,10 +91,9 @@ class CacheManager:
 
     def commit(self, sequence: Sequence) -> None:
         """After a step, makes `sequence.computed` tokens final, and drops the rest of a draft."""
-        cache = self._cache_of(sequence)
-        self._publish(cache, sequence.computed)
-        for table in cache.tables:
-            table.commit(sequence.computed)
+        cache = self._commit(sequence)
+        if self._disk:
+            self._disk.save(cache.tables, cache.disk, finished=False)
 
     def release(self, sequence: Sequence, *, finished: bool) -> None:
         """Commits a sequence's last step, and lets go of its blocks.
@@ -83,8 +101,10 @@ class CacheManager:
         Those that it published stay cached while there is room. But a finished sequence that
         does not keep its cache takes with it whatever it alone added.
         """
-        self.commit(sequence)
-        cache = self._caches[sequence]
+        cache = self._commit(sequence)
+        # A sequence ends only between steps. Within one, it may hold blocks that are unwritten.
+        if finished and self._disk:
+            self._disk.save(cache.tables, cache.disk, finished=True)
         for table in cache.attention:
             table.release()
         if cache.recurrent:  # Last, so that its snapshots are evicted last.
@@ -114,6 +134,17 @@ class CacheManager:
         """Frees every block that is kept only for reuse."""
         self._pool.evict_all()
 
+    def reset(self) -> None:
+        """Forgets every sequence and block, in whatever state an error has left them."""
+        if self._disk:
+            self._disk.drop_reads()
+        for index in self._indexes:
+            index.withdraw_all()  # So that none is saved while its pages are used again.
+        self._pool = PagePool(self.pages)
+        self._indexes = [BlockIndex() for _ in self.layout.groups]
+        self._caches.clear()
+        self._copies.clear()
+
     def use(self) -> CacheUse:
         return self._pool.use()
 
@@ -124,9 +155,9 @@ class CacheManager:
     def _cache_of(self, sequence: Sequence) -> _SequenceCache:
         if cache := self._caches.get(sequence):
             return cache
-        cache = _SequenceCache(BlockHashes(sequence, self._layout.block_size))
-        for group, index in zip(self._layout.groups, self._indexes, strict=True):
-            arguments = (self._layout, group, self._pool, index, sequence, cache.hashes)
+        cache = _SequenceCache(BlockHashes(sequence, self.layout.block_size))
+        for group, index in zip(self.layout.groups, self._indexes, strict=True):
+            arguments = (self.layout, group, self._pool, index, sequence, cache.hashes)
             if group.kind == "recurrent":
                 cache.recurrent = RecurrentTable(*arguments)
                 cache.tables.append(cache.recurrent)
@@ -136,14 +167,21 @@ class CacheManager:
         self._caches[sequence] = cache
         return cache
 
+    def _commit(self, sequence: Sequence) -> _SequenceCache:
+        cache = self._cache_of(sequence)
+        self._publish(cache, sequence.computed)
+        for table in cache.tables:
+            table.commit(sequence.computed)
+        return cache
+
     def _reuse_blocks(self, sequence: Sequence, cache: _SequenceCache, limit: int) -> None:
-        size = self._layout.block_size
+        size = self.layout.block_size
         have = sequence.computed // size
-        blocks = _longest_common_prefix(cache.attention, have, limit // size)
+        blocks = longest_common_prefix(cache.attention, have, limit // size)
         if cache.recurrent:
             if cache.attention and blocks > have:
                 cache.recurrent.branch_point = blocks * size
-            blocks = _longest_common_prefix(cache.tables, have, blocks)
+            blocks = longest_common_prefix(cache.tables, have, blocks)
         if blocks > have:
             for table in cache.tables:
                 table.adopt(have, blocks)
@@ -151,7 +189,7 @@ class CacheManager:
 
     def _reuse_part_of_block(self, sequence: Sequence, cache: _SequenceCache, limit: int) -> bool:
         """Copies the block that begins as the sequence's next one does, in every group."""
-        size = self._layout.block_size
+        size = self.layout.block_size
         start = sequence.computed
         # No recurrent state is saved inside a block, and `closest_block` compares no pixels.
         if start % size or cache.recurrent or sequence.tiles_within(start, start + size):
@@ -184,7 +222,7 @@ class CacheManager:
         return True
 
     def _publish(self, cache: _SequenceCache, end: int) -> None:
-        if self._layout.paged and end > cache.published:
+        if self.layout.paged and end > cache.published:
             for table in cache.tables:
                 table.publish(cache.published, end)
             cache.published = end
@@ -195,17 +233,3 @@ class CacheManager:
                 block = index.find(digest)
                 if block and not block.retained:
                     self._pool.evict(block)
-
-
-def _longest_common_prefix(tables: Collection[GroupTable], have: int, most: int) -> int:
-    """The most blocks, from `have` to `most`, after which every one of the groups could resume.
-
-    A group that serves a prefix may not serve a shorter one, so they are asked until they agree.
-    """
-    while True:
-        agreed = most
-        for table in tables:
-            agreed = table.longest_prefix(have, agreed)
-        if agreed == most:
-            return agreed
-        most = agreed

@@ -57,6 +57,10 @@ class BlockIndex:
         block.retained = False
         block.branches = 0
 
+    def withdraw_all(self) -> None:
+        for block in list(self._by_digest.values()):
+            self.withdraw(block)
+
     def offer(self, block: Block, parent: bytes, tokens: list[int]) -> None:
         """Lets others copy a block, which need not be full, for as long as it exists."""
         block.parent = parent

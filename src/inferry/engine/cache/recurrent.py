@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from inferry.core.cache_layout import RESUMABLE_BLOCKS, SNAPSHOT_INTERVAL, snapshots_within
-from inferry.engine.cache.base import NO_PAGE, Extent, GroupTable
+from inferry.engine.cache.base import NO_PAGE, Extent, GroupTable, HasBlock
 from inferry.engine.cache.pool import Block
 
 # A draft leaves room for its sequence's snapshots. But those of a long text would fill any pool, so
@@ -30,15 +30,22 @@ class RecurrentTable(GroupTable):
     _branched_at: int = 0  # The last length at which it was counted among a snapshot's branches.
     _shared: Block | None = None  # A snapshot that it holds for the sake of other sequences.
 
-    def longest_prefix(self, have: int, most: int) -> int:
+    def longest_prefix(self, have: int, most: int, has_block: HasBlock) -> int:
         for blocks in range(most, have, -1):
-            if self._find_ending_at(blocks):
+            if has_block(self, blocks):
                 return blocks
         return have
 
+    def needed_to_resume(self, blocks: int) -> range:
+        return range(blocks, blocks + 1)
+
+    def is_worth_saving(self, blocks: int) -> bool:
+        length = blocks * self.layout.block_size
+        return self._is_lasting(length) or length == self._branched_at
+
     def adopt(self, have: int, blocks: int) -> None:
         self._refresh_regular_snapshots(blocks * self.layout.block_size)  # They serve an edit.
-        snapshot = self._find_ending_at(blocks)
+        snapshot = self.find_ending_at(blocks)
         assert snapshot
         self._touch(snapshot)
         self.pool.hold(snapshot)
@@ -66,7 +73,7 @@ class RecurrentTable(GroupTable):
                 self.pool.hold(current)
                 self._saves[length] = current
             else:
-                self._saves[length] = self._new_block()
+                self._saves[length] = self.new_block()
 
     def publish(self, start: int, end: int) -> None:
         """Takes the snapshots that are due, with pages of their own where there is room."""
@@ -108,7 +115,7 @@ class RecurrentTable(GroupTable):
         for blocks in range(1, length // size + 1):
             is_last = self._is_near(blocks * size, length)
             ends_prompt = self._is_near(blocks * size, self.sequence.prompt_length)
-            if (is_last or ends_prompt) and (snapshot := self._find_ending_at(blocks)):
+            if (is_last or ends_prompt) and (snapshot := self.find_ending_at(blocks)):
                 self._touch(snapshot)
         self._release_shared()
 
@@ -192,27 +199,27 @@ class RecurrentTable(GroupTable):
         if 0 < self.branch_point <= end:
             lengths.append(self.branch_point)
         for length in lengths:
-            if snapshot := self._find_ending_at(length // self.layout.block_size):
+            if snapshot := self.find_ending_at(length // self.layout.block_size):
                 self._touch(snapshot)
 
     def _refresh_prompt_snapshots(self) -> None:
         """Many templates drop a reply's thinking, and then the next turn resumes from these."""
         last = self.sequence.prompt_length // self.layout.block_size
         for blocks in range(max(0, last - RESUMABLE_BLOCKS) + 1, last + 1):
-            if snapshot := self._find_ending_at(blocks):
+            if snapshot := self.find_ending_at(blocks):
                 self._touch(snapshot)
 
     def _take_snapshot(self, blocks: int) -> Block | None:
         """Returns the snapshot if it is new. With no room it is skipped, which only costs time."""
-        if existing := self._find_ending_at(blocks):
+        if existing := self.find_ending_at(blocks):
             self._touch(existing)
             return None
         length = blocks * self.layout.block_size
         if length not in self._saves:
             if self.pool.available < self.group.pages_per_block:
                 return None
-            self._saves[length] = self._new_block()
-        self._publish_block(self._saves[length], blocks)
+            self._saves[length] = self.new_block()
+        self.publish_block(self._saves[length], blocks)
         return self._saves[length]
 
 

@@ -5,11 +5,13 @@ from functools import partial
 
 import msgspec
 
+from inferry.backends import prompt_store
 from inferry.backends.base import TextBackend
 from inferry.chat.model import Prepared, TextModel
 from inferry.core import checks, requests
 from inferry.core.reports import Accepted, Work
 from inferry.core.results import Answer, ModelInfo
+from inferry.engine.cache.disk import DiskTier
 from inferry.engine.engine import Engine
 from inferry.service.runtimes import Opened, Services
 from inferry.service.wire import Grant
@@ -50,7 +52,8 @@ class Runtime:
             services.executor,
         )
         backend.load(grant.cache_pages, grant.threads, services.on_progress)
-        self._engine = Engine(backend, grant.cache_pages, services.publish, services.wake)
+        disk = self._open_disk_tier(services)
+        self._engine = Engine(backend, grant.cache_pages, services.publish, services.wake, disk)
         return self._engine, opened.describe(
             backend,
             grant,
@@ -61,6 +64,18 @@ class Runtime:
             defaults=model.defaults,
             tokenizer=model.tokenizer_info(),
         )
+
+    def _open_disk_tier(self, services: Services) -> DiskTier | None:
+        checkpoint, _, options, limits = self._opened
+        memory = self.backend.cache_memory() if options.disk_cache else None
+        if memory is None:
+            return None
+        prompt_store.expire_regularly()
+        quota = limits.disk_cache_bytes
+        store = prompt_store.PromptStore(checkpoint.source, memory.identity, quota)
+        disk = DiskTier(store, memory, limits.disk_cache_seconds, services.wake)
+        services.before_exit(disk.flush)
+        return disk
 
     def prepare(self, request: requests.Request) -> Work | Answer | None:
         start = time.perf_counter()
