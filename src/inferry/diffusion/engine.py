@@ -1,5 +1,6 @@
 """Runs image jobs one after another, in a thread that leaves the worker free to hear a cancel."""
 
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from inferry.diffusion.stages import Stages
 from inferry.system import host
 
 HEARTBEAT_SECONDS = 0.5  # A single step may take longer than a worker may be silent.
+
+log = logging.getLogger("inferry")
 
 
 class Engine:
@@ -64,7 +67,10 @@ class Engine:
         except Exception as error:
             failure = failure_of(error)
         if failure:  # Only now are the error's frames gone, with their tensors.
-            self.backend.trim()
+            try:
+                self.backend.trim()
+            except Exception:  # The job must still end.
+                log.exception("cannot free a failed job's memory")
         if self.plans.pop(key, None):
             self.report(key, Finished(failure=failure))
 

@@ -31,6 +31,17 @@ def size_of(item: Item) -> int:
     return 1 + sum(values.size for values in item.values()) // VALUES_PER_TOKEN
 
 
+def _pending_items(job: PipelineJob, key: int) -> list[PendingItem]:
+    pending = []
+    for input_index, prepared in job.unfinished.items():
+        for item_index, item in enumerate(prepared.items):
+            # Texts of any lengths can share a batch. Other items must have the same shapes.
+            shapes = () if TOKENS in item else tuple(each.shape for each in item.values())
+            group = (job.outputs, shapes)
+            pending.append(PendingItem(group, size_of(item), key, input_index, item_index))
+    return pending
+
+
 class Engine:
     """Runs the items of all jobs through one encoder, in shared batches. One thread calls it."""
 
@@ -43,18 +54,15 @@ class Engine:
 
     def add(self, job: PipelineJob, key: int) -> None:
         self._jobs[key] = job
-        pending = []
-        for input_index, prepared in job.unfinished.items():
-            for item_index, item in enumerate(prepared.items):
-                # Texts of any lengths can share a batch. Other items must have the same shapes.
-                shapes = () if TOKENS in item else tuple(each.shape for each in item.values())
-                group = (job.outputs, shapes)
-                pending.append(PendingItem(group, size_of(item), key, input_index, item_index))
-        self._batcher.add(key, pending)
-        for input_index, prepared in list(job.unfinished.items()):
-            if not prepared.items:  # Such as a ranking of no documents.
-                self._finish_input(job, input_index)
-        self._end_if_done(key)
+        try:
+            self._batcher.add(key, _pending_items(job, key))
+            for input_index, prepared in list(job.unfinished.items()):
+                if not prepared.items:  # Such as a ranking of no documents.
+                    self._finish_input(job, input_index)
+        except Exception as error:
+            self._fail(key, error)
+        else:
+            self._end_if_done(key)
 
     def cancel(self, key: int) -> None:
         self._jobs.pop(key, None)
@@ -89,6 +97,7 @@ class Engine:
         start = time.perf_counter()
         try:
             outputs = self._backend.run(items, self._jobs[batch[0].key].outputs)
+            results = list(zip(batch, outputs, strict=True))
         except Exception as error:
             if len(by_job) == 1:
                 self._fail(batch[0].key, error)
@@ -96,8 +105,9 @@ class Engine:
                 for share in by_job.values():
                     self._run(share)
             return
-        seconds_per_token = (time.perf_counter() - start) / sum(each.size for each in batch)
-        for pending, output in zip(batch, outputs, strict=True):
+        tokens = sum(each.size for each in batch)
+        seconds_per_token = (time.perf_counter() - start) / max(1, tokens)
+        for pending, output in results:
             job = self._jobs[pending.key]
             job.result.model_seconds += seconds_per_token * pending.size
             job.gathered.setdefault(pending.input_index, {})[pending.item_index] = output
