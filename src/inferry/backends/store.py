@@ -1,4 +1,4 @@
-"""The models that this machine has on disk: downloads, and packed weights."""
+"""The models that this machine has on disk: downloads, packed weights and cached prompts."""
 
 import contextlib
 from functools import partial
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from inferry.backends import prompt_store
 from inferry.backends.choice import weight_files
 from inferry.backends.native import packed_cache
 from inferry.checkpoints import hub, hub_cache, hub_removal
@@ -23,6 +24,7 @@ class LocalModel(msgspec.Struct):
     download_bytes: int = 0
     packed_bytes: dict[str, int] = {}  # By quantization.
     gguf_files: list[str] = []  # The whole models in that revision, each by its first part.
+    prompt_bytes: int = 0
 
 
 class Stored(msgspec.Struct):
@@ -31,6 +33,7 @@ class Stored(msgspec.Struct):
     model: str
     packed: dict[Path, int]  # With their sizes.
     download: hub_removal.Removal | None
+    prompts: list[prompt_store.StoredPrompts]
 
 
 def local_models() -> list[LocalModel]:
@@ -39,33 +42,43 @@ def local_models() -> list[LocalModel]:
     for repository in hub_cache.repositories():
         if any(_can_run(repository, commit) for commit in hub_cache.commits(repository)):
             models[repository] = _describe(repository)
+
+    def model_of(source: str) -> LocalModel:
+        name = parse_hub_name(source)
+        key = name.repository if name else source
+        if key not in models:
+            models[key] = _describe(key) if name else LocalModel(key)
+        return models[key]
+
     for info in packed_cache.entries().values():
-        name = parse_hub_name(info.source)
-        source = name.repository if name else info.source
-        if source not in models:
-            models[source] = _describe(source) if name else LocalModel(source)
-        packed = models[source].packed_bytes
+        packed = model_of(info.source).packed_bytes
         packed[info.quant] = packed.get(info.quant, 0) + info.size
+    for prompts in prompt_store.stored_prompts():
+        if prompts.source:
+            model_of(prompts.source).prompt_bytes += prompts.size
     return [models[source] for source in sorted(models)]
 
 
 def find(source: str) -> Stored:
-    """A path's packed weights; or all of a repository, one revision or one GGUF variant."""
+    """What was made from a path; or all of a repository, one revision or one GGUF variant."""
     name = parse_hub_name(source)
+
+    def belongs(other: str | None) -> bool:
+        return other == source or bool(other and name and _is_within(other, name))
+
     packed = {
-        path: info.size
-        for path, info in packed_cache.entries().items()
-        if info.source == source or (name and _is_within(info.source, name))
+        path: info.size for path, info in packed_cache.entries().items() if belongs(info.source)
     }
+    prompts = [each for each in prompt_store.stored_prompts() if belongs(each.source)]
     download = hub_removal.plan(name) if name else None
-    if not (packed or download):
+    if not (packed or prompts or download):
         raise ModelNotFoundError(f"nothing is stored for {source}; `inferry ls` lists what is")
-    return Stored(source, packed, download)
+    return Stored(source, packed, download, prompts)
 
 
 def remove(stored: Stored, *, keep_download: bool) -> int:
-    """Deletes a model's packed weights and its download. Returns the bytes that were freed."""
-    freed = 0
+    """Deletes a model's prompts, packed weights and download. Returns the bytes that were freed."""
+    freed = prompt_store.remove(stored.prompts)
     for path, size in stored.packed.items():
         with contextlib.suppress(FileNotFoundError):
             path.unlink()

@@ -12,6 +12,7 @@ def doctor(as_json: options.Json = False) -> None:
     import shutil
 
     from inferry import __version__, _native
+    from inferry.backends import prompt_store
     from inferry.backends.native import machine
     from inferry.checkpoints import hub_cache
     from inferry.core.checks import format_size
@@ -27,6 +28,8 @@ def doctor(as_json: options.Json = False) -> None:
     existing: Path = next(folder for folder in (cache, *cache.parents) if folder.exists())
     free = shutil.disk_usage(existing).free
     writable = existing.is_dir() and os.access(existing, os.W_OK)
+    prompt_folder = prompt_store.root_folder().absolute()
+    prompt_bytes = sum(prompts.size for prompts in prompt_store.stored_prompts())
     warnings = []
     if chosen == "portable":
         warnings.append(
@@ -34,6 +37,8 @@ def doctor(as_json: options.Json = False) -> None:
         )
     if not writable:
         warnings.append(f"{cache} cannot be written, so every load packs again; set INFERRY_CACHE")
+    elif free < prompt_store.FREE_BYTES_KEPT:
+        warnings.append(f"the disk of {cache} is nearly full, so no more prompts are cached there")
     report = {
         "version": __version__,
         "python": platform.python_version(),
@@ -46,6 +51,8 @@ def doctor(as_json: options.Json = False) -> None:
         "read_bytes_per_second": round(bandwidth),
         "cache_folder": str(cache),
         "cache_free_bytes": free,
+        "prompt_cache_folder": str(prompt_folder),
+        "prompt_cache_bytes": prompt_bytes,
         "hub_folder": str(hub_cache.cache_root()),
         "warnings": warnings,
     }
@@ -60,6 +67,7 @@ def doctor(as_json: options.Json = False) -> None:
             ("Memory", f"{format_size(memory)}, read at {bandwidth / 1e9:.1f} GB/s"),
             ("Decode limit", f"{bandwidth / 1e9:.0f} tokens/s for each GB of packed weights"),
             ("Packed weights", f"{cache} ({format_size(free)} free)"),
+            ("Cached prompts", f"{prompt_folder} ({format_size(prompt_bytes)})"),
             ("Downloads", report["hub_folder"]),
             *(("Warning", warning) for warning in warnings),
         ]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def ls(as_json: options.Json = False) -> None:
-    """List downloaded models and their packed weights."""
+    """List downloaded models, their packed weights and their cached prompts."""
     from inferry.backends.store import local_models
 
     models = local_models()
@@ -19,7 +19,7 @@ def ls(as_json: options.Json = False) -> None:
     elif not models:
         terminal.note("There are no models yet. `inferry pull` fetches one.")
     else:
-        header = ("MODEL", "REVISION", "DOWNLOAD", "PACKED", "GGUF FILES")
+        header = ("MODEL", "REVISION", "DOWNLOAD", "PACKED", "PROMPTS", "GGUF FILES")
         columns = len(header) if any(model.gguf_files for model in models) else len(header) - 1
         terminal.print_table([row[:columns] for row in (header, *map(_row, models))])
 
@@ -28,5 +28,6 @@ def _row(model: "LocalModel") -> tuple[str, ...]:
     revision = (model.revision or "-")[:7]
     download = format_size(model.download_bytes) if model.download_bytes else "-"
     packed = [f"{quant} {format_size(size)}" for quant, size in model.packed_bytes.items()]
+    prompts = format_size(model.prompt_bytes) if model.prompt_bytes else "-"
     gguf_files = ", ".join(model.gguf_files) or "-"
-    return model.model, revision, download, ", ".join(packed) or "-", gguf_files
+    return model.model, revision, download, ", ".join(packed) or "-", prompts, gguf_files
