@@ -198,5 +198,7 @@ def test_a_server_writes_only_what_its_requests_allow_and_expires_it_unloaded(ti
             text = PROSE[seed * 5000 :][:4000]
             reply = ask(messages=[{"role": "user", "content": text}], **fields)
             assert reply.json()["usage"]["prompt_tokens"] > 1024
+        server.process.terminate()  # At once, so that the worker has blocks left to write.
+        assert server.process.wait(60) == 0
     (folder,) = (each.folder for each in prompt_store.stored_prompts())
     assert len(list(folder.iterdir())) == reply.json()["usage"]["prompt_tokens"] // 32
