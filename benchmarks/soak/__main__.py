@@ -173,9 +173,9 @@ def check_rest(server: Server, pages: dict[str, int], ledger: Ledger) -> None:
 def check_coverage(statistics: dict[str, Json], ledger: Ledger) -> None:
     """A soak that never drafted, or never read the disk cache, would have shown nothing of them."""
     for model, totals in statistics.items():
-        shown = ("completion_tokens", "cached_tokens", "disk_tokens", "preemptions", "loads")
-        print(f"{model}: " + ", ".join(f"{totals.get(name, 0):,} {name}" for name in shown))
-        ledger.require(totals.get("disk_tokens"), f"{model} never read its disk cache")
+        shown = ("completion_tokens", "cached_tokens", "disk_cached_tokens", "preemptions", "loads")
+        print(f"{model}: " + ", ".join(f"{totals[name]:,} {name}" for name in shown))
+        ledger.require(totals["disk_cached_tokens"], f"{model} never read its disk cache")
 
 
 def check_drafts(server: Server, ledger: Ledger) -> None:

@@ -6,7 +6,7 @@ from collections import Counter
 
 import msgspec
 
-from inferry.core.errors import Failure, InferryError
+from inferry.core.errors import Failure, InferryError, OverloadedError
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.options import ModelOptions
 from inferry.core.reports import Accepted, Finished, StepReports, is_background
@@ -207,6 +207,14 @@ class ServedModel:
     def cancel_all(self) -> None:
         for job in self.jobs:
             self.end(job, "cancelled")
+
+    def interrupt_background_jobs(self) -> None:
+        """Fails them as overloaded, so that a batch waits and runs its rows again."""
+        cause = f"{self.name} was unloaded under this background job"
+        failure = Failure.of(OverloadedError(cause, retry_after=1))
+        for job in self.worker_jobs:
+            if is_background(job.key):
+                self.end(job, "failed", failure)
 
     def fail_worker_jobs(self, failure: Failure) -> None:
         """A composite job is spared: it learns of the failure through its own jobs."""

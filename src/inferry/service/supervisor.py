@@ -291,6 +291,8 @@ class Supervisor:
         leaving = [worker for worker, model in self._pool.workers.items() if model in models]
         for model in models:
             self._pool.stop(model, reason)
+            if not for_good:
+                model.interrupt_background_jobs()
             model.cancel_all()
         self._reconcile()
         self._changed.wait_for(lambda: self._pool.workers.keys().isdisjoint(leaving), EXIT_SECONDS)
