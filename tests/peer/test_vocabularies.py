@@ -59,9 +59,9 @@ def keys_of(path):
 
 
 @contextlib.contextmanager
-def serve(path):
+def serve(path, *flags):
     """Gives a function that posts to llama-server."""
-    server = Peer(FOLDER, "build", "").serve("-m", path, "-t", 1, "--no-warmup")
+    server = Peer(FOLDER, "build", "").serve("-m", path, "-t", 1, "--no-warmup", *flags)
     with server as url, httpx.Client(base_url=url, timeout=60) as client:
         yield lambda route, **body: client.post(route, json=body).raise_for_status().json()
 

@@ -113,6 +113,19 @@ def test_ranking(shared_session, bert, options):
     most = "a " * (ours.metadata().max_length - 8)
     found = [ours({"query": most, "documents": ["a " * count]})[0] for count in (5, 999)]
     assert found[1] == found[0] | {"truncated": True}
+    cut = ours({"query": "the code", "documents": ["a " * 999, "a " * 9]}, max_tokens_per_doc=3)
+    (short,) = ours({"query": "the code", "documents": ["a " * 3]})
+    assert [each["score"] for each in cut] == pytest.approx([short["score"]] * 2, abs=CLOSE)
+
+
+def test_embeddings_without_special_tokens(shared_session, bert):
+    ours = shared_session.pipeline("feature-extraction", bert["embedder"], **EXACT[0])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(bert["embedder"])
+    model = transformers.AutoModel.from_pretrained(bert["embedder"])
+    tokens = tokenizer(TEXTS[0], add_special_tokens=False, return_tensors="pt")
+    expected = model(**tokens).last_hidden_state[0].detach().numpy()
+    found = ours(TEXTS[0], pooling="none", add_special_tokens=False)
+    np.testing.assert_allclose(np.reshape(found, expected.shape), expected, atol=CLOSE)
 
 
 def test_declared_tokenizer_settings(shared_session, bert, tmp_path):

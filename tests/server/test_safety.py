@@ -54,6 +54,7 @@ PAST_A_LIMIT = {
     "tokenize_characters": ("/tokenize", lambda n: {"prompt": "a" * n}),
 }
 TESTED_ALONE = {
+    "detokenize_bytes",
     "fetches_per_host",
     "idle_connection_seconds",
     "stored_response_seconds",

@@ -30,6 +30,7 @@ from inferry.core.requests import (
     LogitsRequest,
     Prompt,
     TextPrompt,
+    TokenPrompt,
 )
 from inferry.core.results import Detokenization, TokenizerInfo
 from inferry.core.sampling import NO_LIMIT, RANDOM_SEED, Sampling
@@ -112,6 +113,7 @@ class TextModel:
     def detokenize(self, tokens: list[int]) -> Detokenization:
         self._limits.enforce("tokenize_characters", len(tokens), "tokens", "tokens")
         self.prompts.check_tokens("tokens", tokens)
+        self._check_decoded_size("tokens", [tokens])
         return Detokenization(self._tokenizer.decode(tokens))
 
     def trim(self) -> None:
@@ -133,6 +135,9 @@ class TextModel:
 
     def prepare_generation(self, request: GenerateRequest) -> Prepared:
         self._check_token_ids(request.sampling)
+        if request.echo:
+            echoed = [each.tokens for each in request.prompts if isinstance(each, TokenPrompt)]
+            self._check_decoded_size("prompt", echoed)
         shared = _Shared()
         settings = [self._prompt_settings(request, prompt, shared) for prompt in request.prompts]
         count = len(settings) * request.n
@@ -153,6 +158,10 @@ class TextModel:
         ]
         tokens = dict.fromkeys([*declared, *map(self._tokenizer.token_id, spellings)])
         return [token for token in tokens if token is not None and token < self._vocab_size]
+
+    def _check_decoded_size(self, param: str, lists: list[list[int]]) -> None:
+        size = sum(map(self._tokenizer.decoded_size, lists))
+        self._limits.enforce("detokenize_bytes", size, param, "bytes of text")
 
     def _check_token_ids(self, sampling: Sampling) -> None:
         for name in ("logit_bias", "end_token_ids", "stop_token_ids"):

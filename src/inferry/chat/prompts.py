@@ -1,5 +1,7 @@
 """From any kind of prompt to token ids that fit the model."""
 
+import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -29,8 +31,10 @@ if TYPE_CHECKING:
     from inferry.chat.vision import LoadImages, Vision
 
 # Tokenizing takes a second and 100 MB a megabyte, so a longer text is first counted in slices.
-SLICE = 2**17
+SLICE = 2**15
+COUNTED_WHOLE = 2**17  # A text of this size is not sliced.
 TOKENS_ADDED_BY_A_CUT = 8
+LINE_START = re.compile(r"\S\n(?=[\w<])")
 INFILL_REPLY_ROOM = 512  # The tokens that a trimmed prompt leaves free.
 
 
@@ -119,19 +123,33 @@ class PromptEncoder:
         if not isinstance(request.prompt, TextPrompt | ChatPrompt):
             checks.refuse("prompt", "text or messages", request.prompt)
         text, add_special_tokens = self._text(request.prompt)
+        if request.count_only:
+            return TokenCount(self._count(request.prompt, text, add_special_tokens))
         self._limits.enforce("tokenize_characters", len(text), "prompt", "characters")
         encoding = self._tokenizer.encode(
             text, add_special_tokens=add_special_tokens, offsets=request.details
         )
         tokens, load_images = self._expand_images(request.prompt, encoding.ids)
-        if request.count_only:
-            return TokenCount(len(tokens))
         if not request.details:
             return Tokenization(tokens=tokens, context=self._context)
         if load_images:
             raise InvalidRequestError("details cannot be given for images", param="details")
         offsets = self._tokenizer.unquoted_offsets(text, encoding.offsets)
         return msgspec.structs.replace(details_of(encoding, self._context), offsets=offsets)
+
+    def _count(self, prompt: Prompt, text: str, add_special_tokens: bool) -> int:
+        count = 0
+        for part in [text] if len(text) <= COUNTED_WHOLE else _slices(text):
+            adds = add_special_tokens and count == 0
+            count += len(self._tokenizer.encode(part, add_special_tokens=adds))
+        placeholders = []
+        if self._vision:
+            placeholder = self._vision.placeholder
+            token = self._tokenizer.token_id(placeholder)
+            assert token is not None
+            placeholders = [token] * text.count(placeholder)
+        expanded, _ = self._expand_images(prompt, placeholders)
+        return count + len(expanded) - len(placeholders)
 
     def _expand_images(
         self, prompt: Prompt, tokens: list[int]
@@ -148,6 +166,8 @@ class PromptEncoder:
 
     def _refuse_huge(self, text: str, spare: int, param: str) -> None:
         """Refuses a text as soon as its first slices alone overflow the context."""
+        if len(text) <= COUNTED_WHOLE and len(text.encode()) <= COUNTED_WHOLE:
+            return
         count = 0
         for start in range(0, len(text) - SLICE, SLICE):
             encoding = self._tokenizer.encode(text[start : start + SLICE], add_special_tokens=False)
@@ -165,3 +185,13 @@ class PromptEncoder:
             prompt_tokens=count,
             max_prompt_tokens=self._context - spare,
         )
+
+
+def _slices(text: str) -> Iterator[str]:
+    """The text in parts. Where it can, each ends before a line's first word, as a token would."""
+    start = 0
+    while start < len(text):
+        line_start = LINE_START.search(text, start + SLICE // 2, start + SLICE)
+        end = line_start.end() if line_start else start + SLICE
+        yield text[start:end]
+        start = end

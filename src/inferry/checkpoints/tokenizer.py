@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import Any
@@ -159,6 +160,10 @@ class Tokenizer:
             special_tokens=self.roles,
             chat_template=chat_template,
         )
+
+    def decoded_size(self, tokens: list[int]) -> int:
+        """How many bytes their text has, which this does not build."""
+        return sum(len(self.token_bytes(token)) * count for token, count in Counter(tokens).items())
 
     def decode(self, tokens: list[int]) -> str:
         if self._byte_level:  # The library would take an added "ü" for a byte.

@@ -19,13 +19,14 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     prompts: int = 2048
     choices: int = 2048
     messages: int = 8192
-    tools: int = 128
+    tools: int = 1024
     stop_strings: int = 64
     stop_characters: int = 1024
     top_logprobs: int = 20
     grammar_characters: int = 2**20
     grammar_rules: int = 2048
     tokenize_characters: int = 2**20
+    detokenize_bytes: int = 2**24
     inputs: int = 2048
     input_tokens: int = 2**21
     output_values: int = 2**26

@@ -203,6 +203,9 @@ def check_request(request: Request, limits: Limits) -> None:
     match request:
         case GenerateRequest():
             _check_generation(request, limits)
+        case TokenizeRequest(prompt=TextPrompt(text=text), count_only=False):
+            size = len(text) + len(request.pair or "")
+            limits.enforce("tokenize_characters", size, "prompt", "characters")
         case LogitsRequest() | TokenizeRequest():
             _check_prompt(request.prompt, limits)
         case PipelineRequest():

@@ -31,6 +31,7 @@ NO_LENGTH = 10**6  # transformers writes a huge number for none.
 SHORTEST_LENGTH = 8
 # These count their positions from the padding token's id.
 OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")
+BYTES_PER_ENCODED_TOKEN = 150  # Its piece, offsets and masks, as the tokenizer keeps them.
 BYTES_PER_VALUE = 12  # A float of the result: here, on the wire, and with the caller.
 
 
@@ -100,7 +101,10 @@ class PipelineModel:
             limits.enforce("input_tokens", result.tokens, "inputs", "tokens or more")
             limits.enforce("output_values", output_values, "the result", "values or more")
         result.tokenizer_seconds = time.perf_counter() - start
-        accepted = Accepted(result.tokens, item_bytes + BYTES_PER_VALUE * output_values)
+        held_bytes = item_bytes + BYTES_PER_VALUE * output_values
+        if task.keeps_encodings:
+            held_bytes += BYTES_PER_ENCODED_TOKEN * result.tokens
+        accepted = Accepted(result.tokens, held_bytes)
         return accepted, PipelineJob(task.outputs, inputs, result)
 
     def tokenize(self, request: TokenizeRequest) -> Tokenization:
@@ -108,12 +112,10 @@ class PipelineModel:
         prompt = request.prompt
         if not isinstance(prompt, TextPrompt):
             checks.refuse("prompt", "text, since the model is an encoder", prompt)
-        size = len(prompt.text) + len(request.pair or "")
-        self._encoder.limits.enforce("tokenize_characters", size, "prompt", "characters")
         encoding = texts.tokenizer.encode_parts(
             prompt.text if request.pair is None else (prompt.text, request.pair),
             add_special_tokens=prompt.add_special_tokens,
-            offsets=True,
+            offsets=request.details,
         )
         if request.details:
             return details_of(encoding, texts.max_length)
@@ -123,6 +125,8 @@ class PipelineModel:
         tokenizer = self._require_texts().tokenizer
         self._encoder.limits.enforce("tokenize_characters", len(tokens), "tokens", "tokens")
         checks.integer("tokens", max(tokens, default=0), 0, tokenizer.size - 1)
+        size = tokenizer.decoded_size(tokens)
+        self._encoder.limits.enforce("detokenize_bytes", size, "tokens", "bytes of text")
         return Detokenization(tokenizer.decode(tokens))
 
     def _require_texts(self) -> TextPreprocessor:

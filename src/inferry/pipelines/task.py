@@ -63,6 +63,7 @@ class Task(Generic[P]):
     name: ClassVar[str]
     outputs: tuple[str, ...]  # The names of the model's outputs that it reads.
     labels: Sequence[str | int] = ()
+    keeps_encodings: ClassVar[bool] = False  # Whether it needs each token's offsets to finish.
 
     def __init__(self, encoder: LoadedEncoder) -> None:
         self.encoder = encoder

@@ -19,6 +19,7 @@ from inferry.core.results import Answer
 from inferry.core.status import JobPhase, JobStatus
 from inferry.service.budget import Reservation
 from inferry.service.job_output import JobOutput, gather
+from inferry.service.request_memory import tokenizing_bytes
 
 T = TypeVar("T")
 
@@ -57,7 +58,11 @@ class JobState:
             self.prompts = len(request.prompts)
             self.choices = self.prompts * request.n
         self.encoded_request = b"" if request is None else _encode(request)
-        reservation.grow(len(self.encoded_request) + working_bytes, "the request")
+        tokenizing = tokenizing_bytes(request, len(self.encoded_request))
+        what = "tokenizing the request" if tokenizing else "the request"
+        reservation.grow(len(self.encoded_request) + working_bytes + tokenizing, what)
+        if self.computes:  # It may wait long, and the worker tokenizes one long text at a time.
+            reservation.grow(-tokenizing, "")
         self._reservation = reservation
         self.owns_reservation = True  # If so, its ending releases it.
         self.output = JobOutput(reservation)

@@ -23,6 +23,7 @@ WINDOW = 384  # As these models are trained.
 
 class QuestionAnswering(Task[tasks.QuestionAnswering]):
     name = "question-answering"
+    keeps_encodings = True
     outputs = (STARTS, ENDS)
 
     def __init__(self, encoder: LoadedEncoder) -> None:

@@ -31,6 +31,7 @@ class Tokens(NamedTuple):
 
 class TokenClassification(Task[tasks.TokenClassification]):
     name = "token-classification"
+    keeps_encodings = True
 
     def __init__(self, encoder: LoadedEncoder) -> None:
         super().__init__(encoder)
