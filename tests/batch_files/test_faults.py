@@ -9,7 +9,9 @@ import pytest
 from inferry.api.session import supervisor_of
 from inferry.batch import Client, Item
 from inferry.batch_files.records import record_id, stamp_in
+from inferry.core.errors import DownloadError
 from inferry.ocr import Ocr
+from inferry.service.catalog import Catalog
 from inferry.targets import local
 from tests.support import eventually, noise
 from tests.support.rows import change_one_weight, endless_row, records, row, write_rows
@@ -114,6 +116,22 @@ def test_an_items_wait_for_an_outage_is_bounded(scan, no_waits):
         (result,) = Client(server.url, outage_wait=3).run([Item(scan)])
     # Waits of 0.5, 1 and 2 seconds, and then the item's own four tries.
     assert (result.error.status, result.tries, len(server.asked)) == (502, 4, 7)
+
+
+@pytest.mark.parametrize(("failures", "failed_rows"), [(4, 0), (5, 2)])
+def test_a_download_is_tried_again(
+    session, tiny, files, no_waits, monkeypatch, failures, failed_rows
+):
+    faults, load = [DownloadError("the hub is away")] * failures, Catalog.load
+
+    async def flaky_load(*arguments, **options):
+        if faults:
+            raise faults.pop()
+        await load(*arguments, **options)
+
+    monkeypatch.setattr(Catalog, "load", flaky_load)
+    session.text(tiny)
+    assert (session.batch(*files).failed, faults) == (failed_rows, [])
 
 
 def test_a_forced_unload_costs_no_row(session, tiny, files, caplog):

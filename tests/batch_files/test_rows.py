@@ -286,6 +286,7 @@ def test_every_route_answers_as_the_server_does(tiny, files, tmp_path):
             assert {
                 key: outcome(each["response"]["body"]) for key, each in found.items()
             } == expected
+            assert all(each["id"].startswith("batch_req_v2_") for each in found.values())
             output.unlink()
     gone = command("batch", source, "-o", output, "--url", server.url)
     assert (gone.returncode, output.read_bytes()) == (1, b"")

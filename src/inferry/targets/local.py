@@ -35,11 +35,12 @@ from inferry.targets.records import (
     TokenScore,
     VisionRequest,
 )
-from inferry.targets.retries import Retries, TargetHealth
+from inferry.targets.retries import Retries, TargetHealth, outage_backoff
 from inferry.targets.streaming import Chunk, read_stream
 
 THREADS = 4  # For large bodies and replies.
 LOAD_TRIES = 3  # For a worker that dies as it loads.
+DOWNLOAD_PATIENCE_SECONDS = 7  # It is short, since a machine with no network fails in the same way.
 # Rows have no timeout: they may wait behind interactive jobs for any length of time.
 ROW_PACING = Pacing(FULL_WINDOW, timeout=1e9)
 OVERLOAD_BACKOFF = Backoff(step=1, longest=1)
@@ -154,6 +155,7 @@ class _ModelLoader:
         self._chosen: dict[tuple[str | None, str | None], str] = {}
         self._unloadable: dict[str, errors.Failure] = {}
         self._load_crashes: Counter[str] = Counter()
+        self._hub_health = TargetHealth()
         self._lock = asyncio.Lock()  # Or a file of many names would start as many workers.
 
     async def choose(self, asked: str | None, purpose: str | None) -> str:
@@ -169,7 +171,7 @@ class _ModelLoader:
         catalog = self._catalog
         try:
             if name not in self._unloadable and catalog.supervisor.served_model(name).info is None:
-                await catalog.load(name, background=True)
+                await self._load_patiently(name)
         except PERMANENT_LOAD_ERRORS as error:
             if isinstance(error, errors.ModelNotFoundError) and name not in catalog.config.named:
                 hint = f"To run another in its place, add `-m {name[:200]}=SOURCE`"
@@ -184,6 +186,20 @@ class _ModelLoader:
             catalog.release(name)
         if name in self._unloadable:
             raise self._unloadable[name].exception()
+
+    async def _load_patiently(self, name: str) -> None:
+        """Waits out a hub that is away for a moment, which would fail all the model's rows."""
+        retries = Retries(self._hub_health, outage_backoff(DOWNLOAD_PATIENCE_SECONDS))
+        while True:
+            try:
+                await self._catalog.load(name, background=True)
+            except errors.DownloadError as error:
+                if not retries.is_within(DOWNLOAD_PATIENCE_SECONDS):
+                    raise
+                await retries.wait(str(error))
+            else:
+                self._hub_health.note_answer()
+                return
 
 
 def _generate_request(request: VisionRequest) -> GenerateRequest:
