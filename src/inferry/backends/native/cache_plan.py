@@ -50,6 +50,15 @@ class CachePlan:
                 parts[layer] = _native.CachePart(pool, number, pages, *place, layer.size)
         return parts
 
+    def filled_bytes(self) -> list[list[int]]:
+        """For each group, how much of each page of a block its layers fill."""
+        filled = []
+        for layers in self._groups.values():
+            places = zip(layers, _pack(layers, self._capacity), strict=True)
+            ends = {place.page_in_block: place.offset + layer.size for layer, place in places}
+            filled.append(list(ends.values()))
+        return filled
+
     def _choose_capacity(self) -> int:
         """The bytes of a page that layers may fill."""
         largest = 0
