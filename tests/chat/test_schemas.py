@@ -102,6 +102,15 @@ def test_optional_keys_come_anywhere_and_once(model):
     assert writes(model, many, {"k80": 1, "k99": 1, "other": None, "k70": 1, "k0": 1})
 
 
+def test_a_calls_arguments_need_no_spaces(model):
+    tools = [Tool("f", None, closed(a={"items": INTEGER}, b={}))]
+    arguments = '{"a":[1,2, 3],"b":{"c":[4,5]}}'
+    call = f'<tool_call>\n{{"name": "f", "arguments": {arguments}}}\n</tool_call>'
+    choice = model.say(call, ChatPrompt(HELLO, tools), tool_choice=REQUIRED)
+    assert choice.tool_calls[0].arguments == arguments
+    assert not writes(model, tools[0].parameters, arguments)
+
+
 def test_pydantics_schemas(model):
     schema = Home.model_json_schema()
     home = {"pets": [{"lives": 3, "kind": "cat"}, {"kind": "puppy"}], "note": None}

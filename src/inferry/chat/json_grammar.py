@@ -12,8 +12,10 @@ from inferry.chat import schemas
 from inferry.chat.members import Member, members
 from inferry.chat.schemas import Schema
 
-# With no free white space, a small model cannot pad an object for ever.
-JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# What follows a comma or a colon, as a regular expression. With no other white space, a small
+# model cannot pad an object for ever.
+ONE_SPACE = " "
+OPTIONAL_SPACE = " ?"
 ANY_ESCAPE = {"json_allow_general_unicode_escapes": True}
 # Under a pattern, llguidance knows `\u` only for control characters. A model that began `\u00e9`
 # would be led on to `\u000e`, so there it must write the letter itself.
@@ -36,20 +38,23 @@ def literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def expression(schema: Schema, definitions: dict[str, Schema]) -> str:
+def expression(schema: Schema, definitions: dict[str, Schema], space: str = ONE_SPACE) -> str:
     """One Lark expression for a schema from `schemas.simplify`, which may use these `$defs`."""
-    writer = _RuleWriter(definitions)
+    writer = _RuleWriter(definitions, space)
     rules = [f"start: {writer.value(schema)}"]
     for name in schemas.definitions_for(schema, definitions):
         if name in writer.referred_to:
             rules.append(f"{writer.referred_to[name]}: {writer.value(definitions[name])}")
     if writer.copied_parts > MOST_COPIED_PARTS:
-        return _json_directive(schema, _used(schema, definitions))
+        return _json_directive(schema, _used(schema, definitions), space)
     return "%lark {\n" + "\n".join(rules + writer.rules) + "\n}"
 
 
 class _RuleWriter:
-    def __init__(self, definitions: dict[str, Schema]) -> None:
+    def __init__(self, definitions: dict[str, Schema], space: str) -> None:
+        self._space = space
+        self._comma = f"/,{space}/"
+        self._colon = f"/:{space}/"
         self.rules: list[str] = []
         self.referred_to: dict[str, str] = {}  # The rule's name for each of these definitions.
         self.copied_parts = 0  # Of definitions, since each `%json` needs its own.
@@ -88,15 +93,15 @@ class _RuleWriter:
         properties = schema.get("properties", {})
         properties = properties | {key: additional for key in required if key not in properties}
         listed = [
-            Member(f'{_key(key)} ": " {self.value(value)}', key in required)
+            Member(f"{_key(key)} {self._colon} {self.value(value)}", key in required)
             for key, value in properties.items()
             if value is not False or key in required
         ]
         other = ""
         if additional is not False:
-            other = f'{self._other_key(list(properties))} ": " {self.value(additional)}'
+            other = f"{self._other_key(list(properties))} {self._colon} {self.value(additional)}"
         name = f"members_{len(self.rules)}"
-        self.rules += members(name, listed, '", "', other)
+        self.rules += members(name, listed, self._comma, other)
         return f'"{{" {name} "}}"'
 
     def _other_key(self, listed: list[str]) -> str:
@@ -114,7 +119,7 @@ class _RuleWriter:
         least = schema.get("minItems", 0)
         most = schema.get("maxItems")
         repeats = f"{{{max(0, least - 1)},{'' if most is None else most - 1}}}"
-        items = item if most == 1 else f'{item} (", " {item}){repeats}'
+        items = item if most == 1 else f"{item} ({self._comma} {item}){repeats}"
         return f'"[" ({items}){"" if least else "?"} "]"'
 
     def _whole(self, schema: Schema) -> str:
@@ -123,7 +128,7 @@ class _RuleWriter:
             return ""  # These rules will not be used.
         used = _used(schema, self._definitions)
         self.copied_parts += sum(1 for each in used.values() for _ in schemas.parts_of(each))
-        return self._rule(_json_directive(schema, used))
+        return self._rule(_json_directive(schema, used, self._space))
 
     def _rule(self, body: str, stem: str = "value") -> str:
         if body not in self._names:
@@ -136,12 +141,17 @@ def _used(schema: Schema, definitions: dict[str, Schema]) -> dict[str, Schema]:
     return {name: definitions[name] for name in schemas.definitions_for(schema, definitions)}
 
 
-def _json_directive(schema: Schema, definitions: dict[str, Schema]) -> str:
+def _json_directive(schema: Schema, definitions: dict[str, Schema], space: str) -> str:
     fields = schema if isinstance(schema, dict) else {"allOf": [schema]}
     if definitions:
         fields = fields | {"$defs": definitions}
     escapes = NO_UNICODE_ESCAPE if "pattern" in fields else ANY_ESCAPE
-    return "%json " + json.dumps(fields | {"x-guidance": JSON_LAYOUT | escapes})
+    layout = {
+        "whitespace_flexible": False,
+        "item_separator": f",{space}",
+        "key_separator": f":{space}",
+    }
+    return "%json " + json.dumps(fields | {"x-guidance": layout | escapes})
 
 
 def _key(key: str) -> str:

@@ -24,26 +24,28 @@ def marker(text: str, special: SpecialTokens) -> str:
     return literal(text) if token is None else f"<[{token}]>"
 
 
-def json_value(schema: dict[str, Any]) -> str:
+def json_value(schema: dict[str, Any], space: str = json_grammar.ONE_SPACE) -> str:
     """JSON that fits the schema.
 
     This and the next two skip what cannot be enforced. `GuideFactory` has refused or named that
     before a reply format sees the tools.
     """
     simplified = schemas.simplify(schema)
-    return json_grammar.expression(simplified.schema, simplified.definitions)
+    return json_grammar.expression(simplified.schema, simplified.definitions, space)
 
 
 def json_arguments(tool: Tool) -> str:
-    """The tool's arguments, as one JSON object."""
-    return json_value({"type": "object"} | (tool.parameters or NO_ARGUMENTS))
+    """The tool's arguments, as one JSON object. Some families space it, and some do not."""
+    schema = {"type": "object"} | (tool.parameters or NO_ARGUMENTS)
+    return json_value(schema, json_grammar.OPTIONAL_SPACE)
 
 
 def json_parameter(tool: Tool, name: str) -> str:
     """The value of one of the tool's parameters, as JSON."""
     root = tool.parameters or {}
     definitions = {key: root[key] for key in ("$defs", "definitions") if key in root}
-    return json_value({"allOf": [root["properties"][name]]} | definitions)
+    schema = {"allOf": [root["properties"][name]]} | definitions
+    return json_value(schema, json_grammar.OPTIONAL_SPACE)
 
 
 def combine(rules: list[str], answer: str | None) -> str:
