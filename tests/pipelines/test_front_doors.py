@@ -63,6 +63,9 @@ def test_rerank_and_pipelines(server, shared_session, bert):
     ]
     for path in ("/rerank", "/v2/rerank"):
         assert server.post(path, **asked).json()["results"] == results
+    cut = server.post("/v2/rerank", query="a", documents=["a " * 5, "a " * 9], max_tokens_per_doc=5)
+    first, second = (each["relevance_score"] for each in cut.json()["results"])
+    assert first == pytest.approx(second)
     (best,) = server.post(
         "/v1/rerank", query="a", documents=[{"text": "b"}] * 2, top_n=1, return_documents=True
     ).json()["results"]

@@ -93,6 +93,24 @@ def test_a_custom_tools_regular_expression_is_enforced(agent):
     assert re.fullmatch(r'say "12[0-9]"\n', response.json()["output"][0]["input"])
 
 
+def test_what_the_worker_leaves_unenforced_is_named(agent):
+    server, model = agent
+    parameters = {"type": "object", "properties": {"é\r\n,": {"$ref": "#/$defs/gone"}}}
+    function = {"name": "loose", "parameters": parameters}
+    model.will_say(call("loose"))
+    options = {"tool_choice": "required", "max_tokens": 1}
+    flat = server.post(RESPONSES, input=HELLO, tools=[{"type": "function"} | function], **options)
+    chat = server.post(
+        "/v1/chat/completions",
+        messages=HELLO,
+        tools=[{"function": function}],
+        stream=True,
+        **options,
+    )
+    assert flat.headers[IGNORED] == chat.headers[IGNORED]
+    assert re.fullmatch(r"[!-+\--~]*loose[!-+\--~]*ref", flat.headers[IGNORED])
+
+
 def test_reasoning_comes_back_from_whichever_field_a_client_keeps(agent):
     server, model = agent
     model.will_say(think("Zoë asks little.") + "Hi.")

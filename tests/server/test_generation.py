@@ -230,6 +230,15 @@ def test_hints_are_accepted_and_those_that_do_nothing_are_named(server):
         assert reply(prompt_cache_key="a", prompt_cache_retention=retention) == (plain, None)
 
 
+def test_minus_one_is_a_random_seed_and_no_limit(server):
+    options = {"seed": -1, "max_tokens": 20, "extra_body": {"ignore_eos": True}}
+    assert len({complete(server, **options).choices[0].text for _ in range(3)}) == 3
+    for name in ("max_tokens", "max_completion_tokens", "n_predict"):
+        fields = {name: -1, "guided_regex": "[ab]{300}"}
+        (choice,) = chat(server, reasoning_effort="none", extra_body=fields).choices
+        assert (len(choice.message.content), choice.finish_reason) == (300, "stop")
+
+
 def test_a_long_prompt_and_an_unknown_model(server, tiny):
     with pytest.raises(openai.BadRequestError, match=r"65536.*70000") as caught:
         complete(server, prompt=[5] * 70000, stream=True)

@@ -341,6 +341,16 @@ def test_a_bad_request_is_a_400_that_names_the_field(server, fields, param):
         assert param in error["message"]
 
 
+def test_an_effort_is_named_for_a_model_that_does_not_think(special):
+    options = {"model": "seeing", "max_tokens": 1}
+    for path, body, name in (
+        (RESPONSES, {"input": "Hi", "reasoning": {"effort": "high"}}, "reasoning.effort"),
+        (CHAT, {"messages": HELLO, "reasoning_effort": "high", "stream": True}, "reasoning_effort"),
+    ):
+        response = special.post(path, **options, **body).raise_for_status()
+        assert response.headers["X-Inferry-Ignored-Fields"] == name
+
+
 def test_an_overflow_is_a_400_or_a_stream_that_fails(special):
     long = {"input": "Hi there. " * 2000}
     error = special.post(RESPONSES, **long).json()["error"]
@@ -410,12 +420,23 @@ def test_a_killed_worker_fails_the_stream(special):
 
 def test_a_batch_row_and_the_reference(server, tiny, tmp_path):
     body = {"model": "tiny", "input": "Hello there", "max_output_tokens": 5, "seed": 4}
-    row = {"custom_id": "a", "method": "POST", "url": RESPONSES, "body": body}
-    (tmp_path / "in.jsonl").write_text(json.dumps(row))
+    hints = {"seed": -1, "max_tokens": -1, "reasoning_effort": "low", "verbosity": "low"}
+    rows = {
+        "plain": (RESPONSES, body),
+        "hinted": (CHAT, {"messages": HELLO, "logit_bias": {twins.END: 100}} | hints),
+        "stored": (RESPONSES, body | {"store": True}),
+    }
+    lines = [
+        json.dumps({"custom_id": name, "method": "POST", "url": url, "body": given})
+        for name, (url, given) in rows.items()
+    ]
+    (tmp_path / "in.jsonl").write_text("\n".join(lines))
     files = [tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl"]
-    done = inferry("batch", *files, "-m", f"tiny={tiny}", "--quant", "f32")
-    assert done.returncode == 0, done.stderr
-    result = json.loads((tmp_path / "out.jsonl").read_text())["response"]["body"]
-    assert anonymous(result) == anonymous(respond(server, store=False, **body))
+    inferry("batch", *files, "-m", f"tiny={tiny}", "--quant", "f32")
+    records = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    results = {record["custom_id"]: record["response"]["body"] for record in records}
+    assert anonymous(results["plain"]) == anonymous(respond(server, store=False, **body))
+    assert results["hinted"]["choices"][0]["finish_reason"] == "stop"
+    assert results["stored"]["error"]["param"] == "store"
     assert RESPONSES in server.get("/openapi.json")["paths"]
     assert "max_output_tokens" in server.http.get("/docs").text

@@ -98,8 +98,10 @@ def test_references_cannot_multiply_a_body_past_its_limit(agent):
 def test_responses_outlive_a_restart_and_a_failing_disk_fails_none(tmp_path):
     folder = tmp_path / "state" / "responses"
     flags = ["--state-dir", folder.parent]
-    with serve_scripted(tmp_path, *flags) as (server, model):
+    never = ["--idle-trim", "never", "--idle-unload", "never"]
+    with serve_scripted(tmp_path, *flags, *never) as (server, model):
         first = server.post(RESPONSES, input="Remember me").json()
+        assert server.worker()["expires_at"] is None
     (file,) = folder.iterdir()
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder.parent, folder, file)]
     assert modes == [0o700, 0o700, 0o600]

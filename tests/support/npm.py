@@ -13,7 +13,7 @@ PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 @contextlib.contextmanager
 def no_outside_traffic():
-    """Gives variables that send all but loopback to a proxy, which fails the test if it is asked."""
+    """Gives variables that send all but loopback to a proxy, whose use fails the test."""
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         yield dict.fromkeys(PROXY_VARIABLES, url) | {"NO_PROXY": "127.0.0.1"}

@@ -104,6 +104,7 @@ EXTENSIONS = {
         "quantization",
         "max_model_len",
         "defaults",
+        "fingerprint",
         "reply_format",
         "generic_reply_format",
     },

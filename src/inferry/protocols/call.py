@@ -98,6 +98,14 @@ class Call(ABC):
         """Has the client told that these fields were accepted, and changed nothing."""
         self._ignored = header_names(chain(self._ignored, names))
 
+    async def ignore_unless_model_thinks(self, job: JobState, name: str) -> None:
+        """Names a field that asked for thinking, if the job's model has none."""
+        await job.wait_async(lambda: job.output.accepted)  # By then, its files have downloaded.
+        if job.output.accepted:
+            (preview,) = await self.catalog.previews.of([self.supervisor.served_model(job.model)])
+            if not preview.thinks:
+                self.ignore([name])
+
     @property
     def ignored_fields(self) -> list[str]:
         """What the worker did not enforce, and then what the route ignored."""

@@ -79,6 +79,9 @@ class _RowCall(Call):
     async def choose(self, model: str | None, purpose: str | None) -> str:
         return await self._choose_model(model, purpose)
 
+    async def ignore_unless_model_thinks(self, job: JobState, name: str) -> None:
+        """A row has no headers, so it is not worth finding out."""
+
     def reserve_reply(self, size: int) -> None:
         """A row's reply goes straight to a file, and refusing it would waste a finished job."""
 

@@ -1,7 +1,6 @@
 """From outside values to pipeline requests, for Python, the command line and HTTP alike."""
 
 import base64
-import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from inferry.core.requests import PipelineRequest
 from inferry.core.results import PipelineResult
 from inferry.protocols.fields import Json
 from inferry.protocols.openai.bodies import EmbeddingBody, RerankBody, RerankDocument
+from inferry.protocols.results import vectors_in
 from inferry.protocols.translation import read_data_uri
 
 ReadImage = Callable[[object, str], ImageInput]  # From a value and its name.
@@ -142,7 +142,7 @@ def json_outputs(result: PipelineResult, parameters: tasks.TaskParameters) -> li
         return result.outputs
     outputs: list[Any] = []
     for data in result.outputs:
-        vectors = list(struct.iter_unpack(f"<{result.dimensions}f", data))
+        vectors = vectors_in(data, result.dimensions)
         outputs.append(vectors if parameters.pooling == "none" else vectors[0])
     return outputs
 

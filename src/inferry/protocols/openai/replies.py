@@ -4,32 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
 
-import msgspec
-
 from inferry.core.events import ToolCallDelta, Update
-from inferry.core.generation import Alternative, Choice, Generation, TokenLogprob, Usage
+from inferry.core.generation import Choice, Generation, TokenLogprob, Usage
 from inferry.core.requests import GenerateRequest
 from inferry.protocols.fields import Json
-
-
-def _encoded(value: object) -> msgspec.Raw:
-    """The value as JSON, in which a long reply's log probabilities take far less memory."""
-    return msgspec.Raw(msgspec.json.encode(value))
-
-
-def _spell(data: bytes) -> str:
-    """A token's text. One that holds part of a character is spelled by its bytes, as at OpenAI."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)
-
-
-def describe_logprob(entry: TokenLogprob) -> msgspec.Raw:
-    def describe(each: TokenLogprob | Alternative) -> Json:
-        return {"token": _spell(each.bytes), "logprob": each.logprob, "bytes": list(each.bytes)}
-
-    return _encoded(describe(entry) | {"top_logprobs": list(map(describe, entry.top))})
+from inferry.protocols.results import describe_logprob, encoded, spell_token
 
 
 def _usage(usage: Usage) -> Json:
@@ -151,9 +130,9 @@ class CompletionWriter(ChoicesWriter):
         entries = choice.prompt_logprobs + sampled
         offsets = [entry.offset for entry in choice.prompt_logprobs]
         logprobs = {
-            "tokens": [_spell(entry.bytes) for entry in entries],
+            "tokens": [spell_token(entry.bytes) for entry in entries],
             "token_logprobs": [entry.logprob for entry in entries],
-            "top_logprobs": [_encoded(_top_by_spelling(entry)) for entry in entries],
+            "top_logprobs": [encoded(_top_by_spelling(entry)) for entry in entries],
             "text_offset": offsets + [shift + entry.offset for entry in sampled],
         }
         return {"text": text, "logprobs": logprobs}
@@ -165,6 +144,6 @@ def _top_by_spelling(entry: TokenLogprob) -> dict[str, float] | None:
         return None
     top: dict[str, float] = {}
     for alternative in entry.top:
-        top.setdefault(_spell(alternative.bytes), alternative.logprob)
-    top.setdefault(_spell(entry.bytes), entry.logprob)
+        top.setdefault(spell_token(alternative.bytes), alternative.logprob)
+    top.setdefault(spell_token(entry.bytes), entry.logprob)
     return top

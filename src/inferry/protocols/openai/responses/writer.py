@@ -12,7 +12,6 @@ from inferry.core.requests import GenerateRequest
 from inferry.core.sampling import NO_LIMIT
 from inferry.protocols.fields import Json
 from inferry.protocols.openai.errors import describe_error
-from inferry.protocols.openai.replies import describe_logprob
 from inferry.protocols.openai.responses.body import AnyToolChoice, ResponsesBody, TextFormat
 from inferry.protocols.openai.responses.output import (
     CallItem,
@@ -24,6 +23,7 @@ from inferry.protocols.openai.responses.output import (
 )
 from inferry.protocols.openai.responses.request import Translation, use_own_names
 from inferry.protocols.openai.responses.tools import describe_tools
+from inferry.protocols.results import describe_logprob
 from inferry.service.job_state import JobState
 
 ID_PREFIX = "resp"

@@ -55,6 +55,8 @@ async def _generate(
     call: Call, body: GenerationBody, request: GenerateRequest, writer_class: type[ChoicesWriter]
 ) -> Response:
     job = await call.submit(body.model, request, writer_class.id_prefix)
+    if isinstance(body, ChatBody) and body.reasoning_effort not in (None, "none"):
+        await call.ignore_unless_model_thinks(job, "reasoning_effort")
     writer = writer_class(request, job.id, job.model, job.created)
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)

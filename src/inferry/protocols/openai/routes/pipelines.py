@@ -1,6 +1,6 @@
 """Embeddings, reranking, and every other encoder task."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from starlette.responses import Response
 
@@ -11,10 +11,7 @@ from inferry.protocols.call import Call
 from inferry.protocols.fields import Json
 from inferry.protocols.openai import pipelines
 from inferry.protocols.openai.bodies import EmbeddingBody, PipelineBody, RerankBody
-from inferry.protocols.responses import json_response
-from inferry.service.job_state import JobState
-
-JSON_BYTES_PER_BYTE = 14  # A float32 becomes a Python float, and then its digits.
+from inferry.protocols.results import pipeline_response
 
 
 async def embeddings(call: Call) -> Response:
@@ -22,7 +19,7 @@ async def embeddings(call: Call) -> Response:
     body = await call.read(EmbeddingBody)
     request = await call.compute(lambda: pipelines.embedding_request(body))
     job = await call.submit(body.model, request)
-    return await _respond(
+    return await pipeline_response(
         call, job, lambda result: pipelines.embedding_reply(body, request, result, job.model)
     )
 
@@ -32,7 +29,7 @@ async def rerank(call: Call) -> Response:
     body = await call.read(RerankBody)
     request = await call.compute(lambda: pipelines.rerank_request(body))
     job = await call.submit(body.model, request)
-    return await _respond(
+    return await pipeline_response(
         call, job, lambda result: pipelines.rerank_reply(result, job.id, job.model)
     )
 
@@ -51,19 +48,11 @@ async def pipeline(call: Call) -> Response:
     def write(result: PipelineResult) -> Json:
         return {"model": job.model, "outputs": pipelines.json_outputs(result, request.parameters)}
 
-    return await _respond(call, job, write)
+    return await pipeline_response(call, job, write)
 
 
 def _task_in(path_params: Mapping[str, str]) -> str:
     return pipelines.read_task(path_params["task"])
-
-
-async def _respond(call: Call, job: JobState, write: Callable[[PipelineResult], Json]) -> Response:
-    await call.wait(job)
-    result = job.answer_as(PipelineResult)
-    vector_bytes = sum(map(len, result.outputs)) if result.dimensions else 0
-    call.reserve_reply(JSON_BYTES_PER_BYTE * vector_bytes)
-    return await call.compute(lambda: json_response(write(result)), vector_bytes + result.tokens)
 
 
 ROUTES = [

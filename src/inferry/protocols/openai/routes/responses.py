@@ -35,6 +35,8 @@ async def create(call: Call) -> Response:
     save = partial(stored.save, items) if call.stores_reply else None
     try:
         job = await call.submit(body.model, translation.request, ID_PREFIX)
+        if body.reasoning.effort not in (None, "none"):
+            await call.ignore_unless_model_thinks(job, "reasoning.effort")
         writer = ResponseWriter(body, translation, job, save)
         if body.stream:
             return await _stream(call, job, ResponseStream(writer))
