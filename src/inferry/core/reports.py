@@ -71,6 +71,8 @@ class Finished(msgspec.Struct, frozen=True, tag=True):
 
     answer: Answer | None = None
     failure: Failure | None = None
+    drafted_tokens: int = 0  # Of a generation: those that its steps checked,
+    accepted_tokens: int = 0  # and those of them that were right.
 
 
 Report = (
@@ -103,6 +105,8 @@ class Step(msgspec.Struct, frozen=True):
     preemptions: int
     tiles: int = 0  # That the tower finished.
     disk_tokens: int = 0  # Of prompts, read from the cache on disk since the last step.
+    drafted_tokens: int = 0  # That it checked.
+    accepted_tokens: int = 0  # Drafted tokens that were found right since the last step.
 
 
 class CacheUse(msgspec.Struct, frozen=True):
