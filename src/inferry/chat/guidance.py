@@ -14,6 +14,7 @@ from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.errors import InvalidRequestError
 from inferry.engine.sampler import Mask
 from inferry.system import memory
+from inferry.system.turns import Turns
 
 CACHED_GRAMMARS = 32
 COMPILED_AT_ONCE = 4  # A compilation cannot be stopped, even when its client has left.
@@ -150,7 +151,7 @@ class GrammarCompiler:
         memory.trim_heap()
         self._compiled: OrderedDict[str, llguidance.LLMatcher] = OrderedDict()
         self._lock = threading.Lock()
-        self._compiling = threading.Semaphore(COMPILED_AT_ONCE)
+        self._compiling = Turns(COMPILED_AT_ONCE)
 
     def special_token(self, text: str) -> int | None:
         """The token that a grammar must name by id to allow this text."""
@@ -175,7 +176,8 @@ class GrammarCompiler:
         """
         matcher = self._cached(grammar)
         if matcher is None:
-            with self._compiling:  # Another thread may have compiled it during the wait.
+            with self._compiling.take(len(grammar)):
+                # Another thread may have compiled it during the wait.
                 matcher = self._cached(grammar) or self._compile(grammar, param)
         start = end = None
         if thinking_tokens:

@@ -10,9 +10,12 @@ import llguidance
 
 from inferry.chat import json_grammar, schemas
 from inferry.chat.schemas import Gap, Schema, Simplified
+from inferry.system.turns import Turns
 
 LONGEST_REMEMBERED = 2**13  # Characters of a grammar.
 MOST_TRIALS = 32  # Of the whole schema, in the search for references that cannot be followed.
+
+_trials = Turns(2)  # Each is a compilation, which a cancelled job gives up before it begins.
 
 
 def repair(simplified: Simplified) -> None:
@@ -105,7 +108,8 @@ def _remembered_fault(grammar: str) -> str:
 
 
 def _fault_in(grammar: str) -> str:
-    error = llguidance.LLMatcher.validate_grammar(grammar)
+    with _trials.take(len(grammar)):
+        error = llguidance.LLMatcher.validate_grammar(grammar)
     if not error:
         return ""
     if "Unsatisfiable" in error.partition("\n")[0]:

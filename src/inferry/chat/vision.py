@@ -1,7 +1,6 @@
 """A prompt's images: the tokens that stand for them, and their tiles."""
 
 import hashlib
-import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -17,6 +16,7 @@ from inferry.core.limits import Limits
 from inferry.engine.tiles import Placed, Tile
 from inferry.media import images
 from inferry.media.tiling import FRAME, IMAGE, TilePlan, Tiling
+from inferry.system.turns import Turns
 
 
 class PlannedPage(NamedTuple):
@@ -71,7 +71,7 @@ class ProcessedVision:
         self._token = tokenizer.token_id(self.placeholder) or 0
         self._processor = processor
         self._limits = limits
-        self._decoding = threading.Lock()  # One at a time, since a decoded image can be huge.
+        self._decoding = Turns(1)  # One at a time, since a decoded image can be huge.
 
     def expand(self, tokens: list[int], given: list[ImageInput]) -> tuple[list[int], LoadImages]:
         _check_placeholders(tokens.count(self._token), given)
@@ -88,7 +88,7 @@ class ProcessedVision:
                 repeated.append(token)
         pixels = sum(width * height for file in files for width, height in file.sizes)
         self._limits.enforce("image_pixels", pixels, "messages", "pixels in all")
-        with self._decoding:
+        with self._decoding.take():
             pictures = [file.decode(page) for file in files for page in range(len(file.sizes))]
             expanded, media = self._processor.expand(repeated, self.placeholder, pictures)
         return expanded, lambda: ([], media)
@@ -112,7 +112,7 @@ class TiledVision:
         self._limits = limits
         self._tokens_per_tile = tower.tokens_per_tile
         self._usual_detail: Detail = "high" if upscale else "original"
-        self._decoding = threading.Lock()  # One at a time, since a decoded image can be huge.
+        self._decoding = Turns(1)  # One at a time, since a decoded image can be huge.
         self._tiling = _read_tiling(checkpoint)
         token = tokenizer.token_id(IMAGE)
         has_frame = tokenizer.token_id(FRAME) is not None
@@ -146,7 +146,7 @@ class TiledVision:
         """Decodes the pages, and lets go of each once it is cut into tiles."""
         while planned:
             pages, page, cut, searched = planned.pop(0)
-            with self._decoding:
+            with self._decoding.take():
                 tiles = self._tiling.tiles(pages.decode(page), cut)
                 del pages
             for pixels in tiles:

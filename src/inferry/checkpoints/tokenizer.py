@@ -3,7 +3,6 @@
 import bisect
 import contextlib
 import re
-import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
@@ -16,6 +15,7 @@ from inferry.checkpoints.folder import TOKENIZER, WORD_PIECES, Checkpoint, no_to
 from inferry.checkpoints.tokenizer_parts import TOKEN_FLAGS
 from inferry.core.errors import CheckpointError
 from inferry.core.results import Tokenization, TokenizerInfo
+from inferry.system.turns import Turns
 
 # Put inside a special token's spelling, it keeps the spelling from being parsed as that token.
 # Two noncharacters, which Unicode keeps for such internal use.
@@ -72,7 +72,7 @@ class Tokenizer:
         word_pieces.apply_settings(self._tokenizer, self.config)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._long_text_lock = threading.Lock()
+        self._long_texts = Turns(1)
         self._add_declared_tokens(checkpoint)
         self.size: int = self._tokenizer.get_vocab_size()
 
@@ -151,7 +151,11 @@ class Tokenizer:
 
     def _turn_for(self, characters: int) -> contextlib.AbstractContextManager[object]:
         """Long texts are encoded one at a time. A short one never waits."""
-        return self._long_text_lock if characters > LONG_TEXT else contextlib.nullcontext()
+        return (
+            self._long_texts.take(characters)
+            if characters > LONG_TEXT
+            else contextlib.nullcontext()
+        )
 
     def describe(self, chat_template: str | None = None) -> TokenizerInfo:
         kind = self.config.get("tokenizer_class")
@@ -206,7 +210,7 @@ class Tokenizer:
         def encode(text: str) -> list[int]:
             if len(text) <= LONG_TEXT:  # Grammars ask often, and a batch of one costs more.
                 return list(variant.encode(text, add_special_tokens=False).ids)
-            with self._long_text_lock:
+            with self._long_texts.take(len(text)):
                 return list(variant.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
         return encode
