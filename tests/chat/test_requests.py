@@ -156,6 +156,13 @@ def test_gbnf_costs_no_more_than_its_rules_and_keeps_no_comments(model):
     assert model.say("####", HI, constraint=chain(3)).text == "####"
 
 
+def test_a_gbnf_list_of_words_is_one_terminal(model):
+    constraint = Constraint("grammar", 'root ::= "a" | "ab" | ""', "grammar")
+    assert grammars.for_constraint(constraint, Limits()).startswith("start: START_\nSTART_:")
+    for text in ("a", "ab", ""):
+        assert model.say(text, HI, constraint=constraint).text == text
+
+
 def test_shared_definitions_are_not_copied_without_end():
     def size(count):
         shared = {"properties": {f"k{n}": {"type": "string"} for n in range(count)}}

@@ -13,6 +13,12 @@ def to_lark(grammar: str) -> str:
     grammar = QUOTED_OR_COMMENT.sub(lambda match: match[1] or "", grammar)
     rules = _used_first(converter.GrammarParser().parse(grammar))
     converter.resolve(rules)
+    start = rules["start"]
+    if start.alternatives.is_terminal():
+        # llguidance takes quadratic time for the strings of a rule, and not for a terminal's.
+        while start.name == "start" or start.name in rules:
+            start.name = start.name.upper() + "_"
+        return "\n".join([f"start: {start.name}", *map(str, rules.values())])
     return "\n".join(map(str, rules.values()))
 
 
