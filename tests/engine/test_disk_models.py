@@ -83,6 +83,9 @@ def test_a_restart_finds_a_long_prompt_and_gives_the_same_bits(tmp_path, kind):
     cached, logits = last_logits(folder, edited, 0x33)
     assert cached >= 1024
     assert logits == last_logits(folder, edited, 0, uses_disk=False)[1]
+    # The unused end of a page, where another request's keys may lie, stays out of the files.
+    for path in list(prompt_store.root_folder().glob("*/*"))[::8]:
+        assert b"\x11" * 2048 not in path.read_bytes()
 
 
 def test_the_key_covers_what_changes_a_block_and_nothing_else(tmp_path, monkeypatch):
@@ -152,6 +155,7 @@ def test_workers_of_two_sessions_and_the_commands_that_show_and_clear_it(tiny):
         assert np.array_equal(model.logits(PROMPT[:3000], [-1]), cold)
         again = model.generate(PROMPT, max_tokens=1, logprobs=5)
         assert (again.usage.cached_tokens, again.logprobs[0].top) == (5984, first.logprobs[0].top)
+        assert model.statistics().disk_cached_tokens == 5984
 
     size = listed()
     assert size == sum(path.stat().st_size for path in prompt_store.root_folder().glob("*/*"))

@@ -34,7 +34,7 @@ USUAL_ACTIVATION_BYTES = 32 * 2**20  # The budget gives every worker room for th
 
 @dataclass
 class NativeCacheMemory:
-    """The pool of pages, as bytes."""
+    """A block's pages without their unused ends, where other sequences' keys may still lie."""
 
     identity: str
     pages: Bytes
@@ -109,8 +109,7 @@ class NativeBackend:
         self._pages[target] = self._pages[source]
 
     def cache_memory(self) -> NativeCacheMemory:
-        layout = self.cache_layout
-        filled_bytes = [[layout.page_bytes] * group.pages_per_block for group in layout.groups]
+        filled_bytes = self._cache_plan.filled_bytes()
         return NativeCacheMemory(self._cache_identity(), self._pages, filled_bytes)
 
     def forward(self, chunks: Sequence[Chunk]) -> Logits:
