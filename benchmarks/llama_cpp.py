@@ -81,7 +81,7 @@ def over_http(
 
     best = common.best_of(settings, trial)
     our_seeds, their_seeds = itertools.count(2), itertools.count(2)
-    with theirs(best) as client, serve("-m", path, "--preload") as server:
+    with theirs(best) as client, serve("-m", path, "--preload", "--no-disk-cache") as server:
         _warm(client)
         _warm(server.http)
         comparison = common.interleave(

@@ -111,7 +111,7 @@ def speed(peer: Peer, runs: int) -> common.Comparison:
 
     best = common.best_of(["f16 -fa on", "f16 -fa off", "q8_0 -fa on"], trial)
     ours, theirs = itertools.count(1), itertools.count(1)
-    with serving(best) as url, serve("-m", DOCLING, "--preload") as server:
+    with serving(best) as url, serve("-m", DOCLING, "--preload", "--no-disk-cache") as server:
         comparison = common.interleave(
             runs, lambda: rate(server.url, next(ours)), lambda: rate(url, next(theirs))
         )
@@ -119,7 +119,7 @@ def speed(peer: Peer, runs: int) -> common.Comparison:
 
 
 def second_question() -> None:
-    with serve("-m", DOCLING, "--preload") as server:
+    with serve("-m", DOCLING, "--preload", "--no-disk-cache") as server:
         image, waits = image_part(saved(pages.picture(pages.table, next(SEEDS))[0])), []
         for question in (PROMPT, "Convert this table to OTSL."):
             messages = [{"role": "user", "content": [image, {"type": "text", "text": question}]}]
