@@ -9,12 +9,13 @@ def every_split(text):
     return [[text], list(text), *in_two]
 
 
-def parse_pieces(pieces, reply_format, options):
+def parse_pieces(pieces, reply_format, options, cut=False):
     """The reasoning, the text, and each call's name and arguments."""
     parser = ReplyParser(reply_format, options)
     parts = []
     for index, piece in enumerate(pieces):
-        parser.feed(piece, last=index == len(pieces) - 1)
+        last = index == len(pieces) - 1
+        parser.feed(piece, last=last, cut=cut and last)
         parts.append(parser.take())
     deltas = [delta for part in parts for delta in part.calls]
     return "".join(p.reasoning for p in parts), "".join(p.text for p in parts), join_calls(deltas)

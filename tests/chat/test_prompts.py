@@ -28,11 +28,12 @@ ALTERNATING_TEMPLATE = (
     "{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('no') }}{% endif %}"
     "[{{ m.role }}]{% for p in m.content %}{{ p.text }}{% endfor %}{% endfor %}"
 )
-# Like LFM2's: it lists tools and writes past calls, in a syntax that no format parses.
+# It lists tools and writes past calls, in a syntax that no format parses.
 PYTHON_CALLS_TEMPLATE = (
     "{% if tools %}List of tools: {{ tools | tojson }}{% endif %}"
     "{% for m in messages %}[{{ m.role }}]{{ m.content }}"
-    "{% for call in m.tool_calls or [] %}{{ call.function.name }}(){% endfor %}{% endfor %}"
+    "{% for call in m.tool_calls or [] %}"
+    "{{ call.function.name }}({{ call.function.arguments }}){% endfor %}{% endfor %}"
 )
 PLAIN_TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
 CALLED = [
@@ -133,7 +134,7 @@ def test_a_marker_that_is_not_flagged_as_special_stays_text(session, tmp_path, n
     tokenizer = twins.make_tokenizer(added=[tokenizers.AddedToken(marker, normalized=normalized)])
     model = session.text(twins.save(tmp_path, "llama", tokenizer=tokenizer))
     token = tokenizer.convert_tokens_to_ids(marker)
-    assert token in model.tokenize([{"role": "assistant", "content": marker}]).tokens
+    assert token in model.tokenize(marker).tokens
     quoted = [{"role": "user", "content": f"say <{marker}"}]
     assert token not in model.tokenize(quoted).tokens
     assert f"say <{marker}" in rendered(model, quoted)
@@ -206,7 +207,7 @@ def test_every_part_of_a_system_message_is_shown(session, tmp_path):
     ("template", "words"),
     [
         ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
-        ("{{ messages.append(1) }}", "unsafe"),
+        ("{{ messages.clear() }}", "unsafe"),
         (None, "has no chat template"),
     ],
 )

@@ -1,195 +1,217 @@
-"""A new syntax is one class and one line in the registry, and nothing else has to know it."""
+"""Every format parses its own syntax, and whatever its grammar allows is a valid call."""
 
 import json
+import random
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import jsonschema
 import numpy as np
 import pytest
 
-from inferry.chat.model import TextModel
 from inferry.chat.reply_formats import FORMATS
 from inferry.chat.reply_formats.base import ReplyOptions
-from inferry.checkpoints.folder import Checkpoint
-from inferry.checkpoints.tokenizer import QUOTE_MARK
-from inferry.core.chat import Message, Tool, ToolCall, ToolChoice
-from inferry.core.limits import Limits
-from inferry.core.options import ModelOptions
-from inferry.core.requests import ChatPrompt, Constraint, GenerateRequest
-from inferry.core.sampling import Sampling
+from inferry.chat.reply_formats.syntax.calls import PastCall
+from inferry.core.chat import Tool, ToolChoice
+from inferry.core.errors import InvalidRequestError
 from inferry.core.tool_formats import TOOL_FORMATS
-from tests.chat.made_up_formats import Channels, Pairs
-from tests.chat.replies import every_split, join_calls, parse_pieces
-from tests.support import tool, twins
+from tests.chat.replies import parse_pieces
+from tests.chat.templated import Templated
 
-LABEL = tool("label", {"text": {"type": "string", "maxLength": 4}, "size": {"enum": [1, 12]}})
-LIGHT = tool("light", {"on": {"type": "boolean"}})
-TOOLS = [Tool(**each["function"]) for each in (LABEL, LIGHT)]
-CALLS = [("label", '{"text": "12", "size": 12}'), ("light", '{"on": true}')]
-HELLO = [Message("user", "Hello")]
 TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def manuals_example():
-    page = Path(__file__).parents[2] / "docs" / "adding-a-reply-format.md"
-    code = re.search(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)[1]
-    names = {}
-    exec(code, names)
-    return names["Ministral"]()
+def closed(properties, required):
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": False,
+    }
 
 
-# Each format, with its markers, which become special tokens, and a template that it recognizes.
-NEW_FORMATS = {
-    "pairs": (
-        Pairs(),
-        ["<ponder>", "</ponder>", "<do>", "</do>", "<wait>"],
-        TURNS + "{% if enable_thinking %}<ponder>{% endif %}",
-    ),
-    "channels": (Channels(), ["<on>", "<says>"], TURNS + "{# <says> #}"),
-    "manual": (manuals_example(), ["[THINK]", "[/THINK]", "[ARGS]"], TURNS + "{# [ARGS] #}"),
-}
+SHORT = {"type": "string", "maxLength": 3}
+LABEL = closed(
+    {
+        "text": SHORT,
+        "size": {"enum": [1, 12]},
+        "code": {"type": "string", "pattern": "^[0-9]{2}$"},
+        "unit": {"anyOf": [{"enum": ["cm", "in"]}, {"type": "null"}]},
+        "points": {
+            "type": "array",
+            "items": {"$ref": "#/$defs/point"},
+            "minItems": 1,
+            "maxItems": 2,
+        },
+    },
+    ["text", "size"],
+) | {"$defs": {"point": closed({"on": {"type": "boolean"}, "tag": SHORT}, ["on"])}}
+TOOLS = [Tool("label", None, LABEL, strict=True), Tool("label_all", strict=True)]
+SCHEMAS = {"label": LABEL, "label_all": closed({}, [])}
+CALLS = [
+    ("label", {"text": "12", "size": 12, "unit": None, "points": [{"on": True, "tag": "<é>"}]}),
+    ("label_all", {}),
+]
 
 
-class NoiseModel:
-    """A text model in this process, whose logits are random numbers."""
-
-    def __init__(self, folder, markers, template, executor):
-        self.tokenizer = twins.make_tokenizer(template=template)
-        self.tokenizer.add_tokens(markers, special_tokens=True)
-        self.tokenizer.save_pretrained(folder)
-        backend = SimpleNamespace(
-            vocab_size=len(self.tokenizer), tower=None, processor=None, supports_rollback=False
-        )
-        checkpoint = Checkpoint(str(folder), folder)
-        options = ModelOptions(source=str(folder))
-        self.model = TextModel(checkpoint, options, backend, 4096, Limits(), executor)
-
-    def token(self, marker):
-        return self.tokenizer.convert_tokens_to_ids(marker)
-
-    def replies(self, prompt, bias=None, **fields):
-        """Sixteen replies, each sampled from whatever the grammar allows."""
-        logit_bias = {self.token(marker): amount for marker, amount in (bias or {}).items()}
-        sampling = Sampling(temperature=1, seed=0, max_tokens=1000, logit_bias=logit_bias)
-        request = GenerateRequest(prompts=[prompt], sampling=sampling, n=16, **fields)
-        rng = np.random.default_rng(0)
-        return [self._finish(run, rng) for run in self.model.prepare_generation(request).runs]
-
-    def _finish(self, run, rng):
-        updates = list(run.start())
-        while not run.done:
-            position = run.sequence.logit_positions.pop()
-            updates += run.accept([position], rng.random((1, len(self.tokenizer)), np.float32))
-            if run.pending:
-                updates += run.resume()
-        return SimpleNamespace(
-            reasoning="".join(update.reasoning for update in updates),
-            reasoning_tokens=sum(update.reasoning_tokens for update in updates),
-            text="".join(update.text for update in updates),
-            calls=join_calls([delta for update in updates for delta in update.tool_calls]),
-            tokens=[token for update in updates for token in update.tokens],
-            finish_reason=updates[-1].finish_reason,
-        )
+@pytest.fixture(scope="module", params=FORMATS)
+def name(request):
+    return request.param
 
 
-@pytest.fixture
-def plug_in(monkeypatch, tmp_path):
-    def plug_in(name):
-        reply_format, markers, template = NEW_FORMATS[name]
-        monkeypatch.setitem(FORMATS, name, reply_format)
-        return NoiseModel(tmp_path, markers, template, executor)
-
-    with ThreadPoolExecutor(1) as executor:
-        yield plug_in
+@pytest.fixture(scope="module", params=["tokens", "text"])
+def model(request, name, tmp_path_factory):
+    """A vocabulary may have a format's markers as special tokens, or may spell the plain tags."""
+    markers = FORMATS[name].markers(ReplyOptions("optional", TOOLS))
+    special = [each for each in markers if request.param == "tokens" or re.search(r"[|｜\]]", each)]
+    template = TURNS + "{# " + "".join(FORMATS[name].thinking or ()) + " #}"
+    return Templated(tmp_path_factory.mktemp(name), template, special, tool_format=name)
 
 
-def test_the_option_names_every_format():
+def spelled(model):
+    return model.format.spell_calls([PastCall(*call) for call in CALLS])
+
+
+def sample(model, options, seed, answer=None):
+    """The thinking, text and calls of a reply of random tokens that the grammar allows."""
+    rng = random.Random(seed)
+    guide = model.guide(options, answer)
+    tokens = []
+    while not guide.complete:
+        allowed = np.flatnonzero(guide.mask).tolist()
+        markers = [token for token in allowed if token in model.tokenizer.markers]
+        token = rng.choice(markers if markers and rng.random() < 0.4 else allowed)
+        if token in model.ends or (guide.mask[model.ends[0]] and rng.random() < 0.4):
+            break
+        tokens.append(token)
+        guide.advance(token)
+        assert len(tokens) < 3000, model.tokenizer.decode(tokens)
+    return parse_pieces(model.pieces(tokens, options), model.format, options)
+
+
+def options_for(model, **fields):
+    """Formats with channels begin a message only where the reply may think."""
+    return ReplyOptions("never" if model.format.thinking else "optional", guided=True, **fields)
+
+
+def test_the_option_and_the_manual_name_every_format():
     assert sorted(TOOL_FORMATS) == sorted(["auto", *FORMATS])
+    page = (DOCS / "tools.md").read_text(encoding="utf-8")
+    assert [name for name in FORMATS if f"`{name}`" not in page] == []
+
+
+def test_spelled_calls_fit_the_grammar_and_parse_back(model):
+    reply = spelled(model)
+    options = ReplyOptions("optional", TOOLS)
+    for pieces in ([reply], list(reply), model.pieces(model.tokens(reply), options)):
+        reasoning, text, calls = parse_pieces(pieces, model.format, options)
+        assert (reasoning, text) == ("", "")
+        assert [(called, json.loads(arguments)) for called, arguments in calls] == CALLS
+    for mode in ("auto", "required"):
+        options = ReplyOptions("optional", TOOLS, ToolChoice(mode), guided=True)
+        assert model.refused_part(reply, options) is None
+    assert model.refused_part(reply.replace("12", "1234"), options)
+
+
+def test_a_call_that_is_cut_anywhere_leaves_no_markup(model):
+    options = ReplyOptions("optional", TOOLS)
+    pieces = model.pieces(model.tokens(spelled(model)), options)
+    for count in range(1, len(pieces)):
+        _, text, _ = parse_pieces(["".join(pieces[:count])], model.format, options, cut=True)
+        assert re.fullmatch("[a-z ]*", text)  # A few formats begin with a word.
+
+
+def test_whatever_the_grammar_allows_is_parsed_as_valid_calls(model):
+    options = options_for(model, tools=TOOLS, tool_choice=ToolChoice("required"))
+    for seed in range(4):
+        _, text, calls = sample(model, options, seed)
+        assert calls
+        assert not text.strip()
+        for called, arguments in calls:
+            jsonschema.validate(json.loads(arguments), SCHEMAS[called])
+    named = options_for(model, tools=TOOLS, tool_choice=ToolChoice("required", "label_all", False))
+    assert sample(model, named, 0)[2] == [("label_all", "{}")]
+
+
+def test_a_constraint_holds_the_text_whatever_markup_is_around_it(model):
+    options = options_for(model, constrained=True)
+    for seed in range(3):
+        assert re.fullmatch(" [xy]{3}", sample(model, options, seed, "start: / [xy]{3}/")[1])
+
+
+@pytest.mark.parametrize("thinking", ["open", "optional"])
+@pytest.mark.parametrize("special", [[], ["<think>", "</think>"]])
+def test_a_constraint_begins_after_the_thinking(tmp_path, special, thinking):
+    model = Templated(tmp_path, TURNS + "{# <think> #}", special)
+    options = ReplyOptions(thinking, guided=True, constrained=True)
+    thought = ("<think>" if thinking == "optional" else "") + "Maybe no.</think>"
+    assert model.refused_part(thought + "yes", options, 'start: "yes"') is None
+    assert model.refused_part(thought + "no", options, 'start: "yes"') == "no</s>"
+
+
+@pytest.mark.parametrize("name", ["qwen3_coder", "gemma4", "lfm2", "minimax_m3"])
+def test_an_optional_argument_may_follow_a_later_required_one(tmp_path, name):
+    model = Templated(tmp_path, TURNS, ['<|"|>'], tool_format=name)
+    tools = [Tool("f", None, closed({"a": SHORT, "b": SHORT}, ["b"]))]
+    options = ReplyOptions("never", tools, ToolChoice("required"), guided=True)
+    reply = model.format.spell_calls([PastCall("f", {"b": "x", "c": "y"})])
+    assert model.refused_part(re.sub(r"\bc\b", "a", reply), options) is None
+    assert model.refused_part(re.sub(r"\bc\b", "b", reply), options)
+    assert model.refused_part(model.format.spell_calls([PastCall("f", {"a": "x"})]), options)
+
+
+@pytest.mark.parametrize("name", ["qwen3_coder", "gemma4", "lfm2", "minimax_m3"])
+def test_odd_schemas_are_enforced_as_far_as_they_can_be(tmp_path, name):
+    model = Templated(tmp_path, TURNS, ['<|"|>'], tool_format=name)
+    odd = {
+        "tree": {"$ref": "#/$defs/tree"},
+        "any": True,
+        "free": {"type": "object"},
+        "day": {"type": "string", "format": "date", "pattern": "(?=2)"},
+    }
+    tree = {"type": "object", "properties": {"child": {"$ref": "#/$defs/tree"}}}
+    tools = [Tool("f", None, {"properties": odd, "$defs": {"tree": tree}})]
+    options = ReplyOptions("never", tools, ToolChoice("required"), guided=True)
+    call = PastCall("f", {"tree": {"child": {"child": {}}}, "any": "x", "day": "2024-05-02"})
+    assert model.refused_part(model.format.spell_calls([call]), options) is None
 
 
 @pytest.mark.parametrize(
-    ("name", "output", "expected"),
+    ("schema", "words"),
     [
         (
-            "pairs",
-            "<ponder>\nHm <do>.\n</ponder> On it.\n"
-            "<do>label:text=12;size=12;</do>\n<do>light:on=true;</do>",
-            ("Hm <do>.", "On it.", CALLS),
+            {"properties": {"a": {"type": "string", "pattern": "(?!x)"}}},
+            "`pattern` at #/properties/a",
         ),
-        ("pairs", "<do>label:text=a;si", ("", "", [("label", '{"text": "a"')])),
-        ("pairs", "A <do>nothing: b <do>", ("", "A <do>nothing: b <do>", [])),
-        ("pairs", "<think>a</think><tool_call>{}", ("", "<think>a</think><tool_call>{}", [])),
-        ("channels", "<on>notes<says>Hm.<on>final<says>1 < 2", ("Hm.", "1 < 2", [])),
-        ("channels", '<on>notes<says>Hm.<on>light<says>{"on": true}', ("Hm.", "", CALLS[1:])),
-        (
-            "manual",
-            '[THINK]Hm.[/THINK]On it.[TOOL_CALLS]label[ARGS]{"text": "12", "size": 12}'
-            '[TOOL_CALLS]light[ARGS]{"on": true}',
-            ("Hm.", "On it.", CALLS),
-        ),
-        ("manual", "Say [TOOL_CALLS] first", ("", "Say [TOOL_CALLS] first", [])),
+        ({"properties": {"a": SHORT}, "minProperties": 1}, "`minProperties` at #"),
     ],
 )
-def test_every_split_gives_the_same_result(name, output, expected):
-    reply_format = NEW_FORMATS[name][0]
-    for pieces in every_split(output):
-        assert parse_pieces(pieces, reply_format, ReplyOptions("optional", TOOLS)) == expected
+def test_a_strict_tool_is_refused_where_a_raw_syntax_cannot_keep_it(schema, words):
+    options = ReplyOptions(tools=[Tool("f", None, schema, strict=True)], guided=True)
+    with pytest.raises(InvalidRequestError, match=f"strict tool f .*{words}"):
+        FORMATS["qwen3_coder"].grammar(options, None, lambda marker: None)
 
 
-@pytest.mark.parametrize("name", NEW_FORMATS)
-def test_whatever_the_grammar_allows_is_parsed_as_valid_calls(plug_in, name):
-    model = plug_in(name)
-    prompt = ChatPrompt(HELLO, TOOLS)
-    schemas = {each.name: each.parameters for each in TOOLS}
-    no_thinking = {"pairs": {"<ponder>": -100}, "manual": {"[THINK]": -100}}.get(name)
-    replies = model.replies(prompt, no_thinking, tool_choice=ToolChoice("required"))
-    assert {(reply.finish_reason, reply.text) for reply in replies} == {("tool_calls", "")}
-    calls = [call for reply in replies for call in reply.calls]
-    assert {called for called, _ in calls} == set(schemas)
-    for called, arguments in calls:
-        jsonschema.validate(json.loads(arguments), schemas[called])
-
-    named = model.replies(prompt, no_thinking, tool_choice=ToolChoice("required", "light", False))
-    assert [[called for called, _ in reply.calls] for reply in named] == [["light"]] * 16
-
-
-@pytest.mark.parametrize("opened", [False, True])
-def test_a_constraint_begins_after_other_thinking_tags(plug_in, opened):
-    model = plug_in("pairs")
-    prompt = ChatPrompt(HELLO, template_kwargs={"enable_thinking": opened})
-    bias = {"<ponder>": 4, "</ponder>": 4}
-    replies = model.replies(prompt, bias, constraint=Constraint("choice", '["yes"]', "choices"))
-    assert {(reply.text, reply.finish_reason) for reply in replies} == {("yes", "stop")}
-    thinkers = [reply for reply in replies if reply.reasoning]
-    assert thinkers
-    for reply in thinkers:
-        assert reply.reasoning_tokens == reply.tokens.index(model.token("</ponder>")) + 1
-
-
-def test_a_format_may_put_its_own_markers_around_a_constraint(plug_in):
-    model = plug_in("channels")
-    replies = model.replies(ChatPrompt(HELLO), constraint=Constraint("regex", "[xy]{3}", "regex"))
-    assert {bool(reply.reasoning) for reply in replies} == {False, True}
-    for reply in replies:
-        notes = f"<on>notes<says>{reply.reasoning}" if reply.reasoning else ""
-        assert re.fullmatch("[xy]{3}", reply.text)
-        assert model.tokenizer.decode(reply.tokens) == f"{notes}<on>final<says>{reply.text}"
-
-
-def test_a_formats_own_token_ends_a_reply(plug_in):
-    model = plug_in("pairs")
-    replies = model.replies(ChatPrompt(HELLO), {"<wait>": 100})
-    assert [reply.tokens for reply in replies] == [[model.token("<wait>")]] * 16
-
-
-def test_past_calls_are_spelled_in_the_new_syntax(plug_in):
-    called = Message("assistant", tool_calls=[ToolCall("a", *CALLS[0])])
-    prompt = ChatPrompt([*HELLO, called, Message("tool", "done")], TOOLS)
-    text = plug_in("pairs").model.prompts.encode(prompt).text.replace(QUOTE_MARK, "")
-    assert text.endswith(
-        "<do>function_name:argument_name=value;</do>[user]Hello"
-        "[assistant]<do>label:text=12;size=12;</do>[user]<tool_response>\ndone\n</tool_response>"
+def test_the_manuals_example(tmp_path, monkeypatch):
+    page = (DOCS / "adding-a-reply-format.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    monkeypatch.setitem(FORMATS, "ponder", names["Ponder"]())
+    reply = re.search(r"```text\n(.*?)\n```", page, re.DOTALL)[1]
+    template = (
+        "{{ tools | tojson }}{% for m in messages %}[{{ m.role }}]{{ m.content }}"
+        "{% for call in m.tool_calls %}<do tool={{ call.function.name }}>"
+        "{% for key, value in call.function.arguments.items() %}<with {{ key }}>{{ value }}</with>"
+        "{% endfor %}</do>{% endfor %}</s>{% endfor %}"
+        "{% if add_generation_prompt %}[assistant]{% endif %}{# <ponder> #}"
     )
+    model = Templated(tmp_path, template)
+    assert model.format.name == "ponder"
+    tools = [
+        Tool("weather", None, closed({"city": {"type": "string"}, "days": {"type": "integer"}}, []))
+    ]
+    options = ReplyOptions("optional", tools)
+    expected = ("I need the weather.", "One moment.", [("weather", '{"city": "Köln", "days": 2}')])
+    assert parse_pieces(list(reply), model.format, options) == expected
+    assert model.refused_part(reply, options) is None

@@ -22,7 +22,7 @@ TEMPLATE = """{{ bos_token }}
 {%- for message in messages %}<|start|>{{ message.role }}
 {{ message.content }}
 {%- for call in message.tool_calls or [] %}
-<tool_call>{{ call.id }} {{ call.function | tojson }}</tool_call>
+<tool_call>{{ dict(call.function, id=call.id) | tojson }}</tool_call>
 {%- endfor %}<|end|>
 {% endfor %}
 {%- if add_generation_prompt %}<|start|>assistant

@@ -79,11 +79,6 @@ class GuideFactory:
         grammar = reply_format.grammar(options, answer, compiler.special_token)
         return Enforcement(compile_guide(grammar, param), enforceable.unenforced)
 
-    def can_guide_thinking(self, reply_format: ReplyFormat) -> bool:
-        """A guide tells where thinking begins and ends by a token, so each tag must have one."""
-        tags = reply_format.thinking_tokens or ()
-        return all(self._tokenizer.token_id(tag) is not None for tag in tags)
-
     def trim(self) -> None:
         """Frees the compiler and its grammars, until a request needs them again."""
         self._compiler = None

@@ -1,32 +1,50 @@
-"""Messages as a chat template gets them: dicts in transformers' shape, with a list of parts."""
+"""Messages on their way to a chat template: dicts in transformers' shape, with a list of parts.
 
+Past thinking is under `reasoning`, until it is given the key that the template reads.
+"""
+
+from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 Json = dict[str, Any]
+Content = list[Json]
 
 
 def text_part(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def append_text(message: Json, text: str, separator: str = "") -> None:
-    """Adds to the text that ends a message. The separator comes only after earlier text."""
-    parts = message["content"]
-    if parts and "text" in parts[-1]:
-        before = parts.pop()["text"]
-        if before:
-            text = before + separator + text
-    parts.append(text_part(text))
-
-
-def append_parts(message: Json, parts: list[Json], separator: str = "") -> None:
-    """Adds parts to a message, and joins text to the text before it."""
-    for part in parts:
-        if "text" in part:
-            append_text(message, part["text"], separator)
-        else:
-            message["content"].append(part)
-
-
 def joined_text(message: Json) -> str:
-    return "\n".join(part.get("text", "") for part in message["content"])
+    return "\n".join(part["text"] for part in message["content"] if "text" in part)
+
+
+def images_of(message: Json) -> Content:
+    return [part for part in message["content"] if "text" not in part]
+
+
+def concatenate(contents: Iterable[Content | str], separator: str = "") -> Content:
+    """One content from several, with the separator between those that are not empty.
+
+    Texts that meet become one part. Within one content, a line break stands between them.
+    """
+    parts: Content = []
+    for content in contents:
+        listed = [text_part(content)] if isinstance(content, str) else content
+        listed = [part for part in listed if part.get("text") != ""]
+        for index, part in enumerate(listed):
+            if parts and "text" in part and "text" in parts[-1]:
+                parts.append(text_part("\n" if index else separator))
+            parts.append(part)
+    merged = []
+    for is_text, run in groupby(parts, lambda part: "text" in part):
+        listed = list(run)
+        merged += [text_part("".join(part["text"] for part in listed))] if is_text else listed
+    return merged or [text_part("")]
+
+
+def move_text_to_reasoning(message: Json) -> None:
+    texts = [message.pop("reasoning", ""), joined_text(message)]
+    message["content"] = [text_part(""), *images_of(message)]
+    if any(texts):
+        message["reasoning"] = "\n\n".join(filter(None, texts))

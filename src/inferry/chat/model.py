@@ -181,8 +181,8 @@ class TextModel:
             max_tokens = min(max_tokens, sampling.max_tokens)
 
         reply_format = self._renderer.reply_format if isinstance(prompt, ChatPrompt) else None
-        thinking_tokens = reply_format.thinking_tokens if reply_format else None
-        begun = begun_reply(prompt, encoded.text or "", thinking_tokens)
+        tags = reply_format.thinking if reply_format else None
+        begun = begun_reply(prompt, encoded.text or "", tags[:2] if tags else None)
         options = self._reply_options(request, prompt, encoded, begun)
         guide = shared.completion_guides.get(kind)
         if options.guided and guide is None:
@@ -250,9 +250,8 @@ class TextModel:
             thinking = self._renderer.thinking_after(encoded.text or "")
         elif guided and begun.is_thinking:
             thinking = "open"
-        if guided and not self._guides.can_guide_thinking(self._renderer.reply_format):
-            thinking = "never"
-        return ReplyOptions(thinking, tools, request.tool_choice, guided)
+        constrained = request.constraint is not None
+        return ReplyOptions(thinking, tools, request.tool_choice, guided, constrained)
 
     def _hidden_tokens(
         self, request: GenerateRequest, reply_format: ReplyFormat | None, options: ReplyOptions

@@ -20,8 +20,9 @@ class ReplyParser:
             self._stream = ReplyStream(reply_format.call_id, parallel_calls=parallel)
             self._reading = reply_format.read(self._stream, options)
 
-    def feed(self, text: str, *, last: bool = False) -> None:
-        self._stream.feed(text, last=last)
+    def feed(self, text: str, *, last: bool = False, cut: bool = False) -> None:
+        """With `last`, `cut` says that a limit or a stop string ended the reply."""
+        self._stream.feed(text, last=last, cut=cut)
         next(self._reading, None)
 
     def take(self) -> Parsed:
@@ -30,7 +31,7 @@ class ReplyParser:
 
     @property
     def finished(self) -> bool:
-        """Whether the reply has made the one call that it may make, and so must end."""
+        """Whether the reply must end, as it must once it has made the one call that it may make."""
         return self._stream.finished
 
     @property

@@ -1,10 +1,10 @@
-"""Keeps what users write from being read as the tokens that shape a conversation."""
+"""Keeps the text of a request from being read as the tokens that shape a conversation."""
 
+import bisect
 import re
-from itertools import pairwise
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from inferry.chat.messages import Json
 from inferry.checkpoints.tokenizer import BARRED_TOKEN, QUOTE_MARK, Quoter, Tokenizer
 
 # How the special tokens that shape turns and images begin.
@@ -13,43 +13,68 @@ STRUCTURAL = re.compile(
 )
 
 
-class UserQuoter:
-    """Marks the structural tokens in a user's text, so that they are encoded as plain text.
+def control_tokens(tokenizer: Tokenizer, template_text: str) -> set[str]:
+    """The special tokens that shape a prompt.
 
-    Other special tokens, such as the tags of a markup that the model knows, are for users to write.
+    Others, such as the tags of a markup that the model knows, are for anyone to write.
     """
+    in_use = template_text + "".join(tokenizer.roles.values())
+    special = {
+        each for each in tokenizer.special.values() if STRUCTURAL.match(each) or each in in_use
+    }
+    added = map(tokenizer.piece, tokenizer.markers)
+    return special | {each for each in added if BARRED_TOKEN.fullmatch(each)}
 
-    def __init__(self, tokenizer: Tokenizer, template_source: str) -> None:
-        self._tokenizer = tokenizer
-        in_use = template_source + "".join(tokenizer.roles.values())
-        self._quote_special = Quoter(
-            spelling
-            for spelling in tokenizer.special.values()
-            if spelling in in_use or STRUCTURAL.match(spelling)
-        )
+
+def markup_tokens(tokenizer: Tokenizer, template_text: str) -> set[str]:
+    """The tokens such as <tool_call> that a template writes, even if they are not special."""
+    added = map(tokenizer.piece, tokenizer.markers - tokenizer.special.keys())
+    return {each for each in added if each in template_text}
+
+
+class TextQuoter:
+    """Marks some tokens' spellings in a text, so that they are encoded as plain text."""
+
+    def __init__(self, spellings: Collection[str], allowed: Iterable[str] = ()) -> None:
+        """`allowed` is markup that keeps its tokens, though it holds some of these."""
+        self._spellings = sorted(spellings)
+        self._known = set(spellings)
+        self._longest = max(map(len, spellings), default=0)
+        self._first_letters = {spelling[0] for spelling in spellings}
+        self._quote = Quoter(spellings)
+        self._allowed = {self._quote(markup): markup for markup in allowed}
 
     def text(self, text: str) -> str:
-        text = self._quote_special(text)
-        candidates = set(BARRED_TOKEN.findall(text))
-        tokens = [each for each in candidates if self._tokenizer.token_id(each) is not None]
-        return Quoter(tokens)(text) if tokens else text
+        text = self._quote(self._with_end_marked(text))
+        for quoted, markup in self._allowed.items():
+            text = text.replace(quoted, markup)
+        return text
 
     def json(self, value: Any) -> Any:
-        """Quotes every key and string of a JSON value."""
+        """A copy of a JSON value, with every key and string quoted."""
         if isinstance(value, dict):
-            return {self.json(key): self.json(item) for key, item in value.items()}
+            return {self._key(key): self.json(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(self.json, value))
         return self.text(value) if isinstance(value, str) else value
 
+    def _key(self, key: Any) -> Any:
+        """Some templates make a tag of a key."""
+        if f"<{key}>" in self._known or f"</{key}>" in self._known:
+            return QUOTE_MARK + key
+        return self.json(key)
 
-def keep_apart(parts: list[Json]) -> None:
-    """Marks the end of each text that another follows, so that the two cannot spell a token.
+    def _with_end_marked(self, text: str) -> str:
+        """Marks the start of a token at the text's end, which whatever follows could complete.
 
-    A template may trim the parts and join them with nothing, so the mark goes before any spaces.
-    """
-    for part, following in pairwise(parts):
-        if "text" in part and "text" in following:
-            trimmed = part["text"].rstrip()
-            if trimmed:
-                part["text"] = trimmed + QUOTE_MARK + part["text"][len(trimmed) :]
+        A template may trim the text first.
+        """
+        end = len(text.rstrip())
+        for at in reversed(range(max(0, end - self._longest + 1), end)):
+            if text[at] in self._first_letters:
+                start = text[at:end].replace(QUOTE_MARK, "")
+                index = bisect.bisect_right(self._spellings, start)
+                if index < len(self._spellings) and self._spellings[index].startswith(start):
+                    text = text[: at + 1] + QUOTE_MARK + text[at + 1 :]
+                    end += len(QUOTE_MARK)
+        return text

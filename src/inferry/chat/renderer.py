@@ -1,22 +1,29 @@
 """From messages and tools to the text of a prompt."""
 
 import json
+import logging
 from typing import Any
 
-from inferry.chat.messages import Json, append_text, text_part
-from inferry.chat.quoting import UserQuoter, keep_apart
-from inferry.chat.reply_formats import choose_format
-from inferry.chat.reply_formats.base import Thinking
-from inferry.chat.template import ChatTemplate, read_templates
+from inferry.chat import conversation, probe, quoting
+from inferry.chat.messages import Json, text_part
+from inferry.chat.quoting import TextQuoter
+from inferry.chat.reply_formats import FORMATS, GENERIC
+from inferry.chat.reply_formats.base import ReplyFormat, ReplyOptions, Thinking
+from inferry.chat.reply_formats.syntax import markup
+from inferry.chat.template import TemplateRefusalError, read_templates
+from inferry.chat.traits import TemplateTraits
 from inferry.checkpoints import multimodal
 from inferry.checkpoints.folder import Checkpoint
-from inferry.checkpoints.tokenizer import Quoter, Tokenizer
+from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.chat import Message, Tool, ToolCall
-from inferry.core.errors import InvalidRequestError, UnsupportedModelError
+from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
 from inferry.core.requests import ChatPrompt
 
 RESERVED_VARIABLES = ("messages", "tools", "add_generation_prompt")
 _CONTINUE_HERE = "\ufdd1\ufdee"  # Two noncharacters, which mark the end of a begun message.
+_EVERYTHING = ReplyOptions("optional", [Tool("any")])
+
+log = logging.getLogger("inferry")
 
 
 class ChatRenderer:
@@ -36,48 +43,118 @@ class ChatRenderer:
         """
         self._model_name = checkpoint.source
         self._why_it_cannot_see = multimodal.why_it_cannot_see(checkpoint)
-        self._tokenizer = tokenizer
         self._prefix = checkpoint.chat_prefix
         self._placeholder = placeholder
         self._variables = variables or {}
         self.templates = read_templates(checkpoint, tokenizer.config, tokenizer.roles)
-        self.reply_format = choose_format(format_name, self.templates.values())
-        self._template_source = "".join(template.source for template in self.templates.values())
-        self._quote_user = UserQuoter(tokenizer, self._template_source)
-        self._quote_placeholder = Quoter([placeholder] if placeholder else [])
+        self._traits = {name: TemplateTraits(each) for name, each in self.templates.items()}
+        self.reply_format = self._choose_format(format_name, tokenizer)
+        self._is_generic = self.reply_format.name == GENERIC.name
+        self._has_told_of_generic = False
+
+        markers = self.reply_format.markers(_EVERYTHING)
+        written = "".join([*(each.source for each in self.templates.values()), *markers])
+        control = quoting.control_tokens(tokenizer, written) | set(filter(None, [placeholder]))
+        self._quote = TextQuoter(control | quoting.markup_tokens(tokenizer, written))
+        # System prompts and past replies may speak in the model's own tags, as templates expect.
+        # A begun reply may also begin a call.
+        tags = [tag for tag in self.reply_format.thinking or () if len(markup.tokens(tag)) == 1]
+        self._quote_author = TextQuoter(control, allowed=tags)
+        self._quote_begun = TextQuoter(control, allowed=markers)
+
+    def _choose_format(self, name: str, tokenizer: Tokenizer) -> ReplyFormat:
+        def is_token(spelling: str) -> bool:
+            return tokenizer.token_id(spelling) is not None
+
+        traits = self._traits.get("tool_use") or self._traits.get("default")
+        try:
+            if traits:
+                return probe.format_for(name, traits, is_token)
+        except CheckpointError as error:  # Only chats fail: plain text can still be completed.
+            log.warning("%s", error)
+        return FORMATS.get(name, GENERIC).with_thinking(None, is_token)
 
     def render(self, prompt: ChatPrompt) -> str:
-        template = self._template_for(prompt)
+        traits = self._traits_for(prompt)
         self._check(prompt)
-        messages = [self._message(message, template) for message in prompt.messages]
-        tools = [self._tool(tool) for tool in prompt.tools]
-        messages, tools = self.reply_format.template_inputs(messages, tools, template)
-
-        opens_turn = prompt.add_generation_prompt and not prompt.continue_final_message
-        variables = self._variables | prompt.template_kwargs
-        variables |= {"tools": tools or None, "add_generation_prompt": opens_turn}
-        if prompt.continue_final_message:
-            text = _render_unfinished(template, messages, variables)
-        else:
-            text = template.render(messages, variables)
+        try:
+            text = self._render(prompt, traits)
+        except TemplateRefusalError as error:
+            raise InvalidRequestError(
+                f"the model's chat template refuses these messages: {error}", param="messages"
+            ) from None
+        except RecursionError:
+            raise InvalidRequestError(
+                "a tool, a call or a template variable is nested too deeply", param="messages"
+            ) from None
         return text if text.lstrip().startswith(self._prefix) else self._prefix + text
 
     def thinking_after(self, text: str) -> Thinking:
         """What the end of a rendered prompt leaves to the reply."""
-        return self.reply_format.thinking_after(text, self._knows)
+        return self.reply_format.thinking_after(text)
 
-    def _knows(self, marker: str) -> bool:
-        return marker in self._template_source or self._tokenizer.token_id(marker) is not None
+    def _render(self, prompt: ChatPrompt, traits: TemplateTraits) -> str:
+        tools = [self._tool(tool) for tool in prompt.tools]
+        variables = self._variables | self._quote.json(prompt.template_kwargs)
+        effort = variables.pop("reasoning_effort", None)
+        enabled = variables.pop("enable_thinking", None)
+        if effort == "none":
+            enabled, effort = False, None
+        variables = self.reply_format.thinking_variables(enabled, effort) | variables
+        opens_turn = prompt.add_generation_prompt and not prompt.continue_final_message
+        variables["add_generation_prompt"] = opens_turn
 
-    def _template_for(self, prompt: ChatPrompt) -> ChatTemplate:
-        if prompt.tools and "tool_use" in self.templates:
-            return self.templates["tool_use"]
-        if "default" not in self.templates:
+        listed = tools if tools and traits.tool_prompt and not self._is_generic else None
+        try:
+            text = self._render_with(prompt, traits, tools, listed, variables)
+        except TemplateRefusalError:
+            # An effort is only a hint, and many templates stumble over valid schemas.
+            variables.pop("reasoning_effort", None)
+            candidates = [listed, [_with_every_field(tool) for tool in listed or []], None]
+            listed = next(filter(traits.accepts_tools, candidates), None)
+            text = self._render_with(prompt, traits, tools, listed, variables)
+
+        tags = self.reply_format.thinking
+        if tags and opens_turn and enabled is False and self.thinking_after(text) == "open":
+            return text + tags.closing  # The template has no switch.
+        return text
+
+    def _render_with(
+        self,
+        prompt: ChatPrompt,
+        traits: TemplateTraits,
+        tools: list[Json],
+        listed: list[Json] | None,
+        variables: Json,
+    ) -> str:
+        """The template lists `listed`. If those are none, the system message lists `tools`."""
+        begun = len(prompt.messages) - 1 if prompt.continue_final_message else None
+        messages = [
+            self._message(message, is_begun=index == begun)
+            for index, message in enumerate(prompt.messages)
+        ]
+        unlisted = [] if listed else tools
+        messages = conversation.arrange(messages, unlisted, self.reply_format, traits)
+        text = traits.render(messages, listed, variables)
+        return _up_to_the_mark(text) if prompt.continue_final_message else text
+
+    def _traits_for(self, prompt: ChatPrompt) -> TemplateTraits:
+        if prompt.tools and self._is_generic and not self._has_told_of_generic:
+            self._has_told_of_generic = True
+            log.warning(
+                "the chat template of %s has no call syntax that Inferry knows, so it is asked "
+                "for calls in the generic format, which a grammar enforces",
+                self._model_name,
+            )
+        wants_tool_use = prompt.tools and not (self._is_generic and "default" in self._traits)
+        if wants_tool_use and "tool_use" in self._traits:
+            return self._traits["tool_use"]
+        if "default" not in self._traits:
             raise InvalidRequestError(
                 f"{self._model_name} has no chat template; give it plain text to complete",
                 param="messages",
             )
-        return self.templates["default"]
+        return self._traits["default"]
 
     def _check(self, prompt: ChatPrompt) -> None:
         for name in RESERVED_VARIABLES:
@@ -88,27 +165,24 @@ class ChatRenderer:
         if prompt.images and not self._placeholder:
             raise UnsupportedModelError(self._why_it_cannot_see, param="messages")
 
-    def _message(self, message: Message, template: ChatTemplate) -> Json:
-        role = message.role
-        if role == "developer" and not template.mentions("developer"):
-            role = "system"
-        is_outside_text = role in ("user", "tool")
-        quote = self._quote_user.text if is_outside_text else self._quote_placeholder
+    def _message(self, message: Message, *, is_begun: bool) -> Json:
+        quote = self._quote if message.role in ("user", "tool") else self._quote_author
+        if is_begun and message.role == "assistant":
+            quote = self._quote_begun
         content = [
-            text_part(quote(part)) if isinstance(part, str) else {"type": "image"}
+            text_part(quote.text(part)) if isinstance(part, str) else {"type": "image"}
             for part in message.parts or [""]
         ]
-        if is_outside_text:
-            keep_apart(content)
-        fields: Json = {"role": role, "content": content}
-        if message.name:
-            fields["name"] = self._quote_user.text(message.name)
-        if message.reasoning:
-            fields["reasoning_content"] = message.reasoning
+        if is_begun:
+            before = content.pop()["text"] if "text" in content[-1] else ""
+            # The space shows whether the template trims.
+            content.append(text_part(before + _CONTINUE_HERE + " "))
+        fields: Json = {"role": message.role, "content": content}
+        for key in ("name", "reasoning", "tool_call_id"):
+            if text := getattr(message, key):
+                fields[key] = self._quote.text(text)
         if message.tool_calls:
             fields["tool_calls"] = [self._call(call) for call in message.tool_calls]
-        if message.tool_call_id:
-            fields["tool_call_id"] = self.reply_format.call_id(message.tool_call_id)
         return fields
 
     def _call(self, call: ToolCall) -> Json:
@@ -119,19 +193,32 @@ class ChatRenderer:
         except (ValueError, RecursionError):
             arguments = call.arguments  # A model wrote it, and it may have been cut short.
         # A model copies its user's words into a call, and they must stay text there too.
-        function = self._quote_user.json({"name": call.name, "arguments": arguments})
-        return {"id": self.reply_format.call_id(call.id), "type": "function", "function": function}
+        function = {"name": self._quote.text(call.name), "arguments": self._quote.json(arguments)}
+        return {"id": self._quote.text(call.id), "type": "function", "function": function}
 
     def _tool(self, tool: Tool) -> Json:
         fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-        function = {key: value for key, value in fields.items() if value is not None}
-        return {"type": "function", "function": self._quote_user.json(function)}
+        function = {
+            key: self._quote.json(value) for key, value in fields.items() if value is not None
+        }
+        return {"type": "function", "function": function}
 
 
-def _render_unfinished(template: ChatTemplate, messages: list[Json], variables: Json) -> str:
+def _with_every_field(tool: Json) -> Json:
+    """The tool with the optional fields that some templates take for granted."""
+    function = {"description": "", "parameters": {}} | tool["function"]
+    parameters = {"type": "object", "properties": {}, "required": []} | function["parameters"]
+    if isinstance(parameters["properties"], dict):
+        parameters["properties"] = {
+            key: schema | {"description": schema.get("description", "")}
+            for key, schema in parameters["properties"].items()
+            if isinstance(schema, dict)
+        }
+    return tool | {"function": function | {"parameters": parameters}}
+
+
+def _up_to_the_mark(text: str) -> str:
     """The prompt up to the end of the last message's text, which the reply will continue."""
-    append_text(messages[-1], _CONTINUE_HERE + " ")  # The space shows whether the template trims.
-    text = template.render(messages, variables)
     if _CONTINUE_HERE not in text:
         raise InvalidRequestError(
             "the model's chat template drops the final message's text",

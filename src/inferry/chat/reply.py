@@ -103,9 +103,9 @@ class Reply:
         self.finish("stop", token)
 
     def finish(self, reason: FinishReason, stop_reason: StopReason = None) -> None:
-        self._release(len(self._held_text), last=True)
         # Calls that a limit, a stop string or a loop cut short must not look ready to run.
         ended_by_itself = reason == "stop" and not isinstance(stop_reason, str)
+        self._release(len(self._held_text), last=True, cut=not ended_by_itself)
         if ended_by_itself and self._parser.has_whole_calls:
             self.finish_reason = "tool_calls"
             self._stop_reason = None
@@ -158,9 +158,9 @@ class Reply:
         self._held_text += text
         self._shown += [shown] * len(text)
 
-    def _release(self, count: int, *, last: bool = False) -> None:
+    def _release(self, count: int, *, last: bool = False, cut: bool = False) -> None:
         text = "".join(compress(self._held_text[:count], self._shown))
-        self._parser.feed(text, last=last)
+        self._parser.feed(text, last=last, cut=cut)
         self._held_text = self._held_text[count:]
         del self._shown[:count]
         self._released += len(text)

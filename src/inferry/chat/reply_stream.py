@@ -2,12 +2,12 @@
 
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import msgspec
 
-from inferry.chat.scanner import Scanner
+from inferry.chat.scanner import Scanner, Sink
 from inferry.core.events import ToolCallDelta
 
 
@@ -30,7 +30,7 @@ class ReplyStream(Scanner):
         super().__init__()
         self.call_count = 0
         self.call_is_open = False  # The last call has begun, and its arguments are unfinished.
-        self.finished = False  # The one call that was allowed has been made.
+        self.finished = False  # The reply must end here, as after the one call that was allowed.
         # How many of the reply's first characters are thinking and its markers.
         self.thinking_length: float = 0
         self._call_id = call_id
@@ -40,10 +40,32 @@ class ReplyStream(Scanner):
     def add_text(self, text: str) -> None:
         self._parsed.text += text
 
-    def give_back(self) -> None:
-        """Reports the tentative text as plain text: it turned out to be no marker and no call."""
-        self.add_text("".join(self.tentative))
+    @property
+    def was_cut_here(self) -> bool:
+        """Whether the reply was cut off inside whatever is being read."""
+        return self.cut and self.ran_out
+
+    def give_back(self, without: Collection[str] = ()) -> None:
+        """Reports the tentative text, less these markers, as plain text: it was no call."""
+        text = "".join(self.tentative)
+        for marker in without:
+            text = text.replace(marker, "")
+        self.add_text(text)
         self.commit()
+
+    def drop_rest(self) -> None:
+        """Forgets the tentative text and the unread: it is markup that was cut off."""
+        self.advance(len(self.unread))
+        self.commit()
+
+    def copy_last_words(self, sink: Sink) -> None:
+        """Reports what was held back as the possible start of a marker, once the text has ended.
+
+        In a reply that was cut off, it may be just that, and then only plain words are kept.
+        """
+        if not self.cut or self.unread.replace(" ", "").isalpha():
+            sink(self.unread)
+        self.drop_rest()
 
     def begin_thinking(self) -> None:
         self.thinking_length = math.inf

@@ -1,18 +1,35 @@
 """A checkpoint's chat template, rendered in a sandbox as transformers would render it."""
 
 import json
+from contextvars import ContextVar
 from datetime import datetime
 from functools import cached_property
+from itertools import count
 from typing import Any, NoReturn
 
 import jinja2
-from jinja2 import ext, meta, nodes, parser, sandbox
+from jinja2 import ext, nodes, parser, sandbox
 
-from inferry.chat.messages import Json, joined_text, text_part
+from inferry.chat.messages import Json
 from inferry.checkpoints.folder import Checkpoint
+from inferry.checkpoints.tokenizer import QUOTE_MARK
 from inferry.core.errors import CheckpointError, InvalidRequestError
 
-_PROBE = "the probing text"
+# How many fields a template may look up. Some look through all messages for each message, and
+# without a bound one request could keep them busy for hours. These steps take a few seconds.
+BASE_STEPS = 4_000_000
+STEPS_PER_MESSAGE = 200
+
+_ESCAPED_MARK = json.dumps(QUOTE_MARK).strip('"')
+_steps_left: ContextVar["count[int]"] = ContextVar("steps_left")
+
+
+class _OutOfStepsError(Exception):
+    pass
+
+
+class TemplateRefusalError(Exception):
+    """The template has raised, with this message."""
 
 
 class _GenerationTag(ext.Extension):
@@ -31,10 +48,33 @@ def _raise_exception(message: str) -> NoReturn:
 
 def _tojson(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter escapes HTML and sorts keys, which no model was trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    text = json.dumps(value, ensure_ascii=ensure_ascii, default=list, **options)
+    return text.replace(_ESCAPED_MARK, QUOTE_MARK) if ensure_ascii else text
 
 
-_environment = sandbox.ImmutableSandboxedEnvironment(
+class _Sandbox(sandbox.ImmutableSandboxedEnvironment):
+    """Counts a template's steps. It may also keep a list, as those written for llama.cpp do."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        _take_step()
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        _take_step()
+        return super().getitem(obj, argument)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        keeps_list = isinstance(obj, list) and attr in ("append", "pop")
+        return keeps_list or super().is_safe_attribute(obj, attr, value)
+
+
+def _take_step() -> None:
+    steps = _steps_left.get(None)  # There is none while Jinja folds constants.
+    if steps is not None and next(steps) < 0:
+        raise _OutOfStepsError
+
+
+_environment = _Sandbox(
     trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, ext.loopcontrols]
 )
 _environment.filters["tojson"] = _tojson
@@ -43,42 +83,33 @@ _environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(p
 
 
 class ChatTemplate:
-    """A Jinja program that turns messages into a prompt, and what probing has shown of it."""
+    """A Jinja program that turns messages into a prompt."""
 
     def __init__(self, source: str, special_tokens: dict[str, str], model_name: str) -> None:
         self.source = source
         self._special_tokens = special_tokens
         self._model_name = model_name
-        self._accepted_roles: dict[tuple[str, ...], bool] = {}
 
     def mentions(self, word: str) -> bool:
         return word in self.source
 
-    @cached_property
-    def takes_tools(self) -> bool:
-        tree = self._template.environment.parse(self.source)
-        return "tools" in meta.find_undeclared_variables(tree)
-
-    def accepts_roles(self, *roles: str) -> bool:
-        """Whether it renders messages of these roles, in this order, without raising."""
-        if roles not in self._accepted_roles:
-            messages = [self._shaped(_probing_message(role)) for role in roles]
-            self._accepted_roles[roles] = self._probe(messages) is not None
-        return self._accepted_roles[roles]
-
     def render(self, messages: list[Json], variables: Json) -> str:
-        """Each content is a list of parts. A template that takes only text gets them joined."""
-        return self._render([self._shaped(message) for message in messages], variables)
-
-    def _shaped(self, message: Json) -> Json:
-        """The message, with its content in a shape of which the template shows all."""
-        if not self._takes_parts:
-            return message | {"content": joined_text(message)}
-        parts = message["content"]
-        several_texts = len(parts) > 1 and all("text" in part for part in parts)
-        if message["role"] == "system" and several_texts and self._drops_system_parts:
-            return message | {"content": [text_part(joined_text(message))]}
-        return message
+        """The template gets the messages as they are, and may change their lists."""
+        template = self._template  # A damaged one is the checkpoint's fault, so it raises here.
+        variables = self._special_tokens | {"tools": None, "documents": None} | variables
+        reset = _steps_left.set(count(BASE_STEPS + STEPS_PER_MESSAGE * len(messages), -1))
+        try:
+            return template.render(variables | {"messages": messages})
+        except _OutOfStepsError:
+            raise InvalidRequestError(
+                f"the model's chat template needs too many steps for {len(messages)} messages; "
+                "send a shorter conversation",
+                param="messages",
+            ) from None
+        except Exception as error:  # A template is a program, and can raise anything.
+            raise TemplateRefusalError(error) from None
+        finally:
+            _steps_left.reset(reset)
 
     @cached_property
     def _template(self) -> jinja2.Template:
@@ -88,44 +119,6 @@ class ChatTemplate:
             raise CheckpointError(
                 f"the chat template of {self._model_name} is damaged: {error}"
             ) from None
-
-    @cached_property
-    def _takes_parts(self) -> bool:
-        """Some templates loop over the parts, and drop a plain string without a word."""
-        messages = [_probing_message(role) for role in ("user", "assistant", "user")]
-        text = self._probe(messages)
-        if text is None:
-            return False
-        prints_the_list = "'type'" in text or '"type"' in text
-        return text.count(_PROBE) == len(messages) and not prints_the_list
-
-    @cached_property
-    def _drops_system_parts(self) -> bool:
-        """Gemma 3's template shows only the first part of a system message."""
-        system = {"role": "system", "content": [text_part(_PROBE), text_part(_PROBE)]}
-        text = self._probe([system, {"role": "user", "content": [text_part("Hello")]}])
-        return text is not None and text.count(_PROBE) == 1
-
-    def _probe(self, messages: list[Json]) -> str | None:
-        """None if the template refuses the messages."""
-        try:
-            return self._render(messages, {})
-        except InvalidRequestError:
-            return None
-
-    def _render(self, messages: list[Json], variables: Json) -> str:
-        template = self._template  # A damaged one is the checkpoint's fault, so it raises here.
-        defaults = self._special_tokens | {"tools": None, "documents": None}
-        try:
-            return template.render(defaults | variables | {"messages": messages})
-        except Exception as error:  # A template is a program, and can raise anything.
-            raise InvalidRequestError(
-                f"the model's chat template refuses these messages: {error}", param="messages"
-            ) from None
-
-
-def _probing_message(role: str) -> Json:
-    return {"role": role, "content": [text_part(_PROBE)]}
 
 
 def read_templates(

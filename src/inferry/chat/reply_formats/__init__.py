@@ -1,28 +1,81 @@
 """Reply formats: each family's syntax for thinking and tool calls. `base.py` has the contract."""
 
-from collections.abc import Collection
-
+from inferry.chat.reply_formats import (
+    apertus,
+    apriel,
+    cohere,
+    deepseek,
+    dsml,
+    firefunction,
+    functionary,
+    gemma4,
+    generic,
+    gigachat,
+    glm,
+    granite,
+    harmony,
+    hermes,
+    hunyuan,
+    ifm,
+    inkling,
+    kimi,
+    kimi_k3,
+    lfm2,
+    llama3,
+    minicpm,
+    minimax,
+    minimax_m3,
+    mistral,
+    muse,
+    nemotron,
+    phi4,
+    qwen3_coder,
+    seed,
+    solar,
+)
 from inferry.chat.reply_formats.base import ReplyFormat
-from inferry.chat.reply_formats.generic import Generic
-from inferry.chat.reply_formats.hermes import Hermes
-from inferry.chat.reply_formats.llama3 import Llama3
-from inferry.chat.reply_formats.mistral import Mistral
-from inferry.chat.template import ChatTemplate
 
-# By the name that the option `tool_format` gives. The first that recognizes a template gets it.
-FORMATS: dict[str, ReplyFormat] = {
-    "hermes": Hermes(),
-    "mistral": Mistral(),
-    "llama3": Llama3(),
-}
-
-
-def choose_format(name: str, templates: Collection[ChatTemplate]) -> ReplyFormat:
-    """The format of this name; for `auto`, the one that a model's chat templates write."""
-    if name != "auto":
-        return FORMATS[name]
-    source = "".join(template.source for template in templates)
-    for reply_format in FORMATS.values():
-        if reply_format.recognizes(source):
-            return reply_format
-    return Generic()
+GENERIC = generic.Generic()
+_ALL = (
+    apertus.Apertus(),
+    apriel.Apriel(),
+    cohere.CommandR7b(),
+    cohere.Cohere2(),
+    deepseek.DeepSeekR1(),
+    deepseek.DeepSeekV31(),
+    dsml.DeepSeekV32(),
+    dsml.DeepSeekV4(),
+    firefunction.FireFunction(),
+    functionary.Functionary31(),
+    functionary.Functionary32(),
+    gemma4.Gemma4(),
+    gigachat.GigaChat3(),
+    gigachat.GigaChat31(),
+    glm.Glm(),
+    granite.Granite(),
+    harmony.Harmony(),
+    hermes.Hermes(),
+    hunyuan.Hunyuan(),
+    ifm.Ifm(),
+    inkling.Inkling(),
+    kimi.KimiK2(),
+    kimi_k3.KimiK3(),
+    lfm2.Lfm2(),
+    llama3.Llama3(),
+    minicpm.MiniCpm(),
+    minimax.MiniMaxM1(),
+    minimax.MiniMaxM2(),
+    minimax_m3.MiniMaxM3(),
+    mistral.Mistral(),
+    mistral.MistralSmall(),
+    mistral.Ministral(),
+    muse.Muse(),
+    nemotron.Nemotron(),
+    phi4.Phi4(),
+    qwen3_coder.Qwen3Coder(),
+    seed.Seed(),
+    solar.Solar(),
+    GENERIC,
+)
+# By the name that the option `tool_format` gives. The first that parses a template's calls gets it.
+FORMATS: dict[str, ReplyFormat] = {each.name: each for each in _ALL}

@@ -1,22 +1,12 @@
-"""The format for a model whose own syntax no other format knows. It asks for Hermes' calls."""
+"""The format for a model with no call syntax, or with one that no other format parses.
 
-from inferry.chat.messages import Json
-from inferry.chat.reply_formats import spelling
+The prompt asks for Hermes' calls, which many models have met, and a grammar enforces them.
+"""
+
 from inferry.chat.reply_formats.hermes import Hermes
-from inferry.chat.template import ChatTemplate
-
-# LFM2's templates list tools after these words, which make the model write its calls as Python.
-LFM2_TOOL_LIST = "List of tools: "
 
 
 class Generic(Hermes):
-    def template_inputs(
-        self, messages: list[Json], tools: list[Json], template: ChatTemplate
-    ) -> tuple[list[Json], list[Json]]:
-        if not template.mentions(LFM2_TOOL_LIST):
-            return super().template_inputs(messages, tools, template)
-        # No format parses those calls, so the template is treated as one that knows no tools.
-        messages = spelling.spell_history(messages, self.spell_calls, template)
-        if tools:
-            messages = spelling.spell_tools(messages, tools, self.spell_calls, template)
-        return messages, []
+    name = "generic"
+    always_guided = True
+    spells_calls = True

@@ -1,42 +1,49 @@
-"""The format of Mistral Nemo. One marker opens a JSON list of calls:
+"""The formats of Mistral's models, from the oldest to the newest:
 
 [TOOL_CALLS][{"name": "f", "arguments": {"a": "x"}}]
+[TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{"a": "x"}
+[THINK]Hm.[/THINK][TOOL_CALLS]f[ARGS]{"a": "x"}
 """
 
 import hashlib
 
-from inferry.chat import lark
-from inferry.chat.reply_formats import json_calls
-from inferry.chat.reply_formats.base import ReplyOptions
-from inferry.chat.reply_formats.spelling import PastCall
+from inferry.chat.reply_formats.syntax.calls import CallList, NamedCall
+from inferry.chat.reply_formats.syntax.json_calls import JsonArguments, JsonCall
+from inferry.chat.reply_formats.syntax.thinking import ThinkingTags
 from inferry.chat.reply_formats.tagged import TaggedFormat
-from inferry.chat.reply_stream import ReplyStream
-from inferry.chat.scanner import Reading
 
 ID_LENGTH = 9  # The templates refuse any id but one of this many letters and digits.
+THINK = ThinkingTags("[THINK]", "[/THINK]")
 
 
 class Mistral(TaggedFormat):
-    call_opening = "[TOOL_CALLS]"
+    """Mistral Nemo and Mistral 7B."""
 
-    def recognizes(self, template_source: str) -> bool:
-        return self.call_opening in template_source
+    name = "mistral"
+    thinking = THINK
+    calls = CallList("[TOOL_CALLS]~[", JsonCall(last_member=', "id": "$id"'), ", ", "]")
 
     def call_id(self, proposed: str) -> str:
-        if len(proposed) == ID_LENGTH and proposed.isascii() and proposed.isalnum():
-            return proposed
         return hashlib.sha256(proposed.encode()).hexdigest()[:ID_LENGTH]
 
-    def read_calls(self, stream: ReplyStream, options: ReplyOptions) -> Reading[None]:
-        yield from stream.skip("[")
-        if (yield from json_calls.read(stream)):
-            yield from stream.skip("]")
-            stream.commit()
+    def past_call_id(self, given: str, name: str, place: tuple[int, int]) -> str:
+        if len(given) == ID_LENGTH and given.isascii() and given.isalnum():
+            return given
+        # Some protocols make up new ids for each request, which would void the prefix cache.
+        return self.call_id(str(place))
 
-    def call_rules(self, options: ReplyOptions, special: lark.SpecialTokens) -> list[str]:
-        more = '(", " call)*' if options.several_calls else ""
-        return [f'calls: "[" call {more} "]"', *json_calls.rules(options.callable_tools)]
 
-    def spell_calls(self, calls: list[PastCall]) -> str:
-        listed = ", ".join(json_calls.spell(call) for call in calls)
-        return f"{self.call_opening}[{listed}]"
+class MistralSmall(Mistral):
+    """Mistral Small 3.2."""
+
+    name = "mistral_small"
+    calls = CallList.each_after(
+        "[TOOL_CALLS]", NamedCall("$name[CALL_ID]$id[ARGS]", JsonArguments())
+    )
+
+
+class Ministral(Mistral):
+    """Ministral 3 and Devstral."""
+
+    name = "ministral"
+    calls = CallList.each_after("[TOOL_CALLS]", NamedCall("$name[ARGS]", JsonArguments()))

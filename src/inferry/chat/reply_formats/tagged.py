@@ -1,118 +1,207 @@
 """The shape that most formats share: thinking between two tags, then text, then marked calls."""
 
-from abc import abstractmethod
-from collections.abc import Callable
+import copy
+import re
+from collections.abc import Callable, Sequence
 
 from inferry.chat import lark
-from inferry.chat.messages import Json
-from inferry.chat.reply_formats import spelling
 from inferry.chat.reply_formats.base import ReplyFormat, ReplyOptions, Thinking
+from inferry.chat.reply_formats.syntax import markup
+from inferry.chat.reply_formats.syntax.calls import CallList, PastCall
+from inferry.chat.reply_formats.syntax.rules import GAP, Rules, either, text_without
+from inferry.chat.reply_formats.syntax.thinking import THINK, ThinkingTags
 from inferry.chat.reply_stream import ReplyStream
 from inferry.chat.scanner import Reading
-from inferry.chat.template import ChatTemplate
+
+# What follows a call's opening where a sentence only speaks of it.
+_PROSE = re.compile(r"[`'\".,)]| [a-z]")
 
 
 class TaggedFormat(ReplyFormat):
     """A format whose replies may begin with a thinking block, and whose calls follow a marker.
 
-    A subclass names the markers, and says how the calls are read, enforced and spelled.
+    A subclass only describes its markup.
     """
 
-    thinking_tokens: tuple[str, str] = ("<think>", "</think>")
-    call_opening: str
-    inner_markers: tuple[str, ...] = ()  # Those that come within or after the calls.
+    thinking: ThinkingTags | None = THINK
+    calls: CallList
+    variants: tuple[CallList, ...] = ()  # Other ways that models write calls. They are only read.
+    text_opening = ""  # What may come before a reply's text.
+    text_closings: tuple[str, ...] = ()  # What may come after it, in this order.
+    thinks_after_gap = False  # White space may come before the thinking.
+    result_opening: str | None = None  # A model that writes it is making a result up, and is ended.
 
-    @abstractmethod
-    def read_calls(self, stream: ReplyStream, options: ReplyOptions) -> Reading[None]:
-        """Reads what follows `call_opening`. Whatever it does not commit becomes plain text."""
+    def resembles(self, reply: str) -> bool:
+        return "".join(self.calls.first_words) in "".join(reply.split())
 
-    @abstractmethod
-    def call_rules(self, options: ReplyOptions, special: lark.SpecialTokens) -> list[str]:
-        """Lark rules that define `calls`, which is all that follows the first `call_opening`."""
+    def with_thinking(
+        self, tags: ThinkingTags | None, is_token: Callable[[str], bool]
+    ) -> "TaggedFormat":
+        own = copy.copy(self)
+        own.thinking = tags
+        own.thinking_tokens = None
+        # A guide can pass over thinking only from one token, the reply's first, to another.
+        if tags and is_token(tags.opening) and is_token(tags.closing) and not self.thinks_after_gap:
+            own.thinking_tokens = (tags.opening, tags.closing)
+        return own
 
-    @abstractmethod
-    def spell_calls(self, calls: list[spelling.PastCall]) -> str:
-        """The calls of one message, as the model would write them."""
-
-    def template_inputs(
-        self, messages: list[Json], tools: list[Json], template: ChatTemplate
-    ) -> tuple[list[Json], list[Json]]:
-        if not template.mentions("tool_calls"):
-            messages = spelling.spell_history(messages, self.spell_calls, template)
-        if tools and not template.takes_tools:
-            messages = spelling.spell_tools(messages, tools, self.spell_calls, template)
-        return messages, tools
-
-    def thinking_after(self, prompt: str, knows: Callable[[str], bool]) -> Thinking:
-        opening, closing = self.thinking_tokens
+    def thinking_after(self, prompt: str) -> Thinking:
         prompt = prompt.rstrip()
-        if not knows(opening) or prompt.endswith(closing):
+        if self.thinking is None or prompt.endswith(self.thinking.closing):
             return "never"
-        return "open" if prompt.endswith(opening) else "optional"
+        if self.text_opening and prompt.endswith(self.text_opening):
+            return "never"
+        return "open" if prompt.endswith(self.thinking.opening) else "optional"
+
+    def spell_calls(self, calls: Sequence[PastCall]) -> str:
+        return self.calls.spell(calls)
 
     def markers(self, options: ReplyOptions) -> list[str]:
-        markers: list[str] = []
-        if options.thinking != "never":
-            markers += self.thinking_tokens
+        markers = markup.tokens(self.text_opening, *self.text_closings)
+        if self.thinking and options.thinking != "never":
+            markers += markup.tokens(self.thinking.opening, self.thinking.closing)
         if options.tools:
-            markers += [self.call_opening, *self.inner_markers]
+            markers += self._call_tokens + markup.tokens(self.result_opening or "")
         return markers
 
-    def read(self, stream: ReplyStream, options: ReplyOptions) -> Reading[None]:
-        if options.thinking != "never":
-            yield from self.read_thinking(stream, options)
-        if not options.tools:
-            stream.give_back()
-            yield from stream.copy_rest(stream.add_text)
-            return
-        yield from stream.skip()  # White space before the first call is no text.
-        yield from self.read_leading_calls(stream, options)
-        stream.give_back()
-        while not stream.finished:
-            if not (yield from stream.copy_until(self.call_opening, stream.add_text)):
-                return
-            yield from self.read_calls(stream, options)
-            stream.give_back()
+    @property
+    def _call_tokens(self) -> list[str]:
+        return [token for each in (self.calls, *self.variants) for token in each.tokens]
 
-    def read_thinking(self, stream: ReplyStream, options: ReplyOptions) -> Reading[None]:
+    @property
+    def _triggers(self) -> list[str]:
+        lists = (self.calls, *self.variants)
+        return list(dict.fromkeys(each.trigger for each in lists if each.trigger))
+
+    def read(self, stream: ReplyStream, options: ReplyOptions) -> Reading[None]:
+        thought = yield from self._read_thinking(stream, options)
+        closings = yield from self.read_text_opening(stream, options, thought)
+        strays = set(closings)
+        triggers = []
+        if options.tools:
+            triggers = self._triggers
+            yield from self.read_leading_calls(stream, options)
+            if not options.constrained:
+                strays |= {*self._call_tokens, *filter(None, [self.result_opening])}
+        while not stream.finished:
+            found = yield from stream.copy_until({*triggers, *strays}, stream.add_text)
+            if found is None:
+                stream.copy_last_words(stream.add_text)
+                return
+            if found in triggers:
+                yield from self._read_calls(stream, options, found)
+            else:
+                stream.advance(len(found))
+                stream.finished = found == self.result_opening
+                if found in closings:
+                    yield from stream.skip()
+
+    def _read_thinking(self, stream: ReplyStream, options: ReplyOptions) -> Reading[bool]:
         """Reads the thinking block, if the reply begins with one or inside one."""
-        opening, closing = self.thinking_tokens
-        yield from stream.skip()
-        opened = yield from stream.accept(opening)
-        if not opened and options.thinking != "open":
-            return
+        if self.thinking is None or options.thinking == "never":
+            return False
+        opening, closing, _ = self.thinking
+        opened = yield from stream.accept_words([opening])
+        # Some models skip their thinking by writing only its end.
+        if not (opened or options.thinking == "open" or (yield from stream.sees([closing]))):
+            if stream.was_cut_here and len(stream.unread.strip()) > 1:
+                stream.drop_rest()
+            return False
         stream.begin_thinking()
         yield from stream.skip()
-        closed = yield from stream.copy_until(closing, stream.add_reasoning)
-        if not options.guided:
+        if not (yield from stream.copy_until([closing], stream.add_reasoning)):
+            stream.copy_last_words(stream.add_reasoning)
+            return True
+        stream.advance(len(closing))
+        if not options.constrained:
             yield from stream.skip()
-        if closed:
-            stream.end_thinking()
+        stream.end_thinking()
         stream.commit()
+        return True
+
+    def read_text_opening(
+        self, stream: ReplyStream, options: ReplyOptions, thought: bool
+    ) -> Reading[Sequence[str]]:
+        """Reads what comes before the text, and returns the markers to leave out of it."""
+        if self.text_opening:
+            if (yield from stream.accept_words([self.text_opening])):
+                if not options.constrained:
+                    yield from stream.skip()
+                stream.commit()
+            elif stream.was_cut_here:
+                stream.drop_rest()
+        return [markup.trigger(closing) for closing in self.text_closings]
 
     def read_leading_calls(self, stream: ReplyStream, options: ReplyOptions) -> Reading[None]:
-        """Reads the calls that come before any text, if there are some."""
-        if (yield from stream.accept(self.call_opening)):
-            yield from self.read_calls(stream, options)
+        """Reads calls that no marker announces, for a format that has such."""
+        yield from ()
 
-    def grammar(
-        self, options: ReplyOptions, answer: str | None, special: lark.SpecialTokens
-    ) -> str:
-        if answer is not None and not options.tools:
-            return answer
-        rules = self.start_rules(options, answer is not None, special)
-        return lark.combine(rules + self.call_rules(options, special), answer)
+    def _read_calls(
+        self, stream: ReplyStream, options: ReplyOptions, trigger: str
+    ) -> Reading[None]:
+        """Reads from a trigger on. If no call comes of it, the text is kept without its markers."""
+        start = stream.position
+        yield from stream.peek(len(trigger) + 1)
+        is_prose = _PROSE.match(stream.unread, len(trigger)) is not None
+        chosen = yield from self._list_at(stream, trigger)
+        understood = yield from chosen.read(stream, options.tools_by_name)
+        if stream.was_cut_here:
+            stream.drop_rest()
+        elif not understood:
+            if stream.position == start:
+                stream.advance(len(trigger))
+            stream.give_back(without=[] if is_prose or options.constrained else self._call_tokens)
 
-    def start_rules(
-        self, options: ReplyOptions, has_answer: bool, special: lark.SpecialTokens
-    ) -> list[str]:
-        """Lark rules that define `start`, which says whether text or calls may come."""
-        opening = lark.marker(self.call_opening, special)
-        if options.tool_choice.mode == "required":
-            return [f"start: {opening} calls"]
-        if has_answer:
-            return [f"start: {opening} calls | {lark.ANSWER}"]
-        text = f"TEXT: {lark.ANY_TEXT}"
-        if special(self.call_opening) is not None:  # No text can spell a special token.
-            return [f"start: TEXT ({opening} calls)?", text]
-        return ["start: TEXT | before calls", f"before[lazy]: TEXT {opening}", text]
+    def _list_at(self, stream: ReplyStream, trigger: str) -> Reading[CallList]:
+        """Of the ways to write calls that share this trigger, the one whose opening fits best."""
+        lists = [each for each in (self.calls, *self.variants) if each.trigger == trigger]
+        for each in sorted(lists, key=lambda each: len(each.opening), reverse=True):
+            if (yield from stream.sees(markup.words(each.opening))):
+                return each
+        return lists[0]
+
+    def start_rule(self, options: ReplyOptions, has_answer: bool, rules: Rules) -> str:
+        # Markup that is plain text needs no rule, since free text can spell it.
+        lead, *closings = (
+            f"({rules.markup(each)})?" if rules.begins_with_token(each) else ""
+            for each in (self.text_opening, *self.text_closings)
+        )
+        trail = " ".join(closings)
+        alternatives = []
+        required = options.tool_choice.mode == "required" and options.tools
+        if not required:
+            text = lark.ANSWER if has_answer else rules.terminal(self.free_text())
+            alternatives.append(f"{lead} {text} {trail}".strip())
+        if options.tools:
+            calls = self.calls.rule(options.callable_tools, options.several_calls, rules)
+            opening = rules.markup(self.calls.opening)
+            if has_answer and not required:  # White space could not be told from the answer's own.
+                alternatives.append(f"{lead} {trail} {opening} {calls}")
+            elif required:
+                alternatives.append(f"{GAP} {lead} {trail} {opening} {calls}")
+            else:
+                alternatives += self.calls_after_text(lead, trail, calls, rules)
+        reply = either(alternatives) if len(alternatives) > 1 else alternatives[0]
+        return f"{self._thinking_rule(options, rules)} {reply}".strip()
+
+    def free_text(self) -> str:
+        """The expression, for a terminal, of a reply's text where it may also call."""
+        return text_without(*self._triggers)
+
+    def calls_after_text(self, lead: str, trail: str, calls: str, rules: Rules) -> list[str]:
+        """The expressions of a reply that calls, where the model may also write text."""
+        text = self.free_text()
+        alternatives = [f"{lead} {rules.markup(self.calls.opening, after=text)} {calls}"]
+        if trail.strip():
+            opening = rules.markup(self.calls.opening)
+            alternatives.append(f"{lead} {rules.terminal(text)} {trail} {opening} {calls}")
+        return alternatives
+
+    def _thinking_rule(self, options: ReplyOptions, rules: Rules) -> str:
+        if self.thinking is None or self.thinking_tokens or options.thinking == "never":
+            return ""
+        opening, closing, _ = self.thinking
+        thought = rules.markup(closing, after=text_without(closing))
+        if options.thinking == "open":
+            return thought
+        return f"({GAP if self.thinks_after_gap else ''} {rules.markup(opening)} {thought})?"

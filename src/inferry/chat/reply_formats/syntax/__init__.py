@@ -1,0 +1,1 @@
+"""The mechanisms that reply formats are described with. Each reads, enforces and spells."""
