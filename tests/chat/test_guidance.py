@@ -119,7 +119,7 @@ def test_tool_choice_is_enforced_in_every_format(session, tiny, tool_format):
                 assert (choice.finish_reason, choice.text) == ("tool_calls", "")
         return [[call.name for call in choice.tool_calls] or choice.text for choice in choices]
 
-    required = calls(tool_choice="required", stop=["\n", "name"])
+    required = calls(tool_choice="required", stop=["\n", "name"], n=24)
     assert {name for names in required for name in names} == set(schemas)
     assert max(map(len, required)) > 1
     assert {len(names) for names in calls(tool_choice="required", parallel_tool_calls=False)} == {1}
