@@ -7,7 +7,7 @@ import re
 import pytest
 
 from inferry.protocols.openai.responses.custom_input import CustomInput
-from tests.support import HELLO, specification
+from tests.support import HELLO, PROSE, specification
 from tests.support.scripted_model import call, think
 
 RESPONSES = "/v1/responses"
@@ -72,6 +72,7 @@ def test_namespaced_custom_and_hosted_tools_make_a_round_trip(agent):
     [
         ({"type": "custom", "name": "apply_patch"}, "custom_tool_call"),
         ({"type": "function", "name": "spawn"}, "function_call"),
+        ({"type": "allowed_tools", "mode": "required", "tools": TOOLS[:1]}, "function_call"),
         ({"type": "allowed_tools", "mode": "required", "tools": TOOLS[1:]}, "custom_tool_call"),
     ],
 )
@@ -153,6 +154,23 @@ def test_hints_reach_the_template_or_are_named(agent):
     first, second = model.prompts
     assert first == second
     assert "Effort: high" in first.text
+
+
+def test_only_a_prompt_that_may_go_to_disk_outlives_its_worker(agent):
+    server, model = agent
+    model.will_say("Hi.")
+
+    def cached_tokens(retention):
+        body = {"input": retention + PROSE[:4000], "prompt_cache_retention": retention}
+        return server.post(RESPONSES, **body).json()["usage"]["input_tokens_details"][
+            "cached_tokens"
+        ]
+
+    for retention in ("in_memory", "24h"):
+        cached_tokens(retention)
+    server.post("/v1/models/unload").raise_for_status()
+    assert cached_tokens("in_memory") == 0
+    assert cached_tokens("24h") >= 1024
 
 
 def test_a_count_is_the_prompts_length(agent):

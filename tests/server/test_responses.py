@@ -316,6 +316,7 @@ def test_the_sdk_parses_text_and_calls(server):
             "text.format",
         ),
         ({"tools": [{"type": "custom"}]}, "tools[0].name"),
+        ({"tools": [{"type": "namespace", "name": "a" * 300, "tools": TOOLS}]}, "tools[0].name"),
         ({"tools": CHAT_TOOLS}, "tools[0].name"),
         (
             {"tools": [{"type": "namespace", "name": "a", "tools": [{"type": "mcp"}]}]},

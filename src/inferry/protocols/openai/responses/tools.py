@@ -23,6 +23,7 @@ from inferry.protocols.openai.responses.body import (
 
 CALLABLE_TYPES = ("function", "custom")
 CUSTOM_ARGUMENT = "input"
+LONGEST_NAMESPACE = 256  # In characters. It is repeated in the name of each of its tools.
 # A `$` at the end that is not escaped. The group has any escaped backslashes before it.
 _END_ANCHOR = re.compile(r"(?<!\\)((?:\\\\)*+)\$\Z")
 
@@ -47,6 +48,7 @@ class Toolbox:
         self.ignored: list[str] = []  # The places of what has no effect.
         self._tools: list[Tool] = []
         self._callees: dict[str, Callee] = {}  # By shown name.
+        self._shown_names: dict[str, list[str]] = {}  # By the name without its namespace.
         for place, tool in placed_tools:
             if tool.type == "namespace":
                 self._add_namespace(tool, place)
@@ -69,29 +71,31 @@ class Toolbox:
             return self._tools, ToolChoice("required", forced, parallel=False)
         if choice.type != "allowed_tools":
             raise unsupported_type("tool_choice", choice.type)
-        allowed: set[str] = set()
-        for index, tool in enumerate(choice.tools):
-            allowed.update(self._names_of(tool, f"tool_choice.tools[{index}].name"))
+        allowed = self._allowed_names(choice.tools)
         shown = [tool for tool in self._tools if tool.name in allowed]
         return shown, ToolChoice(choice.mode, parallel=parallel)
 
-    def _names_of(self, allowed: FlatTool, param: str) -> list[str]:
-        if allowed.type == "namespace":
-            callees = self._callees.items()
-            return [name for name, callee in callees if callee.namespace == allowed.name]
-        if allowed.type not in CALLABLE_TYPES:
-            return []
-        return [checks.one_of(param, self._resolve(allowed.name or ""), self._callees)]
+    def _allowed_names(self, allowed: list[FlatTool]) -> set[str]:
+        """The shown names of these tools, and of all the tools in these namespaces."""
+        namespaces = {tool.name for tool in allowed if tool.type == "namespace" and tool.name}
+        names = {name for name, callee in self._callees.items() if callee.namespace in namespaces}
+        for index, tool in enumerate(allowed):
+            if tool.type in CALLABLE_TYPES:
+                param = f"tool_choice.tools[{index}].name"
+                names.add(checks.one_of(param, self._resolve(tool.name or ""), self._callees))
+        return names
 
     def _resolve(self, name: str) -> str:
         """A tool's shown name. Its namespace may be left out, if no other tool has its name."""
         if name in self._callees:
             return name
-        alike = [shown for shown, callee in self._callees.items() if callee.name == name]
+        alike = self._shown_names.get(name, [])
         return alike[0] if len(alike) == 1 else name
 
     def _add_namespace(self, namespace: FlatTool, place: str) -> None:
-        name = namespace.name or checks.refuse(f"{place}.name", "the namespace's name", None)
+        name = namespace.name
+        if not name or len(name) > LONGEST_NAMESPACE:
+            checks.refuse(f"{place}.name", f"1 to {LONGEST_NAMESPACE} characters", name)
         preface = None
         if namespace.description:
             preface = f"About the tools named {shown_name(name, '*')}: {namespace.description}"
@@ -119,6 +123,7 @@ class Toolbox:
             parameters, strict = self._custom_parameters(tool.format, f"{place}.format")
         self._tools.append(Tool(shown, description, parameters, strict))
         self._callees[shown] = Callee(name, namespace, is_custom)
+        self._shown_names.setdefault(name, []).append(shown)
 
     def _custom_parameters(self, form: CustomFormat | None, place: str) -> tuple[Json, bool]:
         """The schema of a custom tool's one argument, and whether it must be enforced.
