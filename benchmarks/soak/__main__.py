@@ -24,13 +24,14 @@ from benchmarks.soak import cases
 from benchmarks.soak.clients import BatchClient, Client
 from benchmarks.soak.faults import Faults
 from benchmarks.soak.ledger import Ledger
-from benchmarks.soak.routes import ROUTES, Json
+from benchmarks.soak.routes import Json
 from tests.support import eventually
 from tests.support.server import INFERRY, Server
 
 FLAGS = [
     "--memory=2GB",
     "--cache-tokens=4096",  # The warm-up fills it, and long prompts must then come from disk.
+    "--threads=1",  # Such small steps gain nothing from more, and the server needs a core.
     "--idle-trim=never",
     "--limit=stall_seconds=5",
     f"--limit=disk_cache_bytes={2**23}",
@@ -40,6 +41,7 @@ FLAGS = [
 REQUESTS_PER_FAULT = 2000
 # These are shares of the run. The last workers live long enough to show a leak.
 REPLACE_WORKERS_UNTIL = 0.4
+WARM_UP_FROM = 0.45  # The clients wait here until no more workers will be replaced.
 WARM_AT = 0.6
 MOST_GROWTH = 16e6  # In bytes, for each process.
 MOST_SHOWN = 20  # Failures.
@@ -51,12 +53,15 @@ class Numbers:
     def __init__(self, total: int) -> None:
         self.total = total
         self.taken = 0
+        self.workers_are_final = threading.Event()
         self._lock = threading.Lock()
 
     def __iter__(self) -> "Numbers":
         return self
 
     def __next__(self) -> int:
+        if self.taken >= WARM_UP_FROM * self.total:
+            self.workers_are_final.wait()
         with self._lock:
             if self.taken == self.total:
                 raise StopIteration
@@ -111,6 +116,8 @@ def fault_schedule(faults: Faults, requests: int) -> list[tuple[float, Callable[
 
 def cause_faults(faults: Faults, numbers: Numbers, ledger: Ledger) -> None:
     for share, fault in fault_schedule(faults, numbers.total):
+        if share > REPLACE_WORKERS_UNTIL:
+            numbers.workers_are_final.set()
         numbers.wait_for(share)
         try:
             fault()
@@ -206,11 +213,11 @@ def soak(server: Server, folder: Path, options: argparse.Namespace, ledger: Ledg
     finished = threading.Event()
     began = time.monotonic()
     clients = [
-        start(Client(server.port, ledger, options.routes, numbers.total).run, numbers)
+        start(Client(server.port, ledger, numbers.total).run, numbers)
         for _ in range(options.clients)
     ]
     batches = start(BatchClient(server, ledger, numbers.total).run, finished)
-    faults = start(cause_faults, Faults(server, folder / "cache"), numbers, ledger)
+    faults = start(cause_faults, Faults(server, folder / "cache", ledger), numbers, ledger)
 
     samples = []
     for percent in range(1, 101):
@@ -232,13 +239,10 @@ def soak(server: Server, folder: Path, options: argparse.Namespace, ledger: Ledg
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=110_000)
+    parser.add_argument("--requests", type=int, default=105_000)
     parser.add_argument("--clients", type=int, default=32)
-    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
     parser.add_argument("--log", type=Path, help="Where to keep the server's log.")
     options = parser.parse_args()
-    if "chat" not in options.routes:
-        parser.error("--routes must include chat, since it alone can ask every case")
     common.describe_machine()
 
     ledger = Ledger()
@@ -252,7 +256,7 @@ def main() -> None:
             if options.log:
                 options.log.write_bytes((folder / "log").read_bytes())
         ledger.require(server.process.returncode == 0, "the server did not exit cleanly")
-        ledger.check_against(server.log, options.requests)
+        ledger.check_against(server.log)
 
     for outcome, count in sorted(ledger.outcomes.items()):
         print(f"{count:>9,} {outcome}")

@@ -4,12 +4,13 @@ import contextlib
 import http.client
 import json
 import random
+import select
 import threading
 import time
 from collections.abc import Iterator
 
 from benchmarks.soak import cases
-from benchmarks.soak.ledger import Ledger
+from benchmarks.soak.ledger import SENT, Ledger
 from benchmarks.soak.routes import ROUTES, Json, Route, events_in
 from tests.support import eventually
 from tests.support.server import Server
@@ -18,7 +19,8 @@ BEHAVIOURS = {"whole": 42, "stream": 42, "leave": 7, "cancel": 4, "bad": 5}
 BAD_BODIES = [b"{", b"[" * 999, b'{"model": 5}', b"\xff\xfe\x00", b'{"model": "\\ud800"}']
 REPEATS = 5  # How often a case is asked, on average.
 PATIENCE_SECONDS = 120  # A request that has not ended by then never will.
-LONG_REPLY = 400  # Tokens, so that a job is still there to leave or cancel.
+LONG_REPLY = 100  # Tokens, so that a job is still there to leave or cancel.
+LONGEST_REPLY = 1000
 ROWS = 32
 BATCH_PAUSE_SECONDS = 0.5
 
@@ -26,10 +28,9 @@ BATCH_PAUSE_SECONDS = 0.5
 class Client:
     """Sends requests one after another, on a connection that it keeps."""
 
-    def __init__(self, port: int, ledger: Ledger, routes: list[str], requests: int) -> None:
+    def __init__(self, port: int, ledger: Ledger, requests: int) -> None:
         self._port = port
         self._ledger = ledger
-        self._routes = routes
         self._cases = requests // REPEATS + 1
         self._connection = self._connect()
 
@@ -42,13 +43,26 @@ class Client:
                     self._ledger.require(False, f"request {number} broke off: {error!r}")
                     self._connection.close()
 
+    @contextlib.contextmanager
+    def awaiting_reply(self, model: str, name: str, streams: bool, job_id: str) -> Iterator[None]:
+        """Asks for a very long reply before the block, and checks its ending after the block."""
+        case = cases.Case(model, "Go on and on.", LONGEST_REPLY)
+        body = ROUTES[name].body(case) | {"stream": streams}
+        with contextlib.closing(self._connection):
+            self._post(ROUTES[name], job_id, json.dumps(body).encode())
+            yield
+            self._check_reply(name, case, job_id)
+
+    def wait_for_first_bytes(self) -> None:
+        select.select([self._connection.sock], [], [], PATIENCE_SECONDS)
+
     def _connect(self) -> http.client.HTTPConnection:
         return http.client.HTTPConnection("127.0.0.1", self._port, timeout=PATIENCE_SECONDS)
 
     def _send(self, number: int) -> None:
         rng = random.Random(number)
         case = cases.numbered(rng.randrange(self._cases))
-        name = rng.choice([each for each in self._routes if ROUTES[each].can_ask(case)])
+        name = rng.choice([each for each in ROUTES if ROUTES[each].can_ask(case)])
         route, job_id = ROUTES[name], f"soak-{number}"
         (behaviour,) = rng.choices(list(BEHAVIOURS), list(BEHAVIOURS.values()))
         if behaviour == "bad":
@@ -81,6 +95,7 @@ class Client:
     def _post(self, route: Route, job_id: str, body: bytes) -> None:
         headers = {"X-Request-Id": job_id, "Content-Type": "application/json"}
         self._connection.request("POST", route.path, body, headers)
+        self._ledger.count(SENT)
 
     def _receive(self) -> tuple[int, bytes]:
         response = self._connection.getresponse()

@@ -1,15 +1,19 @@
 """What the soak does to its own server, that server's workers and its folders."""
 
 import contextlib
+import itertools
 import random
 import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
 
 from benchmarks.soak.cases import MODELS
+from benchmarks.soak.clients import Client
+from benchmarks.soak.ledger import Ledger
+from benchmarks.soak.routes import ROUTES
 from tests.support import eventually, has_exited
 from tests.support.server import Server
 
@@ -20,7 +24,9 @@ FULL_DISK_SECONDS = 3
 class Faults:
     """Each fault returns once it is over."""
 
-    def __init__(self, server: Server, cache_folder: Path) -> None:
+    def __init__(self, server: Server, cache_folder: Path, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._numbers = itertools.count()
         self._server = server
         self._cache_folder = cache_folder
         self._rng = random.Random("faults")
@@ -34,26 +40,25 @@ class Faults:
         return [self.pause, self.full_disk, self.damaged_prompts]
 
     def kill(self) -> None:
-        self._worker().kill()
+        with self._busy_worker() as (_, worker):
+            worker.kill()
 
     def stall(self) -> None:
         """The server must notice, and kill the worker."""
-        worker = self._worker()
-        worker.suspend()
-        # The clients may have finished, and only a worker that has work can stall.
-        for model in MODELS:
-            self._server.complete(model=model)
-        eventually(lambda: has_exited(worker.pid), 120)
+        with self._busy_worker() as (model, worker):
+            worker.suspend()
+            self._server.complete(model=model)  # Only a worker that has work can stall.
+            eventually(lambda: has_exited(worker.pid), 120)
 
     def forced_unload(self) -> None:
-        model = self._rng.choice(MODELS)
-        self._server.post("/v1/models/unload", model=model, force=True).raise_for_status()
+        with self._busy_worker() as (model, _):
+            self._server.post("/v1/models/unload", model=model, force=True).raise_for_status()
 
     def damaged_weights(self) -> None:
         self._damage(self._rng.choice(sorted(self._cache_folder.glob("packed/*.packed"))))
 
     def pause(self) -> None:
-        worker = self._worker()
+        worker = self._worker(self._rng.choice(MODELS))
         worker.suspend()
         time.sleep(PAUSE_SECONDS)
         worker.resume()
@@ -69,8 +74,27 @@ class Faults:
         for path in sorted(self._cache_folder.glob("prompts/*/*.block"))[::7]:
             self._damage(path)
 
-    def _worker(self) -> psutil.Process:
+    @contextlib.contextmanager
+    def _busy_worker(self) -> Iterator[tuple[str, psutil.Process]]:
+        """A model and its worker, in the middle of a reply on every route, streamed and not.
+
+        The other clients' replies are too short for a fault to meet many of them.
+        """
         model = self._rng.choice(MODELS)
+        worker = self._worker(model)
+        with contextlib.ExitStack() as replies:
+            streaming = []
+            for route, streams in itertools.product(ROUTES, (False, True)):
+                client = Client(self._server.port, self._ledger, requests=1)
+                job_id = f"soak-long-{next(self._numbers)}"
+                replies.enter_context(client.awaiting_reply(model, route, streams, job_id))
+                if streams:
+                    streaming.append(client)
+            for client in streaming:
+                client.wait_for_first_bytes()  # Its job has then begun.
+            yield model, worker
+
+    def _worker(self, model: str) -> psutil.Process:
         eventually(lambda: self._server.complete(model=model).is_success, 120)
         workers = self._server.get("/v1/system")["workers"]
         (pid,) = [worker["pid"] for worker in workers if worker["model"] == model]

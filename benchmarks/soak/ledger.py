@@ -8,7 +8,9 @@ from typing import NamedTuple
 from benchmarks.soak.cases import Case
 from benchmarks.soak.routes import ROUTES
 
-_LOGGED_JOB = re.compile(r" id=(soak-\d+) model=\S+ job=(\w+)")
+SENT = "requests sent"
+
+_LOGGED_JOB = re.compile(r" id=(soak-\S+) model=\S+ job=(\w+)")
 # The errors that the faults explain. Any other is a failure of the soak.
 _EXPECTED_ERROR = re.compile(r"SIGKILL|has stalled|has changed|was cancelled|cannot keep")
 
@@ -44,8 +46,9 @@ class Ledger:
         self.count(f"{route}: failed")
         self.require(_EXPECTED_ERROR.search(str(error)), f"{route}: no fault explains {error}")
 
-    def check_against(self, log: str, requests: int) -> None:
+    def check_against(self, log: str) -> None:
         """Each request is in the log once, and all the whole replies to one case are the same."""
+        requests = self.outcomes[SENT]
         lines = sum(log.count(f" POST {route.path} ") for route in ROUTES.values())
         self.require(lines == requests, f"{requests} requests left {lines} lines in the log")
         logged = _LOGGED_JOB.findall(log)

@@ -79,7 +79,8 @@ def _responses_body(case: Case) -> Json:
 
 
 def _read_responses(events: list[Json]) -> Reply:
-    responses = [event.get("response", event) for event in events]
+    # An `error` event ends nothing: `response.failed` must follow it.
+    responses = [event.get("response", event) for event in events if event.get("type") != "error"]
     ended = [each for each in responses if each.get("status") in ("completed", "incomplete")]
     text = "".join(
         part["text"] for each in ended for item in each["output"] for part in item["content"]
