@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from inferry.checkpoints.hub import open_folder
+from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.errors import JobCancelledError
 from inferry.core.options import ModelOptions
 from inferry.core.reports import Accepted, CacheUse, StepReports
@@ -15,7 +17,7 @@ from inferry.service.job_state import JobState
 from inferry.service.job_terms import JobTerms
 from inferry.service.preparation import Preparations
 from inferry.service.served_model import MOST_PREPARING, ServedModel
-from inferry.system.turns import Turns
+from inferry.system.turns import Cancellation, Turns
 from tests.support import eventually
 
 SHORT = GenerateRequest(prompts=[TextPrompt("a")])
@@ -67,6 +69,16 @@ def test_cancelled_jobs_are_dropped_before_their_turn():
             assert not preparations.claim(dropped)
     assert preparations.claim(delivered.get(timeout=30))
     assert tokenized == ["request 9"]
+
+
+def test_a_cancelled_job_does_not_tokenize_its_long_prompt(tiny):
+    tokenizer = Tokenizer(open_folder(str(tiny)))
+    cancellation = Cancellation()
+    with cancellation.applied():
+        assert tokenizer.encode(LONG.prompts[0].text, add_special_tokens=False).ids
+        cancellation.cancel()  # As if while its template was being rendered.
+        with pytest.raises(JobCancelledError):
+            tokenizer.encode(LONG.prompts[0].text, add_special_tokens=False)
 
 
 def test_small_work_takes_its_turn_before_large_work():
