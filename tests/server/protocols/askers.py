@@ -16,11 +16,11 @@ from tests.support import HELLO
 class AnthropicAsker:
     path = MESSAGES
 
-    def body(self, messages=HELLO, schema=None, tool=None, stop=None, max_tokens=500):
+    def body(self, messages=HELLO, schema=None, tools=(), stop=None, max_tokens=500):
         return {
             "messages": messages,
             "output_config": schema and {"format": {"type": "json_schema", "schema": schema}},
-            "tools": tool and [anthropic_tool(tool)],
+            "tools": list(map(anthropic_tool, tools)),
             "stop_sequences": stop,
             "max_tokens": max_tokens,
         }
@@ -43,11 +43,11 @@ class AnthropicAsker:
 class OllamaAsker:
     path = "/api/chat"
 
-    def body(self, messages=HELLO, schema=None, tool=None, stop=None, max_tokens=500):
+    def body(self, messages=HELLO, schema=None, tools=(), stop=None, max_tokens=500):
         return {
             "messages": messages,
             "format": schema,
-            "tools": tool and [function_tool(tool)],
+            "tools": list(map(function_tool, tools)),
             "options": {"stop": stop, "num_predict": max_tokens},
         }
 
