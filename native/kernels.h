@@ -16,7 +16,7 @@ enum class Bfloat16 : uint16_t {};  // Those of a bfloat16.
 constexpr Index kLanes = 16;        // Floats in the vector that generic kernels are written for.
 constexpr Index kPanel = 32;        // Output rows whose weights are stored together.
 constexpr Index kGroup = 32;        // Columns whose codes are stored together.
-constexpr Index kBlockTokens = 32;  // In a block of the cache, whose keys are one float panel.
+constexpr Index kBlockTokens = 32;  // In a block of the cache, whose keys are one panel.
 constexpr Index kSpan = 128;        // Positions under one softmax maximum, aligned to position 0.
 constexpr Index kLine = 64;         // Bytes in a cache line.
 constexpr Index kMostLevels = 16;   // As many as one byte shuffle can look up.
@@ -119,30 +119,53 @@ struct Product {
   Index out_stride;
 };
 
-// One key-value head of one layer, as one sequence sees it. In each block, the keys are a panel
-// [dimension][token], and the values follow as panels [dimension / 32][token][dimension % 32].
+// One key-value head of one layer, as one sequence sees it. A head's size is padded to 32.
+//
+// With 32 bits, a block has its keys as a float panel [dimension][token], and then its values as
+// panels [dimension / 32][token][dimension % 32].
+//
+// With 16 or 8 bits they are integers, in the pairs that one instruction multiplies and adds. A
+// block has its TokenScales, then keys [dimension / 2][token][2], and then values
+// [dimension / 32][token / 2][dimension % 32][2].
 struct PagedHead {
   uint8_t* base;
   const int32_t* pages;  // That of block i is pages[i * pages_per_block].
-  Index pages_per_block, page_bytes, head_size, bits;
+  Index pages_per_block, page_bytes, padded_size, bits;
+};
+
+// What turns some tokens' integers back into keys and values.
+template <Index Tokens>
+struct TokenScales {
+  float keys[Tokens];
+  float value_logs[Tokens], value_inverses[Tokens];  // The scale's log2, and 1 / scale.
 };
 
 // Attention for a few consecutive tokens, over all query heads that share one key-value head.
 // A row is a (token, query head) pair.
 struct QueryTile {
   PagedHead head;
-  const float* queries;  // [row][head_size], already scaled.
+  const float* queries;  // [row][padded_size], already scaled.
+  int16_t* words;        // For a cache of integers: the same, quantized,
+  float* word_scales;    // with a scale for each row.
   Index tokens, heads, first_position, window;
   Index length;  // If not 0, attention is not causal: every token sees this many positions.
 };
 
-// Softmax state of each row: its values are sum(exp(score - maximum) * value), and `total` is the
-// sum of those weights. A total of zero marks a row that has seen no key.
-struct Partial {
-  float* values;  // [row][head_size padded to 32]
-  float* maximum;
-  float* total;
+// Both are [row][kSpan].
+struct SpanScratch {
+  float* scores;
+  int16_t* weights;
 };
+
+// Softmax state of each row: its values are sum(exp(score - reference) * value), and `total` is the
+// sum of those weights. The reference is near the largest score. A row that has seen no key has a
+// total of zero, and a reference far below any score.
+struct Partial {
+  float* values;             // [row][padded_size]
+  float *reference, *total;  // With room for a multiple of 16 rows.
+};
+
+constexpr float kNoScore = -1e30f;
 
 // One position of a causal convolution, for a multiple of 16 channels:
 // out = activation(bias + the sum of signals[tap] * weights[tap]) * output_gate
@@ -201,7 +224,10 @@ struct Kernels {
 
   void (*rotate)(float* head, const float* cosines, const float* sines, Index rotated);
   void (*store_token)(const PagedHead& head, Index position, const float* key, const float* value);
-  void (*attend_span)(const QueryTile& tile, Index span, float* scores, const Partial& out);
+  void (*quantize_queries)(const QueryTile& tile);
+  // Some row of the tile must see a position of the span.
+  void (*attend_span)(const QueryTile& tile, Index span, const SpanScratch& scratch,
+                      const Partial& out);
   void (*merge_span)(const Partial& span, Index rows, Index stride, const Partial& into);
 
   void (*quantize_weights)(const float* weights, const float* importance, Index size, Index bits,

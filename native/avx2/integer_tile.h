@@ -10,13 +10,14 @@
 // quarter coarser, which would show beside weights of 8 bits, and does not beside these.
 #pragma once
 
-#include "avx2/vector.h"
+#include "avx2/ints.h"
 
 namespace inferry::avx2 {
 
 // 6 rows by 2 registers hold 12 sums, and leave two for weights, one for input and one a product.
 constexpr int kIntegerTileRows = 6;
-constexpr int kWordTileRows = 6;
+constexpr int kWordTileRows = 6, kPairTileRows = 6;
+constexpr int kDotSums = 4;  // The vectors of sums that fit beside two of weights.
 
 // Unpacking adds an eighth to a full tile. From this many rows on, a panel is widened once instead.
 constexpr bool widens(Index rows) { return rows >= 24; }
@@ -175,27 +176,41 @@ INFERRY_NOINLINE void integer_tile(IntegerTile tile, float* out) {
 }
 
 // vpmaddwd and an add do 16 products where an FMA does 8, and the add has ports of its own.
+INFERRY_INLINE __m256i add_products(__m256i sum, __m256i weights, __m256i x) {
+#ifdef __GNUC__  // Given the intrinsics, GCC does many products first, and spills them.
+  __m256i products;
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+               : "+x"(sum), "=&x"(products)
+               : "x"(weights), "x"(x));
+  return sum;
+#else
+  return _mm256_add_epi32(sum, _mm256_madd_epi16(weights, x));
+#endif
+}
+
+INFERRY_INLINE Ints dot_words(Ints sum, Ints weights, Ints x) {
+  return {add_products(sum.low, weights.low, x.low), add_products(sum.high, weights.high, x.high)};
+}
+
 template <int Rows>
 INFERRY_NOINLINE void word_tile(const WordTile tile, float* out) {
   for (int half = 0; half < 2; ++half) {
-    __m256i sums[Rows][2];
-    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) sums[r][0] = sums[r][1] = _mm256_setzero_si256();
+    Ints sums[Rows];
+    INFERRY_UNROLL for (int r = 0; r < Rows; ++r) sums[r] = splat_int(0);
     const int16_t* weights = tile.weights + half * kPanel;
     for (size_t k = 0, pairs = tile.pieces * kSteps; k < pairs; k += 2) {
       if (tile.ahead) Lookahead{tile.ahead + (half * pairs + k) * kLine, 2}.advance();
       const int8_t* input = tile.input + place_of(k, 0, kWordTileRows);
       INFERRY_UNROLL for (int pair = 0; pair < 2; ++pair, weights += 2 * kPanel) {
-        const __m256i low = load_bytes(weights), high = load_bytes(weights + 16);
+        const Ints loaded = load_pairs(weights);
         INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-          const __m256i x = _mm256_set1_epi32(four_bytes(input + r * kGroup + pair * 4));
-          sums[r][0] = in_order(_mm256_add_epi32(sums[r][0], _mm256_madd_epi16(low, x)));
-          sums[r][1] = in_order(_mm256_add_epi32(sums[r][1], _mm256_madd_epi16(high, x)));
+          const Ints x = splat_int(four_bytes(input + r * kGroup + pair * 4));
+          sums[r] = dot_words(sums[r], loaded, x);
         }
       }
     }
     INFERRY_UNROLL for (int r = 0; r < Rows; ++r) {
-      store(out + r * kPanel + half * kLanes,
-            {_mm256_cvtepi32_ps(sums[r][0]), _mm256_cvtepi32_ps(sums[r][1])});
+      store(out + r * kPanel + half * kLanes, to_floats(sums[r]));
     }
   }
 }
@@ -216,3 +231,5 @@ Index spin_bytes(Index rounds, float* sink) {
 }
 
 }  // namespace inferry::avx2
+
+#include "generic/pair_tile.h"

@@ -11,6 +11,7 @@ namespace inferry::avx512 {
 constexpr int kDotSums = 24;
 constexpr int kIntegerTileRows = 6;
 constexpr int kWordTileRows = 12;
+constexpr int kPairTileRows = 8;  // Each row takes a general register too.
 constexpr bool kSignedWeights = false;
 
 inline bool is_amd() {
@@ -31,6 +32,11 @@ struct Ints {
 
 INFERRY_INLINE Ints splat_int(int32_t x) { return {_mm512_set1_epi32(x)}; }
 INFERRY_INLINE Ints load_ints(const void* p) { return {_mm512_loadu_si512(p)}; }
+// Two words for each lane.
+INFERRY_INLINE Ints load_pairs(const int16_t* p) { return load_ints(p); }
+INFERRY_INLINE Ints load_pairs(const int8_t* p) {
+  return {_mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)))};
+}
 INFERRY_INLINE void store_ints(void* p, Ints a) { _mm512_storeu_si512(p, a.v); }
 // Each byte picks one of the table's sixteen.
 INFERRY_INLINE Ints look_up(const uint8_t* table, Ints a) {

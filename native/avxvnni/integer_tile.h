@@ -1,7 +1,7 @@
 // Integer tiles on AVX VNNI: the dot products of AVX-512 in the 16 registers of AVX2.
 #pragma once
 
-#include "avx2/vector.h"
+#include "avx2/ints.h"
 
 namespace inferry::avxvnni {
 
@@ -9,21 +9,12 @@ namespace inferry::avxvnni {
 // registers for weights, one for the input and one for a mask.
 constexpr int kDotSums = 6;
 constexpr int kIntegerTileRows = 6;
-constexpr int kWordTileRows = 6;
+constexpr int kWordTileRows = 6, kPairTileRows = 6;
 constexpr bool kSignedWeights = false;
 
 // Unpacking adds a quarter to a full tile. From this many rows on, a panel is widened once instead.
 constexpr bool widens(Index rows) { return rows >= 24; }
 
-struct Ints {
-  __m256i low, high;
-};
-
-INFERRY_INLINE Ints splat_int(int32_t x) { return {_mm256_set1_epi32(x), _mm256_set1_epi32(x)}; }
-INFERRY_INLINE Ints load_ints(const void* p) {
-  const auto* halves = static_cast<const __m256i*>(p);
-  return {_mm256_loadu_si256(halves), _mm256_loadu_si256(halves + 1)};
-}
 INFERRY_INLINE void store_ints(void* p, Ints a) {
   _mm256_storeu_si256(static_cast<__m256i*>(p), a.low);
   _mm256_storeu_si256(static_cast<__m256i*>(p) + 1, a.high);
@@ -65,9 +56,6 @@ INFERRY_INLINE Ints dot_words(Ints sum, Ints weights, Ints x) {
 }
 INFERRY_INLINE Floats as_floats(Ints a) {
   return {_mm256_castsi256_ps(a.low), _mm256_castsi256_ps(a.high)};
-}
-INFERRY_INLINE Floats to_floats(Ints a) {
-  return {_mm256_cvtepi32_ps(a.low), _mm256_cvtepi32_ps(a.high)};
 }
 
 }  // namespace inferry::avxvnni

@@ -197,7 +197,8 @@ void add_attention(Plan& plan, std::string label, Index output, Index input, Ind
   }
   require(!sinks || Index(sinks->size()) == heads, "each head must have one sink");
   require(!scale_growth || scale_growth->second > 0, "the scale's period must be positive");
-  require(cache_bits == 16 || cache_bits == 32, "the cache holds 16 or 32 bits a value");
+  require(cache_bits == 8 || cache_bits == 16 || cache_bits == 32,
+          "the cache holds 8, 16 or 32 bits a value");
   auto op = std::make_unique<Attention>();
   if (cache) {
     require(cache->view.bytes == kv_heads * Attention::head_bytes(head_size, cache_bits),

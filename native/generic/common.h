@@ -177,4 +177,17 @@ struct WordTile {
   uintptr_t ahead;  // Memory to fetch meanwhile, as large as the panel; or 0.
 };
 
+// Rows of words against panels of the cache. `Code` is int16_t, or int8_t, which is widened as it
+// is loaded.
+template <class Code>
+struct PairTile {
+  const int16_t* input;  // A row runs through all the panels.
+  Index input_stride;
+  const Code* const* panels;  // Each is [pair][32][2].
+  const uintptr_t* ahead;     // For each panel, as much memory to fetch meanwhile.
+  Index panel_count, pairs;
+  float* out;  // [row][32]
+  Index out_stride;
+};
+
 }  // namespace inferry::INFERRY_ISA

@@ -2,7 +2,7 @@
 // Such a set supplies `Ints`, which is 16 of those lanes, and kDotSums: how many fit its registers.
 #pragma once
 
-#include "generic/common.h"
+#include "generic/pair_tile.h"
 
 namespace inferry::INFERRY_ISA {
 

@@ -92,24 +92,35 @@ INFERRY_INLINE float largest_of(const float* x, Index size) {
   return maximum_of(maximum(tops[0], tops[1])) + sum_of(poisons[0] + poisons[1]);
 }
 
+// A row is multiplied by `factor` to become integers, and those by `scale` to become the row again.
+struct Scaling {
+  float factor, scale;
+};
+
 // Scales a row so that its length is just below sqrt(2^31). No dot product of two such rows, nor
 // any part of one, can then overflow an int32; and an outlier costs the other values few bits.
-template <int Most>
-float quantize_words(const float* x, Index size, int16_t* words, Index stride) {
+INFERRY_INLINE Scaling scaling_to_words(const float* x, Index size, float largest_word) {
   const float largest = largest_of(x, size);
-  const Floats shrink = splat(largest > 1e-30f ? 1 / largest : 0.0f);  // Or squares may overflow.
+  const float shrink = largest > 1e-30f ? 1 / largest : 0.0f;  // Or squares may overflow.
   Floats even = splat(0), odd = splat(0);
   for (Index i = 0; i < size; i += kGroup) {
-    const Floats a = load(x + i) * shrink, b = load(x + i + kLanes) * shrink;
+    const Floats a = load(x + i) * splat(shrink), b = load(x + i + kLanes) * splat(shrink);
     even = multiply_add(a, a, even);
     odd = multiply_add(b, b, odd);
   }
   const float room = 46300 - sqrtf(static_cast<float>(size)) / 2;  // Rounding may lengthen it.
-  const float gain = fminf(Most, room / sqrtf(fmaxf(1, sum_of(even + odd))));
-  const Floats factor = shrink * splat(gain);
-  for (Index i = 0; i < size; i += kLanes)
-    store(words + i / kLanes * stride, rounded(clamp(load(x + i) * factor, -Most, Most)));
-  return largest / gain;
+  const float gain = fminf(largest_word, room / sqrtf(fmaxf(1, sum_of(even + odd))));
+  return {shrink * gain, largest / gain};
+}
+
+template <int Most>
+float quantize_words(const float* x, Index size, int16_t* words, Index stride) {
+  const Scaling scaling = scaling_to_words(x, size, Most);
+  for (Index i = 0; i < size; i += kLanes) {
+    const Floats scaled = load(x + i) * splat(scaling.factor);
+    store(words + i / kLanes * stride, rounded(clamp(scaled, -Most, Most)));
+  }
+  return scaling.scale;
 }
 
 template <Index Run>

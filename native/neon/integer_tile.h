@@ -9,7 +9,7 @@ namespace inferry::neon {
 // and the input.
 constexpr int kDotSums = 5;
 constexpr int kIntegerTileRows = 5;
-constexpr int kWordTileRows = 5;
+constexpr int kWordTileRows = 5, kPairTileRows = 4;
 constexpr bool kSignedWeights = true;
 
 // Unpacking adds a quarter to a full tile. From this many rows on, a panel is widened once instead.
@@ -24,6 +24,11 @@ INFERRY_INLINE int8x16_t as_bytes(int32x4_t a) { return vreinterpretq_s8_s32(a);
 INFERRY_INLINE Ints splat_int(int32_t x) { INFERRY_QUARTERS(Ints, vdupq_n_s32(x)); }
 INFERRY_INLINE Ints load_ints(const void* p) {
   INFERRY_QUARTERS(Ints, vreinterpretq_s32_s8(vld1q_s8(static_cast<const int8_t*>(p) + 16 * i)));
+}
+// Two words for each lane.
+INFERRY_INLINE Ints load_pairs(const int16_t* p) { return load_ints(p); }
+INFERRY_INLINE Ints load_pairs(const int8_t* p) {
+  INFERRY_QUARTERS(Ints, vreinterpretq_s32_s16(vmovl_s8(vld1_s8(p + 8 * i))));
 }
 INFERRY_INLINE void store_ints(void* p, Ints a) {
   INFERRY_UNROLL for (int i = 0; i < 4; ++i)

@@ -56,8 +56,7 @@ class AttentionRun {
 
     const std::vector<Tile> tiles = cut(std::max<Index>(1, kTileRows / group_));
     for (const Tile& tile : tiles) tile_rows_ = std::max(tile_rows_, tile.tokens * group_);
-    scratch_ = step_.thread_scratch<float>(2 * stride_ + tile_rows_ * (stride_ + kSpan) +
-                                           2 * partial_size());
+    scratch_ = step_.thread_scratch<float>(work_size());
     if (!op_.shares_cache) store_all();
     const auto is_long = [&](const Tile& tile) { return end_span(tile) - first_span(tile) > 2; };
     const Index threads = step_.pool.active();
@@ -72,7 +71,9 @@ class AttentionRun {
  private:
   // One thread's scratch.
   struct Work {
-    float *key, *value, *queries, *scores;
+    float *key, *value, *queries, *word_scales;
+    int16_t* words;
+    SpanScratch scratch;
     Partial span, merged;
   };
 
@@ -84,9 +85,13 @@ class AttentionRun {
     for (const PagedSegment& segment : segments_) {
       const double end = segment.first_position + segment.rows, window = op_.window;
       const double seen = causal() ? std::min(window, end - (segment.rows - 1) / 2.0) : end;
-      step_.cost->float_products += 2 * seen * segment.rows * op_.heads * op_.head_size;
-      step_.cost->bytes +=
-          std::min(window, end) * op_.kv_heads * op_.head_size * op_.cache_bits / 4;
+      const double products = 2 * seen * segment.rows * op_.heads * op_.head_size;
+      if (op_.cache_bits == 32) {
+        step_.cost->float_products += products;
+      } else {  // An instruction takes half as many words as bytes.
+        step_.cost->byte_products += 2 * products;
+      }
+      step_.cost->bytes += std::min(window, end) * op_.kv_heads * head_bytes() / kBlockTokens;
     }
   }
 
@@ -142,20 +147,33 @@ class AttentionRun {
 
   Index length_of(const Tile& tile) const { return causal() ? 0 : tile.segment->rows; }
 
-  Index partial_size() const { return round_up(tile_rows_ * (stride_ + 2), kLanes); }
+  Index padded_rows() const { return round_up(tile_rows_, kLanes); }
+
+  Index partial_size() const { return tile_rows_ * stride_ + 2 * padded_rows(); }
 
   Partial partial_at(float* memory) const {
-    float* maximum = memory + tile_rows_ * stride_;
-    return {memory, maximum, maximum + tile_rows_};
+    float* reference = memory + tile_rows_ * stride_;
+    return {memory, reference, reference + padded_rows()};
+  }
+
+  // In floats, each of which has room for two words.
+  Index work_size() const {
+    const Index row_size = (stride_ + kSpan) * 3 / 2;
+    return 2 * stride_ + padded_rows() + tile_rows_ * row_size + 2 * partial_size();
   }
 
   Work work_of(int thread) const {
-    float* key = scratch_.first + thread * scratch_.second;
-    float* queries = key + 2 * stride_;
-    float* scores = queries + tile_rows_ * stride_;
-    float* partials = scores + tile_rows_ * kSpan;
-    return {key,    key + stride_,        queries,
-            scores, partial_at(partials), partial_at(partials + partial_size())};
+    float* next = scratch_.first + thread * scratch_.second;
+    const auto floats = [&](Index count) { return std::exchange(next, next + count); };
+    const auto words = [&](Index count) { return reinterpret_cast<int16_t*>(floats(count / 2)); };
+    return {floats(stride_),
+            floats(stride_),
+            floats(tile_rows_ * stride_),
+            floats(padded_rows()),
+            words(tile_rows_ * stride_),
+            {floats(tile_rows_ * kSpan), words(tile_rows_ * kSpan)},
+            partial_at(floats(partial_size())),
+            partial_at(floats(partial_size()))};
   }
 
   // Tiles end at multiples of `tokens`, so that no two threads write into one page.
@@ -177,7 +195,7 @@ class AttentionRun {
             tile.segment->pages,
             cache_.pages_per_block,
             cache_.page_bytes,
-            op_.head_size,
+            stride_,
             op_.cache_bits};
   }
 
@@ -210,6 +228,13 @@ class AttentionRun {
     step_.kernels.rotate(out, cosines, cosines + op_.rotated / 2, op_.rotated);
   }
 
+  // A few channels of a head are often far larger than the rest, and would leave those few of a
+  // byte's levels. A Hadamard matrix spreads them. It changes no dot product, and undoes itself.
+  void spread_outliers(float* head) const {
+    const Index block = stride_ & -stride_;  // The largest power of two that divides it.
+    if (op_.cache_bits == 8) step_.kernels.hadamard_row(head, block, stride_);
+  }
+
   void store(const Tile& tile, int thread) const {
     const Work work = work_of(thread);
     prefetch_heads(tile, op_.heads + tile.kv_head, 1);
@@ -219,6 +244,8 @@ class AttentionRun {
       read_rotated(row, op_.heads + tile.kv_head, op_.key_norm, work.key);
       read_head(row, first_value_head() + tile.kv_head, work.value);
       if (op_.value_norm) op_.value_norm->apply(step_.kernels, work.value, work.value);
+      spread_outliers(work.key);
+      spread_outliers(work.value);
       step_.kernels.store_token(head_of(tile), tile.first_position() + token, work.key, work.value);
     }
   }
@@ -238,43 +265,52 @@ class AttentionRun {
     return op_.scale * (1 + op_.growth * std::log1p(periods));
   }
 
-  QueryTile read_queries(const Tile& tile, const Work& work) const {
+  QueryTile queries_of(const Tile& tile, const Work& work) const {
+    return {head_of(tile), work.queries,          work.words, work.word_scales, tile.tokens,
+            group_,        tile.first_position(), op_.window, length_of(tile)};
+  }
+
+  void read_queries(const Tile& tile, const Work& work) const {
     prefetch_heads(tile, tile.kv_head * group_, group_);
     for (Index r = 0; r < tile.tokens * group_; ++r) {
-      float* query = work.queries + r * op_.head_size;  // Its padding is the next row's room.
+      float* query = work.queries + r * stride_;
       read_rotated(tile.first_row() + r / group_, tile.kv_head * group_ + r % group_,
                    op_.query_norm, query);
       const float scale = scale_at(tile.first_position() + r / group_);
       for (Index d = 0; d < op_.head_size; ++d) query[d] *= scale;
+      spread_outliers(query);
     }
-    return {head_of(tile),         work.queries, tile.tokens,    group_,
-            tile.first_position(), op_.window,   length_of(tile)};
+    if (op_.cache_bits != 32) step_.kernels.quantize_queries(queries_of(tile, work));
   }
 
   // Merges what span_result(span) gives for each of the tile's spans, and writes the output.
   template <class SpanResult>
   void merge(const Tile& tile, const Partial& merged, const SpanResult& span_result) const {
     const Index rows = tile.tokens * group_, size = op_.head_size;
-    std::fill_n(merged.total, rows, 0.0f);
+    std::fill_n(merged.values, rows * stride_, 0.0f);
+    std::fill_n(merged.reference, padded_rows(), kNoScore);
+    std::fill_n(merged.total, padded_rows(), 0.0f);
     for (Index span = first_span(tile); span < end_span(tile); ++span) {
       step_.kernels.merge_span(span_result(span), rows, stride_, merged);
     }
     for (Index r = 0; r < rows; ++r) {
       const Index head = tile.kv_head * group_ + r % group_;
       float* row = out_.row(tile.first_row() + r / group_);
-      const float sink = op_.sinks.empty() ? 0 : std::exp(op_.sinks[head] - merged.maximum[r]);
+      float* values = merged.values + r * stride_;
+      spread_outliers(values);
+      const float sink = op_.sinks.empty() ? 0 : std::exp(op_.sinks[head] - merged.reference[r]);
       const float inverse = 1 / (merged.total[r] + sink);
-      for (Index d = 0; d < size; ++d)
-        row[head * size + d] = merged.values[r * stride_ + d] * inverse;
+      for (Index d = 0; d < size; ++d) row[head * size + d] = values[d] * inverse;
       if (head == op_.heads - 1) std::fill(row + op_.heads * size, row + out_.width(), 0.0f);
     }
   }
 
   void attend(const Tile& tile, int thread) const {
     const Work work = work_of(thread);
-    const QueryTile queries = read_queries(tile, work);
+    read_queries(tile, work);
+    const QueryTile queries = queries_of(tile, work);
     merge(tile, work.merged, [&](Index span) {
-      step_.kernels.attend_span(queries, span, work.scores, work.span);
+      step_.kernels.attend_span(queries, span, work.scratch, work.span);
       return work.span;
     });
   }
@@ -285,12 +321,16 @@ class AttentionRun {
     for (const Tile& tile : tiles)
       firsts.push_back(firsts.back() + end_span(tile) - first_span(tile));
     float* partials = step_.shared.reserve<float>(firsts.back() * partial_size());
+    std::vector<Index> tile_read_by(step_.pool.threads(), -1);  // Tasks come in runs.
     step_.pool.run(firsts.back(), [&](Index task, int thread) {
       const Index t = std::upper_bound(firsts.begin(), firsts.end(), task) - firsts.begin() - 1;
       const Work work = work_of(thread);
-      step_.kernels.attend_span(read_queries(tiles[t], work),
-                                first_span(tiles[t]) + task - firsts[t], work.scores,
-                                partial_at(partials + task * partial_size()));
+      if (tile_read_by[thread] != t) {
+        read_queries(tiles[t], work);
+        tile_read_by[thread] = t;
+      }
+      step_.kernels.attend_span(queries_of(tiles[t], work), first_span(tiles[t]) + task - firsts[t],
+                                work.scratch, partial_at(partials + task * partial_size()));
     });
     step_.pool.run(tiles.size(), [&](Index t, int thread) {
       merge(tiles[t], work_of(thread).merged, [&](Index span) {

@@ -200,7 +200,8 @@ struct Attention final : Op {
 
   // Of one key-value head, in one block.
   static constexpr Index head_bytes(Index head_size, Index bits) {
-    return (head_size + round_up(head_size, kPanel)) * kBlockTokens * bits / 8;
+    const Index scales = bits == 32 ? 0 : sizeof(TokenScales<kBlockTokens>);
+    return scales + 2 * round_up(head_size, kPanel) * kBlockTokens * bits / 8;
   }
 };
 

@@ -6,7 +6,7 @@
 namespace inferry::portable {
 
 constexpr int kIntegerTileRows = 8;
-constexpr int kWordTileRows = 2;
+constexpr int kWordTileRows = 2, kPairTileRows = 8;
 constexpr bool widens(Index rows) { return rows >= 1; }  // So that one loop serves every width.
 
 constexpr int arithmetic_of(int, int) { return 8; }
@@ -60,6 +60,29 @@ INFERRY_NOINLINE void byte_tile(IntegerTile tile, Index parts_a_run, Index rows,
 template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows>
 INFERRY_INLINE void integer_tile(const IntegerTile& tile, float* out) {
   byte_tile<smaller(Steps, kSteps)>(tile, divide_up(Steps, kSteps), Rows, out);
+}
+
+// Floats hold these products nearly exactly, and every compiler vectorizes them. Each output is
+// one chain in the panels' order, to which a weight of zero adds nothing.
+template <int Rows, bool Fetches, class Code>
+INFERRY_NOINLINE void pair_tile(const PairTile<Code>& tile) {
+  float sums[Rows][kPanel] = {};
+  for (Index panel = 0, column = 0; panel < tile.panel_count; ++panel) {
+    const Code* codes = tile.panels[panel];
+    for (Index pair = 0; pair < tile.pairs; ++pair, column += 2, codes += 2 * kPanel) {
+      float firsts[kPanel], seconds[kPanel];
+      for (int i = 0; i < kPanel; ++i) {
+        firsts[i] = codes[2 * i];
+        seconds[i] = codes[2 * i + 1];
+      }
+      for (int r = 0; r < Rows; ++r) {
+        const int16_t* two = tile.input + r * tile.input_stride + column;
+        const float first = two[0], second = two[1];
+        for (int i = 0; i < kPanel; ++i) sums[r][i] += firsts[i] * first + seconds[i] * second;
+      }
+    }
+  }
+  for (int r = 0; r < Rows; ++r) memcpy(tile.out + r * tile.out_stride, sums[r], sizeof(sums[r]));
 }
 
 template <int Rows>

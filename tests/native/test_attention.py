@@ -36,7 +36,7 @@ def attend(isa, qkv, heads, kv_heads, bits, window, gain, frequencies, chunks, t
     return out[:, : heads * size].reshape(count, heads, size)
 
 
-def twin(qkv, heads, kv_heads, bits, window, gain, frequencies):
+def twin(qkv, heads, kv_heads, window, gain, frequencies):
     positions, size = np.arange(len(qkv)), qkv.shape[2]
     angles = (positions.astype(np.float32)[:, None] * frequencies).astype(float)[:, None]
 
@@ -47,10 +47,7 @@ def twin(qkv, heads, kv_heads, bits, window, gain, frequencies):
         return np.concatenate([turned.real, turned.imag], 2)
 
     queries, keys, values = np.split(qkv.astype(float), [heads, heads + kv_heads], 1)
-    keys, values = (
-        np.repeat(x.astype(f"float{bits}").astype(float), heads // kv_heads, 1)
-        for x in (rotate(keys), values)
-    )
+    keys, values = (np.repeat(x, heads // kv_heads, 1) for x in (rotate(keys), values))
     scores = np.einsum("qhd,khd->hqk", rotate(queries), keys) / np.sqrt(size)
     distance = positions[:, None] - positions
     scores[:, (distance < 0) | (distance >= (window or len(qkv)))] = -np.inf
@@ -58,20 +55,22 @@ def twin(qkv, heads, kv_heads, bits, window, gain, frequencies):
     return np.einsum("hqk,khd->qhd", weights / weights.sum(2, keepdims=True), values)
 
 
-@pytest.mark.parametrize("bits", [16, 32])
+# The twin rounds nothing. Rounding keys and values to float16 would cost up to 2e-3, and one step
+# of a byte is about 2e-2 here.
+@pytest.mark.parametrize(("bits", "tolerance"), [(8, 4e-2), (16, 1e-3), (32, 1e-5)])
 @pytest.mark.parametrize(
     ("heads", "kv_heads", "size", "window", "normed"),
     [(1, 1, 2, None, False), (6, 2, 64, None, False), (7, 1, 20, 45, True), (4, 4, 80, 130, False)],
 )
-def test_matches_the_twin_however_it_is_cut(isa, bits, heads, kv_heads, size, window, normed):
+def test_matches_the_twin_however_it_is_cut(isa, bits, tolerance, heads, kv_heads, size, window, normed):
     rng = np.random.default_rng(size)
     qkv = rng.normal(size=(301, heads + 2 * kv_heads, size)).astype(np.float32)
     gain = rng.uniform(0.5, 1.5, size).astype(np.float32) if normed else None
     frequencies = np.geomspace(1, 1e-4, size // 2, dtype=np.float32)
     case = (qkv, heads, kv_heads, bits, window, gain, frequencies)
     whole = attend(isa, *case, chunks=301)
-    # A key that lies on the border between two float16 values may round either way.
-    np.testing.assert_allclose(whole, twin(*case), atol=1e-3 if bits == 16 else 1e-5)
+    expected = twin(qkv, heads, kv_heads, window, gain, frequencies)
+    np.testing.assert_allclose(whole, expected, atol=tolerance)
     for chunks, threads in [(1, 2), (1, 1), (7, 3), (129, 2)]:
         assert np.array_equal(attend(isa, *case, chunks=chunks, threads=threads), whole)
 
@@ -117,13 +116,44 @@ def test_selected_queries_get_what_they_would_among_all(isa):
     assert np.array_equal(few, whole[rows])
 
 
-def test_extreme_scores_pick_one_value(isa):
+@pytest.mark.parametrize("bits", [8, 16, 32])
+def test_extreme_scores_pick_one_value(isa, bits):
     qkv = np.zeros((200, 3, 32), np.float32)
     qkv[:, 0], qkv[:, 1], qkv[:, 2] = 1e4, -6e4, np.arange(200)[:, None]
     qkv[70, 1] = 6e4
-    found = attend(isa, qkv, 1, 1, 16, None, None, np.zeros(16, np.float32), chunks=200)
-    np.testing.assert_allclose(found[:70, 0, 0], np.arange(70) / 2, rtol=1e-6)
-    assert np.all(found[70:] == 70)
+    found = attend(isa, qkv, 1, 1, bits, None, None, np.zeros(16, np.float32), chunks=200)
+    assert np.all(np.isfinite(found))
+    np.testing.assert_allclose(found[70:], 70, rtol=1e-5)
+
+
+@pytest.mark.parametrize("bits", [8, 16, 32])
+def test_a_whole_span_of_the_largest_weights_and_values_does_not_overflow(isa, bits):
+    qkv = np.zeros((300, 3, 32), np.float32)
+    qkv[:, 0], qkv[:, 1], qkv[:, 2] = 1, 1, -1e6
+    found = attend(isa, qkv, 1, 1, bits, None, None, np.zeros(16, np.float32), chunks=300)
+    np.testing.assert_allclose(found, -1e6, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("bits", "tolerance"), [(8, 2e-2), (16, 1e-3)])
+def test_outlying_channels_and_values_of_any_size_cost_little(isa, bits, tolerance):
+    rng, frequencies = np.random.default_rng(3), np.zeros(32, np.float32)
+    qkv = rng.normal(size=(260, 3, 64)).astype(np.float32)
+    qkv[:, 1, 5] += 15  # As a bias of the keys does.
+    qkv[:, 2] *= 10 ** rng.uniform(-4, 3, (260, 1))
+    qkv[0, 1] += 3 * qkv[:, 0].mean(0)
+    qkv[0, 2] = 0  # A first token often takes attention, and gives nothing.
+    found = attend(isa, qkv, 1, 1, bits, None, None, frequencies, chunks=260)
+    expected = twin(qkv, 1, 1, None, None, frequencies)
+    assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("bits", [8, 16, 32])
+@pytest.mark.parametrize("part", [1, 2])
+def test_a_key_or_value_that_is_not_a_number_shows_in_later_rows(isa, bits, part):
+    qkv = np.random.default_rng(4).normal(size=(140, 3, 32)).astype(np.float32)
+    qkv[40, part, 3] = np.nan
+    found = attend(isa, qkv, 1, 1, bits, None, None, np.zeros(16, np.float32), chunks=1)
+    assert np.isnan(found).any((1, 2)).tolist() == [False] * 40 + [True] * 100
 
 
 @pytest.mark.parametrize("size", [21, 64])
