@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from inferry.engine.speculation.base import Draft
 from inferry.engine.speculation.prompt_lookup import LONGEST_DRAFT, PromptLookup
 from tests.support import SMOL, twins
 
@@ -20,20 +19,16 @@ SCHEMA = {
 FEW = dict.fromkeys([50, 60, 70], 30)  # So that a random model repeats itself, but not always.
 
 
-def test_drafts_grow_where_they_are_right_and_shrink_under_load_or_where_they_are_wrong():
+def test_lookups_are_sure_where_they_have_been_right_and_unsure_where_not():
     rng = random.Random(0)
     passage = rng.sample(range(1000), 200)
     copying, rambling = PromptLookup(passage), PromptLookup(passage)
     for token in passage[:60]:
         copying.add(token)
         rambling.add(rng.choice(passage))
-    assert copying.propose().worthwhile(1) == passage[60 : 60 + LONGEST_DRAFT]
-    assert 0 < len(copying.propose().worthwhile(32)) < LONGEST_DRAFT
-    # With experts a token costs 5.2 and its step 1.8 more, so it needs a chance of 5.2 in 7.
-    assert Draft([7], [0.7]).worthwhile(1) == Draft([7], [0.8]).worthwhile(1, 0.7) == [7]
-    assert Draft([7], [0.7]).worthwhile(1, 0.7) == []
-    assert rambling.propose().tokens
-    assert not rambling.propose().worthwhile(1)
+    assert copying.propose().tokens == passage[60 : 60 + LONGEST_DRAFT]
+    assert copying.propose().chances[-1] > 0.8
+    assert rambling.propose().chances[0] < 0.05
 
 
 @pytest.mark.parametrize("logprobs", [None, 2])

@@ -3,13 +3,14 @@
 from inferry.core.cache_layout import CacheGroup, CacheLayout
 from inferry.core.reports import CacheUse
 from inferry.engine.cache.manager import CacheManager
-from inferry.engine.scheduler import Scheduler, StepBudget
+from inferry.engine.draft import Draft
+from inferry.engine.scheduler import StepBudget
 from inferry.engine.sequence import Sequence
-from inferry.engine.speculation.base import Draft
+from tests.support.stepping import plain_scheduler
 
 
 def make_scheduler(blocks, block_size):
-    return Scheduler(CacheManager(CacheLayout(block_size, 1, [CacheGroup("full")]), blocks))
+    return plain_scheduler(CacheManager(CacheLayout(block_size, 1, [CacheGroup("full")]), blocks))
 
 
 def add(scheduler, tokens, wanted=None, background=False):
@@ -91,6 +92,7 @@ def test_choices_copy_the_last_block_of_their_prompt_once_it_is_filled():
 def test_a_draft_takes_spare_blocks_and_is_published_only_once_accepted():
     scheduler = make_scheduler(3, 4)
     sequence = add(scheduler, range(3))
+    sequence.prompt_length = 2  # A reply's first token is not kept waiting for a draft.
     sequence.draft = Draft([*range(3, 19)], [1.0] * 16)
     assert step(scheduler) == [(0, 12)]
     for token in (3, 4):

@@ -49,7 +49,10 @@ def test_a_token_reads_only_its_experts_and_the_estimates_say_so(tmp_path):
     read = sum(cost.bytes for op, cost in costs.items() if op != "attention")
     of_experts = costs["experts' gate and up"].bytes + costs["experts' down"].bytes
     assert of_experts == 2 * 3 * 3 * 64 * 96 * 4  # Layers, chosen experts, matrices, floats.
-    assert backend.unshared_reading == of_experts / read
+    work = backend.step_work
+    assert (work.own_bytes, work.bytes_read(1)) == (of_experts, pytest.approx(read))
+    assert read + of_experts / 2 < work.bytes_read(2) < read + of_experts
+    assert work.bytes_read(512) == pytest.approx(backend.weight_bytes)
     assert backend.weight_bytes > of_experts * 16 / 3
 
 

@@ -62,7 +62,9 @@ def twin(qkv, heads, kv_heads, window, gain, frequencies):
     ("heads", "kv_heads", "size", "window", "normed"),
     [(1, 1, 2, None, False), (6, 2, 64, None, False), (7, 1, 20, 45, True), (4, 4, 80, 130, False)],
 )
-def test_matches_the_twin_however_it_is_cut(isa, bits, tolerance, heads, kv_heads, size, window, normed):
+def test_matches_the_twin_however_it_is_cut(
+    isa, bits, tolerance, heads, kv_heads, size, window, normed
+):
     rng = np.random.default_rng(size)
     qkv = rng.normal(size=(301, heads + 2 * kv_heads, size)).astype(np.float32)
     gain = rng.uniform(0.5, 1.5, size).astype(np.float32) if normed else None

@@ -8,6 +8,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from inferry.backends.base import StepWork
 from inferry.backends.prompt_store import PromptStore
 from inferry.core.cache_layout import CacheGroup, CacheLayout
 from inferry.core.reports import Finished, Scheduled
@@ -46,9 +47,10 @@ class LabelBackend:
     A row of "logits" is the hash of the whole prefix, as far as the cache knows it.
     """
 
-    parameters = vocab_size = 600
+    vocab_size = 600
     splits_prompts = True
-    unshared_reading = 0.0
+    step_work = StepWork(600, 600)
+    drafter = None
 
     def __init__(self, groups, block_size=32):
         self.cache_layout = CacheLayout(block_size, 1, groups)

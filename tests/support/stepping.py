@@ -2,16 +2,23 @@
 
 from dataclasses import dataclass, field
 
+from inferry.backends.base import StepWork
 from inferry.engine.cache.manager import CacheManager
+from inferry.engine.draft import Draft
 from inferry.engine.scheduler import Scheduler, StepBudget
 from inferry.engine.sequence import Sequence
-from inferry.engine.speculation.base import Draft
+from inferry.engine.speculation.policy import DraftPolicy
+
+
+def plain_scheduler(cache):
+    """With no draft model."""
+    return Scheduler(cache, DraftPolicy(StepWork(10**9, 10**9)))
 
 
 def logits_alone(backend, tokens):
     """Every position's logits, from one chunk in an empty cache."""
     layout = backend.cache_layout
-    scheduler = Scheduler(CacheManager(layout, layout.pages_to_keep(len(tokens))))
+    scheduler = plain_scheduler(CacheManager(layout, layout.pages_to_keep(len(tokens))))
     scheduler.add(Sequence(list(tokens), [*range(len(tokens))], prompt_length=len(tokens)))
     batch = scheduler.schedule(StepBudget(len(tokens), len(tokens)))
     return backend.forward(list(batch.chunks.values()))
@@ -44,7 +51,7 @@ class Stepper:
 
     def __post_init__(self):
         self.cache = CacheManager(self.backend.cache_layout, self.pages)
-        self.scheduler = Scheduler(self.cache)
+        self.scheduler = plain_scheduler(self.cache)
         self.texts = {}
         self._delayed = []  # Verdicts that come a step late, as those under a grammar may.
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Logits = NDArray[np.float32]
+HiddenStates = NDArray[np.float32]  # A row for each token, as the output head takes it.
 
 
 class Media(NamedTuple):
@@ -46,6 +47,26 @@ class Chunk(NamedTuple):
     # What a tower gave for some of the tokens: each run's offset in the chunk, and its rows.
     embeddings: Sequence[tuple[int, NDArray[np.float32]]] = ()
     state: BackendState | None = None
+    # Receives the final hidden states of the chunk's last tokens, as many as it has rows.
+    hidden_out: HiddenStates | None = None
+    # For a prediction head: for each token, the final hidden state of the token before it.
+    hidden_in: HiddenStates | None = None
+
+
+class StepWork(NamedTuple):
+    """What a model's step has to do, from which the engine first guesses how long one takes."""
+
+    products: int  # For a token of a prompt.
+    shared_bytes: int  # The weights that a step reads once, however many tokens it has.
+    own_bytes: int = 0  # What each token reads for itself, such as its experts.
+    own_pool_bytes: int = 0  # What those are chosen from. Tokens that choose alike share a reading.
+
+    def bytes_read(self, tokens: int) -> float:
+        if not self.own_bytes:
+            return self.shared_bytes
+        pool = max(self.own_bytes, self.own_pool_bytes)
+        unread = (1 - self.own_bytes / pool) ** tokens
+        return self.shared_bytes + pool * (1 - unread)
 
 
 class Tower(Protocol):
@@ -82,6 +103,25 @@ class CacheMemory(Protocol):
         """Writable views of what a block of this group keeps in these pages."""
 
 
+class Drafter(Protocol):
+    """A small model, or a checkpoint's prediction head, that guesses the main model's tokens.
+
+    It has a paged cache of its own. The main backend loads it, counts its memory and trims it.
+    """
+
+    vocab_size: int
+    max_context: int
+    step_work: StepWork
+    cache_layout: CacheLayout
+    cache_pages: int
+    hidden_size: int  # A head needs `Chunk.hidden_in` of this width. For a whole model it is 0.
+
+    def copy_page(self, source: int, target: int) -> None: ...
+
+    def forward(self, chunks: Sequence[Chunk]) -> Logits:
+        """As `TextBackend.forward`."""
+
+
 class Backend(Protocol):
     """Whatever runs a model. It knows its fields before it loads, so that room can be made."""
 
@@ -107,12 +147,13 @@ class TextBackend(Backend, Protocol):
 
     vocab_size: int
     max_context: int
-    parameters: int  # Those that a token of a prompt passes through.
-    # The share of a token's memory traffic that others in its step cannot share, as with experts.
-    unshared_reading: float
+    step_work: StepWork
     cache_layout: CacheLayout
     supports_rollback: bool  # Whether the tokens of a wrong draft can be taken back.
     splits_prompts: bool  # Whether a prompt may come in several chunks. Final once it has loaded.
+
+    @property
+    def drafter(self) -> Drafter | None: ...
 
     @property
     def tower(self) -> Tower | None:

@@ -80,6 +80,8 @@ class ChoiceRun(Run):
             forces=wants_drafts,
             drafts=wants_drafts and settings.supports_rollback,
         )
+        if wants_drafts:
+            self.sequence.guesser = self._chooser
         self._prompt_offsets = self._find_prompt_offsets() if request.prompt_logprobs else []
 
     def start(self) -> Iterator[Report]:

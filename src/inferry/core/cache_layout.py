@@ -16,6 +16,13 @@ SNAPSHOT_INTERVAL = 512
 # rewrite them. So this many block boundaries before an end stay ready to resume from.
 RESUMABLE_BLOCKS = 2
 
+# A draft model starts from at least this many of a text's last tokens, and at most twice as many.
+# A prediction head starts from at most this many.
+DRAFT_OPENING = 256
+DRAFT_CONTEXT = 2048  # Once it has followed a text this far, it starts again from the end.
+MOST_DRAFT_MODEL_TOKENS = 8  # In one draft.
+MOST_DRAFTING_SEQUENCES = 8  # A larger batch has no idle arithmetic left for drafts.
+
 
 def snapshots_within(tokens: int) -> int:
     """How many a text leaves: the regular ones, and the last of its prompt and of its reply."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from inferry.backends.base import Logits
 from inferry.core.errors import InferryError
+from inferry.engine.draft import Draft, Guess
 from inferry.engine.guide import TokenGuide
 from inferry.engine.sampler import Sampler, log_softmax
-from inferry.engine.speculation.base import Draft
 from inferry.engine.speculation.proposers import proposers_for
 
 
@@ -71,6 +71,21 @@ class Chooser:
             if reply_is_over:
                 return Chosen(chosen, accepted, Draft())
 
+    @property
+    def is_greedy(self) -> bool:
+        return self._sampler.is_greedy
+
+    @property
+    def draft_room(self) -> int:
+        """The step samples one more token than its draft has."""
+        return self._max_length - len(self._tokens) - 1
+
+    def guess(self, row: Logits, drafted: list[int]) -> Guess | None:
+        """Only a draft's first token is held to the grammar, since further masks may be slow."""
+        mask = self._guide.mask if self._guide and not drafted else None
+        token, probability = self._sampler.guess(row, self._tokens + drafted, mask)
+        return None if token in self._ends else Guess(token, probability)
+
     def _next_token(self, row: Logits | None) -> int | None:
         """None if the token cannot be known before another step."""
         if self._guide and self._forces and (forced := self._guide.forced) is not None:
@@ -97,6 +112,5 @@ class Chooser:
             if draft.tokens and self._guide:
                 draft = draft.first(self._guide.allowed_prefix(draft.tokens))
             if draft.tokens:
-                # The step samples one more token than the draft has.
-                return draft.first(self._max_length - len(self._tokens) - 1)
+                return draft.first(self.draft_room)
         return Draft()

@@ -26,6 +26,8 @@ from inferry.engine.fairness import by_job
 from inferry.engine.run import Run
 from inferry.engine.scheduler import Batch, Scheduler, SchedulingError, StepBudget
 from inferry.engine.sequence import Sequence
+from inferry.engine.speculation.draft_model import DraftModel
+from inferry.engine.speculation.policy import DraftPolicy
 from inferry.engine.tiles import Tile, TileEncoder, TileError
 
 LOGITS_BYTES = 2**24  # For the prefills of one step.
@@ -49,6 +51,8 @@ class _Job:
     runs: Iterator[Run]
     unstarted: int
     active: int = 0
+    drafted_tokens: int = 0  # That its steps checked.
+    accepted_tokens: int = 0
 
 
 class Engine:
@@ -71,7 +75,11 @@ class Engine:
         self._wake = wake
         self._disk = disk
         self._cache = CacheManager(backend.cache_layout, cache_pages, disk)
-        self._scheduler = Scheduler(self._cache, splits_prompts=backend.splits_prompts)
+        draft_model = DraftModel(backend.drafter, backend.vocab_size) if backend.drafter else None
+        self._drafts = DraftPolicy(backend.step_work, draft_model)
+        self._scheduler = Scheduler(
+            self._cache, self._drafts, splits_prompts=backend.splits_prompts
+        )
         self._tiles = TileEncoder(backend.tower) if backend.tower else None
         self._jobs: dict[int, _Job] = {}  # By key, in the order of their turns at the tower.
         self._active: dict[Sequence, Run] = {}
@@ -81,7 +89,8 @@ class Engine:
         self._flushed_at = 0.0
         self._accepted = 0  # Drafted tokens that no step has counted yet.
         self._disk_tokens = 0  # Likewise, those that were read from disk.
-        self._tokens_per_second = 4e10 / backend.parameters  # A guess, until a prefill is timed.
+        # A guess, until a prefill is timed.
+        self._tokens_per_second = 4e10 / backend.step_work.products
 
     def add(self, key: int, count: int, runs: Iterator[Run]) -> None:
         self._jobs[key] = _Job(runs, count)
@@ -134,6 +143,7 @@ class Engine:
             return
         self._wants_trim = False
         self._cache.clear()
+        self._drafts.trim()
         if self._tiles:
             self._tiles.forget()
         self._backend.trim()
@@ -165,6 +175,7 @@ class Engine:
         for sequence, chunk in batch.chunks.items():
             computed += len(chunk.tokens)
             drafted += sequence.unverified
+            self._jobs[sequence.job].drafted_tokens += sequence.unverified
             if chunk.start < sequence.prompt_length:
                 prefilled += len(chunk.tokens)
         start = time.perf_counter()
@@ -174,7 +185,15 @@ class Engine:
             self._tokens_per_second = computed / seconds
         decoded = computed - prefilled - drafted + self._accepted
         counts = (len(batch.chunks), prefilled, decoded, batch.preemptions)
-        self._steps.append(Step(seconds, *counts, disk_tokens=self._disk_tokens))
+        self._steps.append(
+            Step(
+                seconds,
+                *counts,
+                disk_tokens=self._disk_tokens,
+                drafted_tokens=drafted,
+                accepted_tokens=self._accepted,
+            )
+        )
         self._accepted = self._disk_tokens = 0
         is_due = time.monotonic() > self._flushed_at + REPORT_SECONDS
         self._flush(now=prefilled > 0 or is_due)
@@ -188,7 +207,7 @@ class Engine:
         affordable = int(self._tokens_per_second * self._step_seconds())
         tokens = min(max(FEWEST_STEP_TOKENS, affordable), MOST_STEP_TOKENS)
         logit_rows = max(1, LOGITS_BYTES // (4 * self._backend.vocab_size))
-        return StepBudget(tokens, logit_rows, unshared_reading=self._backend.unshared_reading)
+        return StepBudget(tokens, logit_rows)
 
     def _start_runs(self, *, background: bool) -> None:
         """Starts runs for the jobs that have the fewest. Each priority has its own places.
@@ -237,6 +256,7 @@ class Engine:
                     self._drive(run.sequence, run.resume)
 
     def _forward(self, chunks: dict[Sequence, Chunk]) -> None:
+        start = time.perf_counter()
         try:
             logits = self._backend.forward(list(chunks.values()))
         except Exception as error:
@@ -244,6 +264,8 @@ class Engine:
             self._scheduler.undo(chunks)  # The others are run again.
             self._fail(culprit.job, error)
             return
+        tokens = sum(len(chunk.tokens) for chunk in chunks.values())
+        self._drafts.step_cost.observe(tokens, time.perf_counter() - start)
         first_row = 0
         for sequence, chunk in chunks.items():
             rows = logits[first_row : first_row + len(chunk.logit_positions)]
@@ -272,7 +294,9 @@ class Engine:
         try:
             for report in action():
                 self.report(key, report)
-            self._accepted += unverified - sequence.unverified
+            accepted = unverified - sequence.unverified
+            self._accepted += accepted
+            self._jobs[key].accepted_tokens += accepted
             if run.done:
                 self._finish(sequence)
             elif run.pending:
@@ -286,7 +310,10 @@ class Engine:
         job.active -= 1
         if not (job.active or job.unstarted):
             del self._jobs[sequence.job]
-            self.report(sequence.job, Finished())
+            finished = Finished(
+                drafted_tokens=job.drafted_tokens, accepted_tokens=job.accepted_tokens
+            )
+            self.report(sequence.job, finished)
 
     def _fail(self, key: int, error: BaseException) -> None:
         self.cancel(key)

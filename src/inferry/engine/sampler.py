@@ -56,21 +56,32 @@ class Sampler:
         self._biased = np.fromiter(bias, np.intp)
         self._bias = np.fromiter(bias.values(), np.float32)
 
+    @property
+    def is_greedy(self) -> bool:
+        return (self._sampling.temperature or 0) < GREEDY_BELOW
+
     def sample(self, row: Logits, tokens: list[int], mask: Mask | None = None) -> int:
         """`tokens` are all that came before. The row is changed."""
-        self._penalize(row, tokens)
-        if len(self._biased):
-            row[self._biased] += self._bias
-        if mask is not None:
-            row[~mask] = -np.inf
-        if (self._sampling.temperature or 0) < GREEDY_BELOW:
+        self._adjust(row, tokens, mask)
+        if self.is_greedy:
             token = int(row.argmax())
         else:
-            candidates, weights = self.distribution(row)
-            index = _native.draw(weights, uniform(self._seed, self._choice, len(tokens)))
-            token = index if candidates is None else int(candidates[index])
+            token, _, _ = self._draw(row, len(tokens))
         self.count(token)
         return token
+
+    def guess(self, row: Logits, tokens: list[int], mask: Mask | None) -> tuple[int, float]:
+        """What `sample` would give for a draft model's row, with that token's probability.
+
+        It uses the random number that the position will get, so two models that agree on the
+        probabilities agree on the token too.
+        """
+        self._adjust(row, tokens, mask)
+        if self.is_greedy:
+            token = int(row.argmax())
+            return token, 1 / float(np.exp(row - row[token]).sum())
+        token, weight, weights = self._draw(row, len(tokens))
+        return token, weight / float(weights.sum())
 
     def count(self, token: int) -> None:
         """For the penalties, which cover a forced token too."""
@@ -97,6 +108,20 @@ class Sampler:
         if kept is None:
             return tokens, weights
         return kept if tokens is None else tokens[kept], weights[kept]
+
+    def _adjust(self, row: Logits, tokens: list[int], mask: Mask | None) -> None:
+        self._penalize(row, tokens)
+        if len(self._biased):
+            row[self._biased] += self._bias
+        if mask is not None:
+            row[~mask] = -np.inf
+
+    def _draw(self, row: Logits, position: int) -> tuple[int, float, Logits]:
+        """A token, its weight, and the weights of all that might have been drawn."""
+        candidates, weights = self.distribution(row)
+        index = _native.draw(weights, uniform(self._seed, self._choice, position))
+        token = index if candidates is None else int(candidates[index])
+        return token, float(weights[index]), weights
 
     def _penalize(self, row: Logits, tokens: list[int]) -> None:
         sampling = self._sampling

@@ -12,6 +12,7 @@ from inferry.core.limits import MOST_SEQUENCES
 from inferry.engine.cache.manager import CacheManager, PageCopy
 from inferry.engine.fairness import PrefillTurns, Shares, by_job
 from inferry.engine.sequence import Sequence
+from inferry.engine.speculation.policy import DraftPolicy, StepRoom
 
 BACKGROUND_TOKENS = 4  # In a step that serves others too. A decode carries so many almost free.
 
@@ -33,7 +34,6 @@ class StepBudget:
     logit_rows: int
     # Decodes are usually free, since the engine bounds their number.
     counts_decodes: bool = False
-    unshared_reading: float = 0.0  # The backend's, which makes drafts dearer.
 
 
 class _Span(NamedTuple):
@@ -67,8 +67,11 @@ class Scheduler:
     else the newest does. That one waits again, and later resumes from whatever is still cached.
     """
 
-    def __init__(self, cache: CacheManager, *, splits_prompts: bool = True) -> None:
+    def __init__(
+        self, cache: CacheManager, drafts: DraftPolicy, *, splits_prompts: bool = True
+    ) -> None:
         self.cache = cache
+        self._drafts = drafts
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
         self._splits_prompts = splits_prompts
@@ -93,6 +96,7 @@ class Scheduler:
         if refusal and refusal.sequence is sequence:
             del self._refused[sequence.job]
         self._retry_refused()
+        self._drafts.release(sequence)
         try:
             self._release(sequence, finished=True)
         except Exception:
@@ -294,13 +298,11 @@ class Scheduler:
 
     def _add_drafts(self, budget: StepBudget) -> None:
         """Drafts take only the tokens and the room that are left over."""
-        for sequence, span in self._spans.items():
-            if not sequence.draft.tokens or sequence.logit_positions:
-                continue
+        replying = [sequence for sequence in self._spans if _is_replying(sequence)]
+        room = StepRoom(len(self._spans), min(budget.tokens, budget.logit_rows))
+        for sequence, length in self._drafts.plan(replying, room).items():
             self._current = sequence
-            worthwhile = len(sequence.draft.worthwhile(len(self._spans), budget.unshared_reading))
-            length = min(worthwhile, budget.tokens, budget.logit_rows)
-            while length and not self.cache.reserve(sequence, span.end, length):
+            while length and not self.cache.reserve(sequence, self._spans[sequence].end, length):
                 length -= 1
             sequence.unverified = length
             budget.tokens -= length
@@ -325,7 +327,7 @@ class Scheduler:
             assert tile.embedding is not None
             rows = tile.embedding[max(0, start - first) : end - first]
             embeddings.append((max(0, first - start), rows))
-        return Chunk(
+        chunk = Chunk(
             tokens=sequence.tokens[start:end] + draft,
             start=start,
             logit_positions=[*logit_positions, *range(end, end + len(draft))],
@@ -334,6 +336,7 @@ class Scheduler:
             embeddings=embeddings,
             state=sequence.state,
         )
+        return self._drafts.prepare(sequence, chunk)
 
     def _preempt_for(self, sequence: Sequence, victim: Sequence) -> bool:
         """Returns false if that must wait, because others may count on the victim's chunk."""
@@ -362,3 +365,8 @@ def _tokens_left(sequence: Sequence) -> int:
 
 def _is_decode(sequence: Sequence) -> bool:
     return _tokens_left(sequence) == 1
+
+
+def _is_replying(sequence: Sequence) -> bool:
+    """Whether a scheduled sequence gets a further token of its reply from this step."""
+    return not sequence.logit_positions and len(sequence.tokens) > sequence.prompt_length

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from inferry.backends.base import BackendState
-from inferry.engine.speculation.base import Draft
+from inferry.engine.draft import Draft, Guesser
 from inferry.engine.tiles import Placed
 
 
@@ -26,6 +26,7 @@ class Sequence:
     # How long the disk may keep it too. None is as long as the limit allows.
     disk_cache_seconds: float | None = 0
     draft: Draft = field(default_factory=Draft)  # What may follow its last logit position.
+    guesser: Guesser | None = None  # Without one, no draft model guesses for it.
     computed: int = 0  # Tokens that the cache has, or will have after the scheduled step.
     reused: int | None = None  # Those that it found there before its first chunk.
     unverified: int = 0  # Tokens of its draft that were computed too, and may yet be accepted.

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from inferry import _native
-from inferry.backends.base import Chunk, Logits
+from inferry.backends.base import Chunk, Logits, StepWork
 from inferry.backends.native import architectures, machine, panels
 from inferry.backends.native.architectures.idefics3 import Idefics3
 from inferry.backends.native.cache_plan import CachePlan
@@ -50,6 +50,7 @@ class NativeBackend:
 
     device = "cpu"
     processor = None
+    drafter = None
     supports_rollback = True
     splits_prompts = True
 
@@ -84,8 +85,8 @@ class NativeBackend:
         activations = MOST_STEP_TOKENS * self._graph.activation_bytes()
         self.working_bytes = max(0, activations - USUAL_ACTIVATION_BYTES)
         work = self._graph.work
-        self.parameters = work.products
-        self.unshared_reading = work.own_bytes / (work.own_bytes + work.shared_bytes)
+        other_bytes = self.weight_bytes - work.shared_bytes
+        self.step_work = StepWork(work.products, work.shared_bytes, work.own_bytes, other_bytes)
 
     def load(self, pages: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
         self._pool = _native.Pool(threads)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 
-from inferry.backends.base import Chunk, Logits
+from inferry.backends.base import Chunk, Logits, StepWork
 from inferry.backends.torch import caches, configs
 from inferry.backends.torch import device as devices
 from inferry.backends.torch.decoder import Decoder, SequenceCache
@@ -35,6 +35,7 @@ class TorchBackend(TorchModel):
     """Runs a decoder of transformers, whose own cache objects hold each sequence's past."""
 
     tower = None
+    drafter = None
     supports_rollback = False
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:
@@ -44,11 +45,11 @@ class TorchBackend(TorchModel):
                 f"{checkpoint.source} is an encoder-decoder, which is not supported"
             )
         tensors = open_tensors(checkpoint)
-        self.parameters = tensors.count()
-        self.unshared_reading = 0.0
+        parameters = tensors.count()
+        self.step_work = StepWork(parameters, 2 * parameters)
         device = devices.usable_device(options.device)
         default_dtype = config.dtype if config.dtype in devices.NAMES else torch.float32
-        if device.type == "cpu" and self.parameters < LARGE_MODEL:
+        if device.type == "cpu" and parameters < LARGE_MODEL:
             default_dtype = torch.float32
         super().__init__(
             checkpoint, tensors, device, devices.float_type(options.quant, default_dtype)

@@ -124,6 +124,18 @@ class CacheManager:
         recurrent = self._caches[sequence].recurrent
         return recurrent.state_ends() if recurrent else []
 
+    def tables_for_drafted(
+        self, sequence: Sequence, position: int
+    ) -> tuple[list[list[int]], list[int]]:
+        """The page tables and state ends for a step with one reserved token of a draft."""
+        cache = self._caches[sequence]
+        recurrent = cache.recurrent
+        if not recurrent:
+            return self.page_tables(sequence), []
+        states = recurrent.page_table_at(position)
+        tables = [states if each is recurrent else each.page_table() for each in cache.tables]
+        return tables, [position + 1]
+
     def take_copies(self) -> list[PageCopy]:
         """The pages to copy, in order, before the reserved step runs."""
         copies = [copy for own in self._copies.values() for copy in own]

@@ -126,6 +126,10 @@ class RecurrentTable(GroupTable):
             pages += self._saves[length].pages
         return pages
 
+    def page_table_at(self, position: int) -> list[int]:
+        """The states before and after one drafted token."""
+        return self._saves[position].pages + self._saves[position + 1].pages
+
     def state_ends(self) -> list[int]:
         return sorted(self._saves)
 

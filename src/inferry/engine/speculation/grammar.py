@@ -1,7 +1,7 @@
 """Drafts from a grammar."""
 
+from inferry.engine.draft import Draft
 from inferry.engine.guide import TokenGuide
-from inferry.engine.speculation.base import Draft
 
 
 class GrammarProposer:

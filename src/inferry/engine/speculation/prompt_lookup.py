@@ -2,7 +2,7 @@
 
 import sys
 
-from inferry.engine.speculation.base import Draft
+from inferry.engine.draft import Draft
 
 LONGEST_MATCH = 8
 LONGEST_DRAFT = 16
