@@ -78,6 +78,19 @@ INFERRY_INLINE __m256i unpack(const uint8_t* group, int step) {
   return Bits == low_bits(Bits) ? low : _mm256_or_si256(low, part(high_plane(Bits, step)));
 }
 
+// Asks for every line of the codes ahead, evenly over a group's passes and steps. Zen 3 does not
+// fetch a line's neighbour by itself: with a hint at every other line, bytes come 40% slower.
+template <int Bits, int Vectors>
+INFERRY_INLINE void fetch_codes(const uint8_t* group, int lane, int step) {
+  constexpr int kLines = Bits * kStepBytes / kLine, kTurns = kPanel / (8 * Vectors) * kSteps;
+  const int turn = lane / (8 * Vectors) * kSteps + step;
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(group) + kNearAhead;
+  INFERRY_UNROLL for (int line = turn * kLines / kTurns; line < (turn + 1) * kLines / kTurns;
+                      ++line) {
+    prefetch<1>(ahead + line * kLine);
+  }
+}
+
 // Steps [first, first + Steps) of Vectors * 8 weight rows from `lane` on, as int16 sums; or for
 // bytes as int32 sums.
 template <int Bits, bool LooksUp, int CodeBits, int Steps, bool Fresh, int Rows, int Vectors>
@@ -85,7 +98,7 @@ INFERRY_INLINE void add_steps(const uint8_t* group, int lane, int first, const i
                               const uint8_t* lookup, __m256i (&sums)[Rows][Vectors]) {
   constexpr bool kSigned = CodeBits == 8;
   INFERRY_UNROLL for (int step = first; step < first + Steps; ++step) {
-    if (!lane && (Bits < 8 || kSigned)) stream_codes<Bits>(group, step);  // Unless it was widened.
+    if (Bits < 8 || kSigned) fetch_codes<Bits, Vectors>(group, lane, step);  // Unless widened.
     __m256i weights[Vectors], magnitudes[Vectors];
     INFERRY_UNROLL for (int v = 0; v < Vectors; ++v) {
       __m256i w = unpack<Bits>(group + lane * 4 + v * 32, step);

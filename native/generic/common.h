@@ -44,18 +44,6 @@ INFERRY_INLINE int32_t four_bytes(const int8_t* bytes) {
   return result;
 }
 
-// A step's share of fetching the codes ahead; in bursts it is a tenth slower. Narrow codes have so
-// much work a line that every line must be near. For bytes, a hint at every other line is faster.
-template <int Bits>
-INFERRY_INLINE void stream_codes(const uint8_t* run, int step) {
-  constexpr Index kBytes = Bits * kStepBytes / kSteps, kStride = Bits == 8 ? 2 * kLine : kLine;
-  const uintptr_t ahead =
-      reinterpret_cast<uintptr_t>(run) + (Bits == 8 ? kStreamAhead : kNearAhead);
-  for (Index at = round_up(step * kBytes, kStride); at < (step + 1) * kBytes; at += kStride) {
-    prefetch<Bits == 8 ? 2 : 1>(ahead + at);
-  }
-}
-
 // Stops a compiler from holding an array in registers, which it would then spill.
 INFERRY_INLINE void keep_in_memory() {
 #ifdef __GNUC__

@@ -28,6 +28,18 @@ INFERRY_INLINE Ints unpack(const uint8_t* group, int step, const uint8_t* lookup
   return kSignedWeights && CodeBits == 8 ? codes ^ splat_int(int32_t(0x80808080)) : codes;
 }
 
+// A step's share of fetching the codes ahead; in bursts it is a tenth slower. Narrow codes have so
+// much work a line that every line must be near. For bytes, a hint at every other line is faster.
+template <int Bits>
+INFERRY_INLINE void stream_codes(const uint8_t* run, int step) {
+  constexpr Index kBytes = Bits * kStepBytes / kSteps, kStride = Bits == 8 ? 2 * kLine : kLine;
+  const uintptr_t ahead =
+      reinterpret_cast<uintptr_t>(run) + (Bits == 8 ? kStreamAhead : kNearAhead);
+  for (Index at = round_up(step * kBytes, kStride); at < (step + 1) * kBytes; at += kStride) {
+    prefetch<Bits == 8 ? 2 : 1>(ahead + at);
+  }
+}
+
 // Adds one run of Vectors * 16 weight rows to `totals`. It begins at step `first` of its group.
 template <int Bits, bool LooksUp, int CodeBits, int Steps, int Rows, int Vectors>
 INFERRY_INLINE void add_run(const IntegerTile& tile, Index lane, int first, float* totals) {
