@@ -2,7 +2,7 @@
 
 from html import escape
 
-LEFT, WIDTH, TOP, PITCH = 190, 480, 34, 20
+LEFT, WIDTH, TOP, PITCH = 240, 480, 34, 20
 
 
 def draw(ratios: dict[str, float]) -> str:
@@ -16,7 +16,7 @@ def draw(ratios: dict[str, float]) -> str:
             f'<rect x="{LEFT}" y="{y}" width="{ratio * unit:.0f}" height="15" fill="#2b7bba"/>',
             f'<text x="{LEFT + max(1, ratio) * unit + 6:.0f}" y="{y + 12}">{ratio:.2f}×</text>',
         ]
-    title = "Our speed divided by the peer's. The dashed line marks equal speed."
+    title = "Our speed ÷ llama.cpp's, unless a row names another. The dashed line is 1."
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + WIDTH + 60}" '

@@ -1,23 +1,15 @@
 """Beside llama.cpp, on the same GGUF file and threads. As a command, it compares perplexities."""
 
-import contextlib
-import itertools
 import json
-import random
 import tempfile
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from pydoc_data.topics import topics
-
-import httpx
 
 import inferry
 from benchmarks import common
 from benchmarks.peer import Peer
-from benchmarks.workloads import Workload
 from inferry.api.speed import Meter
 from inferry.system import host
-from tests.support.server import serve
 
 # Tokens of prefill, of decode, and of context before the decode.
 PHASES = {"prefill": (512, 0, 0), "decode": (0, 128, 0), "long": (0, 64, 4096)}
@@ -50,50 +42,6 @@ def in_process(peer: Peer, kind: str, phase: str, runs: int) -> common.Compariso
         meter = Meter(session, session.text(path))
         comparison = common.interleave(runs, ours, lambda: theirs(best))
     return comparison._replace(setting=best)
-
-
-def over_http(
-    peer: Peer, kind: str, workload: Workload, settings: Sequence[str], runs: int
-) -> common.Comparison:
-    """Both servers get the same requests in each run, and have seen none of them."""
-    path = peer.file(kind)
-
-    @contextlib.contextmanager
-    def theirs(setting: str) -> Iterator[httpx.Client]:
-        flags = (
-            "-m",
-            path,
-            "-t",
-            host.usable_cores(),
-            "-c",
-            8192,
-            "--cache-ram",
-            0,
-            *setting.split(),
-        )
-        with peer.serve(*flags) as url, httpx.Client(base_url=url, timeout=600) as client:
-            yield client
-
-    def trial(setting: str) -> float:
-        with theirs(setting) as client:
-            _warm(client)
-            return workload(client, random.Random(0))
-
-    best = common.best_of(settings, trial)
-    our_seeds, their_seeds = itertools.count(2), itertools.count(2)
-    with theirs(best) as client, serve("-m", path, "--preload", "--no-disk-cache") as server:
-        _warm(client)
-        _warm(server.http)
-        comparison = common.interleave(
-            runs,
-            lambda: workload(server.http, random.Random(next(our_seeds))),
-            lambda: workload(client, random.Random(next(their_seeds))),
-        )
-    return comparison._replace(setting=best)
-
-
-def _warm(client: httpx.Client) -> None:
-    client.post("/v1/completions", json={"prompt": "Warm", "max_tokens": 4})
 
 
 def main() -> None:

@@ -23,10 +23,14 @@ PURE = ("Q2_0", "Q1_0")  # Models that are trained so have no wider tensors.
 class Peer:
     def __init__(self, folder: Path, build: str, model: str) -> None:
         self._folder = folder
+        self._build = build
         self.programs = folder / build / "bin"
         self._model = model
         self._stem = Path("build/benchmarks", Path(model).name).resolve()
         self.peak_bytes = 0  # Of its latest run.
+
+    def for_model(self, model: str) -> "Peer":
+        return Peer(self._folder, self._build, model)
 
     def file(self, kind: str) -> Path:
         """Made by the peer's own converter and quantizer, and kept in build/."""

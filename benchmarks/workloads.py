@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pydoc_data.topics import topics
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -19,6 +19,7 @@ SENTENCES = [
 ]
 # The peer's defaults would filter the tokens.
 PLAIN = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "ignore_eos": True, "drafts": False}
+LONG_PROMPT = 8000
 ORDER = {
     "type": "object",
     "properties": {
@@ -43,31 +44,50 @@ def _tokens(rng: random.Random, count: int) -> list[int]:
     return rng.choices(range(1000, 40000), k=count)
 
 
-def prefill(client: httpx.Client, rng: random.Random) -> float:
+class Timed(NamedTuple):
+    tokens: int
+    seconds: float  # From the first text to the end.
+
+
+def timed_stream(client: httpx.Client, route: str, body: dict[str, Any]) -> Timed:
+    body = body | {"stream": True, "stream_options": {"include_usage": True}}
+    first_text_at = None
+    with client.stream("POST", f"/v1/{route}", json=body) as response:
+        for line in response.raise_for_status().iter_lines():
+            if not line.startswith("data: {"):
+                continue
+            chunk = json.loads(line.removeprefix("data: "))
+            for choice in chunk["choices"]:
+                has_text = choice.get("text") or choice.get("delta", {}).get("content")
+                if has_text and first_text_at is None:
+                    first_text_at = time.perf_counter()
+    assert first_text_at is not None, chunk
+    return Timed(chunk["usage"]["completion_tokens"], time.perf_counter() - first_text_at)
+
+
+def prefill(client: httpx.Client, rng: random.Random, tokens: int = 512) -> float:
+    prompt = _tokens(rng, tokens)
     start = time.perf_counter()
-    _post(
-        client,
-        "completions",
-        prompt=_tokens(rng, 512),
-        max_tokens=1,
-        temperature=0,
-        cache_prompt=False,
-    )
-    return 512 / (time.perf_counter() - start)
+    _post(client, "completions", prompt=prompt, max_tokens=1, temperature=0, cache_prompt=False)
+    return tokens / (time.perf_counter() - start)
 
 
 def decode(client: httpx.Client, rng: random.Random, streams: int = 1, tokens: int = 128) -> float:
     def stream(prompt: list[int]) -> None:
-        body = PLAIN | {"prompt": prompt, "max_tokens": tokens, "stream": True}
-        body["stream_options"] = {"include_usage": True}
-        with client.stream("POST", "/v1/completions", json=body) as response:
-            *_, last, _ = filter(None, response.raise_for_status().iter_lines())
-        assert json.loads(last.removeprefix("data: "))["usage"]["completion_tokens"] == tokens, last
+        body = PLAIN | {"prompt": prompt, "max_tokens": tokens}
+        assert timed_stream(client, "completions", body).tokens == tokens
 
     start = time.perf_counter()
     with ThreadPoolExecutor(streams) as pool:
         list(pool.map(stream, [_tokens(rng, 4) for _ in range(streams)]))
     return streams * tokens / (time.perf_counter() - start)
+
+
+def long_decode(client: httpx.Client, rng: random.Random) -> float:
+    """After 8,000 tokens, all but the last few of which are cached from the second run on."""
+    prompt = _tokens(random.Random(0), LONG_PROMPT - 4) + _tokens(rng, 4)
+    timed = timed_stream(client, "completions", PLAIN | {"prompt": prompt, "max_tokens": 128})
+    return (timed.tokens - 1) / timed.seconds
 
 
 def extraction(client: httpx.Client, rng: random.Random) -> float:
