@@ -46,8 +46,8 @@ test-vision: compiler  ## The vision extra, whose PyTorch must match its torchvi
 test-sweep: .venv/.package .venv/.group-test  ## A twin of each text model of transformers
 	$(BIN)/pytest --numprocesses 2 tests/sweep/*.py
 
-test-gpu: .venv/.package .venv/.group-test  ## The torch backend on a CUDA GPU that nothing else uses
-	$(BIN)/pytest --device cuda tests/gpu tests/models/test_torch_*.py tests/images/test_families.py
+test-gpu: .venv/.package .venv/.group-test  ## The torch backend, on a CUDA GPU if there is one
+	tests/support/gpu.sh $(BIN)/python
 
 test-shapes: .venv/.package .venv/.group-test  ## Train a tiny diffusion model, and check its pictures
 	$(BIN)/python examples/shapes.py build/shapes

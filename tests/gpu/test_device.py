@@ -1,4 +1,7 @@
-"""Real workers on a CUDA GPU, against transformers and diffusers on the CPU."""
+"""Real workers on the torch backend, against transformers and diffusers on the CPU.
+
+They run on the device that pytest's `--device` names.
+"""
 
 import base64
 import contextlib
@@ -24,14 +27,23 @@ MIB = 2**20
 UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # A random reply may end inside a character.
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _needs_cuda(device):
-    if device != "cuda":
-        pytest.skip("pass --device cuda")
+@pytest.fixture
+def on_torch(device):
+    """The options that put a model on the device. A GPU is chosen by itself."""
+    return {} if device == "cuda" else {"backend": "torch"}
 
 
 @pytest.fixture(scope="module")
-def large(tmp_path_factory):
+def _cuda(device):
+    if device != "cuda":
+        pytest.skip("only a GPU has this")
+
+
+needs_cuda = pytest.mark.usefixtures("_cuda")
+
+
+@pytest.fixture(scope="module")
+def large(_cuda, tmp_path_factory):
     """A Llama with 1.6 GiB of weights."""
     shape = {"hidden_size": 2048, "intermediate_size": 32768, "max_position_embeddings": 8192}
     return twins.save(tmp_path_factory.mktemp("large"), "llama", initializer_range=0.02, **shape)
@@ -52,10 +64,10 @@ def leaving_free(size):
         torch.cuda.empty_cache()
 
 
-def test_floats_go_to_the_gpu_and_give_transformers_answers(session, tiny):
-    model = session.text(tiny)
+def test_floats_give_transformers_answers(session, tiny, device, on_torch):
+    model = session.text(tiny, **on_torch)
     info = model.load()
-    assert (info.backend, info.device, info.quantization) == ("torch", "cuda", "f32")
+    assert (info.backend, info.device, info.quantization) == ("torch", device, "f32")
     tokens = model.tokenize(PROSE[:3000]).tokens
     expected = twins.reference_logits(tiny, tokens)
     assert np.abs(model.logits(PROSE[:3000]) - expected).max() < 1e-3
@@ -64,6 +76,7 @@ def test_floats_go_to_the_gpu_and_give_transformers_answers(session, tiny):
     assert [reply.tokens for reply in model.generate(PROMPTS, **GREEDY)] == expected
 
 
+@needs_cuda
 def test_what_stays_on_the_cpu(session, tiny):
     assert session.text(tiny, quant="q8").load().backend == "native"
     assert session.text(tiny, device="cpu").load().backend == "native"
@@ -72,6 +85,7 @@ def test_what_stays_on_the_cpu(session, tiny):
 
 
 @pytest.mark.parametrize(("quant", "dtype"), [(None, torch.bfloat16), ("f16", torch.float16)])
+@needs_cuda
 def test_half_floats_are_as_close_as_transformers_own(session, tmp_path, quant, dtype):
     folder = twins.save(tmp_path, "qwen3", torch.bfloat16, head_dim=32)
     model = session.text(folder, device="cuda:0", quant=quant)
@@ -85,9 +99,9 @@ def test_half_floats_are_as_close_as_transformers_own(session, tmp_path, quant, 
     assert np.abs(ours - exact).mean() < 1.2 * np.abs(theirs - exact).mean()
 
 
-def test_a_vision_model(session, seeing):
-    model = session.text(seeing)
-    assert model.load().device == "cuda"
+def test_a_vision_model(session, seeing, device, on_torch):
+    model = session.text(seeing, **on_torch)
+    assert model.load().device == device
     assert_logits(model, seeing, ["Compare", noise(100, 60), "with", noise(30, 90)])
     pictures = [noise(100, 60), noise(300, 20)]
     replies = model.generate([asking(each) for each in pictures], temperature=0, max_tokens=8)
@@ -105,10 +119,10 @@ def test_a_vision_model(session, seeing):
         ("feature-extraction", "", None),
     ],
 )
-def test_encoders(session, tmp_path, task, head, labels):
+def test_encoders(session, tmp_path, task, head, labels, device, on_torch):
     folder = encoders.save(tmp_path, "bert", head, labels)
-    ours = session.pipeline(task, folder)
-    assert ours.metadata().model.device == "cuda"
+    ours = session.pipeline(task, folder, **on_torch)
+    assert ours.metadata().model.device == device
     texts = [text for text in encoders.SENTENCES[:20] if text.isascii()]
     settings = {"top_k": None} if task == "text-classification" else {}
     expected = transformers.pipeline(task, str(folder), device="cpu")(texts, **settings)
@@ -120,26 +134,27 @@ def test_encoders(session, tmp_path, task, head, labels):
 
 
 @pytest.mark.parametrize("family", ["vit", "resnet", "detr"])
-def test_pictures(session, tmp_path, family):
+def test_pictures(session, tmp_path, family, device):
     folder = encoders.save_seeing(tmp_path, family)
     task, settings = "image-classification", {"top_k": 3}
     if family == "detr":
         task, settings = "object-detection", {"threshold": 0}
     ours = session.pipeline(task, folder, **settings)
-    assert ours.metadata().model.device == "cuda"
+    assert ours.metadata().model.device == device
     # Where torchvision is installed, transformers would resize with it.
     processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
     theirs = transformers.pipeline(task, str(folder), image_processor=processor, device="cpu")
     encoders.assert_same(ours([encoders.photo()]), theirs([encoders.photo()], **settings), 1e-4)
 
 
-def test_the_server_and_the_command(tiny, tmp_path):
+def test_the_server_and_the_command(tiny, tmp_path, device):
     folder = diffusion.save(tmp_path, diffusion.sdxl)
     expected = diffusion.draw(diffusion.load(folder), seed=3, size=(32, 16), steps=2)
     replies = [greedy(tiny, prompt, 6) for prompt in PROMPTS]
     texts = twins.reference_tokenizer(tiny).decode(replies, skip_special_tokens=True)
     texts = [text.rstrip(UNFINISHED) for text in texts]
-    with servers.serve("-m", f"chat={tiny}", "-m", f"art={folder}", "--device", "cuda") as server:
+    placing = ["--backend", "torch", "--device", device]
+    with servers.serve("-m", f"chat={tiny}", "-m", f"art={folder}", *placing) as server:
 
         def complete(prompt):
             reply = server.complete(model="chat", prompt=prompt, temperature=0, max_tokens=6)
@@ -153,7 +168,7 @@ def test_the_server_and_the_command(tiny, tmp_path):
         )
     picture = Image.open(io.BytesIO(base64.b64decode(drawn.data[0].b64_json)))
     assert diffusion.differences(picture, expected).max() <= 2
-    flags = ["--device", "cuda", "--raw", "--temperature", 0, "--max-tokens", 6]
+    flags = [*placing, "--raw", "--temperature", 0, "--max-tokens", 6]
     done = servers.inferry("run", "-m", tiny, *flags, PROMPTS[0])
     assert done.stdout.strip() == texts[0].strip(), done.stderr
 
@@ -166,6 +181,7 @@ with computing(torch.device("cuda")):
 """
 
 
+@needs_cuda
 def test_a_fault_in_a_kernel_ends_the_process():
     done = subprocess.run([sys.executable, "-c", FAULT], capture_output=True, text=True)
     assert done.returncode == 1
