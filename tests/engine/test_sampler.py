@@ -82,7 +82,7 @@ def test_presence_frequency_and_bias_count_only_the_reply():
         ("presence_penalty", 10**400),
         ("frequency_penalty", True),
         ("seed", 2**64),
-        ("max_tokens", -1),
+        ("max_tokens", -2),
         ("logit_bias", {3: math.nan}),
         ("logit_bias", {9999: 1}),
         ("end_token_ids", [9999]),
