@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 import inferry
+from inferry.batch_files.records import route_of
 from tests.support import HELLO, encoders, eventually
 from tests.support.rows import as_jsonl, endless_row, records, row, texts, write_rows
 from tests.support.server import INFERRY, serve
@@ -123,6 +124,10 @@ def test_another_model_or_precision_does_not_resume(tiny, files):
     for flags, resumed in (([], 0), (["--threads", 1], 1), (["--quant", "f32"], 0)):
         done = command("batch", source, "-o", output, "-m", tiny, "--json", *flags)
         assert json.loads(done.stdout)["resumed"] == resumed
+
+
+def test_every_spelling_of_a_route_is_one_route():
+    assert {route_of(url) for url in ("/v1/rerank", "/rerank", "/v2/rerank/")} == {"/v1/rerank"}
 
 
 def test_a_version_1_record_still_counts_as_done(files):

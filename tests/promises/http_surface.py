@@ -39,7 +39,10 @@ def http_surface(server):
 def add_schema(surface, key, schema, schemas):
     """Fields go by their path in the body, since the names of the schemas are private."""
     if "$ref" in schema:
-        add_schema(surface, key, schemas[schema["$ref"].rpartition("/")[2]], schemas)
+        name = schema["$ref"].rpartition("/")[2]
+        if name in schemas:  # A schema that holds itself is listed once.
+            others = {other: each for other, each in schemas.items() if other != name}
+            add_schema(surface, key, schemas[name], others)
         return
     for variant in schema.get("anyOf", []):
         add_schema(surface, key, variant, schemas)

@@ -15,6 +15,7 @@ from tests.support.server import inferry, serve
 KEY = "a-key-from-the-environment"
 # Released traits that described a wrong result, and have been corrected.
 CORRECTED = {
+    ("inferry.Limits tools", "default 128"),  # It refused agents' requests, and has been raised.
     ("POST /v1/batches completion_window", 'may be "24h"'),  # It may, among other times.
     # Unset, it is the model's own default. Skipping them always lost a DocTags model's markup.
     ("POST /v1/chat/completions skip_special_tokens", "default true"),

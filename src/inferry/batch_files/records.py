@@ -47,7 +47,8 @@ def custom_id_of(line: Line) -> str | int | None:
 
 def route_of(url: str) -> str:
     """The route in its usual spelling. Azure's files leave the version out."""
-    return "/v1/" + url.strip().strip("/").lower().removeprefix("v1/")
+    path = url.strip().strip("/").lower().removeprefix("v1/")
+    return "/v1/rerank" if path == "v2/rerank" else f"/v1/{path}"  # That is Cohere's spelling.
 
 
 def read_row(line: Line, endpoint: str | None) -> tuple[str, Json]:

@@ -15,7 +15,8 @@ from inferry.cluster.messages import ReplicaConfig
 from inferry.cluster.target import ClusterTarget
 from inferry.core.errors import InferryError
 from inferry.documents.ocr import PAGES_AT_ONCE, Ocr
-from inferry.service.catalog import CatalogConfig, on_disk
+from inferry.service.catalog import CatalogConfig
+from inferry.service.preview import on_disk
 from inferry.system.concurrency import run_blocking
 from inferry.targets.base import VisionModel
 from inferry.targets.pacing import Pacing

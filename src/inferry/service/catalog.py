@@ -9,7 +9,6 @@ from inferry.core.hub_names import parse_hub_name
 from inferry.core.options import ModelOptions, locate
 from inferry.core.requests import DescribeRequest
 from inferry.service.job_state import JobState
-from inferry.service.preview import on_disk as on_disk
 from inferry.service.previews import Previews
 from inferry.service.supervisor import Supervisor
 
