@@ -26,7 +26,7 @@ test: .venv/.package .venv/.group-test  ## All the tests
 test-quick: .venv/.package .venv/.group-test  ## Those that need no download and no fresh install
 	$(PYTEST) -m "not slow"
 
-test-clients: .venv/.package .venv/.group-test .venv/.group-clients  ## LangChain, lm-eval, schemathesis
+test-clients: .venv/.package .venv/.group-test .venv/.group-clients build/npm/.installed  ## Codex, SDKs and others
 	$(BIN)/pytest tests/clients/*.py
 
 test-peer: .venv/.package .venv/.group-test  ## Beside a built llama.cpp: make test-peer PEER=FOLDER
@@ -85,6 +85,13 @@ clean:
 	@echo "Installing the $* tools" >&2
 	@$(PIP) install --group $*
 	@touch $@
+
+build/npm/.installed: tests/clients/npm/package.json
+	@command -v npm >/dev/null || { echo "The clients' tests need Node.js and npm." >&2; exit 1; }
+	mkdir -p build/npm
+	cp $< build/npm/
+	npm install --prefix build/npm --no-package-lock --no-audit --no-fund --ignore-scripts
+	touch $@
 
 .PHONY: compiler
 compiler: .venv/.made

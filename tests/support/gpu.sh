@@ -8,8 +8,8 @@ pytest="$python -m pytest --device $device --quiet"
 
 # The checks of a GPU's memory fill it, so they run alone.
 $pytest --numprocesses auto --maxprocesses 8 -m "not slow" -k "not test_memory_" \
-  tests/gpu tests/models/test_torch_*.py tests/images/test_families.py
-$pytest -k test_memory_ tests/gpu
+  tests/gpu/*.py tests/models/test_torch_*.py tests/images/test_families.py
+$pytest -k test_memory_ tests/gpu/*.py
 "$python" -m benchmarks.torch_backend --device "$device"
 if [ "$device" = cpu ]; then
   echo "PyTorch finds no CUDA GPU. This ran on the CPU, so it shows nothing about a GPU."
