@@ -186,6 +186,8 @@ def _describe_speed(result: "Generation") -> str:
     line = f"{usage.prompt_tokens} prompt tokens at {prefill:.0f}/s, {usage.completion_tokens} new"
     if usage.completion_tokens > 1:
         line += f" at {(usage.completion_tokens - 1) / result.timings.decode:.1f}/s"
+    if usage.drafted_tokens:
+        line += f"; {usage.accepted_tokens} of {usage.drafted_tokens} drafted tokens accepted"
     if result.finish_reason == "length":
         line += "; cut short by the token limit"
     return line

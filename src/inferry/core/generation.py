@@ -62,11 +62,17 @@ class Choice(msgspec.Struct, kw_only=True):
 
 
 class Usage(msgspec.Struct, frozen=True):
-    """A job's token counts. The cached tokens are among those of the prompt."""
+    """A job's token counts. The cached tokens are among those of the prompt.
+
+    Drafted tokens are guesses that the model checked, and the accepted ones were right. Those two
+    counts depend on the machine's speed and load, as the reply does not.
+    """
 
     prompt_tokens: int = 0
     cached_tokens: int = 0
     completion_tokens: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
 
 
 class Timings(msgspec.Struct, frozen=True):

@@ -66,6 +66,8 @@ class Statistics(msgspec.Struct, kw_only=True):
     cached_tokens: int = 0
     disk_cached_tokens: int = 0  # Prompt tokens that were read from the cache on disk.
     completion_tokens: int = 0
+    drafted_tokens: int = 0  # Guesses that steps checked.
+    accepted_tokens: int = 0  # Those that were right.
     first_tokens: int = 0
     first_token_seconds: float = 0.0
     steps: int = 0
@@ -86,6 +88,7 @@ class Statistics(msgspec.Struct, kw_only=True):
     prefill_tokens_per_second: float = 0.0
     decode_tokens_per_second: float = 0.0
     cache_hit_rate: float = 0.0
+    draft_acceptance_rate: float = 0.0
 
     def add_step(self, step: Step) -> None:
         """Counts an engine step. Its time is shared between prefill and decode by their tokens."""
@@ -101,6 +104,8 @@ class Statistics(msgspec.Struct, kw_only=True):
         self.prefill_seconds += seconds_per_token * step.prefill_tokens
         self.decode_tokens += step.decode_tokens
         self.decode_seconds += seconds_per_token * step.decode_tokens
+        self.drafted_tokens += step.drafted_tokens
+        self.accepted_tokens += step.accepted_tokens
         self.preemptions += step.preemptions
         self.disk_cached_tokens += step.disk_tokens
 
@@ -128,6 +133,7 @@ class Statistics(msgspec.Struct, kw_only=True):
             prefill_tokens_per_second=self.prefill_tokens / (self.prefill_seconds or 1),
             decode_tokens_per_second=self.decode_tokens / (self.decode_seconds or 1),
             cache_hit_rate=self.cached_tokens / (self.prompt_tokens or 1),
+            draft_acceptance_rate=self.accepted_tokens / (self.drafted_tokens or 1),
         )
 
 

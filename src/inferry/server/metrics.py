@@ -22,6 +22,8 @@ COUNTERS = {
     "cached_tokens": "Prompt tokens that the cache had already",
     "disk_cached_tokens": "Prompt tokens that were read from the cache on disk",
     "completion_tokens": "Tokens that ended jobs generated",
+    "drafted_tokens": "Drafted tokens that the model checked",
+    "accepted_tokens": "Drafted tokens that were right",
     "steps": "Passes through the model",
     "step_sequences": "Sequences in those passes; divide by steps for the batch size",
     "prefill_tokens": "Tokens computed in prefill",

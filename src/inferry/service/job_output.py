@@ -32,6 +32,8 @@ class JobOutput:
         self.prompt_tokens = 0
         self.cached_tokens = 0
         self.completion_tokens = 0
+        self.drafted_tokens = 0
+        self.accepted_tokens = 0
         self.tokenizer_seconds = 0.0
         self.submitted_at = time.monotonic()
         self.scheduled_at: float | None = None
@@ -77,7 +79,13 @@ class JobOutput:
                     self.logits[row * size : (row + 1) * size] = report.data
 
     def usage(self) -> Usage:
-        return Usage(self.prompt_tokens, self.cached_tokens, self.completion_tokens)
+        return Usage(
+            self.prompt_tokens,
+            self.cached_tokens,
+            self.completion_tokens,
+            self.drafted_tokens,
+            self.accepted_tokens,
+        )
 
     def timings(self, now: float) -> Timings:
         first = self.first_token_at or now

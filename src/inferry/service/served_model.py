@@ -161,6 +161,8 @@ class ServedModel:
                 continue
             if isinstance(report, Finished):
                 job.answer = report.answer
+                job.output.drafted_tokens = report.drafted_tokens
+                job.output.accepted_tokens = report.accepted_tokens
                 self.end(job, "failed" if report.failure else "completed", report.failure)
                 continue
             if isinstance(report, Accepted):

@@ -8,6 +8,7 @@ import msgspec
 
 from inferry.core import checks
 from inferry.core.events import Update
+from inferry.core.generation import Usage
 from inferry.core.requests import GenerateRequest, InfillFile, InfillPrompt
 from inferry.protocols.errors import ErrorDetails, unsupported
 from inferry.protocols.fields import Json
@@ -143,6 +144,7 @@ class InfillWriter(EventStream):
                 "cache_n": usage.cached_tokens,
                 **_speed("prompt", usage.prompt_tokens - usage.cached_tokens, timings.prefill),
                 **_speed("predicted", predicted, timings.decode),
+                **_drafts(usage),
             },
         }
         return _select(reply, self._body.response_fields) if self._body.response_fields else reply
@@ -155,6 +157,12 @@ class InfillWriter(EventStream):
         if reason in ("cancelled", "loop"):
             return "limit", ""
         return ("word", reason) if isinstance(reason, str) else ("eos", "")
+
+
+def _drafts(usage: Usage) -> Json:
+    if not usage.drafted_tokens:
+        return {}
+    return {"draft_n": usage.drafted_tokens, "draft_n_accepted": usage.accepted_tokens}
 
 
 def _speed(stage: str, tokens: int, seconds: float) -> Json:

@@ -12,12 +12,21 @@ from inferry.protocols.results import describe_logprob, encoded, spell_token
 
 
 def _usage(usage: Usage) -> Json:
-    return {
+    counts: Json = {
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,
         "total_tokens": usage.prompt_tokens + usage.completion_tokens,
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
     }
+    if usage.drafted_tokens:
+        # OpenAI's `rejected_prediction_tokens` are a part of `completion_tokens`, and a client may
+        # subtract them. Ours are not, so they go by another name.
+        counts["completion_tokens_details"] = {
+            "accepted_prediction_tokens": usage.accepted_tokens,
+            "rejected_prediction_tokens": 0,
+            "drafted_tokens": usage.drafted_tokens,
+        }
+    return counts
 
 
 class ChoicesWriter(ABC):
