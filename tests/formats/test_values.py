@@ -49,12 +49,12 @@ def assert_values(tensors, module, expected):
     assert np.array_equal(tensors.read(f"{module}.weight", 3, rows), expected[3:])
     graph, pool = Graph(tensors, PRECISIONS[AS_STORED]), _native.Pool(1)
     graph.embed(module, rows, columns)
-    packed = load_packed(layout := Layout(graph.weights.all), tensors, "test", pool, 2**30, id)
+    packed = load_packed(Layout(graph.weights.all), tensors, "test", pool, 2**30, id)
     for isa in _native.instruction_sets():
         out = np.empty((rows, padded(columns)), np.float32)
-        graph.compile(isa, layout, packed).run(pool, {0: out}, [(range(rows), 0, [], [])])
+        graph.compile(isa, packed).run(pool, {0: out}, [(range(rows), 0, [], [])])
         assert np.array_equal(out, expected), isa
-    return 8 * layout.size / (padded(rows) * columns)
+    return 8 * packed.layout.size / (padded(rows) * columns)
 
 
 def assert_stack(tensors, name, expected):

@@ -70,7 +70,7 @@ class MixedBackend:
         self.pages = np.zeros((60, self.cache_layout.page_bytes), np.uint8)
         packed = load_packed(layout, graph.tensors, "f32", self._pool, 2**30, id)
         isa = _native.instruction_sets()[0]
-        self._plan = graph.compile(isa, layout, packed, cache_plan.bind(self.pages))
+        self._plan = graph.compile(isa, packed, cache_plan.bind(self.pages))
 
     def copy_page(self, source, target):
         self.pages[target] = self.pages[source]

@@ -59,6 +59,8 @@ class Session:
         *,
         name: str | None = None,
         quant: str | None = None,
+        kv: str | None = None,
+        draft: str | os.PathLike[str] | None = None,
         backend: str | None = None,
         device: str | None = None,
         context: int | None = None,
@@ -72,10 +74,13 @@ class Session:
     ) -> TextModel:
         """A text model, from a hub name, a folder or a GGUF file.
 
+        `draft` names a small model that speeds up its replies and never changes them, or is "none".
         The same arguments give the same worker.
         """
         values = {
             "quant": quant,
+            "kv": kv,
+            "draft": draft,
             "backend": backend,
             "device": device,
             "context": context,

@@ -156,7 +156,8 @@ class TextModel(Handle):
         form makes every stored journal start again.
         """
         options = self._supervisor.served_model(self.name).options
-        return f"{options.source} {options.quant or DEFAULT_QUANT} upscale={options.upscale}"
+        text = f"{options.source} {options.quant or DEFAULT_QUANT} upscale={options.upscale}"
+        return f"{text} kv={options.kv}" if options.kv else text
 
 
 def _logits_of(job: JobState) -> "Logits":

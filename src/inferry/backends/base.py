@@ -109,6 +109,7 @@ class Drafter(Protocol):
     It has a paged cache of its own. The main backend loads it, counts its memory and trims it.
     """
 
+    name: str  # For the model's description.
     vocab_size: int
     max_context: int
     step_work: StepWork
@@ -149,11 +150,13 @@ class TextBackend(Backend, Protocol):
     max_context: int
     step_work: StepWork
     cache_layout: CacheLayout
+    kv: str  # How its cache keeps keys and values. Empty where a library chooses.
     supports_rollback: bool  # Whether the tokens of a wrong draft can be taken back.
     splits_prompts: bool  # Whether a prompt may come in several chunks. Final once it has loaded.
 
     @property
-    def drafter(self) -> Drafter | None: ...
+    def drafter(self) -> Drafter | None:
+        """Final once it has loaded."""
 
     @property
     def tower(self) -> Tower | None:

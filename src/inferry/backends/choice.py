@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from inferry.backends import extras
+from inferry.backends.draft_files import open_draft
 from inferry.backends.native import architectures
 from inferry.backends.native.architectures.decoder import Decoder
 from inferry.checkpoints import hub, kinds, multimodal, readers
@@ -35,6 +36,11 @@ def open_model(
     options: ModelOptions, on_progress: Callable[[Progress], None], *, refresh: bool = False
 ) -> tuple[Checkpoint, BackendChoice]:
     """Finds or downloads a model, and chooses its backend."""
+
+    def vet(found: Checkpoint) -> None:
+        refuse_unsupported(found, options)
+        open_draft(found, options, on_progress)  # A wrong one must not wait for the larger model.
+
     checkpoint: Checkpoint
     if options.source.startswith(IN_MEMORY):
         checkpoint = NoFiles(options.source)
@@ -43,7 +49,7 @@ def open_model(
             options.source,
             download=options.download,
             select=lambda found: weight_files(found, options),
-            vet=lambda found: refuse_unsupported(found, options),
+            vet=vet,
             on_progress=on_progress,
             refresh=refresh,
         )
@@ -100,7 +106,7 @@ def choose(checkpoint: Checkpoint, options: ModelOptions) -> BackendChoice:
 
     1. A diffusion model runs on torch.
     2. A model runs on onnx if that was asked for, or if it has only ONNX weights.
-    3. GGUF and MLX weights run on native.
+    3. GGUF and MLX weights run on native, and so does a text model with `kv` or a draft model.
     4. A backend that was asked for is used, and a GPU means torch.
     5. Otherwise `_choose_automatically` decides.
     """
@@ -117,6 +123,8 @@ def choose(checkpoint: Checkpoint, options: ModelOptions) -> BackendChoice:
 
     if options.backend == "native" or readers.needs_native(checkpoint):
         return _choose_native(checkpoint, options, kind)
+    if kind == "text" and (option := _native_option(options)):
+        return _choose_for_option(checkpoint, options, option)
     _require_safetensors(checkpoint)
     if _asks_for_gpu(options):
         return _choose_torch(kind, f"{options.device} was asked for")
@@ -129,7 +137,7 @@ def leaves_out_tower(checkpoint: Checkpoint, options: ModelOptions) -> bool:
     """Whether a multimodal model would load as its text model, and so see no images."""
     if not multimodal.wrapper_of(checkpoint):
         return False
-    if options.backend == "native" or readers.needs_native(checkpoint):
+    if options.backend == "native" or readers.needs_native(checkpoint) or _native_option(options):
         return True
     asks_for_torch = options.backend == "torch" or _asks_for_gpu(options)
     return not (asks_for_torch or _sees_only_on_torch(checkpoint, options))
@@ -172,6 +180,29 @@ def _choose_native(checkpoint: Checkpoint, options: ModelOptions, kind: ModelKin
         raise InvalidRequestError("the native backend runs only on the CPU", param="device")
     _require_safetensors(checkpoint)
     return BackendChoice(kind, "native", reason)
+
+
+def _native_option(options: ModelOptions) -> str | None:
+    """An option that was given, and that no other backend follows."""
+    if options.kv:
+        return "kv"
+    return "draft" if options.draft_source else None
+
+
+def _choose_for_option(checkpoint: Checkpoint, options: ModelOptions, option: str) -> BackendChoice:
+    obstacle: object
+    if options.backend == "torch":
+        obstacle = "torch was asked for"
+    elif _asks_for_gpu(options):
+        obstacle = f"{options.device} needs torch"
+    else:
+        obstacle = _why_not_native(checkpoint, "text")
+    if obstacle:
+        raise InvalidRequestError(
+            f"{option} is only for the native backend, but {obstacle}", param=option
+        )
+    _require_safetensors(checkpoint)
+    return BackendChoice("text", "native", f"only native takes {option}")
 
 
 def _choose_torch(kind: ModelKind, reason: str) -> BackendChoice:

@@ -5,11 +5,14 @@ moves last, so a download that fails or is stopped leaves the old copy in use, o
 """
 
 import contextlib
+import logging
 from collections.abc import Callable
 
 from inferry.checkpoints import hub_cache
 from inferry.checkpoints.folder import CONFIG, MODEL_INDEX, Checkpoint, Select, Vet
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.gguf.files import gguf_files, gguf_names
+from inferry.checkpoints.gguf.heads import heads_for, is_named_as_head
 from inferry.checkpoints.gguf.preview import preview
 from inferry.checkpoints.hub_client import (
     NoRangesError,
@@ -18,9 +21,11 @@ from inferry.checkpoints.hub_client import (
     remove_abandoned_downloads,
 )
 from inferry.checkpoints.manifest import SMALL_FILES, needed_files
-from inferry.core.errors import StorageError
+from inferry.core.errors import InferryError, StorageError
 from inferry.core.events import Progress
 from inferry.core.hub_names import HubName
+
+log = logging.getLogger("inferry")
 
 
 def download_checkpoint(
@@ -33,6 +38,7 @@ def download_checkpoint(
         checkpoint.listing = remote.files
         if parts := gguf_files(checkpoint):
             _fetch_gguf(remote, checkpoint, parts, vet)
+            _fetch_prediction_head(remote, checkpoint, parts)
         else:
             _fetch_folder(remote, checkpoint, select, vet)
         with contextlib.suppress(OSError, StorageError):  # A full cache may be read-only.
@@ -54,6 +60,18 @@ def _fetch_gguf(remote: RemoteCommit, checkpoint: Checkpoint, parts: list[str], 
             vet(model)
     for part in parts:
         remote.fetch(part)
+
+
+def _fetch_prediction_head(remote: RemoteCommit, checkpoint: Checkpoint, parts: list[str]) -> None:
+    """A model runs without its head, so a failure here is only logged."""
+    if not any(map(is_named_as_head, remote.files)):
+        return
+    try:
+        with hub_errors(remote.name):
+            for name in heads_for(GgufCheckpoint(checkpoint, parts), remote.files)[:1]:
+                remote.fetch(name)
+    except InferryError as error:
+        log.warning("the prediction head of %s was not fetched: %s", checkpoint.source, error)
 
 
 def _fetch_folder(remote: RemoteCommit, checkpoint: Checkpoint, select: Select, vet: Vet) -> None:

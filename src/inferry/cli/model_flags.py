@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple
 from typer import Option
 
 from inferry.core import checks
-from inferry.core.options import BACKENDS, DEVICES, QUANTS, absolute
+from inferry.core.options import BACKENDS, DEVICES, KV_TYPES, QUANTS, absolute, locate_draft
 from inferry.core.tool_formats import TOOL_FORMATS
 
 # The model options that the user gave, by their names in `ModelOptions`.
@@ -63,6 +63,25 @@ FLAGS = [
         str | None,
         Option(metavar="q8|q4|f16|f32", help="Pack or convert float weights."),
         ("image",),
+    ),
+    ModelFlag(
+        "kv",
+        str | None,
+        Option(
+            metavar="|".join(KV_TYPES),
+            help="How the cache keeps keys and values (q16; f32 with --quant f32).",
+        ),
+        TEXT_COMMANDS,
+    ),
+    ModelFlag(
+        "draft",
+        str | None,
+        Option(
+            metavar="MODEL|none",
+            help="A small model that drafts tokens (the model's own prediction head).",
+        ),
+        ("run", "serve", "batch", "ocr", "bench", "pull"),
+        convert=locate_draft,  # In the working folder, even for a model from the configuration.
     ),
     ModelFlag(
         "backend",

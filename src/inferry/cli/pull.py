@@ -25,6 +25,7 @@ def pull(
 
     from inferry.backends.choice import open_model
     from inferry.backends.diffusion import DiffusionBackend
+    from inferry.backends.draft_files import open_draft
     from inferry.core.checks import format_size
     from inferry.core.limits import Limits
     from inferry.service.runtimes import Opened, Services, make_runtime
@@ -37,7 +38,8 @@ def pull(
         chosen = ModelOptions.of(name, model_options)
         try:
             checkpoint, choice = open_model(chosen, display, refresh=True)
-            runtime = make_runtime(Opened(checkpoint, choice, chosen, Limits()))
+            draft = open_draft(checkpoint, chosen, display, refresh=True)
+            runtime = make_runtime(Opened(checkpoint, choice, chosen, Limits(), draft))
             if choice.backend == "native":  # Loading packs it.
                 idle = Services(lambda _: None, display, lambda: None, ThreadPoolExecutor(1))
                 runtime.load(Grant(2, 1, host.usable_cores(), 0), idle)

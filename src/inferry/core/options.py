@@ -18,6 +18,8 @@ from inferry.core.sampling import Sampling
 from inferry.core.tool_formats import TOOL_FORMATS
 
 QUANTS = ("q8", "q4", "q16", "f16", "f32")
+KV_TYPES = ("q8", "q16", "f32")
+NO_DRAFT = "none"
 AS_STORED = "as stored"
 DEFAULT_QUANT = "q8"  # For a decoder's float weights on the native backend.
 BACKENDS = ("auto", "native", "onnx", "torch")
@@ -42,6 +44,8 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
 
     source: str  # A hub name, an absolute path, or `IN_MEMORY` and a hash.
     quant: str | None = None
+    kv: str | None = None  # How a decoder keeps keys and values. By default, as `quant` implies.
+    draft: str | None = None  # Named as `source` is, or `NO_DRAFT`. By default, its own head.
     backend: str = "auto"
     device: str = "auto"
     context: int | None = None
@@ -68,14 +72,18 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
     loras: dict[str, str] = {}  # From a name to a path.
     image_defaults: ImageDefaults = ImageDefaults()
 
+    @property
+    def draft_source(self) -> str | None:
+        return None if self.draft == NO_DRAFT else self.draft
+
     @classmethod
     def of(
         cls, source: str | os.PathLike[str] | None, values: Mapping[str, Any], base: Path = Path()
     ) -> "ModelOptions":
         """Builds them from outside values, of which None means the default.
 
-        A model that is given as `onnx_data` needs no source. The paths of parts and LoRAs start at
-        `base`.
+        A model that is given as `onnx_data` needs no source. The paths of parts, LoRAs and a draft
+        model start at `base`.
         """
         given: dict[str, Any] = {}
         for name, value in values.items():
@@ -84,6 +92,8 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True):
             checks.one_of("a model option", name, _OPTION_NAMES)
             if name in PART_OPTIONS:
                 given[name] = absolute(name, value, base)
+            elif name == "draft":
+                given[name] = locate_draft(value, base)
             elif name == "loras":
                 given[name] = _lora_paths(name, value, base)
             elif name in _CHECKS:
@@ -141,6 +151,7 @@ def _onnx_data(name: str, value: object) -> bytes:
 
 _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "quant": partial(checks.word, choices=QUANTS),
+    "kv": partial(checks.word, choices=KV_TYPES),
     "backend": partial(checks.word, choices=BACKENDS),
     "device": _device,
     "tool_format": partial(checks.word, choices=TOOL_FORMATS),
@@ -167,14 +178,22 @@ def absolute(name: str, value: object, base: Path = Path()) -> str:
     return os.path.realpath(base / expand_home(text))
 
 
-def locate(source: str | os.PathLike[str] | None, base: Path = Path()) -> str:
+def locate_draft(draft: str | os.PathLike[str], base: Path = Path()) -> str:
+    if isinstance(draft, str) and draft.lower() == NO_DRAFT:
+        return NO_DRAFT
+    return locate(draft, base, option="draft")
+
+
+def locate(
+    source: str | os.PathLike[str] | None, base: Path = Path(), option: str = "model"
+) -> str:
     """Makes a path absolute, so that it outlives a change of directory.
 
     A hub name gets its usual spelling.
     """
     text = os.fspath(source) if isinstance(source, os.PathLike) else source
     if not isinstance(text, str) or not text.strip() or "\0" in text:
-        checks.refuse("model", "a hub name, a folder or a file", source)
+        checks.refuse(option, "a hub name, a folder or a file", source)
     path = base / expand_home(text)
     is_file_name = "/" not in text and text.lower().endswith((".gguf", ".onnx"))
     spelled_as_path = isinstance(source, os.PathLike) or text.startswith((".", "~")) or is_file_name

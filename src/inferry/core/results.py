@@ -86,12 +86,18 @@ class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     defaults: Sampling = Sampling()
     image_defaults: ImageDefaults | None = None
     staged: bool = False  # Whether an image model's parts take turns in memory.
+    kv: str = ""  # How a native decoder's cache keeps keys and values.
+    draft: str = ""  # Its draft model's source, or "prediction head".
 
     def summary(self) -> str:
         place = self.instruction_set or self.device
         text = f"{self.backend} backend ({place}, {self.threads} threads), {self.quantization}"
         if self.context:
             text += f", context {self.context}"
+        if self.kv:
+            text += f", {self.kv} cache"
+        if self.draft:
+            text += f", drafts from {self.draft}"
         if self.staged:
             text += ", staged"
         return f"{text}; {self.reason}"

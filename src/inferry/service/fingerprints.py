@@ -27,7 +27,7 @@ from inferry.service.served_model import ServedModel
 from inferry.system.digests import cached_digest
 from inferry.system.files import real_path
 
-_SHAPING_OPTIONS = ("quant", "truncate", "upscale", "tool_format")
+_SHAPING_OPTIONS = ("quant", "kv", "truncate", "upscale", "tool_format")
 _SHA256 = re.compile("[0-9a-f]{64}")
 
 _last_seen: weakref.WeakKeyDictionary[ServedModel, str] = weakref.WeakKeyDictionary()

@@ -13,6 +13,7 @@ from functools import partial
 import msgspec
 
 from inferry.backends.choice import open_model
+from inferry.backends.draft_files import open_draft
 from inferry.core import requests
 from inferry.core.events import Progress
 from inferry.core.limits import MOST_SEQUENCES
@@ -51,7 +52,9 @@ class Worker:
         mask_threads = ThreadPoolExecutor(3 * MOST_SEQUENCES, "inferry-masks")
 
         checkpoint, choice = open_model(opening.options, self._report_progress)
-        self._runtime = make_runtime(Opened(checkpoint, choice, opening.options, opening.limits))
+        draft = open_draft(checkpoint, opening.options, self._report_progress)
+        opened = Opened(checkpoint, choice, opening.options, opening.limits, draft)
+        self._runtime = make_runtime(opened)
         send(self._runtime.needs)
         grant = inbox.get()
         assert isinstance(grant, wire.Grant)

@@ -18,7 +18,7 @@ from inferry.core.options import ModelOptions
 from inferry.service.catalog import CatalogConfig
 from inferry.targets.base import Target
 
-_SHAPING_OPTIONS = ("source", "quant", "truncate", "onnx_file")
+_SHAPING_OPTIONS = ("source", "quant", "kv", "truncate", "onnx_file")
 
 
 class Stamp(NamedTuple):

@@ -29,12 +29,22 @@ class Value:
         return self.rows_per_token * padded(self.width) * 4
 
 
+class PackedWeights(NamedTuple):
+    """A layout with its bytes."""
+
+    layout: Layout
+    data: Bytes
+    others: "PackedWeights | None" = None  # Where to find a weight that the layout lacks.
+
+    def holder_of(self, weight: Weight) -> "PackedWeights":
+        return self if weight in self.layout.offsets or not self.others else self.others
+
+
 class PlanBuilder(NamedTuple):
     """A plan that is being built, with the native form of everything that its ops refer to."""
 
     plan: _native.Plan
-    layout: Layout
-    packed: Bytes
+    weights: PackedWeights
     cache_parts: Mapping[LayerCache, _native.CachePart]
     tensor_numbers: Mapping[Value, int]
 
@@ -42,10 +52,12 @@ class PlanBuilder(NamedTuple):
         return self.tensor_numbers[value] if value else NO_TENSOR
 
     def matrix(self, weight: Weight) -> _native.Matrix:
-        return self.layout.matrix(self.packed, weight)
+        layout, data, _ = self.weights.holder_of(weight)
+        return layout.matrix(data, weight)
 
     def vector(self, weight: Weight) -> Floats:
-        return self.layout.vector(self.packed, weight)
+        layout, data, _ = self.weights.holder_of(weight)
+        return layout.vector(data, weight)
 
     def norm(self, weights: NormWeights) -> _native.Norm:
         gain = np.ones(weights.size, np.float32)
@@ -68,22 +80,23 @@ class Op(NamedTuple):
     emit: Emit
 
 
-def number_tensors(ops: Sequence[Op], inputs: Sequence[Value]) -> dict[Value, int]:
-    """The last op writes tensor 0, and the inputs follow. The others reuse those of dead values.
+def number_tensors(ops: Sequence[Op], bound: Sequence[Value]) -> dict[Value, int]:
+    """The last op writes tensor 0, and the `bound` follow. The others reuse those of dead values.
 
     A tensor keeps the memory of the largest value that it has held, so it holds only one size.
     """
-    numbers = {value: number for number, value in enumerate([ops[-1].output, *inputs])}
+    numbers = {value: number for number, value in enumerate([ops[-1].output, *bound])}
     last_reader = {value: op for op in ops for value in op.inputs}
     free_by_size: dict[int, list[int]] = defaultdict(list)
     count = len(numbers)
     for op in ops[:-1]:
-        free = free_by_size[op.output.bytes_per_token]
-        if not free:
-            free.append(count)
-            count += 1
-        numbers[op.output] = free.pop()
+        if op.output not in bound:
+            free = free_by_size[op.output.bytes_per_token]
+            if not free:
+                free.append(count)
+                count += 1
+            numbers[op.output] = free.pop()
         for value in dict.fromkeys(op.inputs):
-            if last_reader[value] is op and value not in inputs:
+            if last_reader[value] is op and value not in bound:
                 free_by_size[value.bytes_per_token].append(numbers[value])
     return numbers

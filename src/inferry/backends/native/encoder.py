@@ -70,7 +70,7 @@ class NativeEncoder:
             self._layout, self._tensors, self.precision, self._pool, self._disk_quota, on_progress
         )
         self._plans = {
-            head: graph.compile(self.instruction_set, self._layout, packed)
+            head: graph.compile(self.instruction_set, packed)
             for head, graph in self._graphs.items()
         }
         memory.trim_heap()

@@ -16,15 +16,17 @@ from inferry.core.options import ModelOptions
 from inferry.system import host
 
 # An option counts unless it is listed here, so a new one can cost a hit but give no wrong one.
-# What the first three change is in the fingerprint, the precision and the traced model.
+# What the first four change is in the fingerprint, the precision and the traced model.
 NEUTRAL_OPTIONS = (
     "source",
     "quant",
+    "kv",
     "context",
     "backend",
     "device",
     "cache_tokens",
     "threads",
+    "draft",
     "tool_format",
     "upscale",
     "defaults",

@@ -5,6 +5,7 @@ from functools import partial
 
 from inferry import _native
 from inferry.backends.native import machine, packed_cache, panels
+from inferry.backends.native.compiler import PackedWeights
 from inferry.backends.native.panels import Bytes
 from inferry.backends.native.weights import Layout
 from inferry.checkpoints.tensors import Tensors
@@ -18,7 +19,7 @@ def load_packed(
     pool: _native.Pool,
     disk_quota: int,
     on_progress: Callable[[Progress], None],
-) -> Bytes:
+) -> PackedWeights:
     """A layout's weights: mapped from the disk cache, and packed first if they are not there."""
 
     def pack() -> Iterator[Bytes]:
@@ -30,6 +31,7 @@ def load_packed(
             on_progress(Progress(f"Packing weights as {quant}", done, layout.size))
 
     identity = [tensors.fingerprint(), list(layout.offsets)]
-    return packed_cache.load(
+    data = packed_cache.load(
         tensors.source, quant, layout.size, identity, pack, disk_quota, layout.sparse, on_progress
     )
+    return PackedWeights(layout, data)

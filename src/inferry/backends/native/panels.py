@@ -25,6 +25,11 @@ def padded(size: int) -> int:
     return -(-size // PANEL) * PANEL
 
 
+def empty_rows(rows: int, width: int) -> Floats:
+    """An array for a plan to write."""
+    return np.empty((rows, padded(width)), np.float32)
+
+
 def pad(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     """The array, filled up with zeros to this shape."""
     if array.shape == shape:

@@ -16,18 +16,24 @@ class Precision(NamedTuple):
     layers: Format | None
     vocabulary: Format | None  # A decoder's embedding and output head.
     keep_precision: Format  # Small matrices whose errors would show.
-    cache_bits: int  # For each number in the keys and values.
+    kv: str  # The keys and values in the cache.
+
+    @property
+    def cache_bits(self) -> int:
+        return CACHE_BITS[self.kv]
 
     def format_for(self, role: Role) -> Format | None:
         chosen: Format | None = F32 if role == "exact" else getattr(self, role)
         return chosen
 
 
+CACHE_BITS = {"q8": 8, "q16": 16, "f32": 32}  # For each value of `--kv`.
+
 PRECISIONS = {
-    "q4": Precision(Q4, Q8, F16, 16),
-    "q8": Precision(Q8, Q8, F16, 16),
-    "q16": Precision(WORDS, F16, F16, 16),
-    "f16": Precision(F16, F16, F16, 16),
-    "f32": Precision(F32, F32, F32, 32),
-    AS_STORED: Precision(None, None, F16, 16),
+    "q4": Precision(Q4, Q8, F16, "q16"),
+    "q8": Precision(Q8, Q8, F16, "q16"),
+    "q16": Precision(WORDS, F16, F16, "q16"),
+    "f16": Precision(F16, F16, F16, "q16"),
+    "f32": Precision(F32, F32, F32, "f32"),
+    AS_STORED: Precision(None, None, F16, "q16"),
 }

@@ -30,7 +30,7 @@ class Products:
         plan = _native.Plan(machine.instruction_set(), 2)
         packed = load_packed(layout, self._tensors, self._label, pool, disk_quota, on_progress)
         for weight in layout.offsets:
-            plan.linear("product", 0, 1, [layout.matrix(packed, weight)])
+            plan.linear("product", 0, 1, [layout.matrix(packed.data, weight)])
         self._plan = plan
         self._pool = pool
 

@@ -8,10 +8,10 @@ import numpy as np
 from inferry import _native
 from inferry.backends.native import panels
 from inferry.backends.native.architectures.idefics3 import Idefics3
+from inferry.backends.native.compiler import PackedWeights
 from inferry.backends.native.graph import Graph
-from inferry.backends.native.panels import Bytes, Floats
+from inferry.backends.native.panels import Floats
 from inferry.backends.native.precision import PRECISIONS
-from inferry.backends.native.weights import Layout
 from inferry.checkpoints.tensors import Tensors
 
 
@@ -34,8 +34,8 @@ class NativeTower:
         )
         self._positions: list[int] = by_square.transpose(0, 2, 1, 3).ravel().tolist()
 
-    def load(self, instruction_set: str, layout: Layout, packed: Bytes, pool: _native.Pool) -> None:
-        self.plan = self.graph.compile(instruction_set, layout, packed)
+    def load(self, instruction_set: str, weights: PackedWeights, pool: _native.Pool) -> None:
+        self.plan = self.graph.compile(instruction_set, weights)
         self._pool = pool
 
     def encode(self, pixels: Floats) -> Generator[None, None, Floats]:
@@ -45,7 +45,7 @@ class NativeTower:
         patches = pixels.reshape(*side, *side, 3).transpose(0, 3, 1, 4, 6, 2, 5)
         rows = patches.reshape(len(self._positions), -1)
         rows = np.ascontiguousarray(panels.pad(rows, len(rows), panels.padded(rows.shape[1])))
-        out = np.empty((self.tokens_per_tile, panels.padded(self._width)), np.float32)
+        out = panels.empty_rows(self.tokens_per_tile, self._width)
         sequence = (self._positions, 0, (), ())
         for first, end in pairwise([0, *self.graph.pauses, None]):
             self.plan.run(

@@ -36,6 +36,7 @@ class TorchBackend(TorchModel):
 
     tower = None
     drafter = None
+    kv = ""
     supports_rollback = False
 
     def __init__(self, checkpoint: Checkpoint, options: ModelOptions, limits: Limits) -> None:

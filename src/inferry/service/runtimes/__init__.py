@@ -25,6 +25,7 @@ class Opened(NamedTuple):
     choice: BackendChoice
     options: ModelOptions
     limits: Limits
+    draft: Checkpoint | None = None  # What the option of that name leads to.
 
     def needs(self, backend: Backend, more_bytes: int = 0) -> Needs:
         """A CUDA GPU's memory is not the budget's."""

@@ -61,12 +61,14 @@ class Runtime:
             context=grant.context,
             vocab_size=backend.vocab_size,
             cache_bytes=grant.cache_pages * backend.cache_layout.page_bytes,
+            kv=backend.kv,
+            draft=backend.drafter.name if backend.drafter else "",
             defaults=model.defaults,
             tokenizer=model.tokenizer_info(),
         )
 
     def _open_disk_tier(self, services: Services) -> DiskTier | None:
-        checkpoint, _, options, limits = self._opened
+        checkpoint, _, options, limits, _ = self._opened
         memory = self.backend.cache_memory() if options.disk_cache else None
         if memory is None:
             return None
@@ -112,4 +114,4 @@ def _backend(opened: Opened) -> TextBackend:
         return TorchBackend(opened.checkpoint, opened.options, opened.limits)
     from inferry.backends.native.backend import NativeBackend
 
-    return NativeBackend(opened.checkpoint, opened.options, opened.limits)
+    return NativeBackend(opened.checkpoint, opened.options, opened.limits, opened.draft)

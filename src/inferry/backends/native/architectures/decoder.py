@@ -214,8 +214,20 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
 
     # The trace.
 
-    def trace(self, graph: Graph, root: str = "model") -> Value:
-        """From tokens to logits. The graph's input has the embeddings that a tower supplies."""
+    def trace(self, graph: Graph, root: str = "model", *, gives_states: bool = False) -> Value:
+        """From tokens to logits. The graph's input has the embeddings that a tower supplies.
+
+        A prediction head needs the model to give its final states too.
+        """
+        embedding, head = self.vocabulary_modules(graph, root)
+        x = self.trace_layers(graph, self.layers(root), self.embed(graph, embedding))
+        norm = self.norm(f"{root}.{self.names.final_norm}")
+        if gives_states:
+            x = graph.give_states(x, norm)
+        return self.output_head(graph, head, x, norm)
+
+    def vocabulary_modules(self, graph: Graph, root: str = "model") -> tuple[str, str]:
+        """The embedding and the output head."""
         embedding = f"{root}.embed_tokens"
         head = "lm_head"
         # Either of a tied pair may be the one that is stored. If both are, they may differ.
@@ -223,9 +235,7 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
             head = embedding
         elif self.ties_embeddings and f"{embedding}.weight" not in graph.tensors:
             embedding = head
-
-        x = self.trace_layers(graph, self.layers(root), self.embed(graph, embedding))
-        return self.output_head(graph, head, x, self.norm(f"{root}.{self.names.final_norm}"))
+        return embedding, head
 
     def trace_layers(self, graph: Graph, layers: list[Layer], x: Value) -> Value:
         for layer in layers:

@@ -159,7 +159,7 @@ class Qwen35(Decoder, frozen=True, kw_only=True):
         fields = super().gguf_fields(gguf) | gguf.settings(GGUF_KEYS)
         fields["gguf_head_order"] = True
         fields["attention_bias"] = any(name.endswith("attn_output.bias") for name in gguf.tensors)
-        # The file counts the layers of the draft head, which come last and which we do not run.
+        # The file counts the layers of the prediction head, which come last and are read apart.
         blocks = fields.get("num_hidden_layers")
         drafting = gguf.setting("nextn_predict_layers") or 0
         if type(blocks) is not int or type(drafting) is not int or not 0 <= drafting < blocks:

@@ -56,13 +56,22 @@ class PlainOps(Recorder):
 
     def select_outputs(self, x: Value) -> Value:
         """Keeps only the rows whose logits the step wants. No op that fills a cache may follow."""
+        return x if x.is_selected else self._once(("selected", x), lambda: self._select(x))
 
+    def give_states(self, x: Value, norm: Norm) -> Value:
+        """Makes a decoder's final states an output, pauses, and selects again among their rows.
+
+        So a run can ask for more states than logits.
+        """
+        self.output(self.normalize(x, norm))
+        self.pause()
+        return self._select(x)
+
+    def _select(self, x: Value) -> Value:
         def emit(builder: PlanBuilder, out: int) -> None:
             builder.plan.select("select", out, builder.tensor(x))
 
-        if x.is_selected:
-            return x
-        return self._once(("selected", x), lambda: self._record(x.width, [x], emit, selects=True))
+        return self._record(x.width, [x], emit, selects=True)
 
     def _combine(self, label: str, left: Value, right: Value, combination: Combination) -> Value:
         right_width = 1 if combination == Combination.SCALE_ROWS else left.width

@@ -5,11 +5,16 @@ from dataclasses import dataclass
 
 from inferry import _native
 from inferry.backends.native.cache_plan import LayerCache
-from inferry.backends.native.compiler import Emit, Op, PlanBuilder, Value, number_tensors
-from inferry.backends.native.panels import Bytes
+from inferry.backends.native.compiler import (
+    Emit,
+    Op,
+    PackedWeights,
+    PlanBuilder,
+    Value,
+    number_tensors,
+)
 from inferry.backends.native.precision import Precision
 from inferry.backends.native.weight_set import WeightSet
-from inferry.backends.native.weights import Layout
 from inferry.checkpoints.tensors import Tensors
 
 
@@ -30,6 +35,7 @@ class Recorder:
         self.weights = WeightSet(tensors, precision)
         self.layer_caches: list[LayerCache] = []
         self.pauses: list[int] = []  # Where a run may stop and go on later, by ops done.
+        self.outputs: list[Value] = []  # Beside the last op's.
         self.work = Work()
         self._precision = precision
         self._ops: list[Op] = []
@@ -41,12 +47,24 @@ class Recorder:
         self._inputs.append(Value(width))
         return self._inputs[-1]
 
+    def output(self, value: Value) -> None:
+        """Has a value written to an array that each run is given."""
+        self.outputs.append(value)
+
+    def tensor_of(self, value: Value) -> int:
+        """The number of an input or an output. The outputs follow the inputs."""
+        return 1 + self._bound.index(value)
+
+    @property
+    def _bound(self) -> list[Value]:
+        return [*self._inputs, *self.outputs]
+
     def pause(self) -> None:
         self.pauses.append(len(self._ops))
 
     def activation_bytes(self) -> int:
         """What a run holds for each token, apart from the rows that are selected."""
-        numbers = number_tensors(self._ops, self._inputs)
+        numbers = number_tensors(self._ops, self._bound)
         sizes = {
             numbers[op.output]: op.output.bytes_per_token
             for op in self._ops
@@ -58,14 +76,13 @@ class Recorder:
     def compile(
         self,
         instruction_set: str,
-        layout: Layout,
-        packed: Bytes,
+        weights: PackedWeights,
         cache_parts: Mapping[LayerCache, _native.CachePart] | None = None,
     ) -> _native.Plan:
         """The plan writes the last op's output to tensor 0."""
-        numbers = number_tensors(self._ops, self._inputs)
+        numbers = number_tensors(self._ops, self._bound)
         plan = _native.Plan(instruction_set, max(numbers.values()) + 1)
-        builder = PlanBuilder(plan, layout, packed, cache_parts or {}, numbers)
+        builder = PlanBuilder(plan, weights, cache_parts or {}, numbers)
         for op in self._ops:
             op.emit(builder, numbers[op.output])
         return plan
