@@ -47,6 +47,16 @@ def test_a_short_chat_starts_within_two_steps_and_then_decodes_in_each(groups, n
         assert not bench.failures
 
 
+def test_a_slow_step_of_many_decodes_does_not_cut_a_short_chat_into_pieces():
+    bench = LabelEngine([FULL], 1000)
+    bench.add(1, *choices(MOST_SEQUENCES, words(8, 0), 100))
+    bench.step_until(lambda: len(bench.scheduler.running) == MOST_SEQUENCES)
+    del bench.engine._step_budget  # The engine's own, for a model on which no token is affordable.
+    bench.engine._step_seconds = lambda: 0
+    chat = bench.add(2, TextRun(words(60, 7), words(6, 8)))
+    assert bench.step_until(lambda: chat.rows) <= 2
+
+
 def test_jobs_have_equal_shares_of_a_full_batch_and_get_them_back():
     bench = LabelEngine([FULL], 1000)
     for key, count in [(1, 64), (2, 64), (3, 4)]:

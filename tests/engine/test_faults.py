@@ -26,6 +26,14 @@ def boom(*_):
     raise RuntimeError("boom")
 
 
+class Panic(BaseException):
+    """What a library in Rust raises."""
+
+
+def panic(*_):
+    raise Panic("boom")
+
+
 class Tower:
     def encode(self, pixels):
         yield
@@ -55,17 +63,19 @@ def faulty_runs(**fields):
     return [TextRun([*SHARED, POISON], words(5, 6), **own) for own in ({}, fields)]
 
 
-def test_while_a_run_is_made():
+@pytest.mark.parametrize("fault", [boom, panic])
+def test_while_a_run_is_made(fault):
     def runs():
         yield faulty_runs()[0]
-        boom()
+        fault()
 
     assert_only_the_faulty_job_fails(runs())
 
 
 @pytest.mark.parametrize("method", ["start", "accept"])
-def test_while_a_run_starts_or_samples(method):
-    assert_only_the_faulty_job_fails(faulty_runs(**{method: boom}))
+@pytest.mark.parametrize("fault", [boom, panic])
+def test_while_a_run_starts_or_samples(method, fault):
+    assert_only_the_faulty_job_fails(faulty_runs(**{method: fault}))
 
 
 def test_while_a_grammar_guides():
@@ -138,8 +148,17 @@ def test_an_image_job_ends_even_if_cleaning_up_after_it_fails():
     heard = queue.SimpleQueue()
     stages = SimpleNamespace(run=lambda plan, _: plan())
     engine = images.Engine(SimpleNamespace(trim=boom), stages, heard.put, id)
-    engine.add(boom, 1)
+    engine.add(panic, 1)
     engine.add(tuple, 2)
     (first,), (second,) = (heard.get(timeout=30).reports for _ in range(2))
     assert (first[0], "boom" in first[1].failure.message) == (1, True)
     assert second == (2, Finished())
+
+
+def test_an_engine_that_does_nothing_gives_no_sign_of_life():
+    bench, heard = LabelEngine([FULL], 10), []
+    bench.run(words(10, 0))
+    bench.engine.step()
+    bench.engine._publish = heard.append
+    bench.engine.cancel(1)
+    assert (bench.engine.step(), heard) == (False, [])

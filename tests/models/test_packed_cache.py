@@ -118,8 +118,8 @@ def test_a_worker_that_waits_for_the_packing_lock_is_heard_from(tiny, folder):
         job = session.text(tiny).submit([5], max_tokens=1)
         eventually(lambda: waits)
         worker = session._supervisor.served_model(str(tiny)).worker
-        first_heard = worker.heard_at  # A stall is counted from this.
-        eventually(lambda: len(waits) > 2 and worker.heard_at > first_heard)
+        first_heard = worker.stall_clock.since  # A stall is counted from this.
+        eventually(lambda: len(waits) > 2 and worker.stall_clock.since > first_heard)
         assert {each.task for each in waits} == {"Waiting for another process to pack weights"}
         lock.release()
         assert len(job.result().tokens) == 1

@@ -17,6 +17,7 @@ from inferry.service.job_state import JobState
 from inferry.service.job_terms import JobTerms
 from inferry.service.preparation import Preparations
 from inferry.service.served_model import MOST_PREPARING, ServedModel
+from inferry.service.worker_handle import StallClock
 from inferry.system.turns import Cancellation, Turns
 from tests.support import eventually
 
@@ -36,7 +37,9 @@ def dispatch_all(model):
 @pytest.mark.parametrize("slow", [LONG, GUIDED])
 def test_slow_jobs_leave_room_in_the_worker_for_a_quick_one(slow):
     model = ServedModel("m", ModelOptions(source="m"))
-    model.worker = SimpleNamespace(info=True, unanswered_cancels=0, send=id)
+    model.worker = SimpleNamespace(
+        info=True, unanswered_cancels=0, stall_clock=StallClock(), submit=lambda *_: None
+    )
     budget = Budget(2**30, id)
     for key, request in enumerate([*[slow] * 100, SHORT]):
         job = JobState(str(key), "m", request, Reservation(budget))

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+import tracemalloc
 
 import pytest
 from msgspec.structs import replace
@@ -97,6 +98,23 @@ def test_a_stall_is_noticed_although_its_clients_give_up(session, tiny, clients_
 
     eventually(is_replaced)
     assert model.statistics().crashes == 1
+
+
+def test_cancelled_requests_do_not_pile_up_behind_a_stuck_worker(session, tiny):
+    model = session.text(tiny)
+    model.load()
+    worker = session._supervisor.served_model(model.name).worker
+    os.kill(worker.pid, signal.SIGSTOP)
+    tracemalloc.start()
+    try:
+        for _ in range(20):
+            model.submit("a" * 2**20).cancel()
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        os.kill(worker.pid, signal.SIGCONT)
+    assert held < 6 * 2**20
+    assert len(model.generate(HELLO, max_tokens=2).tokens) == 2
 
 
 def test_a_worker_that_has_dropped_its_jobs_is_idle_and_not_stalled(session, tiny):

@@ -64,7 +64,7 @@ class Engine:
         failure = None
         try:
             self._stages.run(plan, _Reporter(self, key))
-        except Exception as error:
+        except BaseException as error:  # Also a panic in a library, or the job would never end.
             failure = failure_of(error)
         if failure:  # Only now are the error's frames gone, with their tensors.
             try:

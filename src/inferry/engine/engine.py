@@ -12,6 +12,7 @@ from inferry.core.cache_layout import MOST_STEP_TOKENS
 from inferry.core.events import Update
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.reports import (
+    CacheUse,
     Finished,
     Report,
     Scheduled,
@@ -87,6 +88,7 @@ class Engine:
         self._reports: list[tuple[int, Report]] = []
         self._steps: list[Step] = []
         self._flushed_at = 0.0
+        self._published_use = CacheUse()
         self._accepted = 0  # Drafted tokens that no step has counted yet.
         self._disk_tokens = 0  # Likewise, those that were read from disk.
         # A guess, until a prefill is timed.
@@ -205,7 +207,10 @@ class Engine:
 
     def _step_budget(self) -> StepBudget:
         affordable = int(self._tokens_per_second * self._step_seconds())
-        tokens = min(max(FEWEST_STEP_TOKENS, affordable), MOST_STEP_TOKENS)
+        # A step with many decodes is long anyway, so a prompt may have as many tokens as they do.
+        foreground = sum(not each.background for each in self._scheduler.running)
+        fewest = max(FEWEST_STEP_TOKENS, foreground)
+        tokens = min(max(fewest, affordable), MOST_STEP_TOKENS)
         logit_rows = max(1, LOGITS_BYTES // (4 * self._backend.vocab_size))
         return StepBudget(tokens, logit_rows)
 
@@ -231,7 +236,7 @@ class Engine:
         job = self._jobs[key]
         try:
             run = next(job.runs)
-        except Exception as error:
+        except BaseException as error:  # Also a panic in a library, which is no `Exception`.
             self._fail(key, error)
             return
         job.unstarted -= 1
@@ -301,7 +306,7 @@ class Engine:
                 self._finish(sequence)
             elif run.pending:
                 run.pending.add_done_callback(lambda _: self._wake())
-        except Exception as error:
+        except BaseException as error:  # Such as a panic in the tokenizer or in a grammar.
             self._fail(key, error)
 
     def _finish(self, sequence: Sequence) -> None:
@@ -325,8 +330,13 @@ class Engine:
 
     def _flush(self, *, now: bool) -> None:
         """Sends the reports if asked to, or if any of them is more than a plain update."""
-        if now or not all(isinstance(report, Update) for _, report in self._reports):
-            self._publish(StepReports(self._reports, self._steps, self._cache.use()))
-            self._reports = []
-            self._steps = []
-            self._flushed_at = time.monotonic()
+        if not now and all(isinstance(report, Update) for _, report in self._reports):
+            return
+        use = self._cache.use()
+        if not (self._reports or self._steps) and use == self._published_use:
+            return  # It would pass for a sign of life.
+        self._publish(StepReports(self._reports, self._steps, use))
+        self._reports = []
+        self._steps = []
+        self._published_use = use
+        self._flushed_at = time.monotonic()

@@ -4,8 +4,6 @@ import math
 import time
 from collections import Counter
 
-import msgspec
-
 from inferry.core.errors import Failure, InferryError, OverloadedError
 from inferry.core.limits import MOST_SEQUENCES
 from inferry.core.options import ModelOptions
@@ -20,7 +18,6 @@ from inferry.core.status import (
     WorkerMemory,
     WorkerStatus,
 )
-from inferry.service import wire
 from inferry.service.job_state import JobState
 from inferry.service.job_terms import JobTerms, SlowPart
 from inferry.service.worker_handle import WorkerHandle
@@ -141,13 +138,13 @@ class ServedModel:
         """Sends a queued job to the worker."""
         assert self.worker
         if not self.awaits_worker:  # An idle worker's silence was no stall.
-            self.worker.heard_at = time.monotonic()
+            self.worker.stall_clock.resume()
         self.running[job.key] = self.queued.pop(job.key)
         self.worker.trimmed = False
         keep_alive = self._terms[job.key].keep_alive
         if keep_alive is not None:
             self.worker.keep_alive = keep_alive
-        self.worker.send(wire.Submit(job.key, msgspec.Raw(job.encoded_request)))
+        self.worker.submit(job.key, job.encoded_request)
 
     def receive(self, step_reports: StepReports) -> bool:
         """Gives each of the worker's reports to its job. Returns whether that may make room."""

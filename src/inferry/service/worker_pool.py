@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from inferry.core.checks import format_size
 from inferry.core.errors import Failure, InferryError, OverloadedError, WorkerError
-from inferry.core.reports import StepReports, is_background
+from inferry.core.reports import Accepted, LogitsShape, StepReports, is_background
 from inferry.core.results import ModelInfo
 from inferry.service import wire
 from inferry.service.budget import Budget
@@ -57,10 +57,8 @@ class WorkerPool:
         due = min(due, self._kill_overdue_workers(now))
         if blocked_key < math.inf:
             due = min(due, now + ROOM_POLL_SECONDS)
-        if any(model.busy for model in self.models.values()):
-            # What was just granted or dispatched is now under the watch for stalls.
-            due = min(due, now + self._settings.limits.stall_seconds)
-        return due
+        # Last, since what was just started, granted or dispatched can stall too.
+        return min([due, *map(self._stalls_at, self.models.values())])
 
     def stop(self, model: ServedModel, reason: str) -> None:
         if worker := model.worker:
@@ -91,13 +89,15 @@ class WorkerPool:
 
     def receive(self, model: ServedModel, worker: WorkerHandle, notice: wire.Notice) -> bool:
         """Takes a worker's message. Returns whether the pool should now reconcile."""
-        worker.heard_at = time.monotonic()
+        if _shows_progress(notice):
+            worker.stall_clock.restart()
         match notice:
             case StepReports():
                 worker.cache = notice.cache
                 return model.receive(notice)
             case wire.Dropped():
                 worker.unanswered_cancels -= 1
+                worker.stall_clock.note_waiting()
                 return False
             case wire.Needs():
                 worker.needs = notice
@@ -131,12 +131,14 @@ class WorkerPool:
 
     def _run_timers(self, model: ServedModel, now: float) -> float:
         """Does what time has made due for one model, and returns when more will be."""
-        due = self._watch_for_stall(model, now)
+        if model.worker and now >= self._stalls_at(model):
+            limit = self._settings.limits.describe("stall_seconds")
+            self._crash(model, model.worker, f"has stalled, and {limit}")
         if model.worker is None:
             return self._start_if_needed(model, now)
         if model.busy:
-            return due
-        return min(due, self._trim_or_unload(model, model.worker, now))
+            return math.inf
+        return self._trim_or_unload(model, model.worker, now)
 
     def _kill_overdue_workers(self, now: float) -> float:
         """Kills those that were stopped and have not exited in time. Returns the next deadline."""
@@ -160,15 +162,10 @@ class WorkerPool:
         worker.send(wire.Open(model.options, self._settings.limits))
         return math.inf
 
-    def _watch_for_stall(self, model: ServedModel, now: float) -> float:
-        worker = model.worker
-        if worker is None or not model.awaits_worker:
+    def _stalls_at(self, model: ServedModel) -> float:
+        if model.worker is None or not model.awaits_worker:
             return math.inf
-        limits = self._settings.limits
-        stalled_at = worker.heard_at + limits.stall_seconds
-        if now >= stalled_at:
-            self._crash(model, worker, f"has stalled, and {limits.describe('stall_seconds')}")
-        return stalled_at
+        return model.worker.stall_clock.since + self._settings.limits.stall_seconds
 
     def _trim_or_unload(self, model: ServedModel, worker: WorkerHandle, now: float) -> float:
         unload_at = model.idle_since + worker.keep_alive
@@ -219,7 +216,7 @@ class WorkerPool:
             self.budget.change_workers(grant.size)
             worker.grant = grant
             worker.threads = threads
-            worker.heard_at = time.monotonic()
+            worker.stall_clock.restart()
             worker.send(grant)
         return math.inf
 
@@ -288,6 +285,16 @@ class WorkerPool:
             if worker.threads != threads:
                 worker.threads = threads
                 worker.send(wire.UseThreads(threads))
+
+
+def _shows_progress(notice: wire.Notice) -> bool:
+    """A worker whose engine is stuck may still accept jobs and drop them.
+
+    A message with no reports at all is an engine's sign of life.
+    """
+    if isinstance(notice, StepReports) and notice.reports and not notice.steps:
+        return not all(isinstance(report, Accepted | LogitsShape) for _, report in notice.reports)
+    return not isinstance(notice, wire.Dropped)
 
 
 def _has_job_ahead(model: ServedModel, key: int) -> bool:
