@@ -39,6 +39,10 @@ def test_a_csv_is_read_however_it_was_saved(saved):
     assert [row.fields["id"] for row in read(saved)] == ["1", "2"]
 
 
+def test_a_lone_column_may_hold_its_own_name():
+    assert inputs("text\nword\ntext") == ["word", "text"]
+
+
 def test_a_bad_row_costs_no_other():
     rows = read(b'id,text\n1,a,b\n2,caf\xe9\n3,\n4,"a"b\n5,fine\n6,"open\n7,lost\n')
     causes = ["3 cells", "not UTF-8", "nothing in", "not CSV", "fine", "from line 7 to 9"]

@@ -124,7 +124,9 @@ class Table:
         if self._error:
             raise self._error
         cells = [cell.strip() for cell in cells]
-        if not any(cells) or cells == self.columns:  # Files that were joined repeat their header.
+        # Files that were joined repeat their header. But a lone column may hold its own name.
+        repeats_header = cells == self.columns and len(cells) > 1
+        if repeats_header or not any(cells):
             return None
         if any(cells[len(self.columns) :]):
             raise InvalidRequestError(
