@@ -1,16 +1,20 @@
 """What changes a model's fingerprint, and what does not."""
 
+import asyncio
 import hashlib
 import os
 import shutil
+import threading
 
 import pytest
 
 from inferry.api.session import supervisor_of
 from inferry.checkpoints import hub_cache
 from inferry.core.options import ModelOptions
+from inferry.service.catalog import CatalogConfig
 from inferry.service.fingerprints import fingerprint, served_fingerprint
 from inferry.system import digests
+from inferry.targets.identity import catalog_fingerprints
 from tests.support.rows import change_one_weight
 
 
@@ -87,3 +91,23 @@ def test_a_worker_keeps_the_fingerprint_of_what_it_loaded(session, model, was_se
     assert (served_fingerprint(served, wait=True) == old) == was_seen
     supervisor_of(session).unload(handle.name, force=False)
     assert served_fingerprint(served, wait=True) == of(model)
+
+
+def test_an_interrupted_run_does_not_read_its_weights_to_the_end(model):
+    config, found = CatalogConfig({"m": ModelOptions.of(model, {})}), []
+    begun, interrupted = threading.Event(), threading.Event()
+
+    def fingerprint_of(name, options):
+        begun.set()
+        interrupted.wait(30)
+        found.append(fingerprint(options))
+
+    async def run():
+        task = asyncio.create_task(catalog_fingerprints(config, ["m"], fingerprint_of))
+        await asyncio.to_thread(begun.wait, 30)
+        task.cancel()
+        await asyncio.wait([task])
+        interrupted.set()
+
+    asyncio.run(run())  # It waits for the thread, as a command does when it exits.
+    assert found == [None]

@@ -17,6 +17,8 @@ from collections.abc import (
 )
 from typing import Any, NamedTuple, TypeVar
 
+from inferry.system.turns import Cancellation
+
 T = TypeVar("T")
 
 THREAD_FROM_BYTES = 2**16  # A larger body is worked on in a thread, so that others are served.
@@ -138,6 +140,16 @@ async def for_each(
                 task.add_done_callback(lambda _: gate.release())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+
+
+async def to_cancellable_thread(work: Callable[[], T]) -> T:
+    """As `asyncio.to_thread`, but a cancellation ends the work at its next turn or check."""
+    cancellation = Cancellation()
+    try:
+        with cancellation.applied():  # The thread gets a copy of this context.
+            return await asyncio.to_thread(work)
+    finally:
+        cancellation.cancel()
 
 
 async def work_through(steps: Generator[Any, None, None]) -> None:

@@ -4,13 +4,13 @@ import contextlib
 import hashlib
 import logging
 import os
-import threading
 from pathlib import Path
 
 import msgspec
 
 from inferry.system import host
 from inferry.system.files import file_digest, printable, real_path
+from inferry.system.turns import Turns
 
 FORMAT_VERSION = 1
 SMALL_BYTES = 2**24  # Such a file takes milliseconds, so it is simply read again.
@@ -37,7 +37,7 @@ class _Note(msgspec.Struct):
 
 
 _known: dict[_FileState, str] = {}  # It also serves where the cache cannot be written.
-_reading = threading.Lock()  # So that callers who come together read a file once.
+_reading = Turns(1)  # So that callers who come together read a file once.
 
 
 def cached_digest(path: Path, *, wait: bool) -> str | None:
@@ -52,7 +52,7 @@ def cached_digest(path: Path, *, wait: bool) -> str | None:
     digest = _known.get(state) or _read_note(state)
     if digest or not wait:
         return digest
-    with _reading:
+    with _reading.take():
         if state not in _known:
             log.info("reading %s once, to tell it from other weights", printable(path))
             _known[state] = file_digest(path)

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from inferry.core import checks
 from inferry.core.errors import BusyError, InvalidRequestError, StorageError
+from inferry.system.turns import check_cancellation
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -94,8 +95,12 @@ def file_digest(path: Path) -> str:
             raise InvalidRequestError(
                 f"{printable(path)} is no file, or a folder that cannot be read"
             )
+        digest = hashlib.sha256()
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            while piece := file.read(2**20):
+                check_cancellation()  # A model's weights can take minutes.
+                digest.update(piece)
+        return digest.hexdigest()
     except OSError as error:
         raise InvalidRequestError(f"cannot read {printable(path)}: {error.strerror}") from None
 

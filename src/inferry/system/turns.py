@@ -44,6 +44,12 @@ class Cancellation:
 _current: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
 
 
+def check_cancellation() -> None:
+    """Raises if the job that this thread works for has been cancelled."""
+    if cancellation := _current.get():
+        cancellation.check()
+
+
 class Turns:
     """A semaphore that lets small work go ahead of large, though never for ever.
 
@@ -65,14 +71,12 @@ class Turns:
                 _changed.notify_all()
 
     def _wait(self, rank: float) -> None:
-        cancellation = _current.get()
         place = object()
         with _changed:
             self._waiting[place] = rank
             try:
                 while True:
-                    if cancellation:
-                        cancellation.check()
+                    check_cancellation()
                     if self._free and rank == min(self._waiting.values()):
                         self._free -= 1
                         return

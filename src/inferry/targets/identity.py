@@ -16,6 +16,7 @@ import msgspec
 
 from inferry.core.options import ModelOptions
 from inferry.service.catalog import CatalogConfig
+from inferry.system.concurrency import to_cancellable_thread
 from inferry.targets.base import Target
 
 _SHAPING_OPTIONS = ("source", "quant", "kv", "truncate", "onnx_file")
@@ -73,7 +74,7 @@ async def catalog_fingerprints(
         found = [fingerprint_of(*each) for each in _candidates(config, model).items()]
         return " ".join(map(str, found)) if any(found) else None
 
-    return await asyncio.to_thread(lambda: [combined(model) for model in models])
+    return await to_cancellable_thread(lambda: [combined(model) for model in models])
 
 
 def remote_identity(model: str | None) -> str:
