@@ -147,7 +147,7 @@ def test_the_context_bounds_prompt_and_reply(session, tiny):
         assert (len(reply.tokens), reply.finish_reason) == (7, "length")
     with pytest.raises(inferry.ContextLengthError, match=r"40 tokens.* 41 tokens"):
         model.generate(TOKENS[:41])
-    with pytest.raises(inferry.ContextLengthError, match=r"about \d{7}"):
+    with pytest.raises(inferry.ContextLengthError, match=r"\d{7} tokens, by estimate"):
         model.generate("words and more " * 500_000)
 
 
