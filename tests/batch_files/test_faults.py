@@ -94,6 +94,22 @@ def test_pages_follow_a_servers_fingerprint(scan, tmp_path):
             assert reader.convert(scan, tmp_path / "out")[0].resumed == resumed
 
 
+def test_a_fingerprint_that_comes_in_the_middle_of_a_run_outdates_later_pages(scan, tmp_path):
+    def answer(handler):
+        entry["fingerprint"] = entry["fingerprint"] or "new"  # The model has been downloaded.
+        handler.say("Text")
+
+    entry = {"id": "a", "owned_by": "inferry", "fingerprint": "old"}
+    listing = {"/v1/models": lambda handler: handler.reply(200, {"data": [entry]})}
+    others = [shutil.copy(scan, tmp_path / f"other-{number}.png") for number in range(6)]
+    with ScriptedServer(answer, files=listing) as server:
+        reader = Ocr(Client(server.url, concurrency=1))
+        reader.convert(scan, tmp_path / "out")
+        entry["fingerprint"] = None
+        *_, last = reader.convert([*others, scan], tmp_path / "out")
+    assert (last.pages, last.resumed, last.error, len(server.asked)) == (1, 0, None, 8)
+
+
 def test_a_page_outlasts_an_outage_and_is_read_no_warmer(scan, no_waits, caplog):
     def cancelled(handler):
         handler.reply(200, {"choices": [{"message": {}, "stop_reason": "cancelled"}]})

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from inferry.documents.pages import PageMaker, draw_boxes
 from inferry.documents.ranges import PageRanges
 from inferry.documents.records import Flag, Page
 from inferry.documents.renderer import Source
-from inferry.system.concurrency import Gate, for_each
+from inferry.system.concurrency import Gate, for_each, to_cancellable_thread
 from inferry.system.files import file_digest, locked, printable, real_path, write_atomically
 from inferry.targets.identity import Fingerprints, Stamp
 
@@ -70,9 +71,9 @@ class _DocumentPlan:
 class _OpenDocument:
     """A document whose turn has come. It holds its pages until its outputs are written."""
 
-    def __init__(self, plan: _DocumentPlan, method: Stamp, pages_left: int) -> None:
+    def __init__(self, plan: _DocumentPlan, method: Stamp) -> None:
         self.plan = plan
-        self.pages_left = pages_left
+        self.pages_left = 0
         self.finished = plan.files.journal.read(plan.header, method)
         self._failed: dict[int, Page] = {}
 
@@ -169,7 +170,7 @@ class Conversion:
         return outcomes
 
     async def _plan(self, path: Path, ranges: PageRanges, outcome: Outcome) -> _DocumentPlan:
-        digest = await asyncio.to_thread(file_digest, path)
+        digest = await to_cancellable_thread(partial(file_digest, path))
         source = Source.of(path)
         page_count = await self._maker.renderer.count(source)
         asked = ranges.within(page_count, source.name)
@@ -183,12 +184,22 @@ class Conversion:
     def _page_tasks(self, plans: list[_DocumentPlan]) -> Iterator[_PageTask]:
         """Opens each document only when its first page is wanted, so that memory stays flat."""
         for plan in plans:
+            document = self._open(plan)
             numbers = [number for number in plan.asked if self._needs_work(plan, number)]
-            document = _OpenDocument(plan, self._method(), len(numbers))
+            document.pages_left = len(numbers)
             if not numbers:
                 document.write_outputs()
             for number in numbers:
                 yield _PageTask(document, number)
+
+    def _open(self, plan: _DocumentPlan) -> _OpenDocument:
+        """The model may have been downloaded since the plan was made, and have other weights."""
+        document = _OpenDocument(plan, self._method())
+        outdated = set(plan.asked) - plan.unread - document.finished.reusable.keys()
+        plan.unread |= outdated
+        plan.outcome.resumed -= len(outdated)
+        self._pages_total += len(outdated)
+        return document
 
     def _needs_work(self, plan: _DocumentPlan, number: int) -> bool:
         """A page that has been read may still lack its drawing."""

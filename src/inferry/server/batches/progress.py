@@ -35,9 +35,8 @@ from inferry.targets.pacing import Backoff
 
 SAVE_SECONDS = 2
 DISK_BACKOFF = Backoff(step=0.5, longest=10, doubles=True)
-CLOCK_SECONDS = (
-    60  # A timer stands still while the machine sleeps, so the clock is read this often.
-)
+# A timer stands still while the machine sleeps, so the clock is read this often.
+CLOCK_SECONDS = 60
 _DISK_ERRORS = (OSError, sqlite3.Error, StorageError)
 
 log = logging.getLogger("inferry")
