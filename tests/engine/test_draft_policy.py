@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from inferry.backends.base import StepWork
-from inferry.core.cache_layout import DRAFT_CONTEXT, DRAFT_OPENING
-from inferry.core.reports import Finished
+from inferry.core.cache_layout import DRAFT_CONTEXT, DRAFT_OPENING, MOST_DRAFTING_SEQUENCES
+from inferry.core.reports import BACKGROUND_KEYS, Finished
 from inferry.core.sampling import Sampling
 from inferry.engine.chooser import Chooser
 from inferry.engine.draft import Draft
@@ -21,7 +21,7 @@ from inferry.engine.sampler import Sampler
 from inferry.engine.sequence import Sequence
 from inferry.engine.speculation.cost import StepCost
 from inferry.engine.speculation.policy import DraftPolicy, StepRoom
-from tests.support.labels import FULL, LabelBackend, every_layout, words
+from tests.support.labels import FULL, RECURRENT, WINDOW, LabelBackend, every_layout, words
 
 VOCABULARY = 600
 DENSE = StepWork(products=15 * 10**8, shared_bytes=10**9)  # Five tokens cost 1.4 times one.
@@ -131,10 +131,15 @@ class Bench:
             self.main.drafter = Model(clock, list(groups), draft_reading, 0.0006, agreement)
             self.main.drafter.hidden_size = int(head)
         self.finished = {}
-        pages = self.main.cache_layout.pages_to_keep(20_000)
+        self.preemptions = 0
+        self.start_engine(cache_tokens=20_000)
+
+    def start_engine(self, cache_tokens):
+        pages = self.main.cache_layout.pages_to_keep(cache_tokens)
         self.engine = Engine(self.main, pages, self._hear, lambda: None)
 
     def _hear(self, step_reports):
+        self.preemptions += sum(step.preemptions for step in step_reports.steps)
         self.finished |= {k: each for k, each in step_reports.reports if isinstance(each, Finished)}
 
     def run(self, *replies):
@@ -228,6 +233,59 @@ def test_a_draft_model_goes_on_past_its_own_context(clock, monkeypatch):
     bench.run(Reply([1], 700))
     assert bench.finished[0].accepted_tokens > 580
     assert bench.main.drafter.furthest <= 200
+    bench.assert_nothing_is_held()
+
+
+@pytest.mark.parametrize("head", [False, True])
+def test_background_replies_leave_the_draft_model_to_others(clock, head):
+    bench = Bench(clock, 1.0, head=head)
+    bench.main.computing = 0.001  # So that drafts pay for the whole of the background job.
+    replies = [Reply(text_from(n, 40), 500) for n in range(MOST_DRAFTING_SEQUENCES)]
+    bench.engine.add(BACKGROUND_KEYS, len(replies), iter(replies))
+    for _ in range(15):
+        bench.engine.step()
+    bench.engine.add(0, 1, iter([Reply(text_from(100, 40), 100)]))
+    while 0 not in bench.finished:
+        bench.engine.step()
+    assert bench.finished[0].accepted_tokens > 70
+    bench.engine.cancel(BACKGROUND_KEYS)
+    bench.assert_nothing_is_held()
+
+
+@pytest.mark.parametrize("groups", [[FULL], [RECURRENT, WINDOW, FULL]])
+@pytest.mark.parametrize("head", [False, True])
+def test_drafts_outlive_preemptions_cancellations_and_failed_steps(clock, groups, head):
+    rng = random.Random(1)
+    bench = Bench(clock, 0.8, groups, head)
+    drafter = bench.main.drafter
+    drafter.cache_pages = drafter.cache_layout.pages_to_keep(400)
+    bench.start_engine(cache_tokens=300)
+    forward = bench.main.forward
+
+    def unreliable(chunks):
+        logits = forward(chunks)
+        if rng.random() < 0.01:
+            raise MemoryError
+        return logits
+
+    bench.main.forward = unreliable
+    replies = {}
+    for key in range(16):
+        replies[key] = Reply(text_from(rng.randrange(3), rng.choice([1, 40, 150])), 90)
+        bench.engine.add(key, 1, iter([replies[key]]))
+        for _ in range(rng.choice([0, 5, 100])):
+            bench.engine.step()
+        if rng.random() < 0.2:
+            bench.engine.cancel(rng.choice(list(replies)))
+    while bench.engine.step():
+        pass
+    for reply in replies.values():
+        tokens = reply.sequence.tokens
+        assert tokens == text_from(tokens[0], len(tokens))
+    failures = [each.failure for each in bench.finished.values() if each.failure]
+    assert 0 < len(failures) < 10
+    assert sum(each.accepted_tokens for each in bench.finished.values()) > 100
+    assert bench.preemptions > 0
     bench.assert_nothing_is_held()
 
 

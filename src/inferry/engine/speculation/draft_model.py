@@ -57,6 +57,8 @@ class DraftModel:
 
     def prepare(self, sequence: Sequence, chunk: Chunk) -> Chunk:
         """Has a chunk of the main model give the hidden states that a prediction head needs."""
+        if not sequence.background:
+            self._release_background()
         if not (self._drafter.hidden_size and sequence.guesser):
             return chunk
         if sequence not in self._states:
@@ -120,6 +122,12 @@ class DraftModel:
     def release(self, sequence: Sequence) -> None:
         self._close(sequence)
         self._states.pop(sequence, None)
+
+    def _release_background(self) -> None:
+        """Those get no drafts while others are served, so they must not keep others' places."""
+        for sequence in self._mirrors.keys() | self._states.keys():
+            if sequence.background:
+                self.release(sequence)
 
     def _follow(self, sequence: Sequence, mirror: _Mirror) -> None:
         own = mirror.sequence
