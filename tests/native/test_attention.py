@@ -9,15 +9,16 @@ from inferry.backends.native import panels
 pytestmark = pytest.mark.parametrize("isa", _native.instruction_sets())
 
 
-def attend(isa, qkv, heads, kv_heads, bits, window, gain, frequencies, chunks, threads=2):
+def attend(
+    isa, qkv, heads, kv_heads, bits, window, gain, frequencies, chunks, threads=2, stale=255
+):
     count, size = len(qkv), qkv.shape[2]
     # A block takes two pages, and the layer lies at an offset in the second.
     pages = np.random.default_rng(0).permutation(2 * (count // 32 + 3)).tolist()
     layer_bytes = kv_heads * _native.head_bytes(size, bits)
     # What earlier sequences left in a page must not show.
-    cache = _native.CachePart(
-        np.full((len(pages), 64 + layer_bytes), 255, np.uint8), 0, 2, 1, 64, layer_bytes
-    )
+    memory = np.resize(np.array(stale, np.uint8), (len(pages), 64 + layer_bytes))
+    cache = _native.CachePart(memory, 0, 2, 1, 64, layer_bytes)
     norm = None if gain is None else _native.Norm(gain, 1e-6)
     plan, pool = _native.Plan(isa, 3), _native.Pool(threads)
     plan.rotary_table("table", 2, frequencies, 1.0)
@@ -75,6 +76,18 @@ def test_matches_the_twin_however_it_is_cut(
     np.testing.assert_allclose(whole, expected, atol=tolerance)
     for chunks, threads in [(1, 2), (1, 1), (7, 3), (129, 2)]:
         assert np.array_equal(attend(isa, *case, chunks=chunks, threads=threads), whole)
+
+
+@pytest.mark.parametrize("bits", [8, 16, 32])
+@pytest.mark.parametrize(("heads", "size", "window"), [(1, 256, None), (29, 32, 1), (5, 96, 128)])
+def test_no_bit_depends_on_what_the_pages_held(isa, bits, heads, size, window):
+    rng, frequencies = np.random.default_rng(size), np.zeros(size // 2, np.float32)
+    qkv = rng.normal(size=(140, heads + 2, size)).astype(np.float32)
+    case = (qkv, heads, 1, bits, window, None, frequencies)
+    clean = attend(isa, *case, chunks=140, stale=0)
+    lowest_words, infinities = [0, 128], [0, 0, 128, 127]
+    for stale in (lowest_words, infinities, rng.integers(0, 256, 1001)):
+        assert np.array_equal(attend(isa, *case, chunks=9, threads=1, stale=stale), clean)
 
 
 def test_sinks_growth_partial_rotation_and_normed_keys_as_values(isa):
