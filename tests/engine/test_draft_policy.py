@@ -101,11 +101,11 @@ def text_from(token, count):
 class Reply(Run):
     """A reply whose only drafts are the draft model's."""
 
-    def __init__(self, prompt, length, temperature=0):
+    def __init__(self, prompt, length, temperature=0, guide=None):
         super().__init__(EncodedPrompt(np.array(prompt), None, []), [len(prompt) - 1])
         sampler = Sampler(Sampling(temperature=temperature), 0, 0)
-        options = {"scores": False, "forces": False, "drafts": False}
-        self.sequence.guesser = Chooser(prompt, sampler, None, (), length, **options)
+        options = {"scores": False, "forces": True, "drafts": False}
+        self.sequence.guesser = Chooser(prompt, sampler, guide, (), length, **options)
         self.length = len(prompt) + length
 
     def accept(self, positions, logits):
@@ -212,6 +212,37 @@ def test_a_head_gets_the_state_that_led_to_each_token(clock):
         finished = bench.finished[0]
         assert finished.drafted_tokens == finished.accepted_tokens > 160
     bench.assert_nothing_is_held()
+
+
+class Forcing:
+    """A guide that forces short and long runs of tokens, to what the model would choose."""
+
+    mask = None
+    forced = None
+    count = 0
+
+    def advance(self, token):
+        self.count += 1
+        self.forced = following(token) if self.count % 20 in (4, 5, *range(12, 18)) else None
+        return False
+
+
+def test_a_head_goes_on_after_forced_tokens_and_never_from_a_wrong_drafts_states(clock):
+    bench = Bench(clock, 0.7, head=True)
+    head = bench.main.drafter
+    forward = head.forward
+
+    def checking(chunks):
+        for chunk in chunks:
+            if len(chunk.tokens) > 1:  # So they are the reply's own tokens, and no guesses.
+                assert chunk.hidden_in[:, 0].tolist() == chunk.tokens
+        return forward(chunks)
+
+    head.forward = checking
+    bench.run(Reply(text_from(3, 300), 300, guide=Forcing()))
+    bench.assert_nothing_is_held()
+    assert bench.finished[0].accepted_tokens > 60
+    assert head.tokens < DRAFT_OPENING + 2 * 300
 
 
 def test_a_draft_model_reads_only_the_end_of_a_long_prompt_and_only_if_that_pays(clock):

@@ -72,6 +72,8 @@ class DraftModel:
         for rates in self._hit_rates.values():
             rates.fade()
         for sequence in sequences:
+            if states := self._states.get(sequence):
+                states.drop_wrong_draft(sequence.tokens)
             if mirror := self._mirrors.get(sequence):
                 self._follow(sequence, mirror)
 
@@ -148,8 +150,8 @@ class DraftModel:
         mirror.guesses = []
         self.cache.commit(own)
 
-        opening = self._opening(sequence)
-        if mirror.offset + own.computed < opening or len(own.tokens) > self._context:
+        is_far_behind = mirror.offset + own.computed < self._opening(sequence)
+        if (is_far_behind and not self._awaits_states(sequence)) or len(own.tokens) > self._context:
             self._close(sequence)
 
     def _opening(self, sequence: Sequence) -> int:
@@ -162,12 +164,18 @@ class DraftModel:
         step = min(DRAFT_OPENING, self._context // 4)
         return max(0, length // step - 1) * step
 
+    def _awaits_states(self, sequence: Sequence) -> bool:
+        """Whether a head lacks the last states. For forced tokens, the coming step gives them."""
+        return self._opening(sequence) == len(sequence.tokens)
+
     def _mirror_of(self, sequence: Sequence) -> _Mirror | None:
+        if self._awaits_states(sequence):
+            return None
         if sequence not in self._mirrors:
+            if len(self._mirrors) == MOST_DRAFTING_SEQUENCES:
+                return None
             offset = self._opening(sequence)
             tokens = self._known_to_drafter(sequence.tokens[offset:])
-            if not tokens or len(self._mirrors) == MOST_DRAFTING_SEQUENCES:
-                return None
             own = Sequence(tokens, [], prompt_length=len(tokens))
             # What a head computes depends on more than its own tokens, so none of it is reused.
             own.keeps_cache = sequence.keeps_cache and not self._drafter.hidden_size

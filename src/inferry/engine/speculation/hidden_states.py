@@ -15,17 +15,27 @@ class RecentStates:
     def __init__(self, size: int) -> None:
         self._size = size
         self._rows: dict[int, HiddenStates] = {}  # By position.
+        self._last_tokens: dict[int, int] = {}  # Those of the last chunk, likewise.
 
     def ask_of(self, chunk: Chunk, length: int) -> Chunk:
         """The same chunk, asking for the states that a sequence of this length should keep."""
+        self._last_tokens = dict(enumerate(chunk.tokens, chunk.start))
         oldest = length - DRAFT_OPENING
         self._rows = {position: row for position, row in self._rows.items() if position >= oldest}
         positions = range(max(oldest, chunk.start), chunk.start + len(chunk.tokens))
         if not positions:
             return chunk
         rows = np.zeros((len(positions), self._size), np.float32)
-        self._rows.update(zip(positions, rows, strict=True))  # They replace a wrong draft's.
+        self._rows.update(zip(positions, rows, strict=True))
         return chunk._replace(hidden_out=rows)
+
+    def drop_wrong_draft(self, tokens: list[int]) -> None:
+        """Forgets the last chunk's states from where it parts from the sequence's `tokens`."""
+        has_parted = False
+        for position, token in self._last_tokens.items():
+            has_parted = has_parted or position >= len(tokens) or tokens[position] != token
+            if has_parted:
+                self._rows.pop(position, None)
 
     def first_with_state_before(self, length: int) -> int:
         """The position from which every token, up to this length, has the state that led to it."""
