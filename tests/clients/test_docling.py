@@ -12,6 +12,7 @@ def test_the_tags_are_kept_unless_a_request_drops_them():
     image = image_part(saved(page), detail="low")
     content = [image, {"type": "text", "text": "Convert this page to docling."}]
     body = {"messages": [{"role": "user", "content": content}], "max_tokens": 12, "temperature": 0}
+    body["stop"] = ["</doctag>", "<|end_of_text|>"]
     with serve("-m", DOCLING) as server:
         kept, dropped = (
             server.post("/v1/chat/completions", **body, **fields).json()["choices"][0]["message"]

@@ -201,7 +201,6 @@ def test_the_loop_guard_is_opt_in(server):
         ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
         ({"mirostat": 2}, "mirostat"),
         ({"messages": [HELLO[0] | {"prefix": True}]}, "messages.prefix"),
-        ({"store": True}, "store"),
     ],
 )
 def test_a_bad_request_is_a_400_that_names_the_field(server, fields, param, stream):

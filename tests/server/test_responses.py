@@ -299,7 +299,6 @@ def test_the_sdk_parses_text_and_calls(server):
         ({"conversation": {"id": "conv_1"}}, "conversation"),
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
         ({"background": True}, "background"),
-        ({"truncation": "auto"}, "truncation"),
         ({"n": 2}, "n"),
         ({"messages": HELLO}, "messages"),
         ({"logprobs": True}, "logprobs"),

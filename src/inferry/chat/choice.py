@@ -67,7 +67,8 @@ class ChoiceRun(Run):
         if request.loop_guard:
             loop_guard = LoopGuard(CONSTRAINED if self._guide else None)
         parser = ReplyParser(settings.reply_format, settings.reply_options)
-        self._reply = Reply(index, settings.sampling.stop or [], parser, loop_guard)
+        stops = settings.sampling.stop or []
+        self._reply = Reply(index, stops, parser, loop_guard, include_stop=request.include_stop)
 
         wants_drafts = settings.sampling.drafts is not False
         self._chooser = Chooser(

@@ -176,6 +176,8 @@ class TextModel:
             shared.sampling[kind] = self._sampling(request, prompt)
         sampling = shared.sampling[kind]
         encoded = self.prompts.encode(prompt, spare=0 if sampling.max_tokens == 0 else 1)
+        if self.prompts.drops_images(prompt):
+            shared.unenforced.append("messages.content.image")
         max_tokens = self._context - len(encoded.tokens)
         if sampling.max_tokens is not None:
             max_tokens = min(max_tokens, sampling.max_tokens)

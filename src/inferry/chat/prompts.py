@@ -14,6 +14,7 @@ from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.infill import infill_syntax
 from inferry.checkpoints.tokenizer import Tokenizer, details_of
 from inferry.core import checks
+from inferry.core.chat import ImageInput, Message
 from inferry.core.errors import ContextLengthError, InvalidRequestError
 from inferry.core.limits import Limits
 from inferry.core.requests import (
@@ -36,6 +37,7 @@ COUNTED_WHOLE = 2**17  # A text of this size is not sliced.
 TOKENS_ADDED_BY_A_CUT = 8
 LINE_START = re.compile(r"\S\n(?=[\w<])")
 INFILL_REPLY_ROOM = 512  # The tokens that a trimmed prompt leaves free.
+UNSEEN_IMAGE = "[An image is left out, since you cannot see images.]"
 
 
 class PromptEncoder:
@@ -158,9 +160,22 @@ class PromptEncoder:
             return self._vision.expand(tokens, prompt.images)
         return tokens, None
 
+    def drops_images(self, prompt: Prompt) -> bool:
+        """Whether a tool's result has an image, and the model cannot see.
+
+        An agent sends that result again at every turn, so a refusal would end its session.
+        """
+        if self._vision or not isinstance(prompt, ChatPrompt):
+            return False
+        results = (message for message in prompt.messages if message.role == "tool")
+        return any(isinstance(part, ImageInput) for result in results for part in result.parts)
+
     def _text(self, prompt: TextPrompt | ChatPrompt) -> tuple[str, bool]:
         """The text, and whether the tokenizer adds special tokens: a template writes its own."""
         if isinstance(prompt, ChatPrompt):
+            if self.drops_images(prompt):
+                messages = list(map(_without_result_images, prompt.messages))
+                prompt = msgspec.structs.replace(prompt, messages=messages)
             return self._renderer.render(prompt), False
         return prompt.text, prompt.add_special_tokens
 
@@ -185,6 +200,13 @@ class PromptEncoder:
             prompt_tokens=count,
             max_prompt_tokens=self._context - spare,
         )
+
+
+def _without_result_images(message: Message) -> Message:
+    if message.role != "tool":
+        return message
+    parts = [part if isinstance(part, str) else UNSEEN_IMAGE for part in message.parts]
+    return msgspec.structs.replace(message, content=parts)
 
 
 def _slices(text: str) -> Iterator[str]:

@@ -49,12 +49,19 @@ class Reply:
     """
 
     def __init__(
-        self, choice: int, stops: list[str], parser: ReplyParser, guard: LoopGuard | None = None
+        self,
+        choice: int,
+        stops: list[str],
+        parser: ReplyParser,
+        guard: LoopGuard | None = None,
+        *,
+        include_stop: bool = False,
     ) -> None:
         self.finish_reason: FinishReason | None = None
         self._stop_reason: StopReason = None
         self._choice = choice
         self._stops = stops
+        self._include_stop = include_stop
         self._parser = parser
         self._guard = guard
         self._decoder = Utf8Decoder()
@@ -85,7 +92,8 @@ class Reply:
         self._uncounted_ends.append(text_end)
         stop = self._first_stop()
         if stop is not None:
-            self._cut(self._held_text.index(stop))
+            start = self._held_text.index(stop)
+            self._cut(start + len(stop) if self._include_stop else start)
             self.finish("stop", stop)
             return
         starts = (possible_start(self._held_text, stop) for stop in self._stops)
@@ -166,7 +174,7 @@ class Reply:
         self._released += len(text)
 
     def _cut(self, at: int) -> None:
-        """Drops the held text from a stop string on, and marks the logprobs of its tokens."""
+        """Drops the held text from this place on, and marks the logprobs of its tokens."""
         self._held_text = self._held_text[:at]
         del self._shown[at:]
         text_end = self._released + sum(self._shown)

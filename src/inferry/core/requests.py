@@ -92,6 +92,7 @@ class GenerateRequest(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     constraint: Constraint | None = None
     tool_choice: ToolChoice = ToolChoice()
     loop_guard: bool = False
+    include_stop: bool = False  # Whether a reply keeps the stop string that ended it.
     skip_special_tokens: bool | None = None  # None leaves it to the model.
     cache_prompt: bool = True  # Whether its blocks are kept for reuse once it has ended.
     # How long they may stay on disk. With 0 nothing is written, and None leaves it to the model's
@@ -172,6 +173,18 @@ def purpose_of(request: Request) -> str | None:
     if isinstance(request, GenerateRequest | LogitsRequest) or tokenizes_chat:
         return "vision" if images_of(request) else "text"
     return None
+
+
+def has_images_only_in_results(request: Request) -> bool:
+    """If so, a model that cannot see may answer it too, and is told that they are left out."""
+    roles = {
+        message.role
+        for prompt in _prompts_of(request)
+        if isinstance(prompt, ChatPrompt)
+        for message in prompt.messages
+        if any(isinstance(part, ImageInput) for part in message.parts)
+    }
+    return roles == {"tool"}
 
 
 def keep_alive_of(request: Request) -> KeepAlive:

@@ -39,6 +39,7 @@ class KeyHeader(NamedTuple):
 
 
 BEARER = KeyHeader("Authorization", "Bearer")
+X_API_KEY = KeyHeader("X-Api-Key")
 
 
 class Protocol(ABC):

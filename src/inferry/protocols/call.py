@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from starlette.responses import Response
 
 from inferry.core import requests
+from inferry.core.errors import ModelNotFoundError
 from inferry.protocols.base import Protocol, Route
 from inferry.protocols.fields import Body, BodyT, UnknownFields, header_names, read_body
 from inferry.protocols.reply_store import ReplyStore
@@ -123,11 +124,19 @@ class Call(ABC):
         self._chosen_model = await self.catalog.choose(model, purpose)
         return self._chosen_model
 
+    async def _choose_for(self, model: str | None, request: requests.Request) -> str:
+        try:
+            return await self.choose(model, requests.purpose_of(request))
+        except ModelNotFoundError:
+            if model or not requests.has_images_only_in_results(request):
+                raise
+            return await self.choose(None, "text")
+
     async def submit(
         self, model: str | None, request: requests.Request, id_prefix: str = "job"
     ) -> JobState:
         """Makes the call's one job, which is cancelled if it outlasts the call."""
-        name = await self.choose(model, requests.purpose_of(request))
+        name = await self._choose_for(model, request)
         job_id = self._new_job_id(id_prefix)
 
         def submit() -> JobState:

@@ -3,6 +3,7 @@
 import contextlib
 import struct
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
@@ -35,6 +36,10 @@ def parsed_calls(choice: Choice) -> list[ParsedCall]:
             arguments = msgspec.json.decode(call.arguments or no_arguments, type=Json)
             calls.append(ParsedCall(call.id, call.name, arguments))
     return calls
+
+
+def timestamp(unix_time: float) -> str:
+    return datetime.fromtimestamp(unix_time, UTC).isoformat().replace("+00:00", "Z")
 
 
 def encoded(value: object) -> msgspec.Raw:

@@ -40,7 +40,7 @@ def model(scripted):
 
 
 @pytest.fixture(scope="session")
-def own_logits_server(tmp_path_factory):
+def own_logits_server(tmp_path_factory, embedder):
     """A random model that has no script, and whose template takes only one system message."""
     refusal = (
         "{%- for message in messages[1:] if message.role == 'system' %}"
@@ -48,7 +48,7 @@ def own_logits_server(tmp_path_factory):
     )
     tokenizer = twins.make_tokenizer(template=refusal + TEMPLATE)
     folder = twins.save(tmp_path_factory.mktemp("random"), "llama", tokenizer=tokenizer, **SHAPE)
-    with serve("-m", folder) as running:
+    with serve("-m", f"random={folder}", "-m", embedder) as running:
         yield running
 
 

@@ -1,18 +1,23 @@
-"""Inputs that clients and models really produce, through Anthropic's and Ollama's routes."""
+"""Inputs that clients and models really produce, mostly on Anthropic's and Ollama's routes."""
 
+import base64
 import json
 from typing import Annotated, Literal
 
+import httpx
 import pydantic
 import pytest
+from PIL import Image
 
 from tests.server.protocols.wire import (
     IGNORED,
+    MESSAGES,
     SCHEMA,
     WEATHER,
     assistant,
+    user,
 )
-from tests.support import HELLO, PROSE
+from tests.support import HELLO, PROSE, saved
 from tests.support.scripted_model import call
 
 
@@ -113,4 +118,69 @@ def test_leading_system_messages_are_joined_for_a_template_that_takes_one(own_lo
 def test_a_model_that_cannot_think_takes_thinking_as_a_hint(server, model, asker):
     hints = {"think": "high", "thinking": {"type": "adaptive"}, "output_config": {"effort": "max"}}
     body = asker.body() | hints | {"model": "seeing", "stream": False}
-    assert "Hello!" in server.post(asker.path, **body).text
+    own = {"think"} if asker.path == "/api/chat" else {"thinking", "output_config.effort"}
+    response = server.post(asker.path, **body)
+    assert "Hello!" in response.text
+    assert own <= set(response.headers[IGNORED].split(", "))
+    thinker = server.post(asker.path, **body | {"model": "scripted"})
+    assert own.isdisjoint(thinker.headers[IGNORED].split(", "))
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "hint"),
+    [
+        ("/v1/chat/completions", {"messages": HELLO, "store": True}, "store"),
+        ("/v1/responses", {"input": "Hi", "truncation": "auto"}, "truncation"),
+    ],
+)
+def test_what_changes_no_result_is_accepted_and_named(server, model, path, body, hint):
+    response = server.post(path, **body)
+    assert "Hello!" in response.text
+    assert response.headers[IGNORED] == hint
+
+
+def test_a_reply_may_keep_its_stop_string(server, model):
+    model.will_say("<doclang>One</doclang>Two")
+    body = {"messages": HELLO, "stop": ["</doclang>"], "include_stop_str_in_output": True}
+    (choice,) = server.post("/v1/chat/completions", **body).json()["choices"]
+    assert choice["message"]["content"] == "<doclang>One</doclang>"
+    assert choice["stop_reason"] == "</doclang>"
+
+
+def file_block(kind, data):
+    return {"type": kind, "source": {"type": "base64", "data": base64.b64encode(data).decode()}}
+
+
+IMAGE = file_block("image", saved(Image.new("RGB", (8, 8))))
+PDF = file_block("document", b"%PDF-1.4")
+READ_FILES = [
+    *HELLO,
+    assistant([{"type": "tool_use", "id": "a", "name": "read", "input": {}}]),
+    user([{"type": "tool_result", "tool_use_id": "a", "content": [IMAGE, PDF]}]),
+]
+
+
+def test_an_agent_goes_on_past_a_result_that_the_model_cannot_read(server, model):
+    body = {"model": "scripted", "messages": READ_FILES}
+    response = server.post(MESSAGES, **body)
+    assert response.json()["content"][0]["text"] == "Hello!"
+    assert response.headers[IGNORED] == "messages.content.image, messages.content.document"
+    (prompt,) = model.prompts
+    assert prompt.text.count("is left out") == 2
+    count = server.post(f"{MESSAGES}/count_tokens", **body).json()["input_tokens"]
+    assert count == len(prompt.tokens)
+    for block in (IMAGE, PDF):  # A user who attaches one should learn that it was not read.
+        assert server.post(MESSAGES, **body | {"messages": [user([block])]}).status_code == 400
+
+
+def test_a_results_image_gets_a_model_that_sees_if_there_is_one(server, model, own_logits_server):
+    body = {"model": "claude-opus-5", "messages": READ_FILES, "max_tokens": 1}
+    assert server.post(MESSAGES, **body).json()["model"] == "seeing"
+    assert own_logits_server.post(MESSAGES, **body).json()["model"] == "random"
+
+
+def test_anthropics_clients_can_list_the_models(server):
+    listed = httpx.get(f"{server.url}/v1/models", headers={"X-Api-Key": server.key}).json()
+    short = next(each for each in listed["data"] if each["display_name"] == "short")
+    assert (short["type"], short["max_input_tokens"], listed["has_more"]) == ("model", 128, False)
+    assert httpx.get(f"{server.url}/v1/models", headers={"X-Api-Key": "wrong"}).status_code == 401

@@ -105,6 +105,7 @@ def test_the_options_of_loading_are_accepted_and_named(server, model):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
+        ({"num_predict": 0}, {"max_tokens": -1}),
         ({"num_predict": -2, "min_p": 0.1}, {"max_tokens": -1, "min_p": 0.1}),
         ({"repeat_penalty": 1.1}, {"repetition_penalty": 1.1, "repetition_context_size": 64}),
         ({"repeat_last_n": -1}, {"repetition_context_size": 2**31 - 1}),

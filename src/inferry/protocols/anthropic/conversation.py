@@ -18,6 +18,7 @@ Part = str | ImageInput
 # to the next, so no prefix would ever be found in the cache.
 BILLING_HEADER = "x-anthropic-billing-header:"
 FAILED_RESULT = "Error: "  # No chat template has a place for `is_error`.
+UNREAD_DOCUMENT = "[A document is left out, since you cannot read it. Use a tool to get its text.]"
 
 
 class _Placed(NamedTuple):
@@ -45,7 +46,7 @@ def read_conversation(body: CountTokensBody, ignored: list[str]) -> list[Message
         if role == "system":
             messages += _system_turn(blocks)
         elif role == "user":
-            messages += _user_turn(blocks)
+            messages += _user_turn(blocks, ignored)
         else:
             messages.append(_assistant_turn(blocks, ignored))
     return messages
@@ -69,19 +70,26 @@ def _system_turn(blocks: list[_Placed]) -> list[Message]:
     return [Message("system", _content(parts))] if parts else []
 
 
-def _user_turn(blocks: list[_Placed]) -> list[Message]:
+def _user_turn(blocks: list[_Placed], ignored: list[str]) -> list[Message]:
     """A message for each tool's result, and then one for whatever else the user says."""
-    messages = [_tool_result(each) for each in blocks if each.block.type == "tool_result"]
+    messages = [_tool_result(each, ignored) for each in blocks if each.block.type == "tool_result"]
     parts = _parts_of_all([each for each in blocks if each.block.type != "tool_result"])
     if parts or not messages:
         messages.append(Message("user", _content(parts)))
     return messages
 
 
-def _tool_result(placed: _Placed) -> Message:
+def _tool_result(placed: _Placed, ignored: list[str]) -> Message:
     block = placed.block
     call_id = placed.require("tool_use_id", block.tool_use_id, "the id of a tool_use block")
-    parts = _parts_of_all(_placed(block.content or "", f"{placed.place}.content"))
+    parts: list[Part] = []
+    for inner in _placed(block.content or "", f"{placed.place}.content"):
+        if inner.block.type == "document" and _source(inner).type in ("base64", "url", "file"):
+            # An agent sends this result again at every turn, so a refusal would end its session.
+            parts.append(UNREAD_DOCUMENT)
+            ignored.append("messages.content.document")
+        else:
+            parts += _parts(inner)
     if block.is_error:
         first_text = parts.pop(0) if parts and isinstance(parts[0], str) else ""
         parts.insert(0, f"{FAILED_RESULT}{first_text}")

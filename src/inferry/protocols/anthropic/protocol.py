@@ -8,7 +8,7 @@ from inferry.protocols.anthropic import errors
 from inferry.protocols.anthropic.bodies import FIELD_RULES, CountTokensBody, MessagesBody
 from inferry.protocols.anthropic.replies import MessageStream, whole_message
 from inferry.protocols.anthropic.translation import count_request, messages_request
-from inferry.protocols.base import BEARER, KeyHeader, Protocol, Route
+from inferry.protocols.base import BEARER, X_API_KEY, Protocol, Route
 from inferry.protocols.call import Call
 from inferry.protocols.errors import ErrorDetails
 from inferry.protocols.fields import Json
@@ -26,6 +26,10 @@ async def messages(call: Call) -> Response:
     call.ignore(ignored)
     try:
         job = await call.submit(_model_for(call, body.model), request, "msg")
+        if body.thinking and body.thinking.type != "disabled":
+            await call.ignore_unless_model_thinks(job, "thinking")
+        if body.output_config.effort:
+            await call.ignore_unless_model_thinks(job, "output_config.effort")
         if body.stream:
             return await stream_response(call, job, MessageStream(body, job))
         await call.wait(job)
@@ -72,7 +76,7 @@ class Anthropic(Protocol):
         ),
         Route("POST", "/v1/messages/count_tokens", count_tokens, CountTokensBody),
     )
-    key_headers = (KeyHeader("X-Api-Key"), BEARER)
+    key_headers = (X_API_KEY, BEARER)
     field_rules = FIELD_RULES
 
     def error_body(self, error: ErrorDetails) -> Json:

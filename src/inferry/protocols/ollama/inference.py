@@ -82,6 +82,8 @@ async def _reply(
         done = shape_class(body.model or name).line() | {"done": True, "done_reason": action}
         return Response(replies.as_line(done), media_type="application/json")
     job = await call.submit(body.model, await call.compute(translate), "ollama")
+    if body.think and body.think != "none":
+        await call.ignore_unless_model_thinks(job, "think")
     shape = shape_class(body.model or job.model)
     if body.stream:
         return await stream_response(call, job, replies.LineStream(shape, job))

@@ -11,9 +11,9 @@ from inferry.protocols.base import Route
 from inferry.protocols.call import Call
 from inferry.protocols.fields import Json
 from inferry.protocols.ollama.bodies import OllamaShowBody
-from inferry.protocols.ollama.replies import timestamp
 from inferry.protocols.ollama.translation import SAMPLING_NAMES
 from inferry.protocols.responses import json_response
+from inferry.protocols.results import timestamp
 from inferry.service.catalog import DEFAULT_TAG
 from inferry.service.preview import ModelPreview
 

@@ -3,22 +3,17 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from inferry.core.events import Update
 from inferry.core.generation import TokenLogprob
 from inferry.protocols.base import StreamWriter
 from inferry.protocols.errors import ErrorDetails
 from inferry.protocols.fields import Json
-from inferry.protocols.results import ParsedCall, describe_logprob, parsed_calls
+from inferry.protocols.results import ParsedCall, describe_logprob, parsed_calls, timestamp
 from inferry.service.job_state import JobState
 from inferry.system.jsonl import encode_line
 
 JSON_LINES = "application/x-ndjson"
-
-
-def timestamp(unix_time: float) -> str:
-    return datetime.fromtimestamp(unix_time, UTC).isoformat().replace("+00:00", "Z")
 
 
 def nanoseconds(seconds: float) -> int:

@@ -144,7 +144,8 @@ def _constraint(given: str | Json) -> Constraint | None:
 
 def _sampling(given: bodies.OllamaOptions) -> Sampling:
     options = msgspec.structs.replace(given)
-    if options.num_predict is not None and options.num_predict < 0:  # -2 is "fill the context".
+    # In Ollama, only a positive number is a limit.
+    if options.num_predict is not None and options.num_predict <= 0:
         options.num_predict = NO_LIMIT
     if options.repeat_last_n == -1:
         options.repeat_last_n = checks.LARGEST_INT32

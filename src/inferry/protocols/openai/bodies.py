@@ -54,8 +54,10 @@ class GenerationBody(ModelBody, kw_only=True):
     stream: bool = False
     stream_options: StreamOptions | None = None
     n: int = 1
+    store: bool | None = None  # Only a response is ever stored.
     loop_guard: bool = False
     skip_special_tokens: bool | None = None
+    include_stop_str_in_output: bool = False
     prompt_cache_key: str | None = None  # The cache finds a prefix by its tokens, with no key.
     prompt_cache_retention: Literal["in_memory", "in-memory", "24h"] | None = None
 
@@ -91,6 +93,9 @@ class GenerationBody(ModelBody, kw_only=True):
     repeat_penalty: float | None = None
     repeat_last_n: int | None = None
 
+    def ignored_hints(self) -> list[str]:
+        return ["store"] if self.store else []
+
 
 class ChatBody(GenerationBody, kw_only=True):
     messages: list[MessageBody]
@@ -109,6 +114,7 @@ class ChatBody(GenerationBody, kw_only=True):
 
     def ignored_hints(self) -> list[str]:
         given = {
+            "store": self.store,
             "verbosity": self.verbosity != "medium",
             "web_search_options": self.web_search_options is not None,
         }

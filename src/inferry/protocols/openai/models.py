@@ -3,6 +3,7 @@
 import time
 
 from inferry.protocols.fields import Json
+from inferry.protocols.results import timestamp
 from inferry.service.preview import ModelPreview
 from inferry.service.served_model import ServedModel
 
@@ -26,4 +27,10 @@ def describe_model(model: ServedModel, preview: ModelPreview, fingerprint: str |
         "reply_format": preview.reply_format,
         "generic_reply_format": preview.generic_reply_format,
         "defaults": (info.image_defaults if info else None) or preview.defaults,
+        # Anthropic's API has the same route, with these fields.
+        "type": "model",
+        "display_name": model.name,
+        "created_at": timestamp(STARTED_AT),
+        "lifecycle": "active",
+        "max_input_tokens": preview.context,
     }

@@ -1,6 +1,6 @@
 """OpenAI's API as a `Protocol`."""
 
-from inferry.protocols.base import BEARER, Protocol
+from inferry.protocols.base import BEARER, X_API_KEY, Protocol
 from inferry.protocols.errors import ErrorDetails
 from inferry.protocols.fields import Json
 from inferry.protocols.openai import errors
@@ -19,7 +19,7 @@ class OpenAI(Protocol):
         *tokens.ROUTES,
         *models.ROUTES,
     )
-    key_headers = (BEARER,)
+    key_headers = (BEARER, X_API_KEY)  # Anthropic's clients also read /v1/models.
     field_rules = FIELD_RULES
 
     def error_body(self, error: ErrorDetails) -> Json:

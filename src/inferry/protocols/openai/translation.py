@@ -126,6 +126,7 @@ def generate_request(
         n=checks.integer("n", body.n, 1),
         constraint=read_constraint((constraints or {}) | _constraints(body)),
         loop_guard=body.loop_guard,
+        include_stop=body.include_stop_str_in_output,
         skip_special_tokens=body.skip_special_tokens,
         cache_prompt=body.cache_prompt,
         disk_cache_seconds=RETENTION_SECONDS.get(body.prompt_cache_retention or ""),

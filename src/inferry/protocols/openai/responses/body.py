@@ -164,8 +164,7 @@ class ResponsesBody(GenerationBody, kw_only=True):
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     max_tool_calls: int | None = None  # It counts only the calls of hosted tools.
-    truncation: Literal["disabled"] = "disabled"
-    store: bool | None = None
+    truncation: Literal["disabled", "auto"] = "disabled"  # An overflow is refused with either.
     previous_response_id: str | None = None
 
     # These are refused.
@@ -181,6 +180,7 @@ class ResponsesBody(GenerationBody, kw_only=True):
 
     def ignored_hints(self) -> list[str]:
         given = {
+            "truncation": self.truncation == "auto",
             "text.verbosity": self.text.verbosity != "medium",
             "reasoning.summary": self.reasoning.summary_length == "concise",
             "reasoning.context": self.reasoning.context != "auto",

@@ -234,7 +234,7 @@ def _settings(body: ResponsesBody, request: GenerateRequest) -> Json:
         "top_p": request.sampling.top_p,
         "top_logprobs": request.logprobs,
         "metadata": body.metadata or {},
-        "truncation": body.truncation,
+        "truncation": "disabled",
         "previous_response_id": body.previous_response_id,
         "prompt_cache_key": body.prompt_cache_key,
         "prompt_cache_retention": retention and retention.replace("-", "_"),

@@ -22,7 +22,7 @@ async def list_models(call: Call) -> Response:
     A large local model's `fingerprint` is null until `?fingerprints=true` has had its files hashed.
     """
     data = await _entries(call, call.supervisor.served_models())
-    return json_response({"object": "list", "data": data})
+    return json_response({"object": "list", "data": data, "has_more": False})
 
 
 async def retrieve(call: Call) -> Response:
