@@ -86,7 +86,10 @@ def test_any_character_may_be_escaped(model, schema, value):
 
 def test_an_escape_leads_to_nothing_else(model):
     assert not writes(model, STRING, '"\\ud83d"')
-    assert not writes(model, STRING | {"pattern": "^c"}, '"caf\\u000e9"')
+    pattern = STRING | {"pattern": "^c"}
+    for schema in (pattern, {"allOf": [pattern, {"maxLength": 9}]}):
+        assert not writes(model, schema, '"caf\\u000e9"')
+    assert not writes(model, {"patternProperties": {"^c": INTEGER}}, '{"caf\\u000e9": 1}')
     assert not writes(model, {"properties": {"a": INTEGER}}, '{"\\u0061": "x"}')
     assert not writes(model, {"properties": {"é": INTEGER}}, '{"\\u00e9": "x"}')
 
@@ -100,6 +103,19 @@ def test_optional_keys_come_anywhere_and_once(model):
         assert not writes(model, schema, "{" + ", ".join(f'"{key}": 1' for key in keys) + "}")
     many = {"properties": {f"k{number}": INTEGER for number in range(100)}, "required": ["k99"]}
     assert writes(model, many, {"k80": 1, "k99": 1, "other": None, "k70": 1, "k0": 1})
+
+
+def test_optional_keys_come_late_under_inheritance_and_in_tuples(model):
+    base = {"type": "object", "properties": {"a": INTEGER, "b": INTEGER}, "required": ["b"]}
+    own = {"properties": {"a": {"minimum": 1}, "parent": {"allOf": [{"$ref": "#"}, {}]}}}
+    derived = {"allOf": [{"$ref": "#/$defs/base"}, own], "$defs": {"base": base}}
+    assert writes(model, derived, {"parent": {"b": 1, "a": 2}, "b": 1, "a": 2})
+    for wrong in [{"a": 1}, {"b": 1, "a": 0}, {"b": 1, "a": "x"}, {"b": 1, "parent": {}}, []]:
+        assert not writes(model, derived, wrong)
+    pair = {"type": "array", "prefixItems": [STRING, base], "minItems": 2, "maxItems": 2}
+    assert writes(model, pair, ["x", {"b": 1, "a": 2}])
+    for wrong in [["x"], [1, {"b": 1}], ["x", {"b": 1}, 1]]:
+        assert not writes(model, pair, wrong)
 
 
 def test_a_calls_arguments_need_no_spaces(model):

@@ -9,6 +9,7 @@ import json
 from typing import Any
 
 from inferry.chat import schemas
+from inferry.chat.intersections import OBJECT_KEYWORDS, merged_object
 from inferry.chat.members import Member, members
 from inferry.chat.schemas import Schema
 
@@ -22,9 +23,10 @@ ANY_ESCAPE = {"json_allow_general_unicode_escapes": True}
 NO_UNICODE_ESCAPE = {"json_allowed_escapes": 'nrbtf\\"'}
 
 MOST_COPIED_PARTS = 2048  # Past this, one `%json` is the whole grammar.
+DEEPEST_MERGE = 4  # Of one `allOf` within another. A schema that holds itself has no end.
 TYPES = ["object", "array", "string", "number", "boolean", "null"]
-OBJECT_KEYWORDS = {"properties", "required", "additionalProperties"}
 ARRAY_KEYWORDS = {"items", "minItems", "maxItems"}
+TUPLE_KEYWORDS = {"prefixItems", *ARRAY_KEYWORDS}
 
 KEY_LETTER = r'[^"\\\x00-\x1F\x7F]|\\["\\bfnrt]'
 # Of a character beyond ASCII: one unit that is no surrogate, or a pair of surrogates.
@@ -60,6 +62,7 @@ class _RuleWriter:
         self.copied_parts = 0  # Of definitions, since each `%json` needs its own.
         self._definitions = definitions
         self._names: dict[str, str] = {}  # Of the rules, by their bodies.
+        self._merge_depth = 0
 
     def value(self, schema: Schema) -> str:
         """The name of a rule for the schema."""
@@ -72,6 +75,8 @@ class _RuleWriter:
         if keywords == {"anyOf"} and any(each is not False for each in schema["anyOf"]):
             branches = [self.value(each) for each in schema["anyOf"] if each is not False]
             return self._rule(" | ".join(branches))
+        if "allOf" in keywords:
+            return self._intersection(schema)
         kind = schema.get("type", TYPES)
         types = [kind] if isinstance(kind, str) else kind
         keywords.discard("type")
@@ -81,11 +86,26 @@ class _RuleWriter:
         elif keywords <= ARRAY_KEYWORDS and "array" in types and _has_plain_items(schema):
             structured = "array"
             body = self._array(schema)
+        elif keywords <= TUPLE_KEYWORDS and "array" in types and _is_whole_tuple(schema):
+            structured = "array"
+            items = f" {self._comma} ".join(map(self.value, schema["prefixItems"]))
+            body = f'"[" {items} "]"'
         else:
             return self._whole(schema)
         if other_types := [each for each in types if each != structured]:
             body += " | " + self._whole({"type": other_types})
         return self._rule(body)
+
+    def _intersection(self, schema: dict[str, Any]) -> str:
+        may_merge = self._merge_depth < DEEPEST_MERGE and self.copied_parts <= MOST_COPIED_PARTS
+        merged = merged_object(schema, self._definitions) if may_merge else None
+        if merged is None:
+            return self._whole(schema)
+        self.copied_parts += sum(1 for _ in schemas.parts_of(merged))
+        self._merge_depth += 1
+        name = self.value(merged)
+        self._merge_depth -= 1
+        return name
 
     def _object(self, schema: dict[str, Any]) -> str:
         required = dict.fromkeys(schema.get("required", []))
@@ -145,7 +165,9 @@ def _json_directive(schema: Schema, definitions: dict[str, Schema], space: str) 
     fields = schema if isinstance(schema, dict) else {"allOf": [schema]}
     if definitions:
         fields = fields | {"$defs": definitions}
-    escapes = NO_UNICODE_ESCAPE if "pattern" in fields else ANY_ESCAPE
+    parts = (part for root in (schema, *definitions.values()) for part in schemas.parts_of(root))
+    has_pattern = any("pattern" in part or "patternProperties" in part for part in parts)
+    escapes = NO_UNICODE_ESCAPE if has_pattern else ANY_ESCAPE
     layout = {
         "whitespace_flexible": False,
         "item_separator": f",{space}",
@@ -164,3 +186,10 @@ def _has_plain_items(schema: dict[str, Any]) -> bool:
     most = schema.get("maxItems", max(least, 1) if type(least) is int else None)
     sound = type(least) is int and type(most) is int and 0 <= least <= most and most > 0
     return sound and isinstance(schema.get("items"), dict)
+
+
+def _is_whole_tuple(schema: dict[str, Any]) -> bool:
+    """Whether the array has each of its `prefixItems`, and no more."""
+    count = len(schema.get("prefixItems", []))
+    is_closed = schema.get("maxItems", count if schema.get("items") is False else None) == count
+    return count > 0 and schema.get("minItems") == count and is_closed
