@@ -142,6 +142,21 @@ def test_blank_lines_are_passed_over_once(rule):
         assert grammars.for_constraint(constraint, Limits()).endswith('\nstart: "a"')
 
 
+def test_the_strings_of_rules_are_limited_and_not_those_of_terminals_or_schemas():
+    def written(grammar):
+        constraint = Constraint("grammar", grammar, "grammar")
+        return grammars.for_constraint(constraint, Limits(grammar_rules=8))
+
+    words = [f'"{number}"' for number in range(8 * grammars.STRINGS_PER_RULE + 1)]
+    choices = " | ".join(words)
+    assert written("start: " + " | ".join(words[1:]))
+    assert written(f"start: WORD\nWORD: {choices}")
+    assert written('start: %json {"enum": [' + ", ".join(words) + "]}")
+    for grammar in (f"start: {choices}", f'root ::= "(" root ")" | {choices}'):
+        with pytest.raises(inferry.LimitError, match=r"grammar_rules.*into a terminal"):
+            written(grammar)
+
+
 def test_gbnf_costs_no_more_than_its_rules_and_keeps_no_comments(model):
     def chain(count):
         rules = "".join(f'r{n} ::= "#" r{n + 1} # A "comment\n' for n in range(count))

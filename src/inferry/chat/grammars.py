@@ -23,6 +23,11 @@ _RULE_OR_SUBSCHEMA = re.compile(r'(?m)^[ \t]*[?!]?[\w.-]+(?:\[.*?\])?\s*:|{\s*\\
 _LARK_SIGN = re.compile(r"(?m)^[ \t]*(%llguidance\b|start\s*:)")
 # Lark's `?start:` and `!start:` only shape its parse tree, and llguidance does not know them.
 _MODIFIED_START = re.compile(r"(?m)^([ \t]*)[?!](start\s*:)")
+_HEAD_OR_STRING = re.compile(
+    r"(?m)^[ \t]*(?P<name>[\w.-]++)(?:\[[^]\n]*+\])?[ \t]*:|(?P<schema>%json|%regex)"
+    r'|"(?:[^"\\\n]++|\\.)*+"?'
+)
+STRINGS_PER_RULE = 16  # A grammar's rules may have this many times `grammar_rules` strings in all.
 MOST_NAMED = 16  # Of the parts that are left unenforced, since a header must carry their names.
 LONGEST_NAME = 200
 SCHEMAS_IN_TOOLS = 3  # All tools together may be this many times as large as one schema.
@@ -54,8 +59,38 @@ def for_constraint(constraint: Constraint, limits: Limits) -> str:
             return "start: CHOICE\nCHOICE: " + " | ".join(choices)
     grammar = _MODIFIED_START.sub(r"\1\2", source)
     _check_size(len(_RULE_OR_SUBSCHEMA.findall(grammar)), param, limits)
-    if _LARK_SIGN.search(grammar):
-        return grammar
+    if not _LARK_SIGN.search(grammar):
+        grammar = _from_gbnf(grammar, param)
+    _check_strings(grammar, param, limits)
+    return grammar
+
+
+def _check_strings(grammar: str, param: str, limits: Limits) -> None:
+    strings = _strings_in_rules(grammar)
+    if strings > STRINGS_PER_RULE * limits.grammar_rules:
+        raise LimitError(
+            f"{param} has {strings:,} strings in its rules, and may have {STRINGS_PER_RULE} times "
+            f"as many as rules: {limits.describe('grammar_rules')}. Put a long list of strings "
+            "into a terminal, whose name is in capitals",
+            param=param,
+        )
+
+
+def _strings_in_rules(grammar: str) -> int:
+    """The compiler's time grows as their square. Those of terminals and of schemas cost little."""
+    strings = set()
+    is_in_rule = False
+    for found in _HEAD_OR_STRING.finditer(grammar):
+        if found["name"]:
+            is_in_rule = not found["name"].isupper()
+        elif found["schema"]:
+            is_in_rule = False
+        elif is_in_rule:
+            strings.add(found[0])
+    return len(strings)
+
+
+def _from_gbnf(grammar: str, param: str) -> str:
     try:
         return gbnf.to_lark(grammar)
     except Exception as error:  # The converter raises nothing more specific.
