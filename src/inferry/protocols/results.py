@@ -1,7 +1,6 @@
 """The pieces of a reply that several protocols spell alike."""
 
 import contextlib
-import struct
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -61,11 +60,6 @@ def describe_logprob(entry: TokenLogprob) -> msgspec.Raw:
         return {"token": token, "logprob": each.logprob, "bytes": list(each.bytes)}
 
     return encoded(describe(entry) | {"top_logprobs": list(map(describe, entry.top))})
-
-
-def vectors_in(data: bytes, dimensions: int) -> list[tuple[float, ...]]:
-    """The vectors in one of an embedding's outputs."""
-    return list(struct.iter_unpack(f"<{dimensions}f", data))
 
 
 async def pipeline_response(

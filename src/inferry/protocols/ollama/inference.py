@@ -12,7 +12,8 @@ from inferry.protocols.fields import Json
 from inferry.protocols.ollama import bodies, replies, translation
 from inferry.protocols.ollama.durations import read_keep_alive
 from inferry.protocols.responses import json_response, stream_response
-from inferry.protocols.results import pipeline_response, vectors_in
+from inferry.protocols.results import pipeline_response
+from inferry.protocols.vectors import vectors_in
 
 EMBEDDING = "feature-extraction"
 

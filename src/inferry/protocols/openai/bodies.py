@@ -114,11 +114,10 @@ class ChatBody(GenerationBody, kw_only=True):
 
     def ignored_hints(self) -> list[str]:
         given = {
-            "store": self.store,
             "verbosity": self.verbosity != "medium",
             "web_search_options": self.web_search_options is not None,
         }
-        return [name for name, is_given in given.items() if is_given]
+        return super().ignored_hints() + [name for name, is_given in given.items() if is_given]
 
     def image_links(self) -> list[ImageLink]:
         return image_links("messages", placed_parts(self.messages))

@@ -44,7 +44,7 @@ class InfillBody(GenerationBody, kw_only=True):
 
     def ignored_hints(self) -> list[str]:
         names = ("id_slot", "samplers", "t_max_prompt_ms")
-        return [name for name in names if getattr(self, name) is not None]
+        return super().ignored_hints() + [name for name in names if getattr(self, name) is not None]
 
     @property
     def only_warms_cache(self) -> bool:

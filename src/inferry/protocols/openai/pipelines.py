@@ -12,8 +12,8 @@ from inferry.core.requests import PipelineRequest
 from inferry.core.results import PipelineResult
 from inferry.protocols.fields import Json
 from inferry.protocols.openai.bodies import EmbeddingBody, RerankBody, RerankDocument
-from inferry.protocols.results import vectors_in
 from inferry.protocols.translation import read_data_uri
+from inferry.protocols.vectors import vectors_in
 
 ReadImage = Callable[[object, str], ImageInput]  # From a value and its name.
 # What other libraries call some parameters, and some tasks.

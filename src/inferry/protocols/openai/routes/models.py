@@ -14,6 +14,7 @@ from inferry.protocols.openai.models import describe_model
 from inferry.protocols.responses import json_response
 from inferry.service.fingerprints import served_fingerprint
 from inferry.service.served_model import ServedModel
+from inferry.system.concurrency import to_cancellable_thread
 
 
 async def list_models(call: Call) -> Response:
@@ -22,7 +23,7 @@ async def list_models(call: Call) -> Response:
     A large local model's `fingerprint` is null until `?fingerprints=true` has had its files hashed.
     """
     data = await _entries(call, call.supervisor.served_models())
-    return json_response({"object": "list", "data": data, "has_more": False})
+    return json_response({"object": "list", "data": data})
 
 
 async def retrieve(call: Call) -> Response:
@@ -53,7 +54,7 @@ async def _describe(call: Call, name: str) -> Response:
 async def _entries(call: Call, models: list[ServedModel]) -> list[Json]:
     wait = call.query_params.get("fingerprints") == "true"
     previews = await call.catalog.previews.of(models)
-    fingerprints = await asyncio.to_thread(
+    fingerprints = await to_cancellable_thread(
         lambda: [served_fingerprint(model, wait=wait) for model in models]
     )
     return list(map(describe_model, models, previews, fingerprints))
