@@ -147,6 +147,11 @@ def test_anthropics_tool_runner(claude, model, stream):
     assert "Rain over Köln" in model.prompts[1].text
 
 
+def test_anthropics_list_of_models(claude):
+    assert [each.display_name for each in claude.models.list()] == [NAME, "vectors"]
+    assert claude.models.retrieve(NAME).max_input_tokens == 65536
+
+
 def test_anthropics_structured_output(claude, model):
     model.will_say('{"city": "Köln", "degrees": 9}')
     message = claude.messages.parse(

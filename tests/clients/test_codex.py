@@ -121,6 +121,18 @@ def test_a_patch_through_a_custom_tool(agent, tmp_path):
     assert "made.txt" in model.prompts[1].text.rpartition("</tool_call>")[2]
 
 
+@pytest.mark.parametrize("name", ["scripted", KNOWN_NAME])
+def test_a_grammar_takes_all_its_tools(tmp_path, name):
+    """The generic format always has one. Codex has other tools for a name that it knows."""
+    alias = f"{KNOWN_NAME}={tmp_path / 'checkpoint'}"
+    with serve_scripted(tmp_path, "-m", alias, "--tool-format=generic", key=KEY) as (server, model):
+        model.will_say(call("exec_command", max_output_tokens=50, cmd="echo qu''ince"), "Done.")
+        status, events = run_codex(server, tmp_path, "Say the word.", name)
+    assert status == 0
+    assert [item["text"] for item in finished(events, "agent_message")] == ["Done."]
+    assert "quince" in model.prompts[1].text.rpartition("<tool_response>")[2]
+
+
 def test_an_overflow_is_understood_and_not_retried(tmp_path):
     with serve_scripted(tmp_path, "--context", 1024, key=KEY) as (server, _):
         status, events = run_codex(server, tmp_path, "Hello")

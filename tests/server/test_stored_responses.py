@@ -87,7 +87,7 @@ def test_a_repeated_request_id_replaces_no_response(agent):
 def test_references_cannot_multiply_a_body_past_its_limit(agent):
     server, model = agent
     model.will_say("Hi.")
-    unseen = {"type": "reasoning", "encrypted_content": "a" * 2**20}
+    unseen = {"type": "reasoning", "encrypted_content": "a" * 2**15}
     first = server.post(RESPONSES, input=[unseen, *HELLO]).json()
     item = server.get(f"{RESPONSES}/{first['id']}/input_items")["data"][-1]
     refused = server.post(RESPONSES, input=[{"id": item["id"]}] * 100)

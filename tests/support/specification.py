@@ -94,6 +94,7 @@ EXTENSIONS = {
     response_text_delta_event.LogprobTopLogprob: {"bytes"},
     response_text_done_event.Logprob: {"bytes"},
     response_text_done_event.LogprobTopLogprob: {"bytes"},
+    types.completion_usage.CompletionTokensDetails: {"drafted_tokens"},
     types.Image: {"seed", "flagged"},
     types.ImagesResponse: {"id"},
     types.Model: {
@@ -107,6 +108,12 @@ EXTENSIONS = {
         "fingerprint",
         "reply_format",
         "generic_reply_format",
+        # Anthropic's.
+        "type",
+        "display_name",
+        "created_at",
+        "lifecycle",
+        "max_input_tokens",
     },
 }
 

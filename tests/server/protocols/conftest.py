@@ -3,40 +3,20 @@
 import pytest
 
 from tests.server.protocols.askers import AnthropicAsker, OllamaAsker
-from tests.support import encoders, twins
-from tests.support.scripted_model import SHAPE, TEMPLATE, serve_scripted
+from tests.support import twins
+from tests.support.scripted_model import SHAPE, TEMPLATE
 from tests.support.server import serve
 
 
-@pytest.fixture(scope="session")
-def embedder(tmp_path_factory):
-    return encoders.save(tmp_path_factory.mktemp("embedder"))
-
-
-@pytest.fixture(scope="session")
-def scripted(tmp_path_factory, embedder, seeing):
-    short = twins.save(
-        tmp_path_factory.mktemp("short"),
-        "llama",
-        tokenizer=twins.make_tokenizer(template=TEMPLATE),
-        **SHAPE | {"max_position_embeddings": 128},
-    )
-    models = {"short": short, "claude-haiku-4-5": short, "seeing": seeing, "my vectors": embedder}
-    flags = [flag for name, path in models.items() for flag in ("-m", f"{name}={path}")]
-    flags += ["--limit", "body_bytes=200000"]
-    with serve_scripted(tmp_path_factory.mktemp("scripted"), *flags, key="secret") as running:
-        yield running
+@pytest.fixture
+def server(agent):
+    return agent[0]
 
 
 @pytest.fixture
-def server(scripted):
-    return scripted[0]
-
-
-@pytest.fixture
-def model(scripted):
-    scripted[1].will_say("Hello!")
-    return scripted[1]
+def model(agent):
+    agent[1].will_say("Hello!")
+    return agent[1]
 
 
 @pytest.fixture(scope="session")

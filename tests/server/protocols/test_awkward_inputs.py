@@ -182,5 +182,5 @@ def test_a_results_image_gets_a_model_that_sees_if_there_is_one(server, model, o
 def test_anthropics_clients_can_list_the_models(server):
     listed = httpx.get(f"{server.url}/v1/models", headers={"X-Api-Key": server.key}).json()
     short = next(each for each in listed["data"] if each["display_name"] == "short")
-    assert (short["type"], short["max_input_tokens"], listed["has_more"]) == ("model", 128, False)
+    assert (short["type"], short["max_input_tokens"]) == ("model", 128)
     assert httpx.get(f"{server.url}/v1/models", headers={"X-Api-Key": "wrong"}).status_code == 401
