@@ -112,19 +112,23 @@ def test_a_vision_model(session, seeing, device, on_torch):
 
 
 @pytest.mark.parametrize(
-    ("task", "head", "labels"),
+    ("task", "head", "labels", "settings"),
     [
-        ("text-classification", "ForSequenceClassification", encoders.NLI),
-        ("token-classification", "ForTokenClassification", encoders.ENTITIES),
-        ("feature-extraction", "", None),
+        ("text-classification", "ForSequenceClassification", encoders.NLI, {"top_k": None}),
+        (
+            "token-classification",
+            "ForTokenClassification",
+            encoders.ENTITIES,
+            {"aggregation_strategy": "none"},
+        ),
+        ("feature-extraction", "", None, {}),
     ],
 )
-def test_encoders(session, tmp_path, task, head, labels, device, on_torch):
+def test_encoders(session, tmp_path, task, head, labels, settings, device, on_torch):
     folder = encoders.save(tmp_path, "bert", head, labels)
     ours = session.pipeline(task, folder, **on_torch)
     assert ours.metadata().model.device == device
     texts = [text for text in encoders.SENTENCES[:20] if text.isascii()]
-    settings = {"top_k": None} if task == "text-classification" else {}
     expected = transformers.pipeline(task, str(folder), device="cpu")(texts, **settings)
     if head:
         encoders.assert_same(ours(texts, **settings), expected, 1e-4)
