@@ -10,6 +10,7 @@ import numpy as np
 
 QWEN3, LFM2, GEMMA3 = "Qwen3-1.7B-twin", "LFM2-1.2B-twin", "Gemma-3-1B-twin"
 QWEN35, GEMMA4 = "Qwen3.5-0.8B-twin", "Gemma-4-E2B-twin"
+QWEN35_WITH_HEAD = "Qwen3.5-0.8B-MTP-twin"
 FLOAT32 = ("shortconv.conv", "ssm_conv1d")  # The converter keeps these matrices so.
 DISTINCT_ROWS = 16384  # A longer table repeats them, which spares minutes.
 
@@ -30,6 +31,7 @@ class Twin(NamedTuple):
     describe: Callable[["Twin", gguf.GGUFWriter], Callable[[int], Shapes]]
     final_norm: str = "output_norm"
     other_tensors: Shapes | None = None  # That belong to no layer.
+    head_layers: int = 0  # Of a prediction head. They follow the others.
 
     def mlp(self) -> Shapes:
         return {
@@ -104,7 +106,17 @@ def _qwen35(twin: Twin, writer: gguf.GGUFWriter) -> Callable[[int], Shapes]:
         "ssm_norm": (size,),
         "ssm_out": (twin.width, heads * size),
     }
-    return lambda layer: (attention if layer % 4 == 3 else delta_net) | mlp
+    head = {f"nextn.{norm}": (twin.width,) for norm in ("enorm", "hnorm", "shared_head_norm")}
+    head["nextn.eh_proj"] = (twin.width, 2 * twin.width)
+    if twin.head_layers:
+        writer.add_nextn_predict_layers(twin.head_layers)
+
+    def shapes_of(layer: int) -> Shapes:
+        if layer >= twin.layers:
+            return attention | mlp | head
+        return (attention if layer % 4 == 3 else delta_net) | mlp
+
+    return shapes_of
 
 
 def _gemma4(twin: Twin, writer: gguf.GGUFWriter) -> Callable[[int], Shapes]:
@@ -166,13 +178,14 @@ TWINS = {
         other_tensors=PER_LAYER_INPUTS,
     ),
 }
+TWINS[QWEN35_WITH_HEAD] = TWINS[QWEN35]._replace(head_layers=1)
 
 
 def write(twin: Twin, path: Path, vocabularies: Path) -> None:
     """`vocabularies` is the peer's folder of GGUF files that have only a tokenizer."""
     writer = gguf.GGUFWriter(path, twin.architecture)
     _add_tokenizer(writer, vocabularies / f"ggml-vocab-{twin.vocabulary}.gguf", twin.vocab_size)
-    writer.add_block_count(twin.layers)
+    writer.add_block_count(twin.layers + twin.head_layers)
     writer.add_context_length(32768)
     writer.add_embedding_length(twin.width)
     writer.add_head_count(twin.heads)
@@ -199,7 +212,7 @@ def write(twin: Twin, path: Path, vocabularies: Path) -> None:
     add("", twin.final_norm, (twin.width,))
     for name, shape in (twin.other_tensors or {}).items():
         add("", name, shape)
-    for layer in range(twin.layers):
+    for layer in range(twin.layers + twin.head_layers):
         for name, shape in shapes_of(layer).items():
             add(f"blk.{layer}.", name, shape)
     writer.write_header_to_file()
