@@ -21,12 +21,10 @@ from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tensors import Tensor, Tensors
 from tests.support import gguf_files, low_bit, twins
 from tests.support.families import FAMILIES
+from tests.support.heads import SMALL
 from tests.support.in_process import native_logits
 
 TOKENS = random.Random(0).choices(range(600), k=100)
-SMALL = {"hidden_size": 64, "intermediate_size": 64, "head_dim": 32, "num_hidden_layers": 2}
-SMALL |= {"linear_key_head_dim": 32, "linear_value_head_dim": 32}
-SMALL_EXPERTS = {"moe_intermediate_size": 64, "shared_expert_intermediate_size": 128}
 
 
 def error_of(path, twin):
@@ -130,7 +128,7 @@ def test_mlx(tmp_path, family, bits):
                 values.copy_(rounded)
 
     # Every expert is chosen, because rounding would turn a quantized router's close calls.
-    fields = SMALL | SMALL_EXPERTS | {"initializer_range": 0.05, "num_experts_per_tok": 7}
+    fields = SMALL | {"initializer_range": 0.05, "num_experts_per_tok": 7}
     twin = FAMILIES[family].save(tmp_path / "twin", edit=store, **fields)
     folder = save_as_published(tmp_path / "mlx", twin, tensors, quantization=bits and settings)
     error = low_bit.relative_error(
@@ -148,7 +146,7 @@ def fuse(writer, block, fused, parts, axis=0):
 
 
 def save_gguf(folder, change, family="qwen3_5", **fields):
-    return gguf_files.save(folder, family, "F32", change=change, **SMALL | SMALL_EXPERTS | fields)
+    return gguf_files.save(folder, family, "F32", change=change, **SMALL | fields)
 
 
 def test_gguf_with_fused_tensors_and_a_draft_head(tmp_path):

@@ -22,11 +22,14 @@ TWINS = FAMILIES | {
 CASES = sorted(
     {*zip(TWINS, itertools.cycle(QUANTS)), *itertools.product(["qwen3", "granitemoe"], QUANTS)}
 )
+OTHER_CACHES = [("qwen3", "q8", "q8"), ("gemma4", "f32", "q8"), ("gpt_oss", "q4", "f32")]
 
 
-@pytest.mark.parametrize(("family", "quant"), CASES)
-def test_neighbours_chunks_threads_cache_hits_preemption_and_drafts(tmp_path, family, quant):
-    backend = open_backend(TWINS[family].save(tmp_path), quant)
+@pytest.mark.parametrize(
+    ("family", "quant", "kv"), [(*each, None) for each in CASES] + OTHER_CACHES
+)
+def test_neighbours_chunks_threads_cache_hits_preemption_and_drafts(tmp_path, family, quant, kv):
+    backend = open_backend(TWINS[family].save(tmp_path), quant, kv=kv)
     fewest_pages = backend.cache_layout.pages_to_run(320)
     backend.load(2 * fewest_pages, 4, id)
     counts = Counts()

@@ -1,12 +1,16 @@
-"""Rotated files on both engines, and Qwen3.5's chat template, of which llama.cpp has a copy."""
+"""Qwen3.5: rotated files on both engines, and llama.cpp's chat template and converted heads."""
+
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from benchmarks.peer import Peer
-from tests.peer.test_families import FOLDER, our_logprobs, their_logprobs
-from tests.support import PROSE, rotated, twins
+from tests.peer.test_families import CONVERT, FOLDER, SHAPE, our_logprobs, their_logprobs
+from tests.support import PROSE, heads, rotated, twins
 from tests.support.families import FAMILIES
+from tests.support.in_process import open_backend
 
 
 @pytest.mark.parametrize("case", rotated.CASES)
@@ -16,6 +20,22 @@ def test_rotated_logprobs(session, tmp_path, case):
     error = np.abs(our_logprobs(session, path) - theirs).max()
     print(f"The worst difference is {error:.5f}")
     assert error < 0.005
+
+
+@pytest.mark.parametrize(("family", "is_apart"), [("qwen3_5", True), ("qwen3_5_moe", False)])
+def test_a_converted_prediction_head(tmp_path, family, is_apart):
+    twin, kind = tmp_path / "twin", FAMILIES[family]
+    head = heads.save(twin, family, **SHAPE | kind.wide_fields)
+    expected = head.logits()
+    weights = (twin / "model.safetensors").read_bytes()
+    kind.prepare_for_peer(twin)
+    (twin / "model.safetensors").write_bytes(weights)  # That put in a head of its own.
+    files = {"m.gguf": ["--no-mtp"], "mtp-m.gguf": ["--mtp"]} if is_apart else {"m.gguf": []}
+    for name, flags in files.items():
+        arguments = [twin, *flags, "--outtype", "f32", "--outfile", tmp_path / name, "qwen35"]
+        subprocess.run([sys.executable, "-c", CONVERT, *arguments], cwd=FOLDER, check=True)
+    logits = heads.drafted_logits(open_backend(tmp_path / "m.gguf"))
+    assert np.abs(logits - expected).max() < 1e-3
 
 
 @pytest.mark.parametrize("thinks", [True, False])
