@@ -38,11 +38,14 @@ def test_an_unfit_draft_model_is_refused(tiny, foreign, tmp_path):
         foreign: r"cannot draft for .* vocabularies differ in \d+ of 604 tokens",
         encoder: "the draft model cannot be used: .* generates no text",
         tmp_path / "absent": "the draft model cannot be used: there is no folder",
+        "off": "for no draft model, give 'none'",
     }
     for draft, words in cases.items():
         with pytest.raises(inferry.InferryError, match=words) as caught:
-            open_backend(tiny, draft=str(draft))
+            open_backend(tiny, draft=str(draft), download=False)
         assert caught.value.param == "draft"
+    with pytest.raises(inferry.InvalidRequestError, match="a file or 'none'"):
+        ModelOptions.of(tiny, {"draft": False})
 
 
 @pytest.mark.parametrize("option", ["kv", "draft"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 from inferry.backends.native import architectures
 from inferry.checkpoints import hub, kinds
@@ -10,7 +11,7 @@ from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.same_vocabulary import require_same_vocabulary
 from inferry.core.errors import InferryError, UnsupportedModelError
 from inferry.core.events import Progress
-from inferry.core.options import ModelOptions
+from inferry.core.options import NO_DRAFT, ModelOptions
 
 
 def open_draft(
@@ -38,7 +39,9 @@ def open_draft(
     except InferryError as error:
         if error.param != "draft":
             error.param = "draft"
-            error.args = (f"the draft model cannot be used: {error}",)
+            is_bare_word = len(Path(options.draft_source).parts) == 1  # Such as "off".
+            hint = f" (for no draft model, give {NO_DRAFT!r})" if is_bare_word else ""
+            error.args = (f"the draft model cannot be used{hint}: {error}",)
         raise
     return draft
 

@@ -80,7 +80,7 @@ FLAGS = [
             metavar="MODEL|none",
             help="A small model that drafts tokens (the model's own prediction head).",
         ),
-        ("run", "serve", "batch", "ocr", "bench", "pull"),
+        ("run", "serve", "batch", "ocr", "pull"),  # Bench measures plain decoding.
         convert=locate_draft,  # In the working folder, even for a model from the configuration.
     ),
     ModelFlag(

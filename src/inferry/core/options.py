@@ -181,6 +181,8 @@ def absolute(name: str, value: object, base: Path = Path()) -> str:
 def locate_draft(draft: str | os.PathLike[str], base: Path = Path()) -> str:
     if isinstance(draft, str) and draft.lower() == NO_DRAFT:
         return NO_DRAFT
+    if not isinstance(draft, str | os.PathLike):
+        checks.refuse("draft", f"a hub name, a folder, a file or {NO_DRAFT!r}", draft)
     return locate(draft, base, option="draft")
 
 
