@@ -11,7 +11,7 @@ from typing import Generic, Literal, TypeVar
 
 import pydantic
 from openai import types
-from openai.types import chat, completion_choice, responses
+from openai.types import chat, completion_choice, completion_usage, responses
 from openai.types.chat import chat_completion, chat_completion_chunk
 from openai.types.responses import response_text_delta_event, response_text_done_event
 
@@ -85,6 +85,7 @@ EXTENSIONS = {
     chat_completion_chunk.Choice: {"stop_reason"},
     chat.ChatCompletionMessage: {"reasoning_content"},
     chat_completion_chunk.ChoiceDelta: {"reasoning_content"},
+    completion_usage.CompletionTokensDetails: {"drafted_tokens"},
     responses.Response: {"stop_reason", "store"},
     responses.ResponseCustomToolCall: {"status"},
     responses.ResponseErrorEvent: {"error"},
