@@ -3,6 +3,7 @@
 set -e
 python=${1:-python3}
 device=$("$python" -c 'import torch; print("cuda" if torch.cuda.is_available() else "cpu")')
+echo "The device is $device."  # First, so that a run that fails says it too.
 export HF_HUB_OFFLINE=1
 pytest="$python -m pytest --device $device --quiet"
 
