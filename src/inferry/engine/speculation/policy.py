@@ -88,7 +88,8 @@ class DraftPolicy:
         spent = 0.0
         while going_on := self._worth_another_guess(model, going_on, drafts, guessed, room, spent):
             guesses = model.guess_next(going_on)
-            spent += model.step_cost.seconds(len(going_on))
+            if guesses:
+                spent += model.step_cost.seconds(len(guesses))
             for sequence, guess in guesses.items():
                 chance = model.hit_rates(sequence).chance(guess.confidence)
                 guessed[sequence] = guessed[sequence].followed_by(guess.token, chance)
