@@ -23,15 +23,30 @@ END = "</s>"
 WORDS = ['{"', '":', '",', '"}', "}}", "}]", ">Ċ", "Ċ<", "ĊĊ", "</", '">', '="', "><", "Ġ{", 'Ġ"']
 
 
-class Templated:
-    """Its vocabulary has the bytes, a few pairs of them, and the given markers."""
+def small_vocabulary():
+    """The bytes, and a few pairs of them."""
+    pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *WORDS]
+    vocabulary = {piece: token for token, piece in enumerate(pieces)}
+    built = tokenizers.Tokenizer(models.BPE(vocabulary, [tuple(word) for word in WORDS]))
+    built.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    built.decoder = decoders.ByteLevel()
+    return built
 
-    def __init__(self, folder, template, special=(), added=(), tool_format="auto", image=None):
-        pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *WORDS]
-        vocabulary = {piece: token for token, piece in enumerate(pieces)}
-        built = tokenizers.Tokenizer(models.BPE(vocabulary, [tuple(word) for word in WORDS]))
-        built.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-        built.decoder = decoders.ByteLevel()
+
+class Templated:
+    """`special` and `added` are markers for the vocabulary, which may be a tokenizer.json."""
+
+    def __init__(
+        self,
+        folder,
+        template,
+        special=(),
+        added=(),
+        tool_format="auto",
+        image=None,
+        vocabulary=None,
+    ):
+        built = tokenizers.Tokenizer.from_str(vocabulary) if vocabulary else small_vocabulary()
         built.add_special_tokens(["<s>", END, *special])
         built.add_tokens(list(added))
         folder.mkdir(exist_ok=True)

@@ -45,8 +45,7 @@ CALLED = [
     {"role": "tool", "content": "7"},
 ]
 SPELLED = (
-    '[assistant]<tool_call>\n{"name": "f", "arguments": {"x": 1}}\n</tool_call>'
-    "[user]<tool_response>\n7\n</tool_response>"
+    '[assistant]<tool_call>\n{"name": "f", "arguments": {"x": 1}}\n</tool_call>[user]f returned: 7'
 )
 
 
@@ -184,15 +183,15 @@ def test_a_template_that_wants_parts(session, tmp_path):
 )
 def test_tools_are_spelled_out_where_the_template_cannot_help(session, tmp_path, template):
     text = rendered(templated(session, tmp_path, template), CALLED, tools=[tool("f", {})])
-    assert text.startswith("[system]You can call")
+    assert text.startswith("[system]You are a helpful assistant. You can call")
     assert text.endswith(SPELLED)
 
 
 def test_tools_where_turns_alternate_and_there_is_no_system_role(session, tmp_path):
     model = templated(session, tmp_path, ALTERNATING_TEMPLATE)
     text = rendered(model, [*CALLED, {"role": "user", "content": "And?"}], tools=[tool("f", {})])
-    assert text.startswith("[user]You can call")
-    assert text.endswith(f"</tool_call>\n\nHello there{SPELLED}\n\nAnd?")
+    assert text.startswith("[user]You are a helpful assistant. You can call")
+    assert text.endswith(f"in plain words.\n\nHello there{SPELLED}\n\nAnd?")
 
 
 def test_every_part_of_a_system_message_is_shown(session, tmp_path):

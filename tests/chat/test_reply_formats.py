@@ -114,6 +114,15 @@ def test_spelled_calls_fit_the_grammar_and_parse_back(model):
     assert model.refused_part(reply.replace("12", "1234"), options)
 
 
+@pytest.mark.parametrize("name", ["granite", "phi4", "qwen3_coder", "llama3"])
+def test_a_familys_other_way_to_call_is_held_to_the_schema_too(tmp_path, name):
+    model = Templated(tmp_path, TURNS, ["<|python_tag|>"], tool_format=name)
+    reply = model.format.variants[0].spell([PastCall(*CALLS[0])])
+    options = ReplyOptions("never", TOOLS, guided=True)
+    assert model.refused_part(reply, options) is None
+    assert model.refused_part(reply.replace("12", "1234"), options)
+
+
 def test_a_call_that_is_cut_anywhere_leaves_no_markup(model):
     options = ReplyOptions("optional", TOOLS)
     pieces = model.pieces(model.tokens(spelled(model)), options)

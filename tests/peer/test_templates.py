@@ -15,6 +15,7 @@ from inferry.core.chat import Message, Tool, ToolCall, ToolChoice
 from inferry.core.requests import ChatPrompt
 from tests.chat.replies import every_split, parse_pieces
 from tests.chat.templated import END, Templated
+from tests.support.vocabularies import open_checkpoint
 
 FOLDER = Path(os.environ["PEER"]) / "models" / "templates"
 # Each template's call syntax, model-labelled from its source. Patterns are for the files' names.
@@ -253,3 +254,25 @@ def test_text_stays_text_in_every_field(model):
 
     plain = model.markers_in(prompt("plain"))
     assert model.markers_in(prompt("a" + "".join(dict.fromkeys(plain)))) == plain
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "template"),
+    [
+        ("gemma-4", "google-gemma-4-31B-it"),
+        ("qwen35", "Qwen3.5-4B"),
+        ("qwen2", "Qwen-Qwen2.5-7B-Instruct"),
+        ("llama-bpe", "meta-llama-Llama-3.1-8B-Instruct"),
+    ],
+)
+def test_with_the_familys_own_vocabulary(tmp_path, vocabulary, template):
+    published = open_checkpoint(FOLDER.parent / f"ggml-vocab-{vocabulary}.gguf")
+    source = (FOLDER / f"{template}.jinja").read_text(encoding="utf-8")
+    model = Templated(tmp_path, source, vocabulary=published.read_text("tokenizer.json"))
+    options, reply = written(model, calling(FIRST | NESTED))
+    reasoning, text, calls = parse_pieces(
+        model.pieces(model.tokens(reply), options), model.format, options
+    )
+    assert (reasoning, text) == (THOUGHT if THOUGHT in reply else "", "")
+    assert (calls[0][0], json.loads(calls[0][1])) == ("weather", FIRST | NESTED)
+    assert model.refused_part(reply, options) is None

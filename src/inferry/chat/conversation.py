@@ -19,7 +19,12 @@ TOOL_INSTRUCTIONS = (
     "You can call these functions:\n<tools>\n{tools}\n</tools>\n\n"
     "To call one, give its name and its arguments in exactly this form:\n{example}"
 )
-RESULT_TAGS = ("<tool_response>\n", "\n</tool_response>")
+# Without these words, or with tags around its results, SmolLM2 never stops calling.
+GENERIC_PERSONA = "You are a helpful assistant. "
+GENERIC_ADVICE = (
+    "\n\nMake one call at a time and wait for its result. "
+    "When you have all that you need, reply to the user in plain words."
+)
 SYSTEM_ROLES = ("system", "developer")
 
 
@@ -109,9 +114,11 @@ def _exchange(
 
 
 def _results_as_user_text(results: list[Json]) -> Json:
-    opening, closing = RESULT_TAGS
-    tagged = (concatenate([opening, result["content"], closing]) for result in results)
-    return {"role": "user", "content": concatenate(tagged, "\n")}
+    reports = (
+        concatenate([f"{result.get('name', 'The function')} returned: ", result["content"]])
+        for result in results
+    )
+    return {"role": "user", "content": concatenate(reports, "\n\n")}
 
 
 def _take_images(results: list[Json]) -> Content:
@@ -149,9 +156,14 @@ def _with_tools(messages: list[Json], tools: list[Json], form: ReplyFormat) -> l
         tools="\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools),
         example=form.spell_calls([PastCall("function_name", {"argument_name": "value"})]),
     )
+    is_generic = form.name == GENERIC.name
+    if is_generic:
+        instructions += GENERIC_ADVICE
     if messages and messages[0]["role"] in SYSTEM_ROLES:
         messages[0]["content"] = concatenate([messages[0]["content"], instructions], "\n\n")
         return messages
+    if is_generic:
+        instructions = GENERIC_PERSONA + instructions
     return [{"role": "system", "content": [text_part(instructions)]}, *messages]
 
 

@@ -14,7 +14,6 @@ from typer import Option
 
 from inferry.core import checks
 from inferry.core.options import BACKENDS, DEVICES, KV_TYPES, QUANTS, absolute, locate_draft
-from inferry.core.tool_formats import TOOL_FORMATS
 
 # The model options that the user gave, by their names in `ModelOptions`.
 GivenOptions = dict[str, Any]
@@ -127,7 +126,7 @@ FLAGS = [
     ModelFlag(
         "tool_format",
         str | None,
-        Option(metavar="|".join(TOOL_FORMATS), help="How the model writes tool calls."),
+        Option(metavar="FORMAT", help="How the model writes tool calls, such as hermes."),
         ("serve",),
     ),
     ModelFlag(

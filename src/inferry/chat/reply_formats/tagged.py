@@ -25,7 +25,9 @@ class TaggedFormat(ReplyFormat):
 
     thinking: ThinkingTags | None = THINK
     calls: CallList
-    variants: tuple[CallList, ...] = ()  # Other ways that models write calls. They are only read.
+    variants: tuple[
+        CallList, ...
+    ] = ()  # Other ways that models write calls. They are never forced.
     text_opening = ""  # What may come before a reply's text.
     text_closings: tuple[str, ...] = ()  # What may come after it, in this order.
     thinks_after_gap = False  # White space may come before the thinking.
@@ -181,6 +183,7 @@ class TaggedFormat(ReplyFormat):
                 alternatives.append(f"{GAP} {lead} {trail} {opening} {calls}")
             else:
                 alternatives += self.calls_after_text(lead, trail, calls, rules)
+                alternatives += self._variants_after_text(lead, options, rules)
         reply = either(alternatives) if len(alternatives) > 1 else alternatives[0]
         return f"{self._thinking_rule(options, rules)} {reply}".strip()
 
@@ -195,6 +198,16 @@ class TaggedFormat(ReplyFormat):
         if trail.strip():
             opening = rules.markup(self.calls.opening)
             alternatives.append(f"{lead} {rules.terminal(text)} {trail} {opening} {calls}")
+        return alternatives
+
+    def _variants_after_text(self, lead: str, options: ReplyOptions, rules: Rules) -> list[str]:
+        """A model that has begun a variant's trigger could not go back, so it may go on."""
+        alternatives = []
+        for variant in self.variants:
+            if variant.trigger != self.calls.trigger:
+                opening = rules.markup(variant.opening, after=self.free_text())
+                calls = variant.rule(options.callable_tools, options.several_calls, rules)
+                alternatives.append(f"{lead} {opening} {calls}")
         return alternatives
 
     def _thinking_rule(self, options: ReplyOptions, rules: Rules) -> str:

@@ -104,7 +104,9 @@ class NamedCall(Call):
 
     def rule(self, tool: Tool, rules: Rules) -> str:
         head = rules.markup(self.head, name=tool.name)
-        return f"{head} {self.arguments.rule(tool, rules)} {rules.markup(self.tail)}"
+        key = (self.arguments, tool.name)
+        arguments = rules.shared(key, lambda: self.arguments.rule(tool, rules))
+        return f"{head} {arguments} {rules.markup(self.tail)}"
 
     def spell(self, call: PastCall, index: int) -> str:
         head = markup.spell(self.head, name=call.name, id=call.id, index=str(index))

@@ -96,7 +96,8 @@ class JsonCall(Call):
             head = head.replace(" ", "")
         start = rules.markup(head, name=lark.literal(tool.name))  # The name is a JSON string.
         last = f"({rules.markup(self.last_member)})?" if self.last_member else ""
-        return f"{start} {lark.json_arguments(tool)} {last} {rules.markup('}' + self.tail)}"
+        arguments = rules.shared(tool.name, lambda: lark.json_arguments(tool))
+        return f"{start} {arguments} {last} {rules.markup('}' + self.tail)}"
 
     def spell(self, call: PastCall, index: int) -> str:
         first = markup.spell(self.first_member, id=call.id, index=str(index))

@@ -1,7 +1,7 @@
 """Writing a reply's grammar."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from inferry.chat import lark
 from inferry.chat.reply_formats.syntax import markup
@@ -41,6 +41,7 @@ class Rules:
         self.lines = [r"GAP: /[ \t\n]{1,12}/"]  # Bounded, so that no model pads for ever.
         self._special = special
         self._terminals: dict[str, str] = {}
+        self._shared: dict[Hashable, str] = {}
         self._count = 0
 
     def new_name(self) -> str:
@@ -51,6 +52,12 @@ class Rules:
         name = name or self.new_name()
         self.lines.append(f"{name}: {expression}")
         return name
+
+    def shared(self, key: Hashable, write: Callable[[], str]) -> str:
+        """A rule that is written once, however many ways to write a call need it."""
+        if key not in self._shared:
+            self._shared[key] = self.rule(write())
+        return self._shared[key]
 
     def terminal(self, expression: str) -> str:
         if expression not in self._terminals:
