@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -85,6 +86,19 @@ def test_a_growing_job_preempts_its_own_choices_and_not_a_newer_chat():
     assert chat.done
     assert sum(step.preemptions for step in bench.steps) > 0
     bench.finish()
+
+
+@pytest.mark.parametrize("first_key", [1, BACKGROUND_KEYS + 1])
+def test_a_job_keeps_its_drafts_while_another_waits_for_room(first_key):
+    bench = LabelEngine([FULL], 20)
+    agent = bench.add(first_key, TextRun(words(260, 0), words(20, 1)))
+    bench.step_until(lambda: agent.rows == 2)
+    waiting = bench.add(first_key + 1, TextRun(words(500, 2)))
+    drafts = bench.engine._drafts
+    with mock.patch.object(drafts, "plan", wraps=drafts.plan) as plan:
+        bench.engine.step()
+    assert list(bench.scheduler.waiting) == [waiting.sequence]
+    assert plan.call_args.args[0] == [agent.sequence]
 
 
 def test_long_prompts_take_turns_whatever_their_number():

@@ -155,6 +155,15 @@ def test_an_image_job_ends_even_if_cleaning_up_after_it_fails():
     assert second == (2, Finished())
 
 
+def test_a_step_that_failed_says_nothing_of_the_models_speed():
+    bench = LabelEngine([FULL], 10)
+    bench.backend.forward = boom
+    before = bench.engine._tokens_per_second
+    bench.add(1, TextRun(SHARED))
+    bench.finish()
+    assert (list(bench.failures), bench.engine._tokens_per_second) == ([1], before)
+
+
 def test_an_engine_that_does_nothing_gives_no_sign_of_life():
     bench, heard = LabelEngine([FULL], 10), []
     bench.run(words(10, 0))

@@ -181,9 +181,9 @@ class Engine:
             if chunk.start < sequence.prompt_length:
                 prefilled += len(chunk.tokens)
         start = time.perf_counter()
-        self._forward(batch.chunks)
+        has_run = self._forward(batch.chunks)
         seconds = time.perf_counter() - start
-        if prefilled >= FEWEST_STEP_TOKENS:
+        if has_run and prefilled >= FEWEST_STEP_TOKENS:
             self._tokens_per_second = computed / seconds
         decoded = computed - prefilled - drafted + self._accepted
         counts = (len(batch.chunks), prefilled, decoded, batch.preemptions)
@@ -260,7 +260,8 @@ class Engine:
                 if future in ready:
                     self._drive(run.sequence, run.resume)
 
-    def _forward(self, chunks: dict[Sequence, Chunk]) -> None:
+    def _forward(self, chunks: dict[Sequence, Chunk]) -> bool:
+        """Returns false if the backend failed."""
         start = time.perf_counter()
         try:
             logits = self._backend.forward(list(chunks.values()))
@@ -268,7 +269,7 @@ class Engine:
             culprit = self._blame(chunks, error)
             self._scheduler.undo(chunks)  # The others are run again.
             self._fail(culprit.job, error)
-            return
+            return False
         tokens = sum(len(chunk.tokens) for chunk in chunks.values())
         self._drafts.step_cost.observe(tokens, time.perf_counter() - start)
         first_row = 0
@@ -277,6 +278,7 @@ class Engine:
             first_row += len(rows)
             if run := self._active.get(sequence):
                 self._drive(sequence, partial(run.accept, chunk.logit_positions, rows))
+        return True
 
     def _blame(self, chunks: dict[Sequence, Chunk], error: Exception) -> Sequence:
         """Of the sequences that fail alone, or else of all, the one that asked most of the step."""

@@ -142,12 +142,11 @@ class Scheduler:
         self._serve_all(budget, background=False)
         serves_others = bool(self._spans)
         if serves_others:
-            if not self.waiting or self.waiting[0].background:
-                self._add_drafts(budget)
+            self._add_drafts(budget)
             budget.tokens = min(budget.tokens, BACKGROUND_TOKENS)
             budget.counts_decodes = True
         self._serve_all(budget, background=True)
-        if not serves_others and not self.waiting:
+        if not serves_others:
             self._add_drafts(budget)
 
         running_jobs = {sequence.job for sequence in self.running}
