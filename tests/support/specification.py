@@ -95,7 +95,6 @@ EXTENSIONS = {
     response_text_delta_event.LogprobTopLogprob: {"bytes"},
     response_text_done_event.Logprob: {"bytes"},
     response_text_done_event.LogprobTopLogprob: {"bytes"},
-    types.completion_usage.CompletionTokensDetails: {"drafted_tokens"},
     types.Image: {"seed", "flagged"},
     types.ImagesResponse: {"id"},
     types.Model: {
