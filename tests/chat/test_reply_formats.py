@@ -9,6 +9,7 @@ import jsonschema
 import numpy as np
 import pytest
 
+from inferry.chat.parser import ReplyParser
 from inferry.chat.reply_formats import FORMATS
 from inferry.chat.reply_formats.base import ReplyOptions
 from inferry.chat.reply_formats.syntax.calls import PastCall
@@ -184,6 +185,21 @@ def test_odd_schemas_are_enforced_as_far_as_they_can_be(tmp_path, name):
     options = ReplyOptions("never", tools, ToolChoice("required"), guided=True)
     call = PastCall("f", {"tree": {"child": {"child": {}}}, "any": "x", "day": "2024-05-02"})
     assert model.refused_part(model.format.spell_calls([call]), options) is None
+
+
+@pytest.mark.parametrize("name", ["qwen3_coder", "glm", "minimax_m3"])
+def test_an_inherited_parameter_keeps_its_type(tmp_path, name):
+    model = Templated(tmp_path, TURNS, tool_format=name)
+    base = {"type": "object", "properties": {"code": {"type": "string"}}}
+    own = {"properties": {"count": {"type": "integer"}}}
+    schema = {"allOf": [{"$ref": "#/$defs/base"}, own], "$defs": {"base": base}}
+    options = ReplyOptions("never", [Tool("f", None, schema)], ToolChoice("required"), guided=True)
+    arguments = {"code": "1", "count": 2}
+    reply = model.format.spell_calls([PastCall("f", arguments)])
+    assert model.refused_part(reply, options) is None
+    parser = ReplyParser(model.format, options)
+    parser.feed(reply, last=True)
+    assert json.loads("".join(call.arguments for call in parser.take().calls)) == arguments
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import tokenizers
 import inferry
 from inferry.backends.native.backend import NativeBackend
 from inferry.chat.prompts import PromptEncoder
-from inferry.chat.quoting import UserQuoter
+from inferry.chat.quoting import TextQuoter, control_tokens
 from inferry.chat.renderer import ChatRenderer
 from inferry.checkpoints.gguf.pre_tokenizers import PRE_TOKENIZERS
 from inferry.checkpoints.tokenizer import Tokenizer
@@ -133,7 +133,8 @@ def test_gemma4_merges_by_rank_and_falls_back_on_bytes(tmp_path):
 def test_gemma4s_markers_stay_text_when_a_user_writes_them(tmp_path):
     tokenizer = tokenizer_of(tmp_path, gemma4())
     text = "<bos> <eos> <turn|> <tool_call|>"
-    tokens = tokenizer.encode(UserQuoter(tokenizer, "").text(text), add_special_tokens=False).ids
+    quoted = TextQuoter(control_tokens(tokenizer, "")).text(text)
+    tokens = tokenizer.encode(quoted, add_special_tokens=False).ids
     assert min(tokens) > 3
     assert tokenizer.decode(tokens) == text
 

@@ -99,6 +99,7 @@ class Scanner:
         stays tentative. If the text ends first, the result is None, and what might have begun a
         marker stays unread.
         """
+        trim = trim and bool(markers)  # With none to come, white space need not wait.
         while True:
             at, marker = _first_marker(self.unread, markers)
             starts = (possible_start(self.unread, each) for each in markers)

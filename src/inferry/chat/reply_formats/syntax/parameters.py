@@ -82,9 +82,13 @@ class Parameter:
             if keyword == "$ref" and isinstance(listed, str):
                 target = self._resolve(listed)
                 listed = None if target is None else [target]
-            if isinstance(listed, list) and listed and (keyword != "allOf" or len(listed) == 1):
-                rest = {key: value for key, value in schema.items() if key != keyword}
+            if not (isinstance(listed, list) and listed):
+                continue
+            rest = {key: value for key, value in schema.items() if key != keyword}
+            if keyword != "allOf" or len(listed) == 1:
                 return [_merged(rest, _as_schema(each)) for each in listed]
+            if not self.tool.strict:  # Merging may lose a keyword that two branches have.
+                return [_merged(rest | {"allOf": listed[1:]}, _as_schema(listed[0]))]
         return None
 
     def _resolve(self, reference: str) -> Any:
@@ -224,8 +228,9 @@ def _merged(outer: Json, inner: Json) -> Json:
     merged = outer | inner
     if "properties" in outer and "properties" in inner:
         merged["properties"] = _mapping(outer, "properties") | _mapping(inner, "properties")
-    if isinstance(outer.get("required"), list) and isinstance(inner.get("required"), list):
-        merged["required"] = outer["required"] + inner["required"]
+    for keyword in ("required", "allOf"):
+        if isinstance(outer.get(keyword), list) and isinstance(inner.get(keyword), list):
+            merged[keyword] = outer[keyword] + inner[keyword]
     return merged
 
 
