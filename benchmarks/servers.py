@@ -18,6 +18,9 @@ from tests.support.server import INFERRY, serve
 Server = Callable[[str], contextlib.AbstractContextManager[httpx.Client]]
 
 
+NO_REUSE = httpx.Limits(max_keepalive_connections=0)  # A peer may close one without saying so.
+
+
 def inferry_server(model: Path, *flags: object, python: Path | None = None) -> Server:
     """`python` has another release installed."""
     command = (python, "-P", "-m", "inferry") if python else INFERRY
@@ -40,7 +43,7 @@ def peer_server(peer: Peer, model: Path) -> Server:
     def start(setting: str) -> Iterator[httpx.Client]:
         with (
             peer.serve(*flags, *setting.split()) as url,
-            httpx.Client(base_url=url, timeout=600) as client,
+            httpx.Client(base_url=url, timeout=600, limits=NO_REUSE) as client,
         ):
             yield _warmed(client)
 

@@ -22,7 +22,7 @@ from inferry.cli.rm import rm
 from inferry.core.hub_names import HubName
 from inferry.core.options import ModelOptions
 from inferry.service.catalog import CatalogConfig
-from tests.support import eventually, gguf_files
+from tests.support import eventually, gguf_files, hear_interrupts
 from tests.support.server import INFERRY, serve
 from tests.support.server import inferry as command
 
@@ -197,6 +197,7 @@ def test_ctrl_c_leaves_nothing_that_passes_for_a_model(hub, by_xet, q8, parts, a
         stdin=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         start_new_session=True,
+        preexec_fn=hear_interrupts,
     ) as process:
         try:
             eventually(lambda: hub.stalled.is_set() or process.poll() is not None, 120)

@@ -17,7 +17,7 @@ from PIL import Image
 
 import inferry
 from inferry.server.gallery import Gallery
-from tests.support import ENDLESS, HELLO, diffusion, eventually
+from tests.support import ENDLESS, HELLO, diffusion, eventually, hear_interrupts
 from tests.support import server as servers
 from tests.support.diffusion import PROMPT, differences
 from tests.support.server import INFERRY
@@ -228,7 +228,9 @@ def test_the_command(twin, lora, tmp_path):
 def test_an_interruption_keeps_the_finished_pictures(twin, tmp_path):
     command = [*INFERRY, "image", "a barn", "-m", twin("sd"), "-o", tmp_path / "a.png", "-n", "64"]
     with subprocess.Popen(
-        [*command, "--size", "256x256", "--steps", "1"], stderr=subprocess.PIPE
+        [*command, "--size", "256x256", "--steps", "1"],
+        stderr=subprocess.PIPE,
+        preexec_fn=hear_interrupts,
     ) as run:
         next(line for line in run.stderr if re.search(rb"Decoding: [2-9]", line))
         run.send_signal(signal.SIGINT)

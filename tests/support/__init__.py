@@ -1,6 +1,7 @@
 import base64
 import io
 import random
+import signal
 import time
 from pydoc_data.topics import topics
 
@@ -22,6 +23,11 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
     return value
+
+
+def hear_interrupts():
+    """For a child's `preexec_fn`: a shell's background job, and so its children, ignore Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def has_exited(pid):
