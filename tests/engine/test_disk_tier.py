@@ -295,6 +295,8 @@ def test_workers_that_share_a_small_folder_under_pressure(groups):
     rng, fewest = random.Random(0), CacheLayout(32, 1, groups).pages_to_run(1300)
     workers = [worker(groups, fewest * room, quota=200_000) for room in (1, 2)]
     texts = [words(1200, seed) for seed in range(3)]
+    workers[1].run(texts[0])
+    assert workers[0].run(texts[0]) > 1000  # From here on, what is found depends on the threads.
     for key in range(24):
         bench = rng.choice(workers)
         prompt = rng.choice(texts)[: rng.randint(1000, 1200)] + words(rng.randint(1, 60), key)
@@ -306,4 +308,3 @@ def test_workers_that_share_a_small_folder_under_pressure(groups):
     for bench in workers:
         bench.finish()
         assert not bench.failures
-    assert sum(step.disk_tokens for bench in workers for step in bench.steps) > 0

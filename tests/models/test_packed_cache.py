@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 
 import filelock
 import numpy as np
@@ -81,6 +82,7 @@ def test_damage_that_leaves_no_trace_in_the_times_is_packed_again(monkeypatch, o
 
 
 def test_a_mapped_file_is_read_again_only_when_its_times_change(monkeypatch):
+    monkeypatch.setattr(checked_maps, "_watches", weakref.WeakKeyDictionary())  # Other tests' maps.
     weights = Packer().load()
     (path,) = packed_cache.entries()
     checks = []

@@ -126,7 +126,10 @@ FLAGS = [
     ModelFlag(
         "tool_format",
         str | None,
-        Option(metavar="FORMAT", help="How the model writes tool calls, such as hermes."),
+        Option(
+            metavar="auto|generic|hermes|llama3|mistral|other",
+            help="How the model writes tool calls. The manual's page on tools lists the others.",
+        ),
         ("serve",),
     ),
     ModelFlag(
