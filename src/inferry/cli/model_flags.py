@@ -127,8 +127,8 @@ FLAGS = [
         "tool_format",
         str | None,
         Option(
-            metavar="auto|generic|hermes|llama3|mistral|other",
-            help="How the model writes tool calls. The manual's page on tools lists the others.",
+            metavar="auto|generic|hermes|llama3|mistral",
+            help="How the model writes tool calls: one of these, or another format of the manual.",
         ),
         ("serve",),
     ),

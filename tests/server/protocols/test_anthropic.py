@@ -232,7 +232,9 @@ def test_a_last_assistant_message_is_a_begun_reply(server, model):
 def test_the_older_place_of_the_format_is_enforced_too(server, model):
     schema = {"const": {"city": "Bonn"}}
     form = {"type": "json_schema", "schema": schema}
-    message = ask_anthropic(server, messages=HELLO, output_format=form)
+    message = ask_anthropic(
+        server, messages=HELLO, output_format=form, thinking={"type": "disabled"}
+    )
     assert message["content"][0]["text"].replace(" ", "") == '{"city":"Bonn"}'
 
 

@@ -10,7 +10,7 @@ PRODUCTS_PER_SECOND = 1.5e11
 OVERHEAD_SECONDS = 5e-4
 # Reading weights and computing overlap in part. At 1 their times would add up, and at infinity only
 # the longer would count.
-OVERLAP = 2.0
+OVERLAP = 3.0
 # One step moves the estimate by this share of its error. The machine may have paused during it, so
 # no error counts for more than a doubling or a halving.
 LEARNING_RATE = 0.15
