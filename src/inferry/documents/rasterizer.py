@@ -24,25 +24,43 @@ LONGEST_SIDE = 2**15
 class _Pdf:
     """An open PDF."""
 
-    def __init__(self, file: Path | bytes, name: str, limits: Limits) -> None:
+    def __init__(self, file: Path | bytes, source: Source, limits: Limits) -> None:
         self._file = file
-        self._name = name
+        self._name = source.name
+        self._password = source.password
         self._rendered = 0
         self._open()
         self.count: int = len(self._document)
-        limits.enforce("document_pages", self.count, name, "pages")
+        limits.enforce("document_pages", self.count, self._name, "pages")
 
     def _open(self) -> None:
-        file = self._file.open("rb") if isinstance(self._file, Path) else self._file
         try:
-            self._document = pdfium.PdfDocument(file, autoclose=True)
+            self._document = self._unlock()
             self._document.init_forms()  # Or what was typed into a form would not show.
         except pdfium.PdfiumError as error:
-            if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
-                problem = "encrypted; save a copy without its password"
-            else:
-                problem = f"a damaged PDF: {error}"
-            raise InvalidRequestError(f"{self._name} is {problem}") from None
+            raise InvalidRequestError(f"{self._name} is {self._problem(error)}") from None
+
+    def _unlock(self) -> pdfium.PdfDocument:
+        """One password serves a whole run, in which other files may open without any."""
+        try:
+            return self._load(None)
+        except pdfium.PdfiumError as error:
+            if error.err_code != pdfium.raw.FPDF_ERR_PASSWORD or not self._password:
+                raise
+        return self._load(self._password)
+
+    def _load(self, password: str | None) -> pdfium.PdfDocument:
+        file = self._file.open("rb") if isinstance(self._file, Path) else self._file
+        return pdfium.PdfDocument(file, password, autoclose=True)
+
+    def _problem(self, error: pdfium.PdfiumError) -> str:
+        if error.err_code == pdfium.raw.FPDF_ERR_SECURITY:
+            return "encrypted in a way that no password opens; save a copy without its protection"
+        if error.err_code != pdfium.raw.FPDF_ERR_PASSWORD:
+            return f"a damaged PDF: {error}"
+        if self._password:
+            return "encrypted, and the password is wrong"
+        return "encrypted; give its password, with --password or as `password`"
 
     def render(self, number: int, dpi: float, max_pixels: int) -> Rendering:
         self._rendered += 1
@@ -94,7 +112,7 @@ def _open(source: Source, limits: Limits) -> _Pdf | _Scan:
     if not head:
         raise InvalidRequestError(f"{source.name} is empty")
     if head.startswith(b"%PDF-"):
-        return _Pdf(file, source.name, limits)
+        return _Pdf(file, source, limits)
     try:
         return _Scan(file, source.name, limits)
     except InvalidRequestError:
@@ -102,7 +120,7 @@ def _open(source: Source, limits: Limits) -> _Pdf | _Scan:
         may_be_pdf = b"%PDF-" in head or source.name.lower().endswith(".pdf")
         if not may_be_pdf:
             raise
-    return _Pdf(file, source.name, limits)
+    return _Pdf(file, source, limits)
 
 
 def _refusal(error: InferryError | MemoryError | OSError, name: str, limits: Limits) -> Refusal:

@@ -23,10 +23,14 @@ class Source(msgspec.Struct, frozen=True):
     name: str  # For errors.
     path: bytes | None = None  # As the file system spells it.
     data: bytes | None = None
+    password: str | None = None  # Of an encrypted PDF.
 
     @classmethod
-    def of(cls, path: Path) -> "Source":
-        return cls(printable(path), bytes(path.absolute()))
+    def of(cls, path: Path, password: str | None = None) -> "Source":
+        return cls(printable(path), bytes(path.absolute()), password=password)
+
+    def __repr__(self) -> str:
+        return f"Source({self.name!r})"  # With no password, for logs and tracebacks.
 
 
 class RenderRequest(msgspec.Struct, frozen=True):
