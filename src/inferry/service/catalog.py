@@ -84,6 +84,11 @@ class Catalog:
             # It will say why it cannot do the task, or do it although it was not made to.
             return models[0].name
         previewed = list(zip(models, await self.previews.of(models), strict=True))
+        if purpose == "ocr":  # One that was made for documents, or else any that sees.
+            for model, preview in previewed:
+                if preview.writes_doctags:
+                    return model.name
+            purpose = "vision"
         for model, preview in previewed:
             if purpose in (preview.purposes or ()):
                 return model.name

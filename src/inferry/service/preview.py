@@ -42,6 +42,7 @@ class ModelPreview(msgspec.Struct, kw_only=True):
     generic_reply_format: bool | None = None
     thinks: bool = False
     infills: bool = False
+    writes_doctags: bool = False  # Whether it was made to read documents, as granite-docling was.
 
 
 def find_files(options: ModelOptions) -> Checkpoint | None:
