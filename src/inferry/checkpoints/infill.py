@@ -3,12 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-import msgspec
-
+from inferry.checkpoints.added_tokens import added_spellings
 from inferry.checkpoints.folder import TOKENIZER, Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.gguf.vocabulary import CODE_ENDS, Vocabulary
-from inferry.core.errors import CheckpointError
 
 
 @dataclass(frozen=True)
@@ -49,14 +47,6 @@ TEXT_ENDS = (
 )  # fmt: skip
 
 
-class _AddedToken(msgspec.Struct):
-    content: str
-
-
-class _TokenizerFile(msgspec.Struct):
-    added_tokens: list[_AddedToken] = []
-
-
 def can_infill(checkpoint: Checkpoint) -> bool:
     return infill_syntax(checkpoint) is not None
 
@@ -67,19 +57,9 @@ def infill_syntax(checkpoint: Checkpoint) -> InfillSyntax | None:
         return None
     if isinstance(checkpoint, GgufCheckpoint):
         return _from_gguf(checkpoint.read_vocabulary(without=("merges", "scores")))
-    spellings = _added_spellings(checkpoint)
+    spellings = added_spellings(checkpoint)
     family = _family_among(spellings)
     return _completed(family, spellings) if family else None
-
-
-def _added_spellings(checkpoint: Checkpoint) -> set[str]:
-    config = checkpoint.read_optional("tokenizer_config.json")
-    try:
-        added = msgspec.json.decode(checkpoint.read_text(TOKENIZER), type=_TokenizerFile)
-        declared = msgspec.convert(config.get("added_tokens_decoder") or {}, dict[str, _AddedToken])
-    except (msgspec.MsgspecError, RecursionError) as error:
-        raise CheckpointError(f"the tokenizer of {checkpoint.source} is damaged: {error}") from None
-    return {token.content for token in [*added.added_tokens, *declared.values()]}
 
 
 def _from_gguf(vocabulary: Vocabulary) -> InfillSyntax | None:
