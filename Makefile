@@ -9,7 +9,7 @@ PROMPT ?= Why is the sky blue?
 export PROMPT
 
 .PHONY: run chat serve test test-quick test-clients test-peer test-sanitized test-arm test-vision
-.PHONY: test-sweep test-gpu test-shapes lint format docs clean
+.PHONY: test-published test-sweep test-gpu test-shapes lint format docs clean
 
 run: .venv/.package  ## Stream an answer: make run PROMPT="Name three rivers"
 	@$(BIN)/inferry run -- "$$PROMPT"
@@ -28,6 +28,9 @@ test-quick: .venv/.package .venv/.group-test  ## Those that need no download and
 
 test-clients: .venv/.package .venv/.group-test .venv/.group-clients build/npm/.installed  ## Codex, SDKs and others
 	$(BIN)/pytest tests/clients/*.py
+
+test-published: .venv/.package .venv/.group-test  ## The longer checks on published weights
+	$(BIN)/pytest tests/published/*.py
 
 test-peer: .venv/.package .venv/.group-test  ## Beside a built llama.cpp: make test-peer PEER=FOLDER
 	PEER="$(PEER)" $(BIN)/pytest tests/peer/*.py
