@@ -1,0 +1,1 @@
+"""Generated pages with known text, and how well several readers read them."""

@@ -1,0 +1,119 @@
+"""OCR's errors, flags and cost, on generated pages and on real PDFs."""
+
+import argparse
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import common
+from benchmarks.ocr_set import pages, readers, scoring
+from benchmarks.ocr_set.pages import KnownPage
+
+FOLDER = Path("build/benchmarks/ocr-set")
+READERS = {
+    "inferry": readers.inferry(),
+    "pymupdf4llm": readers.pymupdf4llm,
+    "tesseract": readers.tesseract,
+}
+
+
+def _known_pages(options: argparse.Namespace) -> list[KnownPage]:
+    every = pages.write(FOLDER / f"seed-{options.seed}", options.seed)
+    return [page for page in every if re.search(options.pages, page.path.stem)]
+
+
+def quality(options: argparse.Namespace) -> None:
+    known = _known_pages(options)
+    groups = {
+        "born digital": [page for page in known if page.condition == "digital"],
+        "scans": [page for page in known if page.condition != "digital"],
+    }
+    for name in options.readers:
+        folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=FOLDER))
+        print(f"{name}, into {folder}")
+        for label, group in groups.items():
+            if not group:
+                continue
+            cost = readers.timed(READERS[name], [page.path for page in group], folder)
+            scores = [
+                scoring.score(page.lines, readers.markdown_of(page.path, folder)) for page in group
+            ]
+            rate = sum(each.errors for each in scores) / sum(each.characters for each in scores)
+            print(
+                f"  {label}: {rate:.3%} errors on {len(group)} pages; a page took "
+                f"{cost.seconds / len(group):.2f} s, or {cost.cpu_seconds / len(group):.2f} of CPU",
+                flush=True,
+            )
+        if name == "inferry":
+            _report_flags(known, folder)
+
+
+def _report_flags(known: list[KnownPage], folder: Path) -> None:
+    flagged: dict[str, list[bool]] = {"exact": [], "with slips": [], "with a damaged line": []}
+    for page in known:
+        score = scoring.score(page.lines, readers.markdown_of(page.path, folder))
+        flags = readers.pages_of(page.path, folder)[0]["flags"]
+        kind = "with slips" if score.changed else "exact"
+        kind = "with a damaged line" if score.damaged else kind
+        flagged[kind].append(bool(flags))
+        if score.errors or flags:
+            print(f"    {page.path.stem}: {score.errors} errors, {kind}, flags {flags}")
+    for kind, results in flagged.items():
+        print(f"  pages {kind}: {sum(results)} of {len(results)} flagged")
+
+
+def against_release(options: argparse.Namespace) -> None:
+    """Seconds for a scanned page, each run on a page that neither has seen."""
+    scans = [page.path for page in _known_pages(options) if page.condition == "scanned"]
+
+    def seconds(reader: readers.Reader):
+        files = iter(scans[::2])
+
+        def measure() -> float:
+            with tempfile.TemporaryDirectory() as folder:
+                return readers.timed(reader, [next(files)], Path(folder)).seconds
+
+        return measure
+
+    ours, released = readers.inferry(), readers.inferry(options.release)
+    print(common.interleave(len(scans[::2]), seconds(ours), seconds(released)))
+
+
+def real(options: argparse.Namespace) -> None:
+    """The letters and digits that `pdftotext` finds on a page, and we lack."""
+    folder = Path(tempfile.mkdtemp(prefix="real-", dir=FOLDER))
+    reader = readers.inferry(sys.executable, "--pages", options.pages or "1-")
+    cost = readers.timed(reader, options.files, folder)
+    total = lacking = count = flagged = 0
+    for file in options.files:
+        for page in readers.pages_of(file, folder):
+            text = " ".join(block["text"] for block in page["blocks"])
+            wanted, missing = scoring.missing_characters(
+                readers.pdftotext(file, page["number"]), text
+            )
+            total, lacking = total + wanted, lacking + missing
+            count, flagged = count + 1, flagged + bool(page["flags"])
+            if missing or page["flags"]:
+                print(f"  {file.name}, page {page['number']}: {missing} missing, {page['flags']}")
+    print(f"{lacking / total:.3%} of {total} missing; {flagged} of {count} pages flagged")
+    print(f"A page took {cost.seconds / count:.2f} s. The outputs are in {folder}.")
+
+
+def main() -> None:
+    rows = {row.__name__: row for row in (quality, against_release, real)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("row", choices=rows)
+    parser.add_argument("files", nargs="*", type=Path, help="the PDFs, for `real`")
+    parser.add_argument("--pages", default="", help="a pattern of names; for `real`, as in 1-3")
+    parser.add_argument("--readers", nargs="+", choices=READERS, default=list(READERS))
+    parser.add_argument("--release", type=Path, help="a Python that has release 0.1.0 installed")
+    parser.add_argument("--seed", type=int, default=0, help="another seed gives other pages")
+    options = parser.parse_args()
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    common.describe_machine()
+    rows[options.row](options)
+
+
+if __name__ == "__main__":
+    main()
