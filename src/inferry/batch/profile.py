@@ -16,6 +16,7 @@ from inferry.system.files import read_toml
 
 FORMAT_VERSION = 1
 BUILT_IN = ("doctags", "plain", "two-pass")
+USUAL_DPI = 144.0
 _FOLDER = Path(__file__).with_name("profiles")
 
 Parser = Literal["doctags", "text", "layout"]
@@ -68,7 +69,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     # For OCR:
     model: str | None = None
     parser: Parser = "text"
-    dpi: Annotated[float, Meta(ge=10, le=2400)] = 144.0
+    dpi: Annotated[float, Meta(ge=10, le=2400)] = USUAL_DPI
+    fixed_dpi: bool = False  # Whether even the usual `dpi` holds for small pages and small type.
     box_scale: Count = 1000  # What a page's width and height are in the model's boxes.
     min_confidence: Share = 0.7
 
@@ -83,6 +85,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         with read_toml(path, FORMAT_VERSION, "profile") as fields:
             if "model" in fields:
                 fields["model"] = locate(fields["model"], path.parent)
+            if fields.get("dpi") == USUAL_DPI:
+                fields.setdefault("fixed_dpi", True)
             if source == "plain":
                 return checks.record("", fields, cls)
             base = checks.word("extends", fields.pop("extends", "plain"), BUILT_IN)
@@ -93,6 +97,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
                 own = checks.record(table, fields.get(table, {}), dict[str, Any])
                 fields[table] = inherited[table] | own
             return checks.record("", inherited | fields, cls)
+
+    def leaves_dpi_open(self) -> bool:
+        """Whether OCR may choose each page's resolution, since the profile names none."""
+        return self.dpi == USUAL_DPI and not self.fixed_dpi
 
     def prompt(self, kind: str) -> str:
         text = self.prompts[checks.one_of("prompt_type", kind, list(self.prompts))]

@@ -70,6 +70,10 @@ class Runner:
             longest_asked=max(profile.settings.timeout, LONGEST_RETRY_AFTER),
         )
 
+    def with_profile(self, profile: Profile) -> "Runner":
+        """A runner on the same target that prompts it by another profile."""
+        return Runner(self.target, profile, self._outage_wait)
+
     async def run(self, checked: CheckedItem) -> Result:
         """Whatever goes wrong with the item is in its result."""
         try:

@@ -113,6 +113,27 @@ class PageReader:
         if not page.flags and not any(block.text for block in page.blocks):
             self._flag("empty")
 
+    async def read_box(self, box: Box) -> list[Block]:
+        """The blocks in one part of the page. Their boxes, like `box`, are in the page's unit.
+
+        The request's tokens, tries and flags are added to the page's, and its blocks are not.
+        """
+        left, top, right, bottom = box
+        across = self._picture.width / self._page.width
+        down = self._picture.height / self._page.height
+        crop = self._picture.crop((left * across, top * down, right * across, bottom * down))
+        part = Page(number=self._page.number, width=right - left, height=bottom - top)
+        await PageReader(self._runner, part, crop).read()
+        self._page.tokens += part.tokens
+        self._page.tries += part.tries
+        self._page.error = self._page.error or part.error
+        for flag in part.flags:
+            self._flag(flag)
+        for block in part.blocks:
+            x0, y0, x1, y1 = block.box or (0, 0, part.width, part.height)
+            block.box = (x0 + left, y0 + top, x1 + left, y1 + top)
+        return part.blocks
+
     def _flag(self, flag: Flag) -> None:
         if flag not in self._page.flags:
             self._page.flags.append(flag)
