@@ -17,6 +17,7 @@ from PIL import Image
 from inferry import InvalidRequestError, Limits
 from inferry.batch import Client, Profile
 from inferry.documents.journal import Journal, JournalHeader
+from inferry.documents.method import Method
 from inferry.ocr import Ocr
 from inferry.targets.identity import Stamp
 from tests.support import DOCLING, eventually, has_exited, noise, pages, saved
@@ -254,7 +255,9 @@ def test_a_folder_leaves_out_no_document(tmp_path):
 def test_a_version_1_journal(tmp_path):
 
     (tmp_path / "a").write_text(JOURNAL)
-    contents = Journal(tmp_path / "a").read(JournalHeader(sha256="f"), Stamp("m", "w"))
+    contents = Journal(tmp_path / "a").read(
+        JournalHeader(sha256="f"), Method(Stamp("m", "w"), Stamp(""))
+    )
     assert contents.written == {".json": "1a", ".md": "2b"}
     (page,) = contents.reusable.values()
     assert (page.number, page.flags, page.blocks[0].table.merges[0].columns) == (2, ["cut"], 2)

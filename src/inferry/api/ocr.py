@@ -7,7 +7,7 @@ from typing import Any
 from inferry.api.text import TextModel
 from inferry.batch import Client, Profile
 from inferry.core.limits import Limits
-from inferry.documents.ocr import Ocr
+from inferry.documents.ocr import Ocr, OcrWithLateProfile
 from inferry.targets.base import VisionModel
 
 DEFAULT_PROFILE = "doctags"  # It also names the default model.
@@ -23,12 +23,34 @@ def ocr_of(
     pages_at_once: int | None = None,
 ) -> Ocr:
     """Reads documents with a local model. Without a profile, its tokenizer chooses one."""
-    if profile is None:
-        profile = profile_for_tokenizer(
-            lambda text: model.tokenize(text, add_special_tokens=False).tokens
-        )
-    client = ocr_client(model, profile, settings)
-    return Ocr(client, pages_at_once=pages_at_once, limits=limits)
+
+    def tokenize(text: str) -> Sequence[int]:
+        return model.tokenize(text, add_special_tokens=False).tokens
+
+    return make_ocr(model, tokenize, profile, settings, pages_at_once=pages_at_once, limits=limits)
+
+
+def make_ocr(
+    model: TextModel | VisionModel,
+    tokenize: Callable[[str], Sequence[int]],
+    profile: ProfileInput | None,
+    settings: Mapping[str, Any] | None,
+    **arguments: Any,
+) -> Ocr:
+    """Nothing is loaded, and `tokenize` is not called, until a page needs the model.
+
+    Further keywords are those of `Ocr`.
+    """
+    # No page shares another's prefix, and keeping each would grow the cache to its limit.
+    changes = {"cache_prompt": False, **(settings or {})}
+    client = Client(model, profile=profile or DEFAULT_PROFILE, **changes)
+    if profile is not None:
+        return Ocr(client, **arguments)
+
+    def choose_profile() -> Profile:
+        return Profile.load(profile_for_tokenizer(tokenize)).with_settings(changes)
+
+    return OcrWithLateProfile(client, choose_profile, **arguments)
 
 
 def ocr_source(
@@ -45,10 +67,3 @@ def ocr_source(
 def profile_for_tokenizer(tokenize: Callable[[str], Sequence[int]]) -> str:
     """A model that writes DocTags has one token for their opening tag."""
     return "doctags" if len(tokenize("<doctag>")) == 1 else "plain"
-
-
-def ocr_client(
-    model: TextModel | VisionModel, profile: ProfileInput, settings: Mapping[str, Any] | None
-) -> Client:
-    # No page shares another's prefix, and keeping each would grow the cache to its limit.
-    return Client(model, profile=profile, **{"cache_prompt": False, **(settings or {})})

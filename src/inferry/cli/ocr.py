@@ -35,6 +35,20 @@ def ocr(
         str | None, Option(metavar="NAME|FILE", help="doctags, plain, two-pass or a TOML file.")
     ] = None,
     pages: Annotated[str | None, Option(metavar="RANGES", help="Such as 1-3,7,10-.")] = None,
+    text_layer: Annotated[
+        str,
+        Option(metavar="WHEN", help="Use a PDF's own text: auto, never or only."),
+    ] = "auto",
+    password: Annotated[
+        str | None,
+        Option(envvar="INFERRY_PDF_PASSWORD", metavar="TEXT", help="Opens encrypted PDFs."),
+    ] = None,
+    keep_headers: Annotated[
+        bool, Option("--keep-headers", help="Keep running headers and footers in the Markdown.")
+    ] = False,
+    pictures: Annotated[
+        bool, Option("--pictures", help="Save the pages' pictures, and link them.")
+    ] = False,
     boxes: Annotated[bool, Option("--boxes", help="Also draw the boxes on each page.")] = False,
     max_tokens: Annotated[
         int | None, Option(metavar="N", help="The longest reply for a page.")
@@ -55,9 +69,11 @@ def ocr(
     """
     from inferry.batch import Client, Trace
     from inferry.documents.ocr import Ocr
+    from inferry.documents.options import ReadOptions
     from inferry.documents.ranges import PageRanges
 
     PageRanges(pages)  # It refuses wrong ranges before anything loads.
+    reading = ReadOptions.of(text_layer, password)
     if concurrency is not None:
         checks.integer("concurrency", concurrency, 1, 4096)
     limits = Limits().with_flags(limit or [])
@@ -89,7 +105,17 @@ def ocr(
             terminal.show_warnings()
             client = Client(url, model, profile=profile or "doctags", api_key=api_key, **settings)
             reader = Ocr(client, pages_at_once=concurrency, limits=limits)
-        outcomes = reader.convert(paths, output, pages=pages, boxes=boxes, on_progress=display)
+        outcomes = reader.convert(
+            paths,
+            output,
+            pages=pages,
+            boxes=boxes,
+            on_progress=display,
+            text_layer=reading.text_layer,
+            password=reading.password,
+            pictures=pictures,
+            keep_headers=keep_headers,
+        )
     if trace:
         terminal.note(trace.summary())
     if as_json:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from inferry.api.ocr import ocr_client, ocr_source, profile_for_tokenizer
+from inferry.api.ocr import make_ocr, ocr_source
 from inferry.api.session import Session, supervisor_of
 from inferry.checkpoints import hub
 from inferry.checkpoints.tokenizer import Tokenizer
@@ -44,11 +44,14 @@ def cluster_ocr(
         paced = msgspec.structs.replace(config, pacing=pacing)
         return ClusterTarget(cluster, paced, per_replica=pages_at_once or PAGES_AT_ONCE, lazy=True)
 
-    if chosen_profile is None:
-        chosen_profile = profile_for_tokenizer(lambda text: _tokenize(text, cluster, config))
-    identity = handle.as_vision_model().identity
-    client = ocr_client(VisionModel(identity, make_target), chosen_profile, settings)
-    return Ocr(client, limits=supervisor.limits, follow_target=True)
+    return make_ocr(
+        VisionModel(handle.as_vision_model().identity, make_target),
+        lambda text: _tokenize(text, cluster, config),
+        chosen_profile,
+        settings,
+        limits=supervisor.limits,
+        follow_target=True,
+    )
 
 
 def _tokenize(text: str, cluster: Cluster, config: ReplicaConfig) -> list[int]:

@@ -1,7 +1,6 @@
 """Converts many documents into an output folder, in a run that can be resumed."""
 
 import asyncio
-import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -10,23 +9,28 @@ from typing import NamedTuple
 
 import msgspec
 
-from inferry.batch.client import Client, model_identity
 from inferry.core.errors import InvalidRequestError
 from inferry.core.events import Progress
 from inferry.documents.document import Document
 from inferry.documents.inputs import find_inputs
-from inferry.documents.journal import JournalEntry, JournalHeader
-from inferry.documents.outputs import STATE_FOLDER, OutputFiles, OutputFolder, replace_output
+from inferry.documents.journal import JournalContents, JournalEntry, JournalHeader
+from inferry.documents.method import Method
+from inferry.documents.options import ReadOptions
+from inferry.documents.outputs import (
+    STATE_FOLDER,
+    OutputFiles,
+    OutputFolder,
+    OutputOptions,
+    replace_output,
+)
 from inferry.documents.pages import PageMaker, draw_boxes
 from inferry.documents.ranges import PageRanges
 from inferry.documents.records import Flag, Page
 from inferry.documents.renderer import Source
 from inferry.system.concurrency import Gate, for_each, to_cancellable_thread
 from inferry.system.files import file_digest, locked, printable, real_path, write_atomically
-from inferry.targets.identity import Fingerprints, Stamp
+from inferry.targets.identity import Fingerprints
 
-# Settings that change how a request travels, and not what it gives.
-TRANSPORT_SETTINGS = ("timeout", "concurrency", "retry_wait", "outage_wait", "cache_prompt")
 PROGRESS_TITLE = "Reading pages"
 
 
@@ -71,18 +75,23 @@ class _DocumentPlan:
 class _OpenDocument:
     """A document whose turn has come. It holds its pages until its outputs are written."""
 
-    def __init__(self, plan: _DocumentPlan, method: Stamp) -> None:
+    def __init__(self, plan: _DocumentPlan, method: Method, options: OutputOptions) -> None:
         self.plan = plan
+        self._options = options
         self.pages_left = 0
         self.finished = plan.files.journal.read(plan.header, method)
         self._failed: dict[int, Page] = {}
 
-    def add_page(self, page: Page, method: Stamp) -> None:
+    def add_page(self, page: Page, method: Method) -> None:
         """A failed page stays out of the journal, so that the next run tries it again."""
         if "error" in page.flags:
             self._failed[page.number] = page
         else:
-            self._record(JournalEntry(page, method.by_identity, method.by_weights))
+            if replaced := self.finished.latest.get(page.number):
+                self.plan.files.pictures.remove(replaced)
+            self.plan.files.pictures.remove(page)  # Any are of the document's earlier bytes.
+            stamp = method.stamp_of(page)
+            self._record(JournalEntry(page, stamp.by_identity, stamp.by_weights))
 
     def write_outputs(self) -> None:
         """Writes the Markdown and the JSON, unless every page failed, and fills in the outcome."""
@@ -96,9 +105,10 @@ class _OpenDocument:
             outcome.error = f"{outcome.source}: {asked[0].error}"
             return
         document = self._assemble(asked)
+        markdown = document.to_markdown(keep_headers=self._options.keep_headers)
         outputs = {
             plan.files.json: msgspec.json.format(msgspec.json.encode(document)) + b"\n",
-            plan.files.markdown: document.markdown.encode(),
+            plan.files.markdown: markdown.encode(),
         }
         before = self.finished.written
         written = {}
@@ -113,6 +123,10 @@ class _OpenDocument:
         """Each page is this run's if that is good, or else an earlier run's, or else a failure."""
         good = {page.number: page for page in asked if page.number not in self._failed}
         pages = self._failed | self.finished.latest | good
+        if self._options.pictures:
+            pages = {
+                number: self.plan.files.pictures.linked(page) for number, page in pages.items()
+            }
         return Document(
             source=self.plan.header.source,
             sha256=self.plan.header.sha256,
@@ -136,17 +150,19 @@ class Conversion:
     def __init__(
         self,
         maker: PageMaker,
-        client: Client,
+        model_identity: str,
+        reading: ReadOptions,
         folder: Path,
-        boxes: bool,
+        options: OutputOptions,
         on_progress: Callable[[Progress], object],
     ) -> None:
         self._maker = maker
+        self._reading = reading
         self._folder = folder
-        self._boxes = boxes
+        self._options = options
         self._on_progress = on_progress
         self._outputs = OutputFolder(folder)
-        self._client = client
+        self._model_identity = model_identity
         self._fingerprints = Fingerprints(maker.runner.target)
         self._pages_done = 0
         self._pages_total = 0
@@ -171,21 +187,32 @@ class Conversion:
 
     async def _plan(self, path: Path, ranges: PageRanges, outcome: Outcome) -> _DocumentPlan:
         digest = await to_cancellable_thread(partial(file_digest, path))
-        source = Source.of(path)
+        source = Source.of(path, self._reading.password)
         page_count = await self._maker.renderer.count(source)
         asked = ranges.within(page_count, source.name)
         header = JournalHeader(source=printable(real_path(path)), sha256=digest)
         files = self._outputs.claim(path, header)
-        unread = set(asked) - files.journal.read(header, self._method()).reusable.keys()
+        finished = await self._read_journal(files, header)
+        unread = set(asked) - finished.reusable.keys()
         outcome.pages = len(asked)
         outcome.resumed = len(asked) - len(unread)
         return _DocumentPlan(source, header, files, outcome, page_count, asked, unread)
+
+    async def _read_journal(self, files: OutputFiles, header: JournalHeader) -> JournalContents:
+        """Whether a model's page still holds depends on the profile, which may be unchosen yet."""
+        finished = files.journal.read(header, self._method())
+        may_use_model = self._reading.text_layer != "only"
+        has_model_pages = any(page.tries for page in finished.latest.values())
+        if may_use_model and has_model_pages and not self._maker.runner.has_chosen:
+            await self._maker.runner.get()
+            return files.journal.read(header, self._method())
+        return finished
 
     def _page_tasks(self, plans: list[_DocumentPlan]) -> Iterator[_PageTask]:
         """Opens each document only when its first page is wanted, so that memory stays flat."""
         for plan in plans:
             document = self._open(plan)
-            numbers = [number for number in plan.asked if self._needs_work(plan, number)]
+            numbers = [number for number in plan.asked if self._needs_work(document, number)]
             document.pages_left = len(numbers)
             if not numbers:
                 document.write_outputs()
@@ -194,16 +221,22 @@ class Conversion:
 
     def _open(self, plan: _DocumentPlan) -> _OpenDocument:
         """The model may have been downloaded since the plan was made, and have other weights."""
-        document = _OpenDocument(plan, self._method())
+        document = _OpenDocument(plan, self._method(), self._options)
         outdated = set(plan.asked) - plan.unread - document.finished.reusable.keys()
         plan.unread |= outdated
         plan.outcome.resumed -= len(outdated)
         self._pages_total += len(outdated)
         return document
 
-    def _needs_work(self, plan: _DocumentPlan, number: int) -> bool:
-        """A page that has been read may still lack its drawing."""
-        return number in plan.unread or (self._boxes and not plan.drawing(number).exists())
+    def _needs_work(self, document: _OpenDocument, number: int) -> bool:
+        """A page that has been read may still lack its drawing, or its pictures' files."""
+        plan = document.plan
+        if number in plan.unread:
+            return True
+        if self._options.boxes and not plan.drawing(number).exists():
+            return True
+        page = document.finished.reusable[number]
+        return self._options.pictures and plan.files.pictures.lacks_any(page)
 
     async def _do_page(self, task: _PageTask) -> None:
         document, number = task
@@ -217,7 +250,9 @@ class Conversion:
             document.add_page(page, self._method())
             self._pages_done += 1
             self._report_progress()
-        if self._boxes and picture:
+        if self._options.pictures and picture and "error" not in page.flags:
+            await asyncio.to_thread(plan.files.pictures.save, page, picture)
+        if self._options.boxes and picture:  # Last, since it draws on the picture.
             plan.files.boxes.mkdir(exist_ok=True)
             png = await asyncio.to_thread(draw_boxes, page, picture)
             write_atomically(plan.drawing(number), png)
@@ -225,21 +260,13 @@ class Conversion:
         if not document.pages_left:
             document.write_outputs()
 
-    def _method(self) -> Stamp:
-        """What the journal stores with each page."""
-        fingerprint = self._fingerprints.known[None]
-        return Stamp(
-            _hash_method(self._client, model_identity(self._client)),
-            fingerprint and _hash_method(self._client, fingerprint),
+    def _method(self) -> Method:
+        return Method.of(
+            self._maker.runner.profile,
+            self._reading.text_layer,
+            self._model_identity,
+            self._fingerprints.known[None],
         )
 
     def _report_progress(self) -> None:
         self._on_progress(Progress(PROGRESS_TITLE, self._pages_done, self._pages_total, "pages"))
-
-
-def _hash_method(client: Client, model: str) -> str:
-    """A hash of the model and of all else that shapes a page."""
-    profile = msgspec.to_builtins(client.profile) | {"model": model}
-    for name in TRANSPORT_SETTINGS:
-        del profile["settings"][name]
-    return hashlib.sha256(msgspec.json.encode(profile, order="sorted")).hexdigest()

@@ -19,7 +19,11 @@ class Document(msgspec.Struct, kw_only=True):
 
     @property
     def markdown(self) -> str:
-        return markdown.render(self.pages)
+        return self.to_markdown()
+
+    def to_markdown(self, *, keep_headers: bool = False) -> str:
+        """Running headers, footers and page numbers are left out, unless `keep_headers` is set."""
+        return markdown.render(self.pages, keep_headers=keep_headers)
 
     @property
     def flagged(self) -> list[Page]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from inferry.core.errors import InvalidRequestError
-from inferry.documents.outputs import BOXES_SUFFIX, STATE_FOLDER
+from inferry.documents.outputs import BOXES_SUFFIX, PICTURES_SUFFIX, STATE_FOLDER
 from inferry.system.files import printable, real_path
 
 _READABLE = ("pdf", "png", "jpg", "jpeg", "jpe", "jfif", "webp", "gif", "tif", "tiff", "bmp")
@@ -16,7 +16,7 @@ _SIGNATURES = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 
 
 def find_inputs(paths: list[Path], output: Path) -> list[Path]:
-    """Each file once. In a folder, hidden files and our own drawings are left out."""
+    """Each file once. In a folder, hidden files and our own drawings and pictures are left out."""
     found: dict[Path, Path] = {}
     for path in paths:
         files = _walk(path, real_path(output)) if path.is_dir() else [path]
@@ -41,7 +41,8 @@ def _walk(top: Path, output: Path) -> Iterator[Path]:
         folders[:] = _visible(folders)
         holds_outputs = real_parent == output or (parent / STATE_FOLDER).is_dir()
         if holds_outputs:
-            folders[:] = [folder for folder in folders if not folder.endswith(BOXES_SUFFIX)]
+            ours = (BOXES_SUFFIX, PICTURES_SUFFIX)
+            folders[:] = [folder for folder in folders if not folder.endswith(ours)]
         for file in _visible(files):
             if _is_document(parent / file):
                 yield parent / file

@@ -4,7 +4,9 @@ The file is JSON lines: a `JournalHeader`, and then one `JournalEntry` a line. E
 disk as it is made, and a line that a kill has torn is skipped. Nothing is removed until the
 document itself changes.
 
-Version 2 added `JournalEntry.weights`. A journal of version 1 is continued under its own header.
+Version 2 added `JournalEntry.weights`. Version 3 added the methods of pages that no model read, the
+flags `uncovered` and `mismatch`, and fields of pages and blocks that all have defaults. An older
+journal is continued under its own header.
 """
 
 import contextlib
@@ -14,12 +16,13 @@ from pathlib import Path
 import msgspec
 
 from inferry.core.errors import InvalidRequestError
+from inferry.documents.method import Method
 from inferry.documents.records import Page
 from inferry.system.files import printable, storing, write_atomically
 from inferry.system.jsonl import encode_line
 from inferry.targets.identity import Stamp
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class JournalHeader(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,7 +45,7 @@ class JournalEntry(msgspec.Struct, frozen=True, omit_defaults=True):
 class JournalContents:
     """What a journal's entries add up to, for a run with one method. A later entry wins."""
 
-    def __init__(self, method: Stamp) -> None:
+    def __init__(self, method: Method) -> None:
         self._method = method
         self._without_fingerprint: set[int] = set()  # Among the reusable pages.
         self.reusable: dict[int, Page] = {}  # By number, the pages that this method made.
@@ -57,13 +60,16 @@ class JournalContents:
             self.written = entry.written
 
     def _judge(self, page: Page, stamp: Stamp) -> None:
-        if stamp.holds_for(self._method):
+        if stamp == self._method.without_model:
+            self.reusable[page.number] = page
+            self._without_fingerprint.discard(page.number)
+        elif stamp.holds_for(self._method.with_model):
             self.reusable[page.number] = page
             if stamp.by_weights:
                 self._without_fingerprint.discard(page.number)
             else:
                 self._without_fingerprint.add(page.number)
-        elif stamp.shows_replaced_weights(self._method):
+        elif stamp.shows_replaced_weights(self._method.with_model):
             while self._without_fingerprint:
                 del self.reusable[self._without_fingerprint.pop()]
 
@@ -88,7 +94,7 @@ class Journal:
             )
         return header
 
-    def read(self, header: JournalHeader, method: Stamp) -> JournalContents:
+    def read(self, header: JournalHeader, method: Method) -> JournalContents:
         """The contents are empty unless the journal was made from the bytes that `header` names."""
         contents = JournalContents(method)
         if self._continues(header):

@@ -27,13 +27,15 @@ _MARKER = re.compile(r"(?:[-–•·●▪◦*]\s+|(\d{1,9}[.)])\s+)?(.*)")
 _CHECKBOXES = {"checkbox_selected": "- [x] ", "checkbox_unselected": "- [ ] "}
 
 
-def render(pages: list[Page]) -> str:
+def render(pages: list[Page], *, keep_headers: bool = False) -> str:
     parts = []
     for page in pages:
         if page.flags:
             parts.append(f"<!-- page {page.number} is flagged: {', '.join(page.flags)} -->")
         previous = None
         for block in page.blocks:
+            if block.label in ("page_header", "page_footer") and not keep_headers:
+                continue
             if not (text := _block(block)):
                 continue
             if block.label == previous == "list_item":

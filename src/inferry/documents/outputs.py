@@ -3,16 +3,27 @@
 import hashlib
 import unicodedata
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from inferry.core.errors import InvalidRequestError
 from inferry.documents.journal import Journal, JournalHeader
+from inferry.documents.pictures import PictureFolder
 from inferry.system.files import file_digest, printable, read_text, real_path, write_atomically
 
 STATE_FOLDER = ".inferry"
 BOXES_SUFFIX = ".boxes"
+PICTURES_SUFFIX = ".pictures"
 LONGEST_NAME_BYTES = 200
+
+
+class OutputOptions(NamedTuple):
+    """What a run writes besides each document's text. None of it changes how a page is read."""
+
+    boxes: bool = False
+    pictures: bool = False
+    keep_headers: bool = False
 
 
 class OutputFiles:
@@ -22,6 +33,7 @@ class OutputFiles:
         self.markdown = folder / f"{name}.md"
         self.json = folder / f"{name}.json"
         self.boxes = folder / f"{name}{BOXES_SUFFIX}"
+        self.pictures = PictureFolder(folder / f"{name}{PICTURES_SUFFIX}")
         self.journal = Journal(folder / STATE_FOLDER / f"{name}.jsonl")
 
     def owner(self) -> JournalHeader | None:

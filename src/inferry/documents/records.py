@@ -6,8 +6,15 @@ import msgspec
 
 Box = tuple[float, float, float, float]  # Left, top, right, bottom, in the page's unit.
 # A page is doubtful when its reply looped, was cut, failed, had no text although the page has ink,
-# was not in the profile's format, or was unsure.
-Flag = Literal["loop", "cut", "error", "empty", "unparsed", "low_confidence"]
+# was not in the profile's format, or was unsure; when it has ink or layer text that no block
+# accounts for; or when the reply disagrees with the PDF's text layer.
+Flag = Literal[
+    "loop", "cut", "error", "empty", "unparsed", "low_confidence", "uncovered", "mismatch"
+]
+# Where a block's text came from: the model, the PDF's text layer, or the model with its characters
+# checked against that layer.
+Origin = Literal["model", "layer", "checked"]
+PICTURE_LABELS = ("picture", "chart")
 
 
 class Merge(msgspec.Struct, frozen=True):
@@ -38,6 +45,11 @@ class Block(msgspec.Struct, kw_only=True):
     level: int | None = None  # Of a heading, or of a list item's nesting, from 1.
     number: int | None = None  # Of an item in a numbered list.
     language: str | None = None  # Of code.
+    origin: Origin = "model"
+    # The LaTeX of each inline formula, which stands between dollar signs in the text and in the
+    # table's cells. Every other dollar sign was printed on the page.
+    maths: list[str] = []
+    image: str | None = None  # Of a picture that was kept: its file's relative path, or a data URI.
 
 
 class Page(msgspec.Struct, kw_only=True):
@@ -52,4 +64,5 @@ class Page(msgspec.Struct, kw_only=True):
     error: str | None = None
     confidence: float | None = None
     tokens: int = 0
-    tries: int = 0
+    tries: int = 0  # Requests to the model. With none, the page is the same whatever the model.
+    rotation: float = 0.0  # Degrees clockwise that made it upright, as its size and boxes are.
