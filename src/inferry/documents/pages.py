@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from inferry.batch.runner import Runner
 from inferry.core.errors import InvalidRequestError
-from inferry.documents.reading import PageReader
+from inferry.documents.lazy_runner import LazyRunner
+from inferry.documents.options import ReadOptions
 from inferry.documents.records import Page
 from inferry.documents.renderer import Renderer, Source
+from inferry.documents.scan.reading import read_scan
 from inferry.system.spans import span
 
 _COLOURS = {
@@ -25,7 +26,8 @@ class PageMaker(NamedTuple):
     """Renders a page, and has the model read it."""
 
     renderer: Renderer
-    runner: Runner
+    runner: LazyRunner
+    options: ReadOptions = ReadOptions()
 
     async def make(
         self, source: Source, number: int, known: Page | None = None
@@ -44,9 +46,20 @@ class PageMaker(NamedTuple):
             )
             picture = rendering.picture()
             del rendering
-            if known is None:
-                await PageReader(self.runner, page, picture).read()
-            return known or page, picture
+            if known:
+                return known, _upright(picture, known.rotation)
+
+            async def render_at(dpi: float) -> Image.Image:
+                again = await self.renderer.render(source, number, dpi, profile.settings.max_pixels)
+                return again.picture()
+
+            return page, await read_scan(await self.runner.get(), page, picture, render_at)
+
+
+def _upright(picture: Image.Image, rotation: float) -> Image.Image:
+    if not rotation:
+        return picture
+    return picture.rotate(-rotation, Image.Resampling.BICUBIC, expand=True, fillcolor="white")
 
 
 def draw_boxes(page: Page, picture: Image.Image) -> bytes:

@@ -38,7 +38,9 @@ class _Pdf:
             self._document = self._unlock()
             self._document.init_forms()  # Or what was typed into a form would not show.
         except pdfium.PdfiumError as error:
-            raise InvalidRequestError(f"{self._name} is {self._problem(error)}") from None
+            param = "password" if error.err_code == pdfium.raw.FPDF_ERR_PASSWORD else None
+            message = f"{self._name} is {self._problem(error)}"
+            raise InvalidRequestError(message, param=param) from None
 
     def _unlock(self) -> pdfium.PdfDocument:
         """One password serves a whole run, in which other files may open without any."""
@@ -60,7 +62,7 @@ class _Pdf:
             return f"a damaged PDF: {error}"
         if self._password:
             return "encrypted, and the password is wrong"
-        return "encrypted; give its password, with --password or as `password`"
+        return "encrypted; give its password with --password"
 
     def render(self, number: int, dpi: float, max_pixels: int) -> Rendering:
         self._rendered += 1
