@@ -8,6 +8,7 @@ from inferry.backends.torch.configs import CONTEXT_KEYS
 from inferry.chat.abilities import chat_abilities
 from inferry.chat.template import read_templates
 from inferry.checkpoints import advice, kinds, readers
+from inferry.checkpoints.added_tokens import writes_doctags
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.infill import can_infill
@@ -32,7 +33,7 @@ def read_preview(opening: wire.Open) -> ModelPreview:
     except InferryError:
         return ModelPreview(purposes=set())
     preview = ModelPreview(revision=checkpoint.revision, purposes=purposes)
-    for step in (_add_declared, _add_weights, _add_backend, _add_chat, _add_infill):
+    for step in (_add_declared, _add_weights, _add_backend, _add_chat, _add_infill, _add_doctags):
         with contextlib.suppress(InferryError):
             step(preview, checkpoint, opening)
     return preview
@@ -93,6 +94,10 @@ def _add_chat(preview: ModelPreview, checkpoint: Checkpoint, opening: wire.Open)
 
 def _add_infill(preview: ModelPreview, checkpoint: Checkpoint, opening: wire.Open) -> None:
     preview.infills = kinds.kind_of(checkpoint) == "text" and can_infill(checkpoint)
+
+
+def _add_doctags(preview: ModelPreview, checkpoint: Checkpoint, opening: wire.Open) -> None:
+    preview.writes_doctags = "vision" in (preview.purposes or ()) and writes_doctags(checkpoint)
 
 
 def _text_setting(checkpoint: Checkpoint, *keys: str) -> int | None:
