@@ -147,8 +147,12 @@ struct QueryTile {
   const float* queries;  // [row][padded_size], already scaled.
   int16_t* words;        // For a cache of integers: the same, quantized,
   float* word_scales;    // with a scale for each row.
-  Index tokens, heads, first_position, window;
-  Index length;  // If not 0, attention is not causal: every token sees this many positions.
+  Index tokens, heads, first_position;
+  // A token sees `window` positions up to its own, and `ahead` after it, but none from `length` on.
+  Index window, ahead, length;
+  // Optional. Head h adds bias[h * bias_stride + key's position - query's position] to a score.
+  const float* bias;
+  Index bias_stride;
 };
 
 // Both are [row][kSpan].

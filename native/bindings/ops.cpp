@@ -182,14 +182,16 @@ void add_attention(Plan& plan, std::string label, Index output, Index input, Ind
                    std::optional<Norm> value_norm, bool shares_cache, bool selected,
                    bool keys_as_values, std::optional<Index> rotated,
                    std::optional<FloatVector> sinks,
-                   std::optional<std::pair<float, Index>> scale_growth) {
+                   std::optional<std::pair<float, Index>> scale_growth, std::optional<bool> causal,
+                   std::optional<Array<const float, 2>> distance_bias) {
   require(kv_heads > 0 && heads > 0 && heads < 1 << 16 && heads % kv_heads == 0,
           "query heads must be a multiple of key-value heads");
   require(head_size > 0 && head_size < 1 << 16, "the head size must be positive");
   if (!rotated) rotated = head_size;
   require(rotary < 0 || (*rotated > 0 && *rotated <= head_size && *rotated % 2 == 0),
           "the rotated dimensions must be even, and within a head");
-  require(!window || (*window > 0 && cache), "a window must be positive, and needs a cache");
+  require(!window || (*window > 0 && *window <= INT32_MAX), "a window must be positive");
+  require(!cache || causal.value_or(true), "attention with a cache must be causal");
   require(!shares_cache || cache, "only keys and values in a cache can be shared");
   require(!selected || shares_cache, "keys and values must be stored for every row");
   for (const std::optional<Norm>* norm : {&query_norm, &key_norm, &value_norm}) {
@@ -214,6 +216,18 @@ void add_attention(Plan& plan, std::string label, Index output, Index input, Ind
   std::tie(op->growth, op->growth_period) =
       scale_growth.value_or(std::pair(0.0f, Index{INT32_MAX}));
   if (sinks) op->sinks = copy_of(*sinks);
+  op->causal = causal.value_or(cache != nullptr);
+  if (distance_bias) {
+    const Index distances = distance_bias->shape(1), stride = distances + kBlockTokens;
+    require(!cache && Index(distance_bias->shape(0)) == heads && distances % 2 == 1,
+            "a bias by distance takes no cache, and has an odd number of values for each head");
+    op->bias_reach = (distances + 1) / 2;
+    op->distance_bias.resize(heads * stride);
+    for (Index head = 0; head < heads; ++head) {
+      std::copy_n(distance_bias->data() + head * distances, distances,
+                  &op->distance_bias[head * stride]);
+    }
+  }
   plan.add(label, {output, input, rotary}, std::move(op));
 }
 
@@ -253,7 +267,8 @@ void bind_ops(nb::class_<Plan>& plan) {
            "window"_a = nb::none(), "query_norm"_a = nb::none(), "key_norm"_a = nb::none(),
            "value_norm"_a = nb::none(), "shares_cache"_a = false, "selected"_a = false,
            "keys_as_values"_a = false, "rotated"_a = nb::none(), "sinks"_a = nb::none(),
-           "scale_growth"_a = nb::none(), nb::keep_alive<1, 6>());
+           "scale_growth"_a = nb::none(), "causal"_a = nb::none(), "distance_bias"_a = nb::none(),
+           nb::keep_alive<1, 6>());
 }
 
 }  // namespace inferry

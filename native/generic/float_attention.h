@@ -29,6 +29,7 @@ inline void attend_floats(const SpanView& span, float* scores, const Partial& ou
   }
   for (Index row = 0; row < rows; ++row) {
     float* own = scores + row * kSpan;
+    span.add_bias(row / tile.heads, row % tile.heads, 1, own);
     const float largest = span.mask(row / tile.heads, own);
     Floats total = splat(0);
     for (Index i = span.begin; i < span.end; i += kLanes) {

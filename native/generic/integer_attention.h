@@ -107,6 +107,7 @@ inline void weigh(const SpanView& span, const SpanScratch& scratch, const Partia
         store(scores + i, multiply_add(load(scores + i) * query_scale, load(scales.keys + i),
                                        load(scales.value_logs + i)));
       }
+      span.add_bias(token, head, kLog2OfE, scores);
       out.reference[row] = span.mask(token, scores);
     }
   }

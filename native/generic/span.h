@@ -16,11 +16,14 @@ struct SpanView {
       : tile(tile),
         origin(span * kSpan),
         seen(seen_by(tile.tokens - 1)),
-        begin(larger(0, seen_by(0) - tile.window) / kBlockTokens * kBlockTokens),
+        begin(larger(0, first_seen_by(0)) / kBlockTokens * kBlockTokens),
         end(round_up(smaller(kSpan, seen), kBlockTokens)) {}
 
+  Index first_seen_by(Index token) const {
+    return tile.first_position + token + 1 - tile.window - origin;
+  }
   Index seen_by(Index token) const {
-    return (tile.length ? tile.length : tile.first_position + token + 1) - origin;
+    return smaller(tile.length, tile.first_position + token + 1 + tile.ahead) - origin;
   }
 
   uint8_t* block(Index at) const { return block_at(tile.head, origin + at); }
@@ -28,9 +31,18 @@ struct SpanView {
   // The block at the same place in the next span, if any row sees it.
   uint8_t* next_block(Index at) const { return at + kSpan < seen ? block(at + kSpan) : nullptr; }
 
+  // Adds any bias by distance to a row's scores, which are `unit` times their natural size.
+  INFERRY_INLINE void add_bias(Index token, Index head, float unit, float* scores) const {
+    if (!tile.bias) return;
+    const float* bias = tile.bias + head * tile.bias_stride + origin - tile.first_position - token;
+    for (Index i = begin; i < end; i += kLanes) {
+      store(scores + i, multiply_add(load(bias + i), splat(unit), load(scores + i)));
+    }
+  }
+
   // Sets the scores that a token may not see to minus infinity, and returns the largest other one.
   INFERRY_INLINE float mask(Index token, float* scores) const {
-    const Index high = seen_by(token), low = high - tile.window;
+    const Index high = seen_by(token), low = first_seen_by(token);
     for (Index i = begin; i < smaller(low, end); ++i) scores[i] = -INFINITY;
     for (Index i = larger(high, begin); i < end; ++i) scores[i] = -INFINITY;
     Floats even = splat(kNoScore), odd = even;

@@ -48,7 +48,7 @@ class AttentionRun {
             "attention's input has a wrong shape");
     require(!rotary_ || (rotary_->rows() == rows && rotary_->width() >= op_.rotated),
             "the rotary table has a wrong shape");
-    causal() ? find_pages() : make_pages();
+    op_.cache ? find_pages() : make_pages();
     if (op_.selected) keep_selected_rows();
     out_.reshape(rows, round_up(op_.heads * size, kGroup));
 
@@ -77,14 +77,16 @@ class AttentionRun {
     Partial span, merged;
   };
 
-  bool causal() const { return op_.cache.has_value(); }
+  // How many positions after its own a token sees.
+  Index ahead() const { return op_.causal ? 0 : op_.window - 1; }
 
   Index first_value_head() const { return op_.heads + (op_.keys_as_values ? 0 : op_.kv_heads); }
 
   void count_cost() const {
     for (const PagedSegment& segment : segments_) {
       const double end = segment.first_position + segment.rows, window = op_.window;
-      const double seen = causal() ? std::min(window, end - (segment.rows - 1) / 2.0) : end;
+      const double seen = op_.causal ? std::min(window, end - (segment.rows - 1) / 2.0)
+                                     : std::min(window + ahead(), end);
       const double products = 2 * seen * segment.rows * op_.heads * op_.head_size;
       if (op_.cache_bits == 32) {
         step_.cost->float_products += products;
@@ -128,6 +130,8 @@ class AttentionRun {
 
   void make_pages() {
     for (const Segment& segment : step_.batch.segments) {
+      require(!op_.bias_reach || segment.rows <= op_.bias_reach,
+              "a text is longer than its bias by distance reaches");
       cache_.pool_pages += divide_up(segment.rows, kBlockTokens);
     }
     cache_.pages_per_block = 1;
@@ -145,7 +149,9 @@ class AttentionRun {
 
   Index head_bytes() const { return Attention::head_bytes(op_.head_size, op_.cache_bits); }
 
-  Index length_of(const Tile& tile) const { return causal() ? 0 : tile.segment->rows; }
+  Index length_of(const Tile& tile) const {
+    return tile.segment->first_position + tile.segment->rows;
+  }
 
   Index padded_rows() const { return round_up(tile_rows_, kLanes); }
 
@@ -203,7 +209,8 @@ class AttentionRun {
     return std::max<Index>(0, tile.first_position() + 1 - op_.window) / kSpan;
   }
   Index end_span(const Tile& tile) const {
-    return divide_up(std::max(length_of(tile), tile.first_position() + tile.tokens), kSpan);
+    const Index end = tile.first_position() + tile.tokens + ahead();
+    return divide_up(std::min(end, length_of(tile)), kSpan);
   }
 
   // A tile's heads lie a whole row apart, where no hardware prefetcher looks.
@@ -266,8 +273,19 @@ class AttentionRun {
   }
 
   QueryTile queries_of(const Tile& tile, const Work& work) const {
-    return {head_of(tile), work.queries,          work.words, work.word_scales, tile.tokens,
-            group_,        tile.first_position(), op_.window, length_of(tile)};
+    QueryTile queries{head_of(tile), work.queries, work.words, work.word_scales};
+    queries.tokens = tile.tokens;
+    queries.heads = group_;
+    queries.first_position = tile.first_position();
+    queries.window = op_.window;
+    queries.ahead = ahead();
+    queries.length = length_of(tile);
+    if (op_.bias_reach) {
+      queries.bias_stride = op_.distance_bias.size() / op_.heads;
+      const Index first_head = tile.kv_head * group_;
+      queries.bias = &op_.distance_bias[first_head * queries.bias_stride + op_.bias_reach - 1];
+    }
+    return queries;
   }
 
   void read_queries(const Tile& tile, const Work& work) const {

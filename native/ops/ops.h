@@ -177,13 +177,19 @@ struct DeltaNet final : Op {
 // Grouped-query attention. An input row is its queries, keys and values, in that order.
 // Each may be normalized, and the first `rotated` dimensions of queries and keys are rotated.
 //
-// With a cache it is causal, and keys and values join the cache: a layer's part of a block holds
-// its key-value heads, one after another. With none, every token sees its whole segment, as in an
-// encoder, and the pages last only for this op.
+// With a cache, keys and values join it: a layer's part of a block holds its key-value heads, one
+// after another. With none, a segment is a whole text, and the pages last only for this op. Only
+// then may attention be other than causal.
 struct Attention final : Op {
   Index output, input, rotary;
   Index heads, kv_heads, head_size, rotated;
-  Index window;  // How many positions a token sees, its own included.
+  bool causal;
+  // How many positions a token sees up to its own, and unless it is causal, from its own on.
+  Index window;
+  // If not empty: for each head, what a score gains where the key is from 1 - `bias_reach` to
+  // `bias_reach` - 1 positions after the query. A block's worth of zeros follows each head's.
+  std::vector<float> distance_bias;
+  Index bias_reach = 0;
   float scale;
   // The scale is multiplied by 1 + growth * ln(1 + position / growth_period), in whole periods.
   float growth;

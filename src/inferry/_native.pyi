@@ -243,6 +243,8 @@ class Plan:
         rotated: int | None = None,
         sinks: NDArray[np.float32] | None = None,
         scale_growth: tuple[float, int] | None = None,
+        causal: bool | None = None,  # By default, whether there is a cache.
+        distance_bias: NDArray[np.float32] | None = None,
     ) -> None: ...
     def run(
         self,

@@ -189,6 +189,35 @@ def test_with_no_cache_each_token_sees_its_whole_segment(isa, size):
         )
 
 
+@pytest.mark.parametrize(("bits", "tolerance"), [(16, 1e-3), (32, 1e-5)])
+@pytest.mark.parametrize(
+    ("causal", "window", "biased"),
+    [(False, 65, False), (False, 1, False), (False, None, True), (True, 40, True)],
+)
+def test_windows_causality_and_a_bias_with_no_cache(isa, bits, tolerance, causal, window, biased):
+    rng, lengths, longest = np.random.default_rng(5), [301, 1, 130], 301
+    qkv = rng.normal(size=(sum(lengths), 8, 32)).astype(np.float32)
+    bias = rng.normal(size=(4, 2 * longest - 1)).astype(np.float32) if biased else None
+    plan = _native.Plan(isa, 2)
+    plan.attention(
+        "", 0, 1, -1, None, bits, 4, 2, 32, 0.2, window, causal=causal, distance_bias=bias
+    )
+    out = np.empty((len(qkv), 4 * 32), np.float32)
+    sequences = [([0] * length, 0, [], []) for length in lengths]
+    plan.run(_native.Pool(2), {0: out, 1: qkv.reshape(len(qkv), -1)}, sequences)
+    cuts = np.cumsum(lengths)[:-1]
+    for found, part in zip(np.split(out, cuts), np.split(qkv.astype(float), cuts), strict=True):
+        keys, values = np.repeat(part[:, 4:6], 2, 1), np.repeat(part[:, 6:], 2, 1)
+        scores = 0.2 * np.einsum("qhd,khd->hqk", part[:, :4], keys)
+        ahead = np.arange(len(part)) - np.arange(len(part))[:, None]
+        if biased:
+            scores += bias[:, ahead + longest - 1]
+        scores[:, (abs(ahead) >= (window or longest)) | (causal & (ahead > 0))] = -np.inf
+        weights = np.exp(scores) / np.exp(scores).sum(2, keepdims=True)
+        expected = np.einsum("hqk,khd->qhd", weights, values).reshape(len(part), -1)
+        np.testing.assert_allclose(found, expected, atol=2 * tolerance)
+
+
 @pytest.mark.parametrize(
     ("table", "words"),
     [

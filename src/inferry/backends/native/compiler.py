@@ -63,7 +63,9 @@ class PlanBuilder(NamedTuple):
         gain = np.ones(weights.size, np.float32)
         if weights.gain:
             gain = self.vector(weights.gain)[: weights.size] + weights.norm.gain_offset
-        bias = self.vector(weights.bias)[: weights.size] if weights.bias else None
+        bias = np.zeros(weights.size, np.float32) if weights.norm.centred else None
+        if weights.bias:
+            bias = self.vector(weights.bias)[: weights.size]
         return _native.Norm(gain, weights.norm.epsilon, bias)
 
     def optional_norm(self, weights: NormWeights | None) -> _native.Norm | None:

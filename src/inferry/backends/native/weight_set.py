@@ -13,12 +13,13 @@ from inferry.core.errors import UnsupportedModelError
 
 
 class Norm(NamedTuple):
-    """RMS normalization; or, `centred`, layer normalization with a bias."""
+    """RMS normalization; or, `centred`, layer normalization, which usually has a bias."""
 
     name: str | None  # The checkpoint's module, without `.weight`; or None, if it has no weight.
     epsilon: float
     centred: bool = False
     gain_offset: float = 0.0  # Added to the stored weight, which some families keep around zero.
+    has_bias: bool = True  # Only if it is centred.
 
 
 class NormWeights(NamedTuple):
@@ -38,7 +39,8 @@ class WeightSet:
 
     def norm(self, norm: Norm, size: int) -> NormWeights:
         gain = self.vector({f"{norm.name}.weight": size}) if norm.name else None
-        bias = self.vector({f"{norm.name}.bias": size}) if norm.centred else None
+        has_bias = norm.centred and norm.has_bias
+        bias = self.vector({f"{norm.name}.bias": size}) if has_bias else None
         return NormWeights(norm, size, gain, bias)
 
     def vector(

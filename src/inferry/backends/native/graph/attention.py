@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from inferry import _native
 from inferry.backends.native.cache_plan import LayerCache
 from inferry.backends.native.compiler import PlanBuilder, Value
@@ -29,11 +31,23 @@ class ScaleGrowth(NamedTuple):
     period: int
 
 
+class DistanceBias(NamedTuple):
+    """A learnt term in each score, which depends on how far the key is from the query."""
+
+    name: str  # Of a vector that has a value for each bucket and head, bucket by bucket.
+    bucket_count: int
+    # The bucket of each distance, from 1 - n to n - 1 for texts of up to n tokens.
+    buckets: tuple[int, ...]
+
+
 class AttentionOps(PlainOps):
     """The ops that look at the keys and values of other tokens."""
 
     def __init__(self, tensors: Tensors, precision: Precision) -> None:
         super().__init__(tensors, precision)
+        # Where every run has whole texts, as in an embedder, causal attention needs no cache.
+        self.has_cache = True
+        self.uncached_block_bytes = 0  # The most keys and values that one layer holds meanwhile.
         self._attention_caches: dict[Value, LayerCache] = {}  # By the attention's output.
 
     def rotary_table(self, frequencies: Floats, scale: float) -> Value:
@@ -61,10 +75,12 @@ class AttentionOps(PlainOps):
         sinks: str | None = None,
         keys_as_values: bool = False,
         keys_from: Value | None = None,
+        distance_bias: DistanceBias | None = None,
     ) -> Value:
         """Grouped-query attention. A row of `qkv` has the queries, keys and values, in that order.
 
         Causal attention keeps its keys and values in the cache: all of them, or the last `window`.
+        Otherwise a `window` reaches as far ahead as behind, and counts the token itself both times.
         A `rotary` table that is narrower than a head rotates only its first dimensions. `scale` is
         1/√(head size) by default. `sinks` names a tensor with one more score for each head, which
         takes its share of the softmax and has no value.
@@ -73,7 +89,8 @@ class AttentionOps(PlainOps):
         With `keys_from`, which is the output of an earlier attention, it reads that layer's keys
         and values, and `qkv` has only queries. Those may be of the selected rows alone.
         """
-        require(causal or not (window or keys_from), "windows and shared keys need causality")
+        is_cached = causal and self.has_cache
+        require(is_cached or not keys_from, "shared keys need a cache")
         require(
             not (keys_from and (key_norm or value_norm)),
             "shared keys were normalized by their own layer",
@@ -91,7 +108,18 @@ class AttentionOps(PlainOps):
             for norm in (query_norm, key_norm, value_norm)
         )
         sink_scores = self.weights.vector({sinks: heads.queries}) if sinks else None
-        cache = self._attention_cache(heads, window, keys_from) if causal else None
+        cache = self._attention_cache(heads, window, keys_from) if is_cached else None
+        if not is_cached:
+            self.uncached_block_bytes = max(self.uncached_block_bytes, self._block_bytes(heads))
+        if distance_bias:
+            size = distance_bias.bucket_count * heads.queries
+            bias_weights = self.weights.vector({distance_bias.name: size})
+
+        def bias_by_head(builder: PlanBuilder) -> Floats | None:
+            if distance_bias is None:
+                return None
+            by_bucket = builder.vector(bias_weights)[:size].reshape(-1, heads.queries)
+            return np.ascontiguousarray(by_bucket[list(distance_bias.buckets)].T)
 
         def emit(builder: PlanBuilder, out: int) -> None:
             builder.plan.attention(
@@ -115,6 +143,8 @@ class AttentionOps(PlainOps):
                 rotated=rotary.width if rotary else None,
                 sinks=builder.vector(sink_scores)[: heads.queries] if sink_scores else None,
                 scale_growth=scale_growth,
+                causal=causal,
+                distance_bias=bias_by_head(builder),
             )
 
         output = self._record(heads.queries * heads.size, [qkv, rotary], emit)
@@ -122,11 +152,14 @@ class AttentionOps(PlainOps):
             self._attention_caches[output] = cache
         return output
 
+    def _block_bytes(self, heads: Heads) -> int:
+        return heads.key_values * _native.head_bytes(heads.size, self._precision.cache_bits)
+
     def _attention_cache(
         self, heads: Heads, window: int | None, keys_from: Value | None
     ) -> LayerCache:
         group = CacheGroup("window", window=window) if window else CacheGroup("full")
-        size = heads.key_values * _native.head_bytes(heads.size, self._precision.cache_bits)
+        size = self._block_bytes(heads)
         if keys_from is None:
             self.layer_caches.append(LayerCache(group, size))
             return self.layer_caches[-1]
