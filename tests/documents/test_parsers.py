@@ -55,7 +55,9 @@ def test_doctags():
     assert [block.box for block in blocks[4:6]] == [(1, 2, 30, 40), (5, 6, 7, 8)]
     assert markdown.render([Page(number=1, blocks=blocks)]) == (
         "### Head\n\n1. One\n    - Sub\n2. Two\n\n"
-        "| A |  | B |\n| --- | --- | --- |\n| x | 1 | 2\\|3 |\n|  |  | 4 |\n\nTable 1\n\n"
+        '<table>\n<tr><th colspan="2">A</th><th>B</th></tr>\n'
+        '<tr><td rowspan="2">x</td><td>1</td><td>2|3</td></tr>\n'
+        "<tr><td></td><td>4</td></tr>\n</table>\n\nTable 1\n\n"
         "<!-- picture -->\n\n````python\nif a<b:\n  ``` \n````\n\nstray\n\nUse \\<b> or \\<tex\n"
     )
 

@@ -128,7 +128,11 @@ def test_ocr_json(release):
     assert (item.text, item.number, code.language) == ("Größe", 1, "python")
     assert table.table.rows == [["Both", ""], ["a", "b"]]
     assert table.table.merges[0].columns == 2
-    assert document.markdown == path.with_suffix(".md").read_text("utf-8")
+    # The release wrote its table as if no cell were merged.
+    before_table, _ = path.with_suffix(".md").read_text("utf-8").split("| Both |")
+    assert document.markdown == before_table + (
+        '<table>\n<tr><th colspan="2">Both</th></tr>\n<tr><td>a</td><td>b</td></tr>\n</table>\n'
+    )
 
 
 def assert_ocr_resumed(outcomes, output, stored_output):

@@ -15,7 +15,6 @@ from inferry.documents.document import Document
 from inferry.documents.inputs import find_inputs
 from inferry.documents.journal import JournalContents, JournalEntry, JournalHeader
 from inferry.documents.method import Method
-from inferry.documents.options import ReadOptions
 from inferry.documents.outputs import (
     STATE_FOLDER,
     OutputFiles,
@@ -151,13 +150,11 @@ class Conversion:
         self,
         maker: PageMaker,
         model_identity: str,
-        reading: ReadOptions,
         folder: Path,
         options: OutputOptions,
         on_progress: Callable[[Progress], object],
     ) -> None:
         self._maker = maker
-        self._reading = reading
         self._folder = folder
         self._options = options
         self._on_progress = on_progress
@@ -187,7 +184,7 @@ class Conversion:
 
     async def _plan(self, path: Path, ranges: PageRanges, outcome: Outcome) -> _DocumentPlan:
         digest = await to_cancellable_thread(partial(file_digest, path))
-        source = Source.of(path, self._reading.password)
+        source = Source.of(path, self._maker.options.password)
         page_count = await self._maker.renderer.count(source)
         asked = ranges.within(page_count, source.name)
         header = JournalHeader(source=printable(real_path(path)), sha256=digest)
@@ -201,7 +198,7 @@ class Conversion:
     async def _read_journal(self, files: OutputFiles, header: JournalHeader) -> JournalContents:
         """Whether a model's page still holds depends on the profile, which may be unchosen yet."""
         finished = files.journal.read(header, self._method())
-        may_use_model = self._reading.text_layer != "only"
+        may_use_model = self._maker.options.text_layer != "only"
         has_model_pages = any(page.tries for page in finished.latest.values())
         if may_use_model and has_model_pages and not self._maker.runner.has_chosen:
             await self._maker.runner.get()
@@ -263,7 +260,7 @@ class Conversion:
     def _method(self) -> Method:
         return Method.of(
             self._maker.runner.profile,
-            self._reading.text_layer,
+            self._maker.options.text_layer,
             self._model_identity,
             self._fingerprints.known[None],
         )

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from inferry.batch.profile import Profile
-from inferry.batch.records import Result
-from inferry.batch.runner import CheckedItem, Runner
+from inferry.batch.runner import Runner
 
 
 class LazyRunner:
@@ -38,6 +37,3 @@ class LazyRunner:
                 self._runner = self._runner.with_profile(profile)
                 self._choose_profile = None
         return self._runner
-
-    async def run(self, checked: CheckedItem) -> Result:
-        return await (await self.get()).run(checked)

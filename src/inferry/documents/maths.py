@@ -20,6 +20,7 @@ _CANDIDATE = re.compile(
 )
 _SIGN_OF_LATEX = re.compile(r"\\[A-Za-z]|[_^]\s*[{\w]")
 _PROSE_WORD = re.compile(r"(?<![\\\w{])[^\W\d_]{3,}\s")
+_PRICE_AND_WORD = re.compile(r"\d[\d.,]*\s+[^\W\d_]{2}")
 _UNFINISHED = tuple("-–—+=/,;:([<>")  # The `5-` of `$5-$10`.
 # What a lone superscript or subscript belongs to: a letter that is a word by itself, or a number.
 _BASE = re.compile(r"(?<![\w\\$])(?:[A-Za-z]|\d+(?:\.\d+)?)$")
@@ -100,7 +101,7 @@ def _is_formula(latex: str, following: str) -> bool:
         return is_tight or latex[0].isspace() or not _PROSE_WORD.search(latex)
     if not is_tight or following.isalnum() or latex.endswith(_UNFINISHED):
         return False
-    return not _PROSE_WORD.search(latex)
+    return not _PROSE_WORD.search(latex) and not _PRICE_AND_WORD.match(latex)
 
 
 def _attach_scripts(found: Iterator[Piece]) -> list[Piece]:

@@ -162,9 +162,7 @@ class Ocr:
         async def work() -> list[Outcome]:
             with span("ocr"):
                 async with self._page_maker(options) as maker:
-                    conversion = Conversion(
-                        maker, identity, options, folder, outputs, on_progress or id
-                    )
+                    conversion = Conversion(maker, identity, folder, outputs, on_progress or id)
                     return await conversion.convert(paths, ranges, self._window(maker))
 
         return run_blocking(work())
@@ -176,9 +174,7 @@ class Ocr:
     async def _page_maker(self, options: ReadOptions) -> AsyncIterator[PageMaker]:
         with Renderer(self._limits) as renderer:
             async with open_runner(self._client, waits_out_outages=True) as runner:
-                lazy = LazyRunner(runner, self._choose_profile)
-                await lazy.get()
-                yield PageMaker(renderer, lazy)
+                yield PageMaker(renderer, LazyRunner(runner, self._choose_profile), options)
 
 
 class OcrWithLateProfile(Ocr):
