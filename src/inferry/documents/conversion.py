@@ -79,6 +79,8 @@ class _OpenDocument:
         self._options = options
         self.pages_left = 0
         self.finished = plan.files.journal.read(plan.header, method)
+        # This run's pages. Their method may be newer than the one that the journal was read for.
+        self._read: dict[int, Page] = {}
         self._failed: dict[int, Page] = {}
 
     def add_page(self, page: Page, method: Method) -> None:
@@ -89,13 +91,14 @@ class _OpenDocument:
             if replaced := self.finished.latest.get(page.number):
                 self.plan.files.pictures.remove(replaced)
             self.plan.files.pictures.remove(page)  # Any are of the document's earlier bytes.
+            self._read[page.number] = page
             stamp = method.stamp_of(page)
             self._record(JournalEntry(page, stamp.by_identity, stamp.by_weights))
 
     def write_outputs(self) -> None:
         """Writes the Markdown and the JSON, unless every page failed, and fills in the outcome."""
         plan, outcome = self.plan, self.plan.outcome
-        this_run = self.finished.reusable | self._failed
+        this_run = self.finished.reusable | self._read | self._failed
         asked = [this_run[number] for number in plan.asked]
         outcome.flagged = [
             FlaggedPage(page.number, page.flags, page.error) for page in asked if page.flags
