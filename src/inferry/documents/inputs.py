@@ -1,18 +1,31 @@
 """Finding the documents among the files and folders that a caller names."""
 
 import contextlib
+import logging
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from inferry.core.errors import InvalidRequestError
 from inferry.documents.outputs import BOXES_SUFFIX, PICTURES_SUFFIX, STATE_FOLDER
+from inferry.media import file_types
 from inferry.system.files import printable, real_path
 
-_READABLE = ("pdf", "png", "jpg", "jpeg", "jpe", "jfif", "webp", "gif", "tif", "tiff", "bmp")
+_READABLE = (
+    "pdf", "png", "jpg", "jpeg", "jpe", "jfif", "webp", "gif", "tif", "tiff", "bmp", "avif", "heic",
+    "heif", "hif",
+)  # fmt: skip
 # These are taken too, so that each gets an error and none is left out in silence.
-_UNREADABLE = ("heic", "heif", "avif", "jp2", "jxl", "djvu")
-_SIGNATURES = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
+_UNREADABLE = ("jp2", "jxl", "djvu")
+# These often lie beside their own PDFs, so they get a warning, and the run does not fail.
+_OTHER_DOCUMENTS = (
+    "doc", "docx", "odt", "rtf", "pages", "ppt", "pptx", "odp", "xls", "xlsx", "ods", "epub", "xps",
+    "oxps", "ps",
+)  # fmt: skip
+_SIGNATURE = re.compile(rb"%PDF-|\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*|.{4}ftyp(avif|heic)", re.S)
+
+log = logging.getLogger("inferry")
 
 
 def find_inputs(paths: list[Path], output: Path) -> list[Path]:
@@ -46,8 +59,18 @@ def _walk(top: Path, output: Path) -> Iterator[Path]:
         for file in _visible(files):
             if _is_document(parent / file):
                 yield parent / file
+            elif Path(file).suffix[1:].lower() in _OTHER_DOCUMENTS:
+                _warn_of(parent / file)
     for error in unreadable:
         yield Path(error.filename)  # So that it gets an error of its own.
+
+
+def _warn_of(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                if kind := file_types.identify(file):
+                    log.warning("%s is left out, since it is %s", printable(path), kind)
 
 
 def _visible(names: list[str]) -> list[str]:
@@ -61,5 +84,5 @@ def _is_document(path: Path) -> bool:
     with contextlib.suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return file.read(8).startswith(_SIGNATURES)
+                return bool(_SIGNATURE.match(file.read(12)))
     return False

@@ -14,10 +14,11 @@ from inferry.core.chat import Detail, ImageInput
 from inferry.core.errors import InferryError, InvalidRequestError, LimitError
 from inferry.core.limits import Limits
 from inferry.core.paths import expand_home
+from inferry.media import file_types
 from inferry.system.files import printable
 
 # Pillow knows many more, some of which start other programs.
-FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "TIFF", "BMP")
+FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "TIFF", "BMP", "AVIF")
 _TURNED_ON_ITS_SIDE = (5, 6, 7, 8)  # Values of the EXIF orientation.
 _SUBFILE_TYPE = 254  # A TIFF tag,
 _THUMBNAIL = 1  # and its bit for a frame that is a small copy of another.
@@ -60,16 +61,38 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except (InferryError, MemoryError):
         raise
-    except UnidentifiedImageError:
-        raise InvalidRequestError(
-            f"{name} is no {', '.join(FORMATS)} image, or is damaged"
-        ) from None
     except Image.DecompressionBombError as error:
         raise LimitError(
             f"{name} is past the limit image_pixels, or Pillow's own: {error}"
         ) from None
     except Exception as error:  # Pillow's decoders raise all kinds.
         raise InvalidRequestError(f"{name} is damaged: {error}") from None
+
+
+def _open(file: io.BytesIO | Path, name: str) -> Image.Image:
+    """A file of another kind is refused as what it is."""
+    with contextlib.suppress(UnidentifiedImageError):
+        return Image.open(file, formats=FORMATS)
+    with file.open("rb") if isinstance(file, Path) else contextlib.nullcontext(file) as stream:
+        stream.seek(0)
+        if not file_types.is_heic(stream.read(file_types.HEAD_BYTES)):
+            kind = file_types.identify(stream)
+            unknown = f"no {', '.join(FORMATS)} or HEIC image, or is damaged"
+            raise InvalidRequestError(f"{name} is {kind or unknown}")
+        stream.seek(0)
+    return _open_heic(file, name)
+
+
+def _open_heic(file: io.BytesIO | Path, name: str) -> Image.Image:
+    """It registers no plugin, since Pillow's plugins are the whole program's."""
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError:
+        raise InvalidRequestError(
+            f"{name} is a HEIC image; save it as a JPEG, or install the heic extra: "
+            "pip install 'inferry[heic]'"
+        ) from None
+    return HeifImageFile(file)
 
 
 class ImageFile:
@@ -89,7 +112,7 @@ class ImageFile:
             if isinstance(file, Image.Image):
                 self._image = file
             else:
-                self._image = Image.open(file, formats=FORMATS)
+                self._image = _open(file, name)
             self._add(0, limits)
             if self._image.format == "TIFF":
                 self._add_later_frames(limits, page_limit)
