@@ -6,10 +6,12 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw, ImageFont
 
 from inferry.core.errors import InvalidRequestError
+from inferry.documents.layer.reading import add_stamps, complete_layer, take_layer, without
+from inferry.documents.layer.records import NO_LAYER, PageLayer
 from inferry.documents.lazy_runner import LazyRunner
 from inferry.documents.options import ReadOptions
 from inferry.documents.records import Page
-from inferry.documents.renderer import Renderer, Source
+from inferry.documents.renderer import Renderer, Rendering, Source
 from inferry.documents.scan.reading import read_scan
 from inferry.system.spans import span
 
@@ -23,37 +25,100 @@ _OTHER_COLOUR = "#0072b2"
 
 
 class PageMaker(NamedTuple):
-    """Renders a page, and has the model read it."""
+    """Reads a page by the best route: from its text layer, with the model, or with both."""
 
     renderer: Renderer
     runner: LazyRunner
     options: ReadOptions = ReadOptions()
 
     async def make(
-        self, source: Source, number: int, known: Page | None = None
+        self, source: Source, number: int, known: Page | None = None, *, with_picture: bool = True
     ) -> tuple[Page, Image.Image | None]:
-        """The page, and its picture if it rendered. A `known` page is not read again."""
-        profile = self.runner.profile
+        """The page, and its upright picture if it rendered. A `known` page is not read again.
+
+        Without `with_picture`, a page that its layer gives whole is not rendered.
+        """
         with span("page", source=source.name, number=number):
-            try:
-                rendering = await self.renderer.render(
-                    source, number, profile.dpi, profile.settings.max_pixels
-                )
-            except InvalidRequestError as error:
-                return known or Page(number=number, flags=["error"], error=str(error)), None
-            page = Page(
-                number=number, width=rendering.width, height=rendering.height, unit=rendering.unit
-            )
-            picture = rendering.picture()
-            del rendering
             if known:
-                return known, _upright(picture, known.rotation)
+                return known, await self._picture_of(source, known)
+            try:
+                page, picture = await self._read(source, number)
+            except _RenderError as error:
+                return Page(number=number, flags=["error"], error=str(error)), None
+            if with_picture and not picture:
+                picture = await self._picture_of(source, page)
+            return page, picture
 
-            async def render_at(dpi: float) -> Image.Image:
-                again = await self.renderer.render(source, number, dpi, profile.settings.max_pixels)
-                return again.picture()
+    async def _read(self, source: Source, number: int) -> tuple[Page, Image.Image | None]:
+        layer = await self._layer(source, number)
+        page = Page(number=number, width=layer.width, height=layer.height, unit="point")
+        is_whole = layer.verdict == "trusted" and not any(part.need for part in layer.parts)
+        if is_whole or (self.options.text_layer == "only" and layer.width):
+            page.rotation = layer.rotation
+            take_layer(page, layer)
+            return page, None
+        rendering = await self._render(source, number)
+        if layer.verdict == "trusted":
+            page.rotation = layer.rotation
+            picture = _upright(rendering.picture(), layer.rotation)
+            await complete_layer(await self.runner.get(), page, layer, picture)
+            return page, picture
+        page.width, page.height, page.unit = rendering.width, rendering.height, rendering.unit
+        picture = rendering.picture()
+        del rendering
+        if self.options.text_layer == "only":  # An image has no layer.
+            page.flags.append("uncovered")
+            return page, picture
+        return page, await self._read_scan(source, page, layer, picture)
 
-            return page, await read_scan(await self.runner.get(), page, picture, render_at)
+    async def _read_scan(
+        self, source: Source, page: Page, layer: PageLayer, picture: Image.Image
+    ) -> Image.Image:
+        """The model reads the page, except for any words that were printed on top of the scan."""
+        stamps = [part.block for part in layer.parts]
+
+        def prepare(picture: Image.Image) -> Image.Image:
+            if not stamps:
+                return picture
+            return without(_upright(picture, layer.rotation), stamps, layer.width)
+
+        async def render_at(dpi: float) -> Image.Image:
+            return prepare((await self._render(source, page.number, dpi)).picture())
+
+        if not stamps:
+            return await read_scan(await self.runner.get(), page, picture, render_at)
+        page.width, page.height = layer.width, layer.height
+        await read_scan(await self.runner.get(), page, prepare(picture), render_at)
+        add_stamps(page, layer)
+        return _upright(picture, page.rotation)
+
+    async def _layer(self, source: Source, number: int) -> PageLayer:
+        mode = self.options.text_layer
+        if mode != "never":
+            try:
+                return await self.renderer.text_layer(source, number, use_hidden=mode == "only")
+            except InvalidRequestError as error:
+                raise _RenderError(str(error)) from None
+        return NO_LAYER
+
+    async def _render(self, source: Source, number: int, dpi: float | None = None) -> Rendering:
+        profile = self.runner.profile
+        try:
+            return await self.renderer.render(
+                source, number, dpi or profile.dpi, profile.settings.max_pixels
+            )
+        except InvalidRequestError as error:
+            raise _RenderError(str(error)) from None
+
+    async def _picture_of(self, source: Source, page: Page) -> Image.Image | None:
+        try:
+            return _upright((await self._render(source, page.number)).picture(), page.rotation)
+        except _RenderError:
+            return None
+
+
+class _RenderError(InvalidRequestError):
+    """A page did not render, which costs only that page. Other errors end the run."""
 
 
 def _upright(picture: Image.Image, rotation: float) -> Image.Image:

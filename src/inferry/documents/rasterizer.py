@@ -1,9 +1,11 @@
-"""The renderer's child process, which opens PDFs and scans and turns their pages into pixels."""
+"""The renderer's child process, which gives the pixels and the text of PDFs and scans."""
 
+import contextlib
 import io
 import math
 import os
 import queue
+from collections.abc import Iterator
 from pathlib import Path
 
 import pypdfium2 as pdfium
@@ -11,13 +13,15 @@ from PIL import Image
 
 from inferry.core.errors import Failure, InferryError, InvalidRequestError
 from inferry.core.limits import Limits
+from inferry.documents.layer.layout import LayerReader
+from inferry.documents.layer.records import NO_LAYER, PageLayer
 from inferry.documents.renderer import Refusal, Rendering, RenderRequest, Source
 from inferry.media import images
 from inferry.system import host, process
 from inferry.system.channel import Channel
 
 POINTS_PER_INCH = 72
-PAGES_PER_OPENING = 8  # PDFium keeps what it has parsed until the document closes.
+PAGES_PER_OPENING = 16  # PDFium keeps what it has parsed until the document closes.
 LONGEST_SIDE = 2**15
 
 
@@ -28,10 +32,11 @@ class _Pdf:
         self._file = file
         self._name = source.name
         self._password = source.password
-        self._rendered = 0
+        self._pages_loaded = 0
         self._open()
         self.count: int = len(self._document)
         limits.enforce("document_pages", self.count, self._name, "pages")
+        self._layers = LayerReader(self._page, self.count)
 
     def _open(self) -> None:
         try:
@@ -64,21 +69,33 @@ class _Pdf:
             return "encrypted, and the password is wrong"
         return "encrypted; give its password with --password"
 
-    def render(self, number: int, dpi: float, max_pixels: int) -> Rendering:
-        self._rendered += 1
-        if self._rendered % PAGES_PER_OPENING == 0:
+    def _page(self, number: int) -> pdfium.PdfPage:
+        """Only one page may be open at a time."""
+        self._pages_loaded += 1
+        if self._pages_loaded % PAGES_PER_OPENING == 0:
             self._document.close()
             self._open()
+        return self._document[number - 1]
+
+    @contextlib.contextmanager
+    def _naming_damage(self, number: int) -> Iterator[None]:
         try:
-            page = self._document[number - 1]
+            yield
+        except (pdfium.PdfiumError, ValueError, ZeroDivisionError) as error:
+            message = f"page {number} of {self._name} is damaged: {error}"
+            raise InvalidRequestError(message) from None
+
+    def text_layer(self, number: int, use_hidden: bool) -> PageLayer:
+        with self._naming_damage(number):
+            return self._layers.read(number, use_hidden)
+
+    def render(self, number: int, dpi: float, max_pixels: int) -> Rendering:
+        with self._naming_damage(number):
+            page = self._page(number)
             width, height = page.get_size()
             scale = min(dpi / POINTS_PER_INCH, _largest_scale(width, height, max_pixels))
             picture = page.render(scale=scale).to_pil().convert("RGB")
             page.close()
-        except (pdfium.PdfiumError, ValueError, ZeroDivisionError) as error:
-            raise InvalidRequestError(
-                f"page {number} of {self._name} is damaged: {error}"
-            ) from None
         return Rendering(
             picture.tobytes(), picture.size, round(width, 2), round(height, 2), "point"
         )
@@ -91,6 +108,9 @@ class _Scan:
         stream = file if isinstance(file, Path) else io.BytesIO(file)
         self._pages = images.ImageFile(stream, name, limits, "document_pages")
         self.count = len(self._pages.sizes)
+
+    def text_layer(self, number: int, use_hidden: bool) -> PageLayer:
+        return NO_LAYER
 
     def render(self, number: int, dpi: float, max_pixels: int) -> Rendering:
         picture = self._pages.decode(number - 1)
@@ -146,9 +166,11 @@ def main() -> None:
             if request.source:
                 name = request.source.name
                 document = _open(request.source, request.limits)
-            answer: int | Rendering | Refusal
+            answer: int | Rendering | PageLayer | Refusal
             if request.page is None:
                 answer = document.count
+            elif request.layer:
+                answer = document.text_layer(request.page, use_hidden=request.layer == "any")
             else:
                 answer = document.render(request.page, request.dpi, request.max_pixels)
         except (InferryError, MemoryError, OSError) as error:

@@ -11,6 +11,7 @@ from PIL import Image
 
 from inferry.core.errors import Failure, InvalidRequestError
 from inferry.core.limits import Limits
+from inferry.documents.layer.records import PageLayer
 from inferry.system import process
 from inferry.system.channel import Channel
 from inferry.system.files import printable
@@ -34,13 +35,15 @@ class Source(msgspec.Struct, frozen=True):
 
 
 class RenderRequest(msgspec.Struct, frozen=True):
-    """Asks the renderer's process for a page's `Rendering`, or for the number of pages."""
+    """Asks the renderer's process for a page's `Rendering` or `PageLayer`, or for their number."""
 
     source: Source | None  # None is the same as last time.
     limits: Limits
     page: int | None = None  # From 1. None counts the pages.
     dpi: float = 0
     max_pixels: int = 0
+    # Asks for the text layer in place of pixels: what the page shows, or the best that it has.
+    layer: Literal["visible", "any"] | None = None
 
 
 class Rendering(msgspec.Struct, frozen=True, tag=True):
@@ -89,6 +92,14 @@ class Renderer:
         result: Rendering = await self._ask(request, f"page {page} of {source.name}")
         return result
 
+    async def text_layer(self, source: Source, page: int, use_hidden: bool) -> PageLayer:
+        """An image's is that of a scan, with no size."""
+        request = RenderRequest(
+            source, self._limits, page, layer="any" if use_hidden else "visible"
+        )
+        layer: PageLayer = await self._ask(request, f"page {page} of {source.name}")
+        return layer
+
     async def _ask(self, request: RenderRequest, what: str) -> Any:
         """`what` is the name that errors give the document or the page."""
         async with self._lock:
@@ -129,7 +140,7 @@ class Renderer:
         child, connection = process.start_child("inferry.documents.rasterizer")
         self._child = child
         self._channel = Channel(connection)
-        self._answers = self._channel.receive(int | Rendering | Refusal)
+        self._answers = self._channel.receive(int | Rendering | PageLayer | Refusal)
         return child
 
     def _stop(self) -> None:

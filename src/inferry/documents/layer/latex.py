@@ -1,0 +1,242 @@
+"""Maths from the layer itself: fonts tell what is a formula, and positions tell its structure."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from inferry.documents import maths
+from inferry.documents.layer.lines import Line, make_lines
+from inferry.documents.layer.words import Font, Rectangle, Word, around, overlap_across
+
+_GREEK = (
+    "αalpha βbeta γgamma δdelta ϵepsilon εvarepsilon ζzeta ηeta θtheta ϑvartheta ιiota κkappa "
+    "λlambda μmu νnu ξxi πpi ρrho σsigma τtau υupsilon ϕphi φvarphi χchi ψpsi ωomega ΓGamma "
+    "ΔDelta ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΦPhi ΨPsi ΩOmega"
+)
+_SIGNS = (
+    "∑sum ∏prod ∫int ∮oint ⋃bigcup ⋂bigcap √surd ∞infty ∂partial ∇nabla ±pm ∓mp ×times ÷div ·cdot "
+    "≤leq ≥geq ≠neq ≈approx ≡equiv ∼sim ∝propto ∈in ∉notin ⊂subset ⊆subseteq ⊃supset ∪cup ∩cap "
+    "→rightarrow ←leftarrow ⇒Rightarrow ⇔Leftrightarrow ∀forall ∃exists ∧wedge ∨vee ∘circ ′prime "
+    "⊗otimes ⊕oplus ⟨langle ⟩rangle ℓell ∆Delta \\backslash"
+)
+COMMANDS = {entry[0]: entry[1:] for entry in f"{_GREEK} {_SIGNS}".split()}
+_FUNCTIONS = "sin cos tan cot sinh cosh tanh log ln exp lim max min sup inf det arg dim gcd"
+FUNCTIONS = frozenset(_FUNCTIONS.split())
+_SPELLINGS = str.maketrans(
+    {sign: f"\\{name} " for sign, name in COMMANDS.items()}
+    | {sign: "\\" + sign for sign in "{}%#&_"}
+    | {"−": "-", "∗": "*", "^": r"\hat{}", "~": r"\sim "}
+)
+RELATION = re.compile("[=<>≤≥≠≈≡∼∝∈⊂⊆→⇒⇔∑∏∫√]")
+_OPERATORS = tuple("=<>≤≥≠≈≡∼∝∈⊂⊆→⇒⇔+−±×÷·/")
+_FIGURES = re.compile(rf"[-\d.,;:!|'()\[\]{''.join(_OPERATORS)}]+")
+_NO_SCRIPT = re.compile(r"st|nd|rd|th|[®™©*∗†‡§°]+|TM")  # These read well on the line.
+_PUNCTUATION = ".,;:"
+LONGEST_BAR = 400  # Points.
+
+
+class Token(NamedTuple):
+    """A word of a line, with the space before it."""
+
+    space: str
+    word: Word
+    script: str  # "^", "_", or nothing for a word on the line.
+
+
+class Written(NamedTuple):
+    """Text in which each formula stands between dollar signs, and those formulas."""
+
+    text: str
+    maths: list[str]
+
+
+def write_line(line: Line) -> Written:
+    text, found = "", []
+    for tokens, is_maths in _runs(line):
+        if not is_maths:
+            text += "".join(token.space + token.word.text for token in tokens)
+            continue
+        latex = _latex(tokens)
+        # The sentence's own punctuation stays outside.
+        formula = latex.rstrip(_PUNCTUATION)
+        if formula.endswith(")") and formula.count(")") > formula.count("(") + formula.count("["):
+            formula = formula[:-1]
+        opening = "(" if formula.startswith("(") and not set(formula) & set(")]") else ""
+        found.append(maths.formula(formula.removeprefix(opening)))
+        text += f"{tokens[0].space}{opening}${found[-1]}${latex[len(formula) :]}"
+    return Written(text, found)
+
+
+def write_formula(line: Line) -> str:
+    """A line that is all maths, as LaTeX."""
+    return _latex(_tokens(line))
+
+
+def maths_share(line: Line) -> float:
+    """The part of a line's width that its formulas take."""
+    widths = {True: 0.0, False: 0.0}
+    for tokens, is_maths in _runs(line):
+        widths[is_maths] += sum(token.word.width for token in tokens)
+    return widths[True] / (sum(widths.values()) or 1)
+
+
+def _tokens(line: Line) -> list[Token]:
+    return [Token(space, word, script_of(word, line)) for space, word in line.spaced_words()]
+
+
+def script_of(word: Word, line: Line) -> str:
+    if word.kind != "text" or word.size > 0.87 * line.size or word.font.extension or word.angle:
+        return ""
+    rise = (line.baseline - word.baseline) / line.size
+    if rise > 0.17 and not _NO_SCRIPT.fullmatch(word.text):
+        return "^"
+    return "_" if rise < -0.08 else ""
+
+
+def _runs(line: Line) -> Iterator[tuple[list[Token], bool]]:
+    """The line's tokens in runs, and for each whether it is a formula."""
+    tokens = _tokens(line)
+    if not any(map(_is_surely_maths, tokens)):
+        yield tokens, False
+        return
+    runs: list[list[Token]] = []
+    last_may_be_maths = False
+    for token, following in zip(tokens, [*tokens[1:], None], strict=True):
+        may_be_maths = _may_be_maths(token, following)
+        if may_be_maths and last_may_be_maths and _holds_together(runs[-1][-1], token):
+            runs[-1].append(token)
+        else:
+            runs.append([token])
+        last_may_be_maths = may_be_maths
+    for run in runs:
+        yield run, any(map(_is_surely_maths, run))
+
+
+def _is_surely_maths(token: Token) -> bool:
+    word = token.word
+    if word.kind == "latex" or token.script:
+        return True
+    return word.font.maths and any(letter.isalpha() or letter in "∑∏∫" for letter in word.text)
+
+
+def _may_be_maths(token: Token, following: Token | None) -> bool:
+    word = token.word
+    if _is_surely_maths(token) or word.font.maths:
+        return True
+    if word.kind != "text" or word.font.monospaced:
+        return False
+    letters = [letter for letter in word.text if letter.isalpha()]
+    if not letters:
+        return bool(_FIGURES.fullmatch(word.text))
+    has_script = following is not None and following.script and not following.space
+    is_symbol = word.font.italic or letters[0] in COMMANDS
+    return (
+        word.text.rstrip("(") in FUNCTIONS
+        or (len(letters) <= 2 and is_symbol)
+        or (len(letters) == 1 and bool(has_script))
+    )
+
+
+def _holds_together(before: Token, after: Token) -> bool:
+    """Whether two neighbours that could each be maths are in one formula."""
+    if after.script:  # After punctuation, it is a footnote's mark.
+        return bool(before.script) or not before.word.text.endswith(tuple(_PUNCTUATION))
+    if not after.space:
+        return True
+    if before.word.text.endswith(_OPERATORS) or after.word.text.startswith(_OPERATORS):
+        return True
+    return not any(
+        _FIGURES.fullmatch(token.word.text) and not (token.script or token.word.font.maths)
+        for token in (before, after)
+    )
+
+
+def _latex(tokens: list[Token]) -> str:
+    latex = ""
+    for is_script, group in groupby(tokens, lambda token: bool(token.script)):
+        run = list(group)
+        if not is_script:
+            latex += "".join(token.space + _spell(token.word) for token in run)
+            continue
+        for script in "_^":
+            if words := [token.word for token in run if token.script == script]:
+                latex += f"{script}{{{write_formula(Line.of(words))}}}"
+    return re.sub(r"(\\[A-Za-z]+) (?![A-Za-z])", r"\1", latex).strip()
+
+
+def _spell(word: Word) -> str:
+    if word.kind == "latex":
+        return word.text
+    name = word.text.rstrip("(")
+    if name in FUNCTIONS:
+        return f"\\{name} {word.text[len(name) :]}"
+    # Unicode has whole alphabets of italic and bold letters for maths.
+    text = "".join(
+        unicodedata.normalize("NFKC", letter) if letter >= "\U0001d400" else letter
+        for letter in word.text
+    )
+    if not (word.font.maths or word.font.italic):
+        return re.sub(r"(?<![\\A-Za-z])[A-Za-z]{3,}", r"\\text{\g<0>}", text.translate(_SPELLINGS))
+    return text.translate(_SPELLINGS)
+
+
+def build_fractions(words: list[Word], bars: list[Rectangle], size: float) -> list[Word]:
+    """Makes one word of each fraction and each root, the innermost first."""
+    for bar in sorted(bars, key=lambda bar: bar.width):
+        if bar.width > LONGEST_BAR:
+            break
+        near = [word for word in words if word.touches(bar, 0.7 * size) and not word.angle]
+        if built := _root(bar, near) or _fraction(bar, near, size):
+            whole, parts = built
+            words = [word for word in words if word not in parts] + [whole]
+    return words
+
+
+def _beside(bar: Rectangle, near: list[Word], side: int) -> list[Word]:
+    """The words just above a bar, for a `side` of -1, or just below it."""
+    found = [
+        word
+        for word in near
+        if (word.y - bar.y) * side > 0 and overlap_across(word, bar) > min(2.5, word.width / 2)
+    ]
+    lines = make_lines(found)
+    return lines[0 if side > 0 else -1].words if lines else []
+
+
+def _fraction(bar: Rectangle, near: list[Word], size: float) -> tuple[Word, list[Word]] | None:
+    above, below = _beside(bar, near, -1), _beside(bar, near, 1)
+    if not (above and below):
+        return None
+    top, bottom = Line.of(above), Line.of(below)
+    slack = 2 + 0.15 * size
+    is_centred = max(abs(top.x - bar.x), abs(bottom.x - bar.x)) < slack
+    fills_bar = abs(max(top.width, bottom.width) - bar.width) < 2 * slack
+    has_cells = len(top.phrases()) + len(bottom.phrases()) > 2
+    # An underlined word, or a sum in a column of figures, has neither maths nor small type.
+    is_maths = top.size < 0.87 * size or any(
+        word.font.maths or word.kind == "latex" or (word.font.italic and len(word.text) <= 2)
+        for word in near
+    )
+    if not (is_centred and fills_bar and is_maths) or has_cells:
+        return None
+    latex = f"\\frac{{{write_formula(top)}}}{{{write_formula(bottom)}}}"
+    return _built(latex, above + below, bar.y + 0.25 * size, size), above + below
+
+
+def _root(bar: Rectangle, near: list[Word]) -> tuple[Word, list[Word]] | None:
+    corner = Rectangle(bar.left, bar.top, bar.left, bar.bottom)
+    signs = [word for word in near if word.text == "√" and word.touches(corner, 3)]
+    below = [word for word in _beside(bar, near, 1) if word not in signs[:1]]
+    if not (signs and below):
+        return None
+    line = Line.of(below)
+    parts = [signs[0], *below]
+    return _built(f"\\sqrt{{{write_formula(line)}}}", parts, line.baseline, line.size), parts
+
+
+def _built(latex: str, parts: list[Word], baseline: float, size: float) -> Word:
+    area, order = around(parts), min(word.order for word in parts)
+    sides = (area.left, area.top, area.right, area.bottom)
+    return Word(*sides, latex, baseline, size, Font(maths=True), order, kind="latex")

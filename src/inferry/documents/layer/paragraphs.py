@@ -1,0 +1,196 @@
+"""The lines of one column into blocks: paragraphs, headings, lists, code, formulas and fields."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from inferry.documents.layer import latex
+from inferry.documents.layer.lines import Line, runs_leftwards
+from inferry.documents.layer.markers import LEADER, MARKER, SENTENCE_END, TICKS
+from inferry.documents.layer.survey import HEADING_SIZE, Survey
+from inferry.documents.layer.words import Rectangle, around
+
+Kind = Literal["prose", "code", "formula", "form"]
+
+INDENT = 0.6  # Ems.
+USUAL_STEP = 1.3  # Ems from one baseline to the next, where the page does not tell.
+
+
+@dataclass
+class Paragraph:
+    kind: Kind
+    lines: list[Line]
+
+
+class Paragraphs:
+    """Finds where one block ends and the next begins, among the lines of a column."""
+
+    def __init__(self, lines: Sequence[Line], column: Rectangle, survey: Survey) -> None:
+        self._lines = lines
+        self._column = column
+        self._survey = survey
+        self._steps = _usual_steps(lines, column)
+        self._measures = {line: around(run) for run in self._close_runs() for line in run}
+
+    def __iter__(self) -> Iterator[Paragraph]:
+        current: Paragraph | None = None
+        for line, kind in zip(self._lines, self._kinds(), strict=True):
+            if current and self._continues(current, line, kind):
+                current.lines.append(line)
+                continue
+            if current:
+                yield current
+            current = Paragraph(kind, [line])
+        if current:
+            yield current
+
+    def _extra_space(self, above: Line, below: Line) -> float:
+        """How much further apart two lines are than those of a paragraph, in ems."""
+        size = max(above.size, below.size)
+        return (below.baseline - above.baseline) / size - self._steps.get(size, USUAL_STEP)
+
+    def _close_runs(self) -> Iterator[list[Line]]:
+        run: list[Line] = []
+        for line in self._lines:
+            if run and self._extra_space(run[-1], line) > 0.3:
+                yield run
+                run = []
+            run.append(line)
+        if run:
+            yield run
+
+    def _kinds(self) -> list[Kind]:
+        kinds = [self._kind(line) for line in self._lines]
+        # A sum's limits and a matrix's rows are lines of their own, which belong to their formula.
+        indices = list(range(len(kinds)))
+        for order in (indices, indices[::-1]):
+            for known, other in pairwise(order):
+                line = self._lines[other]
+                is_near = line.touches(self._lines[known], 0.4 * self._survey.body_size)
+                if kinds[known] == "formula" and is_near and not _prose_words(line):
+                    kinds[other] = "formula"
+        return kinds
+
+    def _kind(self, line: Line) -> Kind:
+        if any(word.kind in ("field", "tick") for word in line.words) or line.text[0] in TICKS:
+            return "form"
+        is_monospaced = line.words[0].font.monospaced and line.share("monospaced") > 0.75
+        is_heading = line.size >= HEADING_SIZE * self._survey.body_size
+        if is_monospaced and not (self._survey.is_typewritten or is_heading):
+            return "code"
+        has_structure = latex.RELATION.search(line.text) or any(
+            word.kind == "latex" or word.font.extension for word in line.words
+        )
+        if has_structure and _prose_words(line) <= 1 and not MARKER.match(line.text):
+            is_set_off = line.left - self._column.left > 1.5 * line.size
+            is_alone = self._measures[line].height <= line.height
+            has_tall = any(word.font.extension for word in line.words)
+            if (is_set_off or is_alone) and (has_tall or latex.maths_share(line) > 0.5):
+                return "formula"
+        return "prose"
+
+    def _continues(self, paragraph: Paragraph, line: Line, kind: Kind) -> bool:
+        last = paragraph.lines[-1]
+        if paragraph.kind == "code":
+            is_like = kind == "code" or (line.words[0].font.monospaced and not _prose_words(line))
+            is_close = line.baseline - last.baseline < 2.9 * line.size
+            return is_like and is_close and abs(line.size - last.size) < 0.1 * last.size
+        if paragraph.kind == "formula":
+            is_stacked = line.top - around(paragraph.lines).bottom < 0.4 * self._survey.body_size
+            are_equations = all("=" in each.text for each in (paragraph.lines[0], line))
+            is_plain = not any(word.font.extension for word in last.words + line.words)
+            return kind == "formula" and is_stacked and not (are_equations and is_plain)
+        if paragraph.kind == "form" or kind in ("formula", "form"):
+            return False
+        if kind == "code" and not (self._is_full(last, line) and last.text[-1] not in ".:"):
+            return False
+        return self._is_same_paragraph(paragraph.lines, line)
+
+    def _is_same_paragraph(self, lines: list[Line], line: Line) -> bool:
+        last = lines[-1]
+        size, last_text, text = last.size, last.text, line.text
+        is_full = self._is_full(last, line)
+        is_unfinished = not last_text.endswith(SENTENCE_END)
+        goes_on = is_full and is_unfinished and text[0].islower()
+        if abs(line.size - size) > (0.2 if goes_on else 0.06) * size or LEADER.search(last_text):
+            return False
+        if self._extra_space(last, line) > (0.7 if goes_on else 0.17):
+            return False
+        if {last.share("bold"), line.share("bold")} == {0, 1} and not goes_on:
+            return False
+        if size >= HEADING_SIZE * self._survey.body_size and last.share("bold") == 1:
+            return not MARKER.match(text)
+        if self._begins_item(lines, line, is_full and is_unfinished):
+            return False
+        if abs(line.x - last.x) < 0.1 * size < abs(line.left - last.left):  # Centred.
+            return is_full or text[0].islower() or size >= HEADING_SIZE * self._survey.body_size
+        if _changes_indent(lines, line, is_unfinished) and not goes_on:
+            return False
+        is_long = last.width > 0.6 * self._column.width
+        return is_full or (is_long and is_unfinished and text[0].islower())
+
+    def _begins_item(self, lines: list[Line], line: Line, is_mid_sentence: bool) -> bool:
+        first = line.words[0]
+        if first.kind == "bullet":
+            return True
+        if latex.script_of(first, line) == "^" and line.size < self._survey.body_size:
+            return True  # A footnote.
+        if not (marker := MARKER.match(line.text)):
+            return False
+        is_in_list = MARKER.match(lines[0].text) and line.left < lines[0].left + line.size
+        is_plainly_bullet = marker["bullet"] and marker["bullet"] not in "*∗–—−-"
+        return bool(is_in_list or is_plainly_bullet or not is_mid_sentence)
+
+    def _is_full(self, line: Line, following: Line) -> bool:
+        """Whether the next line's first word would not have fitted on it."""
+        measure = self._measures[line]
+        if measure.width < 0.6 * self._column.width:
+            measure = self._column
+        if runs_leftwards(line.words):
+            return line.left - measure.left < following.words[-1].width + 2 * line.size
+        first_word = following.words[0].right
+        for space, word in following.spaced_words()[1:]:
+            if space:
+                break
+            first_word = word.right
+        needed = min(first_word - following.left, 0.5 * measure.width)
+        return measure.right - line.right < needed + 1.2 * line.size
+
+
+def _changes_indent(lines: list[Line], line: Line, is_unfinished: bool) -> bool:
+    """A paragraph's first line may be indented or hang out, and its others are level."""
+    last = lines[-1]
+    if runs_leftwards(line.words):
+        return last.right - line.right > INDENT * line.size
+    shift = (line.left - last.left) / line.size
+    if len(lines) > 1:
+        return abs(shift) > INDENT
+    hangs = (
+        is_unfinished
+        or MARKER.match(last.text)
+        or any(abs(word.left - line.left) < 1 for word in last.words[1:3])
+    )
+    return shift > INDENT and not hangs
+
+
+def _prose_words(line: Line) -> int:
+    return sum(
+        sum(map(str.isalpha, word.text)) >= 3
+        for word in line.words
+        if not (word.font.maths or word.font.monospaced) and word.text not in latex.FUNCTIONS
+    )
+
+
+def _usual_steps(lines: Sequence[Line], column: Rectangle) -> dict[float, float]:
+    """For each size of type, the ems between the baselines of a paragraph."""
+    seen: dict[float, Counter[float]] = {}
+    for above, below in pairwise(lines):
+        step = round((below.baseline - above.baseline) / above.size, 2)
+        is_wrapped = above.width > 0.6 * column.width and not above.text.endswith(SENTENCE_END)
+        # Wide spacing is believed only where a sentence plainly runs on.
+        widest = 2.6 if below.text[0].islower() else 1.6
+        if above.size == below.size and is_wrapped and 0.9 < step < widest:
+            seen.setdefault(above.size, Counter())[step] += 1
+    return {size: max(steps, key=lambda step: (steps[step], -step)) for size, steps in seen.items()}
