@@ -7,6 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 os.environ["HF_HUB_CACHE"] = str(ROOT / "build" / "test-models")  # Before any import reads it.
+for name in ("OLLAMA_MODELS", "LMSTUDIO_HOME"):
+    os.environ[name] = str(ROOT / "build" / "no-store")
 if "PYTEST_XDIST_WORKER" in os.environ:  # Threads that spin would starve the other process.
     os.environ["OMP_NUM_THREADS"] = "1"
 for name in ("INFERRY_API_KEY", "INFERRY_URL", "INFERRY_ISA"):

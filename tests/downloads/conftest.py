@@ -3,6 +3,7 @@ from huggingface_hub import constants
 
 from tests.support import gguf_files
 from tests.support.mock_hub import mock_hub
+from tests.support.stores import OllamaStore
 
 
 @pytest.fixture
@@ -27,6 +28,19 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(hub.cache))
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
         yield hub
+
+
+@pytest.fixture
+def ollama(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "ollama"))
+    return OllamaStore(tmp_path / "ollama")
+
+
+@pytest.fixture
+def lm_studio(hub, tmp_path, monkeypatch):
+    """The folder of its models."""
+    monkeypatch.setenv("LMSTUDIO_HOME", str(tmp_path / "lmstudio"))
+    return tmp_path / "lmstudio" / "models"
 
 
 @pytest.fixture

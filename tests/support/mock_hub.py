@@ -20,6 +20,7 @@ class MockHub:
     def __init__(self):
         self.commits = {}  # By repository and hash: each file's bytes.
         self.refs = {}  # By repository and name: a hash.
+        self.tasks = {}  # By repository: the task that its page names.
         self.requests = []  # Each one's path.
         self.sent = Counter()  # Bytes, by a file's name.
         self.downloaded = []  # The names of the files that were asked for with no range.
@@ -66,6 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
         if found.re is INFO:
             siblings = [{"rfilename": name} for name in files]
             info = {"id": found[1], "sha": commit, "siblings": siblings}
+            info["pipeline_tag"] = hub.tasks.get(found[1])
             return self.reply(200, {}, json.dumps(info).encode())
         name = unquote(found[3])
         if name not in files:

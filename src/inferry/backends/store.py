@@ -9,8 +9,9 @@ import msgspec
 from inferry.backends import prompt_store
 from inferry.backends.choice import weight_files
 from inferry.backends.native import packed_cache
-from inferry.checkpoints import hub, hub_cache, hub_removal
+from inferry.checkpoints import hub, hub_cache, hub_removal, names, stores
 from inferry.checkpoints.gguf.files import gguf_files, gguf_names, models_among, parts_of
+from inferry.checkpoints.other_kinds import refuse_other_kind
 from inferry.core.errors import InferryError, ModelNotFoundError
 from inferry.core.hub_names import HubName, parse_hub_name
 from inferry.core.options import ModelOptions
@@ -25,6 +26,9 @@ class LocalModel(msgspec.Struct):
     packed_bytes: dict[str, int] = {}  # By quantization.
     gguf_files: list[str] = []  # The whole models in that revision, each by its first part.
     prompt_bytes: int = 0
+    store: str | None = None  # The other program whose files it is run from.
+    store_bytes: int = 0  # The size of those, which are no download of ours.
+    problem: str | None = None  # Why such a model cannot run.
 
 
 class Stored(msgspec.Struct):
@@ -42,6 +46,11 @@ def local_models() -> list[LocalModel]:
     for repository in hub_cache.repositories():
         if any(_can_run(repository, commit) for commit in hub_cache.commits(repository)):
             models[repository] = _describe(repository)
+    for each in stores.other_programs_models():
+        owner = stores.owner_of(each.source)
+        models[each.source] = LocalModel(
+            each.source, store=owner, store_bytes=each.size, problem=each.problem
+        )
 
     def model_of(source: str) -> LocalModel:
         name = parse_hub_name(source)
@@ -72,7 +81,11 @@ def find(source: str) -> Stored:
     prompts = [each for each in prompt_store.stored_prompts() if belongs(each.source)]
     download = hub_removal.plan(name) if name else None
     if not (packed or prompts or download):
-        raise ModelNotFoundError(f"nothing is stored for {source}; `inferry ls` lists what is")
+        if owner := stores.owner_of(source):
+            advice = f"its files are {owner}'s, so remove it there"
+        else:
+            advice = f"`inferry ls` lists what is. {names.suggestion(source)}".rstrip(". ")
+        raise ModelNotFoundError(f"nothing is stored for {source}; {advice}")
     return Stored(source, packed, download, prompts)
 
 
@@ -114,14 +127,16 @@ def _can_run(repository: str, commit: str) -> bool:
         return True  # Which of them runs depends on the variant that a user names.
     select = partial(weight_files, options=ModelOptions(source=repository, device="cpu"))
     try:
-        return hub.is_whole(hub_cache.snapshot(HubName(repository), commit), select)
+        snapshot = hub_cache.snapshot(HubName(repository), commit)
+        refuse_other_kind(snapshot)
+        return hub.is_whole(snapshot, select)
     except InferryError:
         return False
 
 
 def _whole_gguf_models(repository: str, commit: str) -> list[str]:
-    names = gguf_names(hub_cache.snapshot(HubName(repository), commit).listing)
-    return [first for first in models_among(names) if names.issuperset(parts_of(first))]
+    files = gguf_names(hub_cache.snapshot(HubName(repository), commit).listing)
+    return [first for first in models_among(files) if files.issuperset(parts_of(first))]
 
 
 def _describe(repository: str) -> LocalModel:

@@ -2,7 +2,10 @@
 
 import json
 import logging
+from itertools import takewhile
 from typing import Any
+
+import msgspec
 
 from inferry.chat import conversation, probe, quoting
 from inferry.chat.messages import Json, text_part
@@ -44,6 +47,8 @@ class ChatRenderer:
         self._model_name = checkpoint.source
         self._why_it_cannot_see = multimodal.why_it_cannot_see(checkpoint)
         self._prefix = checkpoint.chat_prefix
+        self._system_message = checkpoint.system_message
+        self._examples = checkpoint.example_messages
         self._placeholder = placeholder
         self._variables = variables or {}
         self.templates = read_templates(checkpoint, tokenizer.config, tokenizer.roles)
@@ -78,7 +83,7 @@ class ChatRenderer:
         traits = self._traits_for(prompt)
         self._check(prompt)
         try:
-            text = self._render(prompt, traits)
+            text = self._render(self._with_own_messages(prompt), traits)
         except TemplateRefusalError as error:
             raise InvalidRequestError(
                 f"the model's chat template refuses these messages: {error}", param="messages"
@@ -88,6 +93,14 @@ class ChatRenderer:
                 "a tool, a call or a template variable is nested too deeply", param="messages"
             ) from None
         return text if text.lstrip().startswith(self._prefix) else self._prefix + text
+
+    def _with_own_messages(self, prompt: ChatPrompt) -> ChatPrompt:
+        """Adds the checkpoint's system message, unless the prompt has one, and its examples."""
+        system = list(takewhile(lambda each: each.role in ("system", "developer"), prompt.messages))
+        turns = prompt.messages[len(system) :]
+        if self._system_message and not system:
+            system = [Message("system", self._system_message)]
+        return msgspec.structs.replace(prompt, messages=[*system, *self._examples, *turns])
 
     def thinking_after(self, text: str) -> Thinking:
         """What the end of a rendered prompt leaves to the reply."""

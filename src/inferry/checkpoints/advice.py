@@ -41,7 +41,8 @@ def advice_for(checkpoint: Checkpoint) -> Advice:
 
 
 def sampling_defaults(checkpoint: Checkpoint) -> Sampling:
-    return advice_for(checkpoint).sampling.over(_declared_sampling(checkpoint))
+    advised = advice_for(checkpoint).sampling.over(_declared_sampling(checkpoint))
+    return checkpoint.own_defaults.over(advised)
 
 
 def _declared_sampling(checkpoint: Checkpoint) -> Sampling:

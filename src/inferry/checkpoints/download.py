@@ -6,14 +6,15 @@ moves last, so a download that fails or is stopped leaves the old copy in use, o
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from inferry.checkpoints import hub_cache
+from inferry.checkpoints import hub_cache, other_kinds
 from inferry.checkpoints.folder import CONFIG, MODEL_INDEX, Checkpoint, Select, Vet
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.gguf.files import gguf_files, gguf_names
 from inferry.checkpoints.gguf.heads import heads_for, is_named_as_head
 from inferry.checkpoints.gguf.preview import preview
+from inferry.checkpoints.gguf.projectors import is_named_as_projector, projectors_for
 from inferry.checkpoints.hub_client import (
     NoRangesError,
     RemoteCommit,
@@ -21,9 +22,14 @@ from inferry.checkpoints.hub_client import (
     remove_abandoned_downloads,
 )
 from inferry.checkpoints.manifest import SMALL_FILES, needed_files
-from inferry.core.errors import InferryError, StorageError
+from inferry.core.errors import CheckpointError, InferryError, StorageError, UnsupportedModelError
 from inferry.core.events import Progress
 from inferry.core.hub_names import HubName
+
+SIDECARS = (
+    ("prediction head", is_named_as_head, heads_for),
+    ("vision projector", is_named_as_projector, projectors_for),
+)
 
 log = logging.getLogger("inferry")
 
@@ -36,11 +42,12 @@ def download_checkpoint(
         remove_abandoned_downloads(name.repository)
         checkpoint = hub_cache.snapshot(name, remote.commit)
         checkpoint.listing = remote.files
-        if parts := gguf_files(checkpoint):
-            _fetch_gguf(remote, checkpoint, parts, vet)
-            _fetch_prediction_head(remote, checkpoint, parts)
-        else:
-            _fetch_folder(remote, checkpoint, select, vet)
+        with _naming_its_kind(remote):
+            if parts := gguf_files(checkpoint):
+                _fetch_gguf(remote, checkpoint, parts, vet)
+                _fetch_sidecars(remote, checkpoint, parts)
+            else:
+                _fetch_folder(remote, checkpoint, select, vet)
         with contextlib.suppress(OSError, StorageError):  # A full cache may be read-only.
             _remember_listing(name, checkpoint)
             if remote.commit.startswith(name.revision):
@@ -50,6 +57,17 @@ def download_checkpoint(
     return checkpoint
 
 
+@contextlib.contextmanager
+def _naming_its_kind(remote: RemoteCommit) -> Iterator[None]:
+    """Where a model is refused, what its page says it is for tells more than what it lacks."""
+    try:
+        yield
+    except (CheckpointError, UnsupportedModelError):
+        if kind := other_kinds.BY_HUB_TASK.get(remote.task):
+            raise other_kinds.refusal(str(remote.name), kind) from None
+        raise
+
+
 def _fetch_gguf(remote: RemoteCommit, checkpoint: Checkpoint, parts: list[str], vet: Vet) -> None:
     for part in parts:
         remote.require(part)
@@ -57,26 +75,29 @@ def _fetch_gguf(remote: RemoteCommit, checkpoint: Checkpoint, parts: list[str], 
         stand_in = preview(checkpoint, parts, remote.fetch_range, remote.name.repository)
         # With no ranges, or no room for the stand-in, it is the load that judges the model.
         with contextlib.suppress(NoRangesError, OSError), stand_in as model:
+            other_kinds.refuse_other_kind(model)
             vet(model)
     for part in parts:
         remote.fetch(part)
 
 
-def _fetch_prediction_head(remote: RemoteCommit, checkpoint: Checkpoint, parts: list[str]) -> None:
-    """A model runs without its head, so a failure here is only logged."""
-    if not any(map(is_named_as_head, remote.files)):
-        return
-    try:
-        with hub_errors(remote.name):
-            for name in heads_for(GgufCheckpoint(checkpoint, parts), remote.files)[:1]:
-                remote.fetch(name)
-    except InferryError as error:
-        log.warning("the prediction head of %s was not fetched: %s", checkpoint.source, error)
+def _fetch_sidecars(remote: RemoteCommit, checkpoint: Checkpoint, parts: list[str]) -> None:
+    """A model runs without these files, so a failure here is only logged."""
+    for what, is_named_so, candidates_for in SIDECARS:
+        if not any(map(is_named_so, remote.files)):
+            continue
+        try:
+            with hub_errors(remote.name):
+                for name in candidates_for(GgufCheckpoint(checkpoint, parts), remote.files)[:1]:
+                    remote.fetch(name)
+        except InferryError as error:
+            log.warning("the %s of %s was not fetched: %s", what, checkpoint.source, error)
 
 
 def _fetch_folder(remote: RemoteCommit, checkpoint: Checkpoint, select: Select, vet: Vet) -> None:
     for file in sorted(remote.files & {CONFIG, MODEL_INDEX}):
         remote.fetch(file)
+    other_kinds.refuse_other_kind(checkpoint)
     weights = select(checkpoint)
     for file in needed_files(checkpoint):
         remote.fetch(file)

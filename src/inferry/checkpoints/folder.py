@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from inferry.checkpoints import file_kinds
+from inferry.core.chat import Message
 from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
+from inferry.core.sampling import Sampling
 from inferry.system.files import read_text
 
 T = TypeVar("T")
@@ -43,6 +45,12 @@ class Checkpoint:
         self.file_kind: file_kinds.FileKind | None = None  # That file's, by its first bytes.
         self.variant = ""  # What a hub name has after its colon, as Q4_K_M.
         self.published: set[str] = set()  # The hub's GGUF files, which need not all be here.
+        self.parts: list[str] = []  # Those of a split GGUF file, where their names do not tell.
+        # These are what an Ollama Modelfile adds.
+        self.projectors: list[str] = []  # Files in the folder that have the model's towers.
+        self.own_defaults = Sampling()
+        self.system_message = ""  # For a conversation that begins with none.
+        self.example_messages: list[Message] = []  # They come before the conversation's turns.
 
     @cached_property
     def listing(self) -> set[str]:

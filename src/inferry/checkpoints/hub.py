@@ -1,4 +1,4 @@
-"""Finding a model: in a folder, in the hub's local cache, or on the hub."""
+"""Finding a model: in a folder, another program's store, the hub's local cache, or on the hub."""
 
 import itertools
 import logging
@@ -6,12 +6,15 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from inferry.checkpoints import file_kinds, hub_cache
+from inferry.checkpoints import file_kinds, hub_cache, stores
 from inferry.checkpoints.file_kinds import FileKind
 from inferry.checkpoints.folder import CONFIG, Checkpoint, Select, Vet
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.manifest import may_lack_files, needed_files
+from inferry.checkpoints.other_kinds import refuse_other_kind
+from inferry.checkpoints.stores.ollama import OllamaFiles
+from inferry.checkpoints.stores.ollama_model import OllamaCheckpoint
 from inferry.core.errors import (
     CheckpointError,
     DownloadError,
@@ -43,8 +46,8 @@ def open_checkpoint(
     `select` names the weights that are needed, and `vet` may refuse the model before they are
     downloaded. `refresh` asks the hub in spite of the cache.
     """
-    if Path(source).is_absolute():
-        return open_folder(source)
+    if in_place := open_in_place(source):
+        return in_place
     name = parse_hub_name(source)
     if not name:
         raise ModelNotFoundError(
@@ -54,6 +57,8 @@ def open_checkpoint(
     cached = None if refresh else open_cached(source)
     cache_error = None
     try:
+        if cached:
+            refuse_other_kind(cached)
         if cached and not is_whole(cached, select):
             cached = None
         if cached and not (download and may_lack_files(cached)):
@@ -88,6 +93,18 @@ def is_whole(cached: Checkpoint, select: Select) -> bool:
         return False
     needed = itertools.chain(select(cached), needed_files(cached))
     return all(cached.has(name) for name in needed)
+
+
+def open_local(source: str) -> Checkpoint | None:
+    """Whatever of a model is on this machine. Nothing is downloaded."""
+    return open_in_place(source) or open_cached(source)
+
+
+def open_in_place(source: str) -> Checkpoint | None:
+    """Opens a path, or a model in another program's store. For a hub name it gives None."""
+    if Path(source).is_absolute():
+        return open_folder(source)
+    return stores.open_in_place(source) if stores.owner_of(source) else None
 
 
 def open_cached(source: str) -> Checkpoint | None:
@@ -136,6 +153,14 @@ def _kind_of_model_file(path: Path) -> FileKind:
 
 
 def look_inside(found: Checkpoint) -> Checkpoint:
-    """Opens a checkpoint's GGUF file, if that is its model. Any other is returned as it is."""
-    names = gguf_files(found)
-    return GgufCheckpoint(found, names) if names else found
+    """Opens a checkpoint's GGUF file, if that is its model. Any other is returned as it is.
+
+    A model of a kind that no backend runs is refused.
+    """
+    checkpoint = found
+    if isinstance(found, OllamaFiles):
+        checkpoint = OllamaCheckpoint(found)
+    elif names := gguf_files(found):
+        checkpoint = GgufCheckpoint(found, names)
+    refuse_other_kind(checkpoint)
+    return checkpoint

@@ -7,6 +7,7 @@ to every load.
 """
 
 import contextlib
+import hashlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -111,6 +112,17 @@ def _read_published(snapshot: Checkpoint) -> set[str]:
 
 def _published_path(snapshot: Checkpoint) -> Path:
     return snapshot.folder.parents[1] / ".inferry" / f"{snapshot.folder.name}.json"
+
+
+def write_pull(name: HubName, record: bytes) -> None:
+    """Each name has a file of its own, so that two pulls at once lose nothing."""
+    digest = hashlib.sha256(str(name).encode()).hexdigest()[:16]
+    folder = repository_folder(name.repository) / ".inferry"
+    _write(name.repository, folder / f"pulled-{digest}.json", record)
+
+
+def pull_paths() -> list[Path]:
+    return sorted(cache_root().glob("models--*/.inferry/pulled-*.json"))
 
 
 def lock_path(repository: str, name: str) -> Path:

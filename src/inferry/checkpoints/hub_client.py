@@ -69,6 +69,7 @@ class RemoteCommit:
         revision = None if name.revision == MAIN else name.revision
         info = HfApi().model_info(name.repository, revision=revision, timeout=TIMEOUT_SECONDS)
         self.commit = str(info.sha)
+        self.task = str(info.pipeline_tag)
         self.files = {file.rfilename for file in info.siblings or [] if _is_inside(file.rfilename)}
         is_hash = re.fullmatch(r"[0-9a-f]{40}", self.commit)
         if not is_hash or (name.is_commit and self.commit != name.revision):

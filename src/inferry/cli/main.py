@@ -22,6 +22,8 @@ from inferry.cli import (
     rm,
     run,
     serve,
+    show,
+    stop,
 )
 from inferry.core.errors import ContextLengthError, InferryError, InvalidRequestError
 
@@ -42,8 +44,10 @@ for command in (
     image.image,
     pull.pull,
     ls.ls,
+    show.show,
     rm.rm,
     ps.ps,
+    stop.stop,
     doctor.doctor,
     bench.bench,
     perplexity.perplexity,

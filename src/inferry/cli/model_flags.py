@@ -18,7 +18,7 @@ from inferry.core.options import BACKENDS, DEVICES, KV_TYPES, QUANTS, absolute, 
 # The model options that the user gave, by their names in `ModelOptions`.
 GivenOptions = dict[str, Any]
 
-TEXT_COMMANDS = ("run", "serve", "batch", "ocr", "bench", "perplexity")
+TEXT_COMMANDS = ("run", "serve", "batch", "ocr", "bench", "perplexity", "show")
 
 
 class ModelFlag(NamedTuple):
@@ -101,7 +101,15 @@ FLAGS = [
             metavar="N",
             help="Tokens of a prompt and its reply (all that the model has and that fit).",
         ),
-        ("run", "serve", "batch", "ocr", "bench", "pipe"),  # For perplexity, it is the window.
+        (
+            "run",
+            "serve",
+            "batch",
+            "ocr",
+            "bench",
+            "pipe",
+            "show",
+        ),  # For perplexity, it is the window.
     ),
     ModelFlag(
         "cache_tokens",

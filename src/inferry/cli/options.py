@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 RAY_WAIT_SECONDS = 120
 
 Model = Annotated[
-    str, Option("--model", "-m", metavar="MODEL", help="A hub name, a folder or a file.")
+    str, Option("--model", "-m", metavar="MODEL", help="A model's name, folder or file.")
 ]
 Memory = Annotated[
     str | None, Option(metavar="SIZE", help="The memory budget, such as 8GB (80% of the machine).")

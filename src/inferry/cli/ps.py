@@ -1,36 +1,25 @@
 """`inferry ps`: what a running server is doing."""
 
-import contextlib
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
-
-from inferry.cli import options, terminal
+from inferry.cli import options, running_server, terminal
 from inferry.core import checks
-from inferry.core.errors import InferryError
 from inferry.core.options import DEFAULT_PORT
 
-TIMEOUT_SECONDS = 10
 HEADINGS = "MODEL PID STATE RESIDENT PEAK WEIGHTS CACHE RUNNING QUEUED PREFILL/S DECODE/S HITS"
 JOB_HEADINGS = "JOB MODEL STATE SECONDS TOKENS"
 
 
 def ps(
-    url: Annotated[
-        str | None, Option(envvar="INFERRY_URL", metavar="ADDRESS", help="The server's address.")
-    ] = None,
-    port: Annotated[
-        int, Option(metavar="N", help="Its port, if it is on this machine.")
-    ] = DEFAULT_PORT,
+    url: running_server.Url = None,
+    port: running_server.Port = DEFAULT_PORT,
     api_key: options.ApiKey = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a running server's workers and jobs."""
-    base = (url or f"http://127.0.0.1:{port}").rstrip("/").removesuffix("/v1")
-    if not base.startswith(("http://", "https://")):
-        checks.refuse("url", "an address that begins with http:// or https://", base)
-    system = _get(base, "/v1/system", api_key, expected_key="workers")
-    jobs = _get(base, "/v1/jobs", api_key, expected_key="data")["data"]
+    server = running_server.RunningServer(url, port, api_key)
+    system = server.ask("/v1/system", expected_key="workers")
+    jobs = server.ask("/v1/jobs", expected_key="data")["data"]
     if as_json:
         terminal.print_json(system | {"jobs": jobs})
         return
@@ -61,32 +50,3 @@ def _model_row(model: dict[str, Any], worker: dict[str, Any] | None) -> list[obj
         f"{totals['decode_tokens_per_second']:.1f}",
         f"{totals['cache_hit_rate']:.0%}",
     ]
-
-
-def _get(base: str, path: str, api_key: str | None, expected_key: str) -> Any:
-    """The route's JSON. One that lacks `expected_key` comes from some other kind of server."""
-    import http.client
-    import json
-    from urllib.parse import urlsplit
-
-    # No proxy and no redirect, so that the key goes only where the user said.
-    try:
-        parts = urlsplit(base)
-        connection: http.client.HTTPConnection
-        if parts.scheme == "https":
-            connection = http.client.HTTPSConnection(parts.netloc, timeout=TIMEOUT_SECONDS)
-        else:
-            connection = http.client.HTTPConnection(parts.netloc, timeout=TIMEOUT_SECONDS)
-        headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
-        connection.request("GET", parts.path + path, headers=headers)
-        with connection.getresponse() as response:
-            data = response.read()
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise InferryError(f"no server answers at {base}: {error}") from None
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        reply = json.loads(data)
-        if response.status != 200:
-            raise InferryError(f"{base} refuses: {reply['error']['message']}")
-        if isinstance(reply, dict) and expected_key in reply:
-            return reply
-    raise InferryError(f"what answers at {base} is no Inferry server")

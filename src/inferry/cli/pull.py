@@ -20,13 +20,19 @@ def pull(
     model_options: GivenOptions,
     as_json: options.Json = False,
 ) -> None:
-    """Download or update models, and pack their weights for a quick start."""
+    """Download or update models, and pack their weights for a quick start.
+
+    `inferry serve` then serves them, unless it is given models of its own.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     from inferry.backends.choice import open_model
     from inferry.backends.diffusion import DiffusionBackend
     from inferry.backends.draft_files import open_draft
+    from inferry.checkpoints.names import resolved, suggesting
+    from inferry.checkpoints.stores.downloads import remember_pull
     from inferry.core.checks import format_size
+    from inferry.core.errors import StorageError
     from inferry.core.limits import Limits
     from inferry.service.runtimes import Opened, Services, make_runtime
     from inferry.service.wire import Grant
@@ -35,9 +41,10 @@ def pull(
     display = terminal.ProgressDisplay()
     pulled = []
     for name in [*(names or []), *(models or [])] or [DEFAULT_MODEL]:
-        chosen = ModelOptions.of(name, model_options)
+        chosen = resolved(ModelOptions.of(name, model_options))
         try:
-            checkpoint, choice = open_model(chosen, display, refresh=True)
+            with suggesting(chosen.source):
+                checkpoint, choice = open_model(chosen, display, refresh=True)
             draft = open_draft(checkpoint, chosen, display, refresh=True)
             runtime = make_runtime(Opened(checkpoint, choice, chosen, Limits(), draft))
             if choice.backend == "native":  # Loading packs it.
@@ -47,6 +54,10 @@ def pull(
                 cast(DiffusionBackend, runtime.backend).pack(host.usable_cores(), display)
         finally:
             display.close()
+        try:
+            remember_pull(chosen)
+        except (OSError, StorageError) as error:  # A cache that is whole may be read-only.
+            terminal.note(f"inferry: a server must be given {chosen.source} with -m: {error}")
         size = runtime.backend.weight_bytes
         precision = runtime.backend.precision
         pulled.append(

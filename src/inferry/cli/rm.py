@@ -26,9 +26,10 @@ def rm(
 
     A bare hub name removes the whole repository, and one with @REVISION or :QUANT only that part.
     The download lies in the Hugging Face cache, which other programs share. A folder of your own
-    is never touched.
+    is never touched, and neither is the store of Ollama or LM Studio.
     """
     from inferry.backends import prompt_store, store
+    from inferry.checkpoints import stores
     from inferry.core.checks import format_size
 
     if not (models or prompts):
@@ -47,12 +48,18 @@ def rm(
         terminal.print_json([{"model": name, "freed_bytes": size} for name, size in freed.items()])
         return
     for name, size in freed.items():
-        print(f"{name}: freed {format_size(size)}")
+        owner = stores.owner_of(name)
+        print(f"{name}: freed {format_size(size)}" + (f"; {owner}'s files stay" if owner else ""))
 
 
 def _source(text: str) -> str:
     """`@main`, `/tree/main` and `:latest` mean the bare name, which here takes everything."""
+    from inferry.checkpoints import names
+
     source = locate(text)
+    whole = names.resolve(source)
+    if whole != source:
+        return whole
     name = parse_hub_name(source)
     address = text.partition("#")[0].partition("?")[0].rstrip("/")
     if name and name == HubName(name.repository) and not address.endswith(name.repository):

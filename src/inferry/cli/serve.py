@@ -1,7 +1,6 @@
 """`inferry serve`: the OpenAI-compatible server."""
 
 import logging
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -19,8 +18,12 @@ def serve(
             "--model",
             "-m",
             metavar="[ALIAS=]MODEL",
-            help="A hub name, a folder or a file; repeatable.",
+            help="A model's name, folder or file; repeatable.",
         ),
+    ] = None,
+    store: Annotated[
+        list[str] | None,
+        Option(metavar="pulled|ollama|lmstudio", help="Serve all its models too; repeatable."),
     ] = None,
     config: options.Config = None,
     host: Annotated[
@@ -73,9 +76,9 @@ def serve(
 ) -> None:
     """Serve models on one OpenAI-compatible port.
 
-    Each model loads on first use, in a process of its own.
+    With no -m, it serves the default model and whatever `inferry pull` has fetched. Each model
+    loads on first use, in a process of its own.
     """
-    from inferry.checkpoints.hub import open_folder
     from inferry.server import run
     from inferry.server.config import read_config
     from inferry.service.settings import idle_seconds
@@ -88,6 +91,7 @@ def serve(
         "allow_origins": allow_origin,
         "allow_image_hosts": allow_image_host,
         "allow_download": allow_download or None,
+        "stores": store,
         "allow_unauthenticated": allow_unauthenticated or None,
         "preload": preload or None,
         "drain": drain,
@@ -100,8 +104,7 @@ def serve(
     }
     chosen = read_config(config, models or [], server_flags, model_options, limit or [])
     for model in chosen.models.values():  # A mistyped path must not wait for the first request.
-        if Path(model.source).is_absolute():
-            open_folder(model.source)
+        _check_source(model.source)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("inferry").setLevel(logging.INFO)
     with terminal.open_session(
@@ -113,3 +116,13 @@ def serve(
         limits=chosen.limits,
     ) as session:
         run.serve(chosen, session)
+
+
+def _check_source(source: str) -> None:
+    """Only the server's own user may hear of a near miss, so that is said here or never."""
+    from inferry.checkpoints import hub, names
+
+    with names.suggesting(source):
+        is_here = hub.open_local(source)
+    if not is_here and "/" not in source and (question := names.suggestion(source)):
+        terminal.note(f"inferry: {source} is not on this machine yet. {question}")

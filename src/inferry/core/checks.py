@@ -110,6 +110,15 @@ def record(name: str, value: object, kind: type[T]) -> T:
         raise InvalidRequestError(message, param=param or None) from None
 
 
+def format_count(count: int) -> str:
+    """Such as 1.7B or 134.5M."""
+    if count >= 10**9:
+        return f"{count / 10**9:.1f}B"
+    if count >= 10**6:
+        return f"{count / 10**6:.1f}M"
+    return f"{count / 10**3:.1f}K"
+
+
 def format_size(count: float) -> str:
     """A number of bytes for people to read, such as `512 MiB` or `1.5 GiB`."""
     for unit in ("B", "KiB", "MiB"):

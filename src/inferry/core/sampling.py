@@ -11,6 +11,20 @@ from inferry.core import checks
 # As in llama.cpp and Ollama. Unlike None, these two override a model's default.
 NO_LIMIT = -1
 RANDOM_SEED = -1
+# The parameters, by their names in Ollama's requests and Modelfiles.
+OLLAMA_NAMES = {
+    "num_predict": "max_tokens",
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "top_k": "top_k",
+    "min_p": "min_p",
+    "repeat_penalty": "repetition_penalty",
+    "repeat_last_n": "repetition_context_size",
+    "presence_penalty": "presence_penalty",
+    "frequency_penalty": "frequency_penalty",
+    "seed": "seed",
+    "stop": "stop",
+}
 
 
 class Sampling(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -7,12 +7,14 @@ from typing import Any
 
 import msgspec
 
+from inferry.checkpoints import names
 from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
 from inferry.core.hub_names import parse_hub_name
 from inferry.core.limits import Limits
 from inferry.core.options import DEFAULT_MODEL, DEFAULT_PORT, ModelOptions, absolute, locate
 from inferry.service.catalog import CatalogConfig
+from inferry.service.served_stores import PULLED, STORES, ServedStores
 from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS, idle_seconds
 from inferry.system.files import read_toml
 
@@ -29,6 +31,7 @@ class ServerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     allow_origins: list[str] = []
     allow_image_hosts: list[str] = []
     allow_download: bool = False
+    stores: list[str] = []  # Those of `STORES` whose models are served too.
     allow_unauthenticated: bool = False
     preload: bool = False
     drain: float = 30
@@ -42,6 +45,8 @@ class ServerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
 
     def __post_init__(self) -> None:
         checks.integer("port", self.port, 0, 65535)
+        for store in self.stores:
+            checks.one_of("store", store, STORES)
         checks.number("drain", self.drain, 0, 1e6)
         idle_seconds("idle_trim", self.idle_trim)
         idle_seconds("idle_unload", self.idle_unload)
@@ -67,7 +72,9 @@ class Config(msgspec.Struct, frozen=True):
 
     @property
     def catalog(self) -> CatalogConfig:
-        return CatalogConfig(self.models, self.other_models if self.server.allow_download else None)
+        others = self.other_models if self.server.allow_download else None
+        stores = ServedStores(self.server.stores, self.other_models) if self.server.stores else None
+        return CatalogConfig(self.models, others, stores=stores)
 
 
 def read_config(
@@ -79,25 +86,38 @@ def read_config(
 ) -> Config:
     """Merges the file, if there is one, with the flags. A flag of None was not given.
 
-    Each of `models` is `SOURCE` or `alias=SOURCE`.
+    Each of `models` is `SOURCE` or `alias=SOURCE`. Where no model is given at all, the default one
+    is served, and so are those that were pulled.
     """
     file, served = _read_file(path, model_flags) if path else (_ConfigFile(), {})
     model_flags = _with_server_wide(file.server, model_flags)
+    server = msgspec.structs.asdict(file.server) | _given(server_flags)
     if not (models or served):
         models = [DEFAULT_MODEL]
+        server["stores"] = [PULLED, *server["stores"]]
     flagged: dict[str, ModelOptions] = {}
     for text in models:
         name, source = _split_alias(text)
-        if name in flagged or (name in served and name != source):
+        has_alias = name != source
+        if not (has_alias or name in served):
+            name = _served_name(source)
+        if name in flagged or (name in served and has_alias):
             raise InvalidRequestError(f"two models are named {name}", param="model")
-        flagged[name] = served.get(name) or ModelOptions.of(source, model_flags)
-    server = msgspec.structs.asdict(file.server) | _given(server_flags)
+        flagged[name] = served.get(name) or names.resolved(ModelOptions.of(source, model_flags))
     return Config(
         checks.record("", server, ServerOptions),
         file.limits.with_flags(limit_flags),
         flagged | served,
-        ModelOptions.of(DEFAULT_MODEL, model_flags),
+        names.resolved(ModelOptions.of(DEFAULT_MODEL, model_flags)),
     )
+
+
+def _served_name(source: str) -> str:
+    """A model that is given by a short name is served by its store's, to which that still leads."""
+    located = locate(source)
+    whole = names.resolve(located)
+    is_whole = whole == located and "://" not in whole
+    return source if is_whole else whole.rpartition("://")[2]
 
 
 def _given(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,5 +150,6 @@ def _read_file(
             file.server = msgspec.structs.replace(file.server, state_dir=state_dir)
         for name, table in file.models.items():
             source = locate(table.pop("source", name), path.parent)
-            served[name] = ModelOptions.of(source, table | _given(model_flags), path.parent)
+            options = ModelOptions.of(source, table | _given(model_flags), path.parent)
+            served[name] = names.resolved(options)
     return file, served

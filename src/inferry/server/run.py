@@ -37,6 +37,7 @@ def serve(config: Config, session: Session) -> None:
     """Returns after SIGTERM or Ctrl-C, once the jobs have drained."""
     capacity = Capacity(config.limits, host.raise_open_file_limit())
     context = ServerContext.of(supervisor_of(session), config)
+    context.supervisor.suggests_names = False
     app = make_app(config, context)
     prompt_store.expire_regularly()  # Also while no worker is there to do it.
     with _bind(config.server) as listener:
@@ -140,7 +141,7 @@ class _Server(uvicorn.Server):
     def _announce(self) -> None:
         address, port = self._listener.getsockname()[:2]
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        log.info("serving %s at %s/v1", ", ".join(self._config.models), url)
+        log.info("serving %s at %s/v1", ", ".join(self._context.catalog.config.served), url)
         log.info("the playground is at %s/", url)
 
     async def _serve_until_drained(self) -> None:

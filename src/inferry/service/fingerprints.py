@@ -20,6 +20,7 @@ from inferry.checkpoints.folder import CONFIG, TOKENIZER, Checkpoint
 from inferry.checkpoints.gguf.files import gguf_files
 from inferry.checkpoints.manifest import needed_files
 from inferry.checkpoints.onnx_file import OnnxFile
+from inferry.checkpoints.stores.ollama import OllamaFiles
 from inferry.core.errors import InferryError
 from inferry.core.hub_names import parse_hub_name
 from inferry.core.options import ModelOptions
@@ -40,12 +41,14 @@ def fingerprint(options: ModelOptions, *, wait: bool = True) -> str | None:
     """
     if options.onnx_data:
         return _combine([hashlib.sha256(options.onnx_data).hexdigest()], options)
-    is_from_hub = not Path(options.source).is_absolute()
+    is_from_store = not Path(options.source).is_absolute()
     digests = []
     for path in _files_of(options):
         digest = None
-        blob = real_path(path).name
-        if is_from_hub and _SHA256.fullmatch(blob):  # The hub's cache names weights by their hash.
+        blob = real_path(path).name.removeprefix("sha256-")
+        if is_from_store and _SHA256.fullmatch(
+            blob
+        ):  # The hub and Ollama name files by their hash.
             digest = blob
         else:
             with contextlib.suppress(OSError, InferryError):
@@ -60,7 +63,7 @@ def served_fingerprint(model: ServedModel, *, wait: bool) -> str | None:
     """That of the weights which would answer now. A worker keeps those that it has loaded."""
     options = model.options
     worker = model.worker
-    if worker and Path(options.source).is_absolute():
+    if worker and not parse_hub_name(options.source):
         started_at = time.time() - (time.monotonic() - worker.started_at)
         if _has_changed(options, since=started_at):
             # If we never saw the old files, this worker's results can pass for no other's.
@@ -85,10 +88,7 @@ def _has_changed(options: ModelOptions, since: float) -> bool:
 def _files_of(options: ModelOptions) -> list[Path]:
     """The files that a load reads, in a fixed order; or none, if it could not find them all."""
     try:
-        if Path(options.source).is_absolute():
-            checkpoint: Checkpoint | None = hub.open_folder(options.source)
-        else:
-            checkpoint = hub.open_cached(options.source)
+        checkpoint = hub.open_local(options.source)
         if checkpoint is None:
             return []
         names = _names_of(checkpoint, options)
@@ -101,6 +101,8 @@ def _files_of(options: ModelOptions) -> list[Path]:
 
 def _names_of(checkpoint: Checkpoint, options: ModelOptions) -> list[str]:
     """Whatever else the folder holds, such as a run's own output, does not count."""
+    if isinstance(checkpoint, OllamaFiles):
+        return [*checkpoint.parts, *checkpoint.modelfile_blobs]
     if parts := gguf_files(checkpoint):
         return parts
     if kinds.draws(checkpoint):  # No result of an image model is ever resumed.

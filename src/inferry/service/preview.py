@@ -1,7 +1,5 @@
 """What is known of a model before it loads."""
 
-from pathlib import Path
-
 import msgspec
 
 from inferry.checkpoints import hub
@@ -45,14 +43,7 @@ class ModelPreview(msgspec.Struct, kw_only=True):
     writes_doctags: bool = False  # Whether it was made to read documents, as granite-docling was.
 
 
-def find_files(options: ModelOptions) -> Checkpoint | None:
-    """The model's folder or file, if it is here already. Nothing is downloaded."""
-    if Path(options.source).is_absolute():
-        return hub.open_folder(options.source)
-    return hub.open_cached(options.source)
-
-
 def on_disk(options: ModelOptions) -> Checkpoint | None:
-    """The same, but a GGUF model's header is read too, which is slow."""
-    found = find_files(options)
+    """The model, if it is here already. A GGUF model's header is read, which is slow."""
+    found = hub.open_local(options.source)
     return found and hub.look_inside(found)

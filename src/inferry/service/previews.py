@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from inferry.checkpoints import hub
 from inferry.checkpoints.gguf.files import gguf_files
 from inferry.core.errors import InferryError
 from inferry.core.options import IN_MEMORY, ModelOptions
 from inferry.service import wire
-from inferry.service.preview import ModelFiles, ModelPreview, find_files
+from inferry.service.preview import ModelFiles, ModelPreview
 from inferry.service.served_model import ServedModel
 from inferry.service.supervisor import Supervisor
 from inferry.system import process
@@ -47,7 +48,7 @@ class Previews:
     async def of(self, models: Sequence[ServedModel]) -> list[ModelPreview]:
         """A preview of each. Where a model has loaded, what its worker said takes precedence."""
         wanted = await asyncio.to_thread(
-            lambda: [_Wanted(model, _files_of(model.options)) for model in models]
+            lambda: [_Wanted(model, files_of(model.options)) for model in models]
         )
         if not all(map(self._is_read, wanted)):
             await asyncio.get_running_loop().run_in_executor(self._reader, self._read_all, wanted)
@@ -111,12 +112,12 @@ class Previews:
         return preview
 
 
-def _files_of(options: ModelOptions) -> ModelFiles:
+def files_of(options: ModelOptions) -> ModelFiles:
     """It opens none of the files. For a model that has none here, it gives the empty record."""
     if options.source.startswith(IN_MEMORY):
         return ModelFiles()
     try:
-        found = find_files(options)
+        found = hub.open_local(options.source)
         if found is None:
             return ModelFiles()
         names = gguf_files(found) or sorted(found.listing)

@@ -10,6 +10,9 @@ import threading
 import time
 from collections.abc import Callable
 
+import msgspec
+
+from inferry.checkpoints import names
 from inferry.core import checks
 from inferry.core.errors import (
     BusyError,
@@ -47,6 +50,11 @@ def check_job_id(job_id: object) -> str:
     return job_id
 
 
+def _with_hint(source: str, failure: Failure) -> wire.LoadFailed:
+    message = failure.message + names.hint(source, failure.exception())
+    return wire.LoadFailed(msgspec.structs.replace(failure, message=message))
+
+
 class Supervisor:
     """A session's one way to its models and jobs: submitting, listing, cancelling and unloading.
 
@@ -66,6 +74,8 @@ class Supervisor:
         self._changed = threading.Condition()  # The one lock.
         self._keys = itertools.count(1)
         self.accepting = True
+        # Whether an error may name this machine's other models. A server's must not.
+        self.suggests_names = True
         self._due = math.inf  # When the pool must next be reconciled.
         self._timer: threading.Thread | None = None
         self._pid = os.getpid()
@@ -303,6 +313,8 @@ class Supervisor:
                 self._on_progress(notice)
             except Exception:
                 log.exception("on_progress failed")
+        if isinstance(notice, wire.LoadFailed) and self.suggests_names:
+            notice = _with_hint(self._pool.workers[worker].options.source, notice.failure)
         with self._changed:
             model = self._pool.workers[worker]
             if model.worker is worker and self._pool.receive(model, worker, notice):

@@ -38,6 +38,8 @@ def gguf_names(names: Iterable[str]) -> set[str]:
 
 def gguf_files(checkpoint: Checkpoint) -> list[str]:
     """All the parts of one model; or none, where the checkpoint has other weights to use."""
+    if checkpoint.parts:
+        return checkpoint.parts
     if checkpoint.file:
         return parts_of(checkpoint.file) if checkpoint.file_kind == file_kinds.GGUF else []
     names = gguf_names(checkpoint.listing) | checkpoint.published

@@ -6,12 +6,12 @@ import json
 from starlette.responses import Response
 
 from inferry import __version__
-from inferry.core.sampling import Sampling
+from inferry.core.checks import format_count
+from inferry.core.sampling import OLLAMA_NAMES, Sampling
 from inferry.protocols.base import Route
 from inferry.protocols.call import Call
 from inferry.protocols.fields import Json
 from inferry.protocols.ollama.bodies import OllamaShowBody
-from inferry.protocols.ollama.translation import SAMPLING_NAMES
 from inferry.protocols.responses import json_response
 from inferry.protocols.results import timestamp
 from inferry.service.catalog import DEFAULT_TAG
@@ -29,7 +29,7 @@ async def version(call: Call) -> Response:
 
 async def tags(call: Call) -> Response:
     """The served models that generate text or embed it."""
-    models = call.supervisor.served_models()
+    models = await call.catalog.models()
     entries = []
     for model, preview in zip(models, await call.catalog.previews.of(models), strict=True):
         # Clients offer all that is listed for chat. A model that is not here yet may be for that.
@@ -61,7 +61,7 @@ async def ps(call: Call) -> Response:
 async def show(call: Call) -> Response:
     """A model's capabilities, architecture, context, chat template and sampling defaults."""
     body = await call.read(OllamaShowBody)
-    model = call.supervisor.served_model(call.catalog.find(body.model or body.name))
+    model = call.supervisor.served_model(await call.catalog.find(body.model or body.name))
     (preview,) = await call.catalog.previews.of([model])
     architecture = preview.architecture or "unknown"
     info = {
@@ -117,26 +117,15 @@ def _details(preview: ModelPreview) -> Json:
         "format": preview.file_format or "",
         "family": preview.architecture or "",
         "families": [preview.architecture] if preview.architecture else [],
-        "parameter_size": _parameter_size(preview.parameters),
+        "parameter_size": format_count(preview.parameters) if preview.parameters else "",
         "quantization_level": preview.quantization or "",
     }
-
-
-def _parameter_size(count: int | None) -> str:
-    """Such as 1.7B or 134.5M."""
-    if count is None:
-        return ""
-    if count >= 10**9:
-        return f"{count / 10**9:.1f}B"
-    if count >= 10**6:
-        return f"{count / 10**6:.1f}M"
-    return f"{count / 10**3:.1f}K"
 
 
 def _parameters(defaults: Sampling) -> str:
     """The sampling defaults, a line for each value, as in a Modelfile."""
     lines = []
-    for name, option in SAMPLING_NAMES.items():
+    for name, option in OLLAMA_NAMES.items():
         given = getattr(defaults, option)
         if given is not None:
             values = given if isinstance(given, list) else [given]

@@ -31,7 +31,7 @@ class Ollama(Protocol):
     routes = (
         *inference.ROUTES,
         *models.ROUTES,
-        _refused("POST", "/api/pull", "download a model with `inferry pull`, and then serve it"),
+        _refused("POST", "/api/pull", "download a model with `inferry pull`"),
         _refused("POST", "/api/push", "publish a model with the hub's own tools"),
         _refused("POST", "/api/create", TO_ADD_A_MODEL),
         _refused("POST", "/api/copy", TO_ADD_A_MODEL),

@@ -16,7 +16,7 @@ from inferry.core.requests import (
     Prompt,
     TextPrompt,
 )
-from inferry.core.sampling import NO_LIMIT, Sampling
+from inferry.core.sampling import NO_LIMIT, OLLAMA_NAMES, Sampling
 from inferry.protocols.errors import unsupported
 from inferry.protocols.fields import Json
 from inferry.protocols.ollama import bodies
@@ -34,19 +34,6 @@ from inferry.protocols.translation import (
 
 OLLAMA_TEMPERATURE = 0.8
 OLLAMA_REPEAT_LAST_N = 64
-SAMPLING_NAMES = {
-    "num_predict": "max_tokens",
-    "temperature": "temperature",
-    "top_p": "top_p",
-    "top_k": "top_k",
-    "min_p": "min_p",
-    "repeat_penalty": "repetition_penalty",
-    "repeat_last_n": "repetition_context_size",
-    "presence_penalty": "presence_penalty",
-    "frequency_penalty": "frequency_penalty",
-    "seed": "seed",
-    "stop": "stop",
-}
 ROLES: dict[str, Role] = {role: role for role in ("system", "user", "assistant", "tool")}
 # Editors send this Go template to have their prompt taken as it is.
 PROMPT_ALONE = re.compile(r"{{ ?\.Prompt ?}}")
@@ -151,4 +138,4 @@ def _sampling(given: bodies.OllamaOptions) -> Sampling:
         options.repeat_last_n = checks.LARGEST_INT32
     if options.repeat_last_n is None and options.repeat_penalty is not None:
         options.repeat_last_n = OLLAMA_REPEAT_LAST_N
-    return read_sampling(options, SAMPLING_NAMES, "options.")
+    return read_sampling(options, OLLAMA_NAMES, "options.")

@@ -22,26 +22,26 @@ async def list_models(call: Call) -> Response:
 
     A large local model's `fingerprint` is null until `?fingerprints=true` has had its files hashed.
     """
-    data = await _entries(call, call.supervisor.served_models())
+    data = await _entries(call, await call.catalog.models())
     return json_response({"object": "list", "data": data})
 
 
 async def retrieve(call: Call) -> Response:
     """One served model."""
-    return await _describe(call, call.catalog.find(call.path_params["model"]))
+    return await _describe(call, await call.catalog.find(call.path_params["model"]))
 
 
 async def load(call: Call) -> Response:
     """Loads a model now, and answers once it is ready."""
     body = await call.read(ModelBody)
     await call.ask(body.model, DescribeRequest(), ModelInfo)
-    return await _describe(call, call.catalog.find(body.model))
+    return await _describe(call, await call.catalog.find(body.model))
 
 
 async def unload(call: Call) -> Response:
     """Ends a model's worker. With unfinished jobs it is a 409, unless `force` cancels them."""
     body = await call.read(UnloadBody)
-    name = call.catalog.find(body.model)
+    name = await call.catalog.find(body.model)
     await asyncio.to_thread(call.supervisor.unload, name, body.force)
     return await _describe(call, name)
 
