@@ -9,7 +9,7 @@ PROMPT ?= Why is the sky blue?
 export PROMPT
 
 .PHONY: run chat serve test test-quick test-clients test-peer test-sanitized test-arm test-vision
-.PHONY: test-published test-sweep test-gpu test-shapes lint format docs clean
+.PHONY: test-published test-sweep test-gpu test-shapes lint format docs wheel clean
 
 run: .venv/.package  ## Stream an answer: make run PROMPT="Name three rivers"
 	@$(BIN)/inferry run -- "$$PROMPT"
@@ -70,8 +70,17 @@ format: .venv/.group-lint
 docs: .venv/.package  ## Write docs/cli.md from the commands' help
 	$(BIN)/python -m tests.support.cli_reference
 
+wheel: compiler .venv/.group-wheel  ## A wheel for this system and Python, in wheelhouse/
+	rm -rf dist
+	$(BIN)/python -m build
+ifeq ($(shell uname),Linux)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/auditwheel repair --wheel-dir wheelhouse dist/*.whl
+else
+	mkdir -p wheelhouse && cp dist/*.whl wheelhouse/
+endif
+
 clean:
-	rm -rf .venv build dist
+	rm -rf .venv build dist wheelhouse
 
 .venv/.made:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
