@@ -10,20 +10,27 @@ from inferry.documents.records import Block
 _ELEMENTS = (
     "title|section_header_level_\\d|text|paragraph|list_item|caption|footnote|formula|code|picture|"
     "chart|otsl|page_header|page_footer|checkbox_selected|checkbox_unselected|document_index|"
-    "references?|smiles|handwritten_text|key_value_region|form"
+    "references?|smiles|handwritten_text|key_value_region|form|inline"
 )
-_GROUPS = "doctag|ordered_list|unordered_list|inline|group|page_break"
+_CELLS = "|".join(tables.OTSL_CELLS)
+_GROUPS = "doctag|ordered_list|unordered_list|group|page_break"
 # Any other text between angle brackets was on the page.
 _TAG = re.compile(
     rf"<(?P<closing>/?)(?P<tag>{_ELEMENTS}|{_GROUPS})>"
-    r"|<loc_(?P<location>\d{1,4})>"
-    r"|<_(?P<language>[\w#+]+)_>"
-    r"|<\|end_of_text\|>|<end_of_utterance>"
+    rf"|<(?P<cell>{_CELLS}|nl)>"
+    r"|<loc_(?P<location>\d{1,9})>"
+    r"|<_(?P<language>[\w#+-]{1,40})_>"
+    r"|(?P<field></?(?:key|value|link)_\d+>)"
+    # The chat template's tokens, and a tag that the end of the reply has cut.
+    r"|<\|\w{1,40}\|>|<end_of_utterance>|<fake_token_around_image>|<global-img>"
+    r"|<row_\d+_col_\d+>|<rec_\d+>|<(?:loc_\d*|/\w*)\Z"
 )
-_PICTURE_CLASS = re.compile(r"^\s*(<[a-z_]+>\s*)+")
-_FIELD_MARK = re.compile(r"</?(key|value|link)_\d+>")
+_PICTURE_CLASS = re.compile(rf"^\s*(<(?!(?:{_CELLS})>)[a-z_]+>\s*)+")
+# The model puts a space between a letter and its exponent, as it does around italics.
+_SPACE_BEFORE_SCRIPT = re.compile(r"(?<=\b[A-Za-z]) (?=\$[_^]\{)")
 _HOLDS_OTHERS = ("otsl", "picture", "chart", "code", "document_index")
-_LABELS = {"otsl": "table", "paragraph": "text"}
+_HELD = ("caption", "footnote")
+_LABELS = {"otsl": "table", "paragraph": "text", "inline": "text"}
 
 
 @dataclass
@@ -33,8 +40,16 @@ class _Element:
     tag: str
     block: Block
     locations: list[int] = field(default_factory=list)
-    spans: list[tuple[int, int]] = field(default_factory=list)  # Of its content.
+    content: list[str] = field(default_factory=list)  # With a table's cell tags, and no others.
+    spans: list[tuple[int, int]] = field(default_factory=list)  # Of its text in the reply.
+    last_cell: str | None = None  # The latest of a table's tags, if it has had any.
     location_spans: list[tuple[int, int]] = field(default_factory=list)
+
+    def takes_in(self, tag: str) -> bool:
+        """Whether an element that begins here is only a part of this one's line or table cell."""
+        if self.tag == "inline":
+            return tag not in ("inline", "doctag", "otsl", "picture", "page_break")
+        return self.last_cell not in (None, "nl") and tag not in (self.tag, "doctag", *_HELD)
 
 
 class _Reader:
@@ -58,6 +73,14 @@ class _Reader:
             self._current().location_spans.append(match.span())
         elif language := match["language"]:
             self._current().block.language = None if language == "unknown" else language.lower()
+        elif match["cell"]:
+            self._current().content.append(match[0])
+            self._current().last_cell = match["cell"]
+        elif match["field"]:
+            self._current().content.append(" ")
+        elif match["tag"] and self._open and self._open[-1].takes_in(match["tag"]):
+            edge = ("\\) " if match["closing"] else " \\(") if match["tag"] == "formula" else " "
+            self._open[-1].content.append(edge)
         elif match["closing"]:
             self._close(match["tag"])
         elif match["tag"]:
@@ -71,6 +94,7 @@ class _Reader:
 
     def _content(self, start: int, end: int) -> None:
         if self._open or self._text[start:end].strip():
+            self._current().content.append(self._text[start:end])
             self._current().spans.append((start, end))
 
     def _begin(self, tag: str) -> None:
@@ -100,11 +124,11 @@ class _Reader:
 
 
 def _may_hold(outer: str, inner: str) -> bool:
-    return outer in _HOLDS_OTHERS and inner in ("caption", "footnote")
+    return outer in _HOLDS_OTHERS and inner in _HELD
 
 
-def is_doctags(text: str) -> bool:
-    return any(match["tag"] or match["location"] for match in _TAG.finditer(text))
+def recognizes(text: str) -> bool:
+    return any(each["tag"] or each["location"] or each["cell"] for each in _TAG.finditer(text))
 
 
 def read_blocks(text: str, confidence: Confidence) -> list[Block]:
@@ -112,7 +136,7 @@ def read_blocks(text: str, confidence: Confidence) -> list[Block]:
     blocks = []
     for element in _Reader(text).elements:
         block = element.block
-        _fill_in(block, element.tag, "".join(text[start:end] for start, end in element.spans))
+        _fill_in(element)
         if len(element.locations) >= 4:
             left, top, right, bottom = element.locations[:4]
             block.box = (left, top, right, bottom)
@@ -123,17 +147,22 @@ def read_blocks(text: str, confidence: Confidence) -> list[Block]:
     return blocks
 
 
-def _fill_in(block: Block, tag: str, content: str) -> None:
-    """Gives the block its text, and its table if it has one."""
-    if tag in ("otsl", "chart", "document_index"):
+def _fill_in(element: _Element) -> None:
+    """Gives the block its text, and its table if it has cells, whatever its tag."""
+    block, tag, content = element.block, element.tag, "".join(element.content)
+    if tag in ("picture", "chart"):
+        content = _PICTURE_CLASS.sub("", content)
+    if tag not in ("code", "formula"):
+        content = _SPACE_BEFORE_SCRIPT.sub("", content)
+    if re.search(f"<({_CELLS})>", content):
         block.table = tables.from_otsl(content)
+    content = content.replace("<nl>", "\n")
     if block.table:
+        block.label = block.label if tag in ("chart", "document_index") else "table"
         block.text = tables.table_text(block.table).strip("\n")
     elif tag == "code":
         block.text = content.strip("\n")
-    elif tag in ("picture", "chart"):
-        block.text = _PICTURE_CLASS.sub("", content).strip()
-    elif tag in ("key_value_region", "form"):
-        block.text = " ".join(_FIELD_MARK.sub(" ", content).split())
+    elif tag in ("key_value_region", "form", "inline"):
+        block.text = " ".join(content.split())
     else:
         block.text = content.strip()

@@ -10,10 +10,11 @@ from typing import Any
 
 from PIL import Image
 
+from inferry.batch.profile import Profile
 from inferry.batch.records import Item, Result
 from inferry.batch.runner import CheckedItem, Runner
 from inferry.core import errors
-from inferry.documents import doctags, tables
+from inferry.documents import doctags, maths, tables
 from inferry.documents.confidence import Confidence
 from inferry.documents.records import Block, Box, Flag, Page, Table
 from inferry.system.concurrency import for_each
@@ -53,6 +54,8 @@ FATAL = (
 FATAL_CODES = ("connection_failed", "unsupported_model")
 # A run of lines that are a table's, or of other lines.
 _PARAGRAPH = r"\|.*(?:\n *\|.*)*|\S.*(?:\n(?! *\|).*\S.*)*"
+# By a profile's parser, the module that reads its markup, with `recognizes` and `read_blocks`.
+_MARKUPS = {"doctags": doctags}
 _FLAGS: dict[str, Flag] = {"loop": "loop", "length": "cut", "error": "error"}
 
 
@@ -85,62 +88,113 @@ def layout_schema(scale: int) -> dict[str, Any]:
     return {"type": "array", "items": block, "maxItems": MOST_BLOCKS}
 
 
-class PageReader:
-    """Asks the model about one page's picture, and fills in the page's blocks and flags."""
+async def read_part(
+    runner: Runner,
+    picture: Image.Image,
+    box: Box,
+    prompt_type: str = "page",
+    max_tokens: int | None = None,
+) -> Page:
+    """Reads a picture that stands for one box of a page. The blocks' boxes are in that page."""
+    left, top, right, bottom = box
+    part = Page(number=0, width=right - left, height=bottom - top)
+    await PageReader(runner, part, picture, max_tokens).read(prompt_type)
+    for block in part.blocks:
+        if block.box:
+            x0, y0, x1, y1 = block.box
+            block.box = (x0 + left, y0 + top, x1 + left, y1 + top)
+    return part
 
-    def __init__(self, runner: Runner, page: Page, picture: Image.Image) -> None:
+
+def flag(page: Page, reason: Flag) -> None:
+    if reason not in page.flags:
+        page.flags.append(reason)
+
+
+def add_cost(page: Page, part: Page) -> None:
+    """Counts the requests about a part as the page's. If one failed, so has the page."""
+    page.tokens += part.tokens
+    page.tries += part.tries
+    if part.error:
+        page.error = page.error or part.error
+        flag(page, "error")
+
+
+def rate(page: Page, profile: Profile) -> None:
+    """Gives the page its blocks' confidence, and a flag if that is low."""
+    page.confidence = _mean_confidence(page.blocks)
+    if page.confidence is not None and page.confidence < profile.min_confidence:
+        flag(page, "low_confidence")
+
+
+class PageReader:
+    """Asks the model about one page's picture, and fills in the page's blocks and flags.
+
+    It takes the picture as it is, and the reply on trust. `scan.reading` does neither.
+    """
+
+    def __init__(
+        self, runner: Runner, page: Page, picture: Image.Image, max_tokens: int | None = None
+    ) -> None:
         self._runner = runner
         self._profile = runner.profile
         self._page = page
         self._picture = picture
+        most = self._profile.settings.max_tokens
+        self._max_tokens = min(max_tokens or most, most)
 
-    async def read(self) -> None:
+    async def read(self, prompt_type: str = "page") -> None:
+        """A picture of less than a page may be known to be a "block" or a "table"."""
         page, scale = self._page, self._profile.box_scale
         if await asyncio.to_thread(is_blank, self._picture):
             return
-        if self._profile.parser == "layout":
-            page.blocks = await self._read_layout()
-        else:
-            page.blocks = self._parse(await self._ask(self._picture, "page"), (0, 0, scale, scale))
+        page.blocks = await self._read_blocks(prompt_type)
         for block in page.blocks:
+            maths.mark(block)
             if block.box:
                 block.box = _rescale(block.box, page.width / scale, page.height / scale, scale)
-        page.confidence = _mean_confidence(page.blocks)
-        if page.confidence is not None and page.confidence < self._profile.min_confidence:
-            self._flag("low_confidence")
+        rate(page, self._profile)
         if _repeats_a_block(page.blocks):
             self._flag("loop")
         if not page.flags and not any(block.text for block in page.blocks):
             self._flag("empty")
 
-    async def read_box(self, box: Box) -> list[Block]:
+    async def read_box(self, box: Box, prompt_type: str = "page") -> list[Block]:
         """The blocks in one part of the page. Their boxes, like `box`, are in the page's unit.
 
         The request's tokens, tries and flags are added to the page's, and its blocks are not.
         """
-        left, top, right, bottom = box
         across = self._picture.width / self._page.width
         down = self._picture.height / self._page.height
-        crop = self._picture.crop((left * across, top * down, right * across, bottom * down))
-        part = Page(number=self._page.number, width=right - left, height=bottom - top)
-        await PageReader(self._runner, part, crop).read()
-        self._page.tokens += part.tokens
-        self._page.tries += part.tries
-        self._page.error = self._page.error or part.error
-        for flag in part.flags:
-            self._flag(flag)
+        crop = self._picture.crop(scale_box(box, across, down))
+        part = await read_part(self._runner, crop, box, prompt_type)
+        add_cost(self._page, part)
+        for reason in part.flags:
+            self._flag(reason)
         for block in part.blocks:
-            x0, y0, x1, y1 = block.box or (0, 0, part.width, part.height)
-            block.box = (x0 + left, y0 + top, x1 + left, y1 + top)
+            block.box = scale_box(block.box or box, 1, 1)
         return part.blocks
 
-    def _flag(self, flag: Flag) -> None:
-        if flag not in self._page.flags:
-            self._page.flags.append(flag)
+    async def _read_blocks(self, prompt_type: str) -> list[Block]:
+        whole = (0, 0, self._profile.box_scale, self._profile.box_scale)
+        if self._profile.parser == "layout":
+            if prompt_type == "page":
+                return await self._read_layout()
+            block = Block(label="table" if prompt_type == "table" else "text", box=whole)
+            await self._read_block(block)
+            return [block]
+        if (self._profile.parser, prompt_type) != ("doctags", "table"):
+            prompt_type = "page"  # Only its reply is sure to be in the parser's format.
+        return self._parse(await self._ask(self._picture, prompt_type), whole)
+
+    def _flag(self, reason: Flag) -> None:
+        flag(self._page, reason)
 
     async def _ask(self, picture: Image.Image, prompt_type: str, schema: Any = None) -> Result:
         """Runs one request, and adds its tokens, tries, error and flag to the page's."""
-        item = Item(picture, prompt_type=prompt_type, json_schema=schema)
+        item = Item(
+            picture, prompt_type=prompt_type, json_schema=schema, max_tokens=self._max_tokens
+        )
         result = await self._runner.run(CheckedItem.of(item, self._profile))
         error = result.error
         if error and isinstance(error.cause, FATAL):
@@ -151,8 +205,8 @@ class PageReader:
         self._page.tries += result.tries
         if error and not self._page.error:
             self._page.error = error.message
-        if flag := _FLAGS.get(result.finish_reason):
-            self._flag(flag)
+        if reason := _FLAGS.get(result.finish_reason):
+            self._flag(reason)
         return result
 
     def _parse(self, result: Result, whole: Box) -> list[Block]:
@@ -160,9 +214,10 @@ class PageReader:
         with span("parse"):
             text = result.text
             confidence = Confidence(result)
-            if self._profile.parser == "doctags":
-                if doctags.is_doctags(text):
-                    return doctags.read_blocks(text, confidence)
+            if markup := _MARKUPS.get(self._profile.parser):
+                if markup.recognizes(text):
+                    found: list[Block] = markup.read_blocks(text, confidence)
+                    return found
                 if text.strip():
                     self._flag("unparsed")
             blocks = []
@@ -240,8 +295,19 @@ def _take_table(block: Block, table: Table | None) -> None:
         block.text = tables.table_text(table)
 
 
-def _rescale(box: Sequence[float], across: float, down: float, scale: int) -> Box:
-    """Keeps a box within 0 and `scale`, multiplies its sides, and puts its corners in order."""
-    left, right = sorted(round(min(max(x, 0), scale) * across, 1) for x in box[::2])
-    top, bottom = sorted(round(min(max(y, 0), scale) * down, 1) for y in box[1::2])
+def clip(box: Sequence[float], bounds: Box) -> Box:
+    """Keeps a box within `bounds`, and puts its corners in order."""
+    left, right = sorted(min(max(x, bounds[0]), bounds[2]) for x in box[::2])
+    top, bottom = sorted(min(max(y, bounds[1]), bounds[3]) for y in box[1::2])
     return left, top, right, bottom
+
+
+def scale_box(box: Box, across: float, down: float) -> Box:
+    left, right = (round(x * across, 1) for x in box[::2])
+    top, bottom = (round(y * down, 1) for y in box[1::2])
+    return left, top, right, bottom
+
+
+def _rescale(box: Sequence[float], across: float, down: float, scale: int) -> Box:
+    """From the model's scale, within which the box is first kept."""
+    return scale_box(clip(box, (0, 0, scale, scale)), across, down)

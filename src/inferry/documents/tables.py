@@ -2,11 +2,13 @@
 
 import re
 from html.parser import HTMLParser
+from itertools import product
 from typing import NamedTuple
 
 from inferry.documents.records import Merge, Table
 
 OTSL_CELLS = ("fcel", "ecel", "ched", "rhed", "srow", "lcel", "ucel", "xcel")
+_CONTINUING = ("lcel", "ucel", "xcel")
 _OTSL = re.compile(f"<({'|'.join(OTSL_CELLS)}|nl)>")
 _RULE = re.compile(r"\s*\|?\s*:?-+:?\s*(\|\s*:?-+:?\s*)*\|?\s*")
 _LARGEST_SPAN = 100
@@ -39,13 +41,16 @@ def table_text(table: Table) -> str:
 
 
 def from_otsl(text: str) -> Table | None:
-    grid: list[list[GridCell]] = [[]]
-    pieces = _OTSL.split(text)
-    for kind, content in zip(pieces[1::2], pieces[2::2], strict=True):
+    """Text where OTSL allows none, as at the start of a row or in a merged place, gets a cell."""
+    grid: list[list[GridCell]] = []
+    pieces = ["nl", *_OTSL.split(text)]
+    for kind, content in zip(pieces[::2], map(str.strip, pieces[1::2]), strict=True):
         if kind == "nl":
             grid.append([])
-        else:
-            grid[-1].append(GridCell(kind, content.strip()))
+        if content and kind in ("nl", *_CONTINUING):
+            grid[-1].append(GridCell("fcel", content))
+        elif kind != "nl":
+            grid[-1].append(GridCell(kind, content))
     return _from_grid(grid)
 
 
@@ -79,24 +84,29 @@ def _from_grid(grid: list[list[GridCell]]) -> Table | None:
 
 
 def _merges(grid: list[list[GridCell]]) -> list[Merge]:
+    """Each is a whole rectangle of continuing places, so that it hides no other cell."""
     merges = []
+    taken: set[tuple[int, int]] = set()
+
+    def continues(y: int, x: int, kinds: tuple[str, ...]) -> bool:
+        is_inside = y < len(grid) and x < len(grid[y])
+        return is_inside and grid[y][x].kind in kinds and (y, x) not in taken
+
     for y, row in enumerate(grid):
         for x, cell in enumerate(row):
-            if cell.kind in ("lcel", "ucel", "xcel"):
+            if cell.kind in _CONTINUING:
                 continue
-            below = [each[x] for each in grid[y + 1 : y + _LARGEST_SPAN]]
-            rows = 1 + _count_leading(below, "ucel")
-            columns = 1 + _count_leading(row[x + 1 :], "lcel")
+            rows = columns = 1
+            while continues(y, x + columns, ("lcel",)):
+                columns += 1
+            while continues(y + rows, x, ("ucel",)) and all(
+                continues(y + rows, x + step, _CONTINUING) for step in range(columns)
+            ):
+                rows += 1
             if rows > 1 or columns > 1:
                 merges.append(Merge(y, x, rows, columns))
+                taken.update(product(range(y, y + rows), range(x, x + columns)))
     return merges
-
-
-def _count_leading(cells: list[GridCell], kind: str) -> int:
-    for count, cell in enumerate(cells):
-        if cell.kind != kind:
-            return count
-    return len(cells)
 
 
 class _HtmlTable(HTMLParser):

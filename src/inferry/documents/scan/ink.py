@@ -1,0 +1,157 @@
+"""The lines of text on a page, and their words, found from the ink alone."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from inferry.documents.records import Box
+from inferry.documents.scan.marks import Boxes, find_marks, patches
+
+SMALLEST_LETTER = 4  # Pixels high.
+LARGEST_LETTER = 1 / 7  # Of the page's longer side.
+LINE_GAP = 1.5  # The widest gap within a line, in heights of its letters.
+SPACE = 0.42  # The narrowest space between words, in the same unit.
+FEWEST_LETTERS = 4  # Fewer marks in a row may be there by chance.
+
+
+class Line(NamedTuple):
+    """Marks that stand side by side. A wide gap, as between two cells or columns, ends a line."""
+
+    words: list[tuple[int, int]]  # The left and right of each. Like the rest, they are in pixels.
+    top: int
+    bottom: int
+    height: float  # Of most of its letters.
+    is_print: bool  # Whether it is surely text, and no part of a drawing or a photograph.
+
+    @property
+    def box(self) -> Box:
+        return self.words[0][0], self.top, self.words[-1][1], self.bottom
+
+    @property
+    def letters(self) -> float:
+        """About how many it has, since a letter is about as wide as it is high."""
+        return sum(right - left for left, right in self.words) / self.height
+
+
+class Ink:
+    """What is printed on a picture. Its lines make sense only where the picture is level."""
+
+    def __init__(self, picture: Image.Image) -> None:
+        self.picture = picture
+        self.marks = find_marks(picture)
+
+    @cached_property
+    def letters(self) -> Boxes:
+        """The marks that have the size of a letter or of a few joined ones, whichever way up."""
+        sides = self.marks.boxes[:, 2:] - self.marks.boxes[:, :2]
+        longer = sides.max(axis=1)
+        fits = (longer >= SMALLEST_LETTER) & (longer <= LARGEST_LETTER * max(self.picture.size))
+        return self.marks.boxes[fits]
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        width, height = (self.letters[:, 2:] - self.letters[:, :2]).T
+        is_sliver = (width > 12 * height) | (height > 14 * width)  # What is left of a rule.
+        letters = self.letters[(height >= SMALLEST_LETTER) & ~is_sliver]
+        labels = join_across(letters, LINE_GAP)
+        order = np.lexsort((letters[:, 0], labels))
+        groups = np.split(letters[order], np.flatnonzero(np.diff(labels[order])) + 1)
+        return [self._line(group) for group in groups if len(group)]
+
+    @cached_property
+    def type_height(self) -> float | None:
+        """The height in pixels of most of the letters, if there is any text."""
+        printed = [line for line in self.lines if line.is_print]
+        heights = [line.height for line in printed for _ in line.words]
+        return float(np.median(heights)) if heights else None
+
+    def _line(self, letters: Boxes) -> Line:
+        heights = letters[:, 3] - letters[:, 1]
+        # Neither leader dots nor the side of a frame are letters.
+        ranked = np.sort(heights)
+        ranked = ranked[ranked >= 0.35 * ranked[int(0.9 * (len(ranked) - 1))]]
+        height = float(ranked[len(ranked) // 2])
+        letters = letters[(heights >= 0.5 * height) & (heights <= 2.2 * height)]
+        is_print = _stand_in_line(letters, height) and self._has_plain_ground(letters)
+        top, bottom = int(letters[:, 1].min()), int(letters[:, 3].max())
+        return Line(self._words(letters, height), top, bottom, height, is_print)
+
+    def _words(self, letters: Boxes, height: float) -> list[tuple[int, int]]:
+        """Full stops, commas and underscores lie on the baseline, and count as spaces."""
+        left, top = letters[:, :2].min(axis=0)
+        above_dots = max(top + 1, int(np.median(letters[:, 3]) - 0.3 * height))
+        # The mask also has the hyphens and hairlines, which are too small to be letters.
+        is_inked = self.marks.mask[top:above_dots, left : letters[:, 2].max()].any(axis=0)
+        for start, end in (letters[:, ::2] - left).tolist():
+            is_inked[start:end] = True
+        columns = left + np.flatnonzero(is_inked)
+        gaps = np.diff(columns) - 1
+        spaces = np.flatnonzero(gaps >= _narrowest_space(gaps, height))
+        starts, ends = columns[np.append(0, spaces + 1)], columns[np.append(spaces, -1)] + 1
+        return list(zip(starts.tolist(), ends.tolist(), strict=True))
+
+    def _has_plain_ground(self, letters: Boxes) -> bool:
+        """Print has paper just above or below it, where the marks of a photograph go on."""
+        left, top = letters[:, :2].min(axis=0)
+        right, bottom = letters[:, 2:].max(axis=0)
+        darkness = self.marks.darkness[max(0, top - 3) : bottom + 3, left:right]
+        calmest_row = np.percentile(darkness, 80, axis=1).min()
+        return bool(calmest_row < 0.2 * darkness.max())
+
+
+def _narrowest_space(gaps: NDArray[np.int64], height: float) -> float:
+    """Typewritten and spaced-out letters have wide gaps, and their spaces are wider still."""
+    gaps = gaps[gaps > 0]
+    usual = float(np.median(gaps)) if len(gaps) >= FEWEST_LETTERS else 0
+    return max(SPACE * height, min(2.2 * usual, height))
+
+
+def _stand_in_line(letters: Boxes, height: float) -> bool:
+    """Whether they are enough, in one row, and mostly on one baseline or under one line."""
+    length = letters[:, 2].max() - letters[:, 0].min()
+    depth = letters[:, 3].max() - letters[:, 1].min()
+    if len(letters) < FEWEST_LETTERS or length < 2.5 * height or depth > 3.5 * height:
+        return False
+    edges = letters[:, 1::2]
+    on_line = np.abs(edges - np.median(edges, axis=0)) <= max(1, 0.15 * height)
+    return bool(on_line.mean(axis=0).max() >= 0.6)
+
+
+def join_across(letters: Boxes, gap: float) -> NDArray[np.int64]:
+    """Gives one label to letters that stand side by side, within `gap` times their height."""
+    if not len(letters):
+        return np.zeros(0, np.int64)
+    left, top, right, bottom = letters.T
+    height = bottom - top
+    # A large mark among small ones, such as a frame or an initial, must not gather several lines.
+    core = np.minimum(height, 3 * np.median(height)).astype(np.int64)
+    reach = np.ceil(gap * height / 2).astype(np.int64)
+    middle = (top + bottom) // 2
+    bands = np.stack(
+        [np.maximum(left - reach, 0), middle - core // 4, right + reach, middle + core // 4 + 1], 1
+    )
+    canvas = np.zeros((bands[:, 3].max(), bands[:, 2].max()), np.bool_)
+    for x0, y0, x1, y1 in bands.tolist():
+        canvas[y0:y1, x0:x1] = True
+    return patches(canvas, np.stack([left, middle], axis=1))[1]
+
+
+def in_rows(lines: Iterable[Line]) -> list[list[Line]]:
+    """The lines that are level with each other, from the top down and from left to right."""
+    rows: list[list[Line]] = []
+    for line in sorted(lines, key=lambda line: line.box[1] + line.box[3]):
+        middle = (line.box[1] + line.box[3]) / 2
+        if rows and middle < max(each.box[3] for each in rows[-1][:3]):
+            rows[-1].append(line)
+        else:
+            rows.append([line])
+    return [sorted(row, key=lambda line: line.box[0]) for row in rows]
+
+
+def around(boxes: Iterable[Box]) -> Box:
+    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)
