@@ -60,6 +60,8 @@ class Mender:
         covered = [block for block in self._page.blocks if id(block) not in in_doubt]
         found = False
         for region in regions:
+            if region.is_picture:
+                continue
             if mended := repeats.without_repeats(region, covered):
                 self._replace(region, mended.blocks)
                 found = True
