@@ -75,7 +75,7 @@ def overlap(a, b):
 @pytest.mark.slow
 def test_a_real_model_reads_a_table_cell_for_cell(session):
     data, (drawn,) = pages.make_pdf(pages.table)
-    (page,) = session.ocr(DOCLING).read(data).pages
+    (page,) = session.ocr(DOCLING).read(data, text_layer="never").pages
     assert [block.label for block in page.blocks] == ["section_header", "text", "table", "text"]
     assert page.blocks[2].table.rows == pages.CELLS
     assert [" ".join(block.text.split()) for block in page.blocks] == [each.text for each in drawn]
@@ -107,9 +107,8 @@ def test_bad_files_among_good_ones(tmp_path):
     (folder / "notes.txt").write_text("Not an input")
     with ScriptedServer(by_width) as server:
         for resumed in (0, 5):
-            done = inferry(
-                "ocr", folder, folder / "report.pdf", "-o", folder, "--url", server.url, "--boxes"
-            )
+            flags = ["--url", server.url, "--boxes", "--text-layer", "never"]
+            done = inferry("ocr", folder, folder / "report.pdf", "-o", folder, *flags)
             assert done.returncode == 1
             assert "locked.pdf is encrypted" in done.stderr
             assert "torn.pdf is a damaged PDF" in done.stderr
@@ -321,9 +320,8 @@ def test_two_passes_and_a_users_own_profile(tmp_path, encoding):
     (tmp_path / "mine.toml").write_bytes(PROFILE.replace("\n", "\r\n").encode(encoding or "utf-8"))
     with ScriptedServer(script) as server:
         profile = "mine.toml" if encoding else "two-pass"
-        done = inferry(
-            "ocr", "a.pdf", "-o", ".", "--url", server.url, "--profile", profile, cwd=tmp_path
-        )
+        flags = ["--url", server.url, "--profile", profile, "--text-layer", "never"]
+        done = inferry("ocr", "a.pdf", "-o", ".", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     title = "Überschrift" if encoding else "Transcribe"
     assert (
@@ -357,7 +355,8 @@ def test_the_renderers_limits():
 
     def read(data, **limits):
         client = Client(server.url, profile="doctags")
-        return Ocr(client, pages_at_once=1, limits=Limits(**limits)).read(data).pages
+        reader = Ocr(client, pages_at_once=1, limits=Limits(**limits))
+        return reader.read(data, text_layer="never").pages
 
     data, _ = pages.make_pdf(*[pages.prose] * 3)
     with ScriptedServer(script) as server:

@@ -242,7 +242,10 @@ class Conversion:
         document, number = task
         plan = document.plan
         known = document.finished.reusable.get(number)
-        page, picture = await self._maker.make(plan.source, number, known)
+        with_picture = self._options.boxes or self._options.pictures
+        page, picture = await self._maker.make(
+            plan.source, number, known, with_picture=with_picture
+        )
         if known is None:
             plan.drawing(number).unlink(missing_ok=True)  # It shows another method's boxes.
             if page.tokens:

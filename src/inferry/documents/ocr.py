@@ -108,6 +108,7 @@ class Ocr:
         ranges = PageRanges(pages)
         options = ReadOptions.of(text_layer, password)
         source, path, digest = await asyncio.to_thread(_identify, document, options.password)
+        wants_pictures = pictures or on_picture is not None
         done: dict[int, Page] = {}
         with span("ocr"):
             async with self._page_maker(options) as maker:
@@ -118,7 +119,7 @@ class Ocr:
                     on_open(opened, list(numbers))
 
                 async def read_page(number: int) -> None:
-                    page, picture = await maker.make(source, number)
+                    page, picture = await maker.make(source, number, with_picture=wants_pictures)
                     if pictures and picture:
                         await asyncio.to_thread(embed_pictures, page, picture)
                     done[number] = page
