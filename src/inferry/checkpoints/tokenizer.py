@@ -26,6 +26,8 @@ LONG_TEXT = 2**13  # Encoding takes over 100 bytes a character, so longer texts 
 # special. Makers clear that flag on the markers of calls, so that decoding does not drop them.
 BARRED_TOKEN = re.compile(r"<[|｜][^<>]{1,64}>|<[^<>]{1,64}[|｜]>")
 TAG = re.compile("<.*>")
+# Surya 2.5's labels and coordinates. They are a reply's content, however the file flags them.
+LAYOUT_TOKEN = re.compile(r"<\|(\d{1,4}|box|[A-Z][a-z]+(-[A-Z][a-z]+)*)\|>")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
@@ -76,14 +78,22 @@ class Tokenizer:
         self._add_declared_tokens(checkpoint)
         self.size: int = self._tokenizer.get_vocab_size()
 
-        added = self._tokenizer.get_added_tokens_decoder()
-        self._added = {token: entry.content for token, entry in added.items()}
-        self.special = {token: entry.content for token, entry in added.items() if entry.special}
-
         steps = tokenizer_parts.steps_of(self._tokenizer.decoder)
         kinds = {step["type"] for step in steps}
+        self._spells_as_is = kinds == {"Fuse"}  # A vocabulary of characters, such as Surya's.
+
+        added = self._tokenizer.get_added_tokens_decoder()
+        self._added = {token: entry.content for token, entry in added.items()}
+        self.special = {
+            token: entry.content
+            for token, entry in added.items()
+            if entry.special and not (self._spells_as_is and LAYOUT_TOKEN.fullmatch(entry.content))
+        }
+
         # Generation needs each token's bytes, which only these kinds define.
-        self.spells_bytes = bool(kinds & {"ByteLevel", "ByteFallback", "Metaspace", "Replace"})
+        self.spells_bytes = self._spells_as_is or bool(
+            kinds & {"ByteLevel", "ByteFallback", "Metaspace", "Replace"}
+        )
         self._byte_level = "ByteLevel" in kinds
         # SentencePiece puts a space before a text's first word, and takes it away in decoding.
         self.strips_first_space = "Strip" in kinds or any(
@@ -114,6 +124,8 @@ class Tokenizer:
     def token_bytes(self, token: int) -> bytes:
         """What a token adds to a reply, which may be only a part of a character."""
         piece = self.piece(token)
+        if self._spells_as_is:
+            return piece.encode()
         if self._byte_level:
             if token in self._added:  # These are spelled as plain text, not in the byte alphabet.
                 return self._added[token].encode()
