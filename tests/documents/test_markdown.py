@@ -74,6 +74,7 @@ class Seen(HTMLParser):
         ("So $a_1 * b_2$ and \\(x < \\frac{1}{2}\\) hold", ["a_1 * b_2", "x < \\frac{1}{2}"]),
         ("It costs $5, and $x$ is $ \\alpha $", ["x", "\\alpha"]),
         ("x$_{i}$$^{2}$ and 10$^{-3}$, H$_{2}$O", ["x_{i}^{2}", "10^{-3}", "H_{2}"]),
+        ("e$^{2}$h$_{n}$ and $\\pi$$r$", ["e^{2}h_{n}", "\\pi r"]),
         ("$5-$10, $1,000/$2,000, US$4 or 7$ and 9$, $HOME/$USER", []),
         ("Pay $20 into my_account or $30 later", []),
     ],

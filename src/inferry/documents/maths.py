@@ -111,13 +111,13 @@ def _attach_scripts(found: Iterator[Piece]) -> list[Piece]:
         if not piece.text:
             continue
         is_script = piece.is_maths and piece.text.startswith(("_", "^"))
-        if not pieces or not is_script:
-            pieces.append(piece)
-        elif pieces[-1].is_maths and len(pieces[-1].text) < LONGEST_FORMULA:
-            pieces[-1] = Piece(_join_scripts(pieces[-1].text, piece.text), is_maths=True)
-        elif not pieces[-1].is_maths and (base := _base_of(pieces[-1].text)):
-            before = pieces.pop().text.removesuffix(base)
-            pieces += [Piece(before), Piece(base + piece.text, is_maths=True)]
+        if is_script and pieces and not pieces[-1].is_maths and (base := _base_of(pieces[-1].text)):
+            if before := pieces.pop().text.removesuffix(base):
+                pieces.append(Piece(before))
+            piece = Piece(base + piece.text, is_maths=True)
+        last = pieces[-1] if pieces else Piece("")
+        if piece.is_maths and last.is_maths and len(last.text) < LONGEST_FORMULA:
+            pieces[-1] = Piece(_join(last.text, piece.text), is_maths=True)
         else:
             pieces.append(piece)
     return pieces
@@ -128,11 +128,11 @@ def _base_of(text: str) -> str:
     return match[0] if match else ""
 
 
-def _join_scripts(latex: str, script: str) -> str:
+def _join(first: str, second: str) -> str:
     """`h_{n}` and `_{+}` make `h_{n+}`, since LaTeX refuses two subscripts in a row."""
-    new = _SCRIPT.fullmatch(script)
-    last = _SCRIPT.fullmatch(latex, max(0, latex.rfind("{") - 1))
-    if not (new and last and new[1] == last[1]):
-        return latex + script
-    gap = " " if re.search(r"\\[A-Za-z]+$", last[2]) else ""  # It ends a command's name.
-    return f"{latex[:-1]}{gap}{new[2]}}}"
+    new = _SCRIPT.fullmatch(second)
+    last = _SCRIPT.fullmatch(first, max(0, first.rfind("{") - 1))
+    if new and last and new[1] == last[1]:
+        first, second = first[:-1], new[2] + "}"
+    runs_into_command = re.search(r"\\[A-Za-z]+$", first) and second[0].isalpha()
+    return f"{first} {second}" if runs_into_command else first + second
