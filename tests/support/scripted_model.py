@@ -17,6 +17,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
+import inferry
+from inferry.system import process
 from tests.support import twins
 from tests.support.server import serve
 
@@ -103,17 +107,38 @@ class ScriptedModel:
         return [Prompt(**json.loads(line)) for line in self._prompts.read_text().splitlines()]
 
 
+def save_checkpoint(folder, template=TEMPLATE, added=()):
+    checkpoint = folder / "checkpoint"
+    if not checkpoint.exists():
+        tokenizer = twins.make_tokenizer(template=template, added=[*twins.ADDED, *added])
+        tokenizer.add_special_tokens({"additional_special_tokens": FILL_TOKENS})
+        twins.save(checkpoint, "llama", tokenizer=tokenizer, **SHAPE)
+    return checkpoint
+
+
+@contextlib.contextmanager
+def open_scripted(folder):
+    """Gives a `TextModel` in this process's own session, and its script."""
+    start_child = process.start_child
+    with pytest.MonkeyPatch.context() as patch, inferry.Session() as session:
+        patch.setenv("SCRIPT_FOLDER", str(folder))
+        patch.setattr(sys, "path", [*sys.path, str(Path(__file__).parents[2])])
+        patch.setattr(
+            process, "start_child", lambda _: start_child("tests.support.scripted_worker")
+        )
+        handle = session.text(save_checkpoint(folder), threads=1)
+        handle.load()
+        patch.undo()
+        yield handle, ScriptedModel(folder)
+
+
 @contextlib.contextmanager
 def serve_scripted(folder, *arguments, template=TEMPLATE, added=(), key=None):
     """Gives a server, and its first model, which is named "scripted".
 
     `added` are tokens for another `template`. `arguments` are more flags for `inferry serve`.
     """
-    checkpoint = folder / "checkpoint"
-    if not checkpoint.exists():
-        tokenizer = twins.make_tokenizer(template=template, added=[*twins.ADDED, *added])
-        tokenizer.add_special_tokens({"additional_special_tokens": FILL_TOKENS})
-        twins.save(checkpoint, "llama", tokenizer=tokenizer, **SHAPE)
+    checkpoint = save_checkpoint(folder, template, added)
     model = ScriptedModel(folder)
     with serve(
         "-m",

@@ -75,11 +75,8 @@ class ImageModel(Handle):
 
     def generate(self, prompt: str, **options: Any) -> list[GeneratedImage]:
         """Waits for the pictures. The options are those of `submit`."""
-        job = self.submit(prompt, **options)
-        try:
+        with self.submit(prompt, **options) as job:
             return job.result()
-        finally:
-            job.cancel()
 
     def submit(
         self,

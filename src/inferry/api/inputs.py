@@ -1,11 +1,12 @@
 """From the arguments of Python calls to requests."""
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 import msgspec
 
+from inferry.api.schemas import schema_of
 from inferry.core import checks
 from inferry.core.chat import Detail, ImageInput
 from inferry.core.errors import InvalidRequestError
@@ -14,7 +15,6 @@ from inferry.core.sampling import Sampling
 from inferry.protocols.openai.bodies import PromptBody
 from inferry.protocols.openai.messages import (
     MessageBody,
-    Part,
     ToolChoiceBody,
     read_constraint,
     read_tool_choice,
@@ -25,20 +25,24 @@ from inferry.protocols.openai.translation import read_prompt
 PromptInput = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
 
-class PromptOptions(TypedDict, total=False):
-    """The keywords that shape a prompt."""
-
+class _ChatOptions(TypedDict, total=False):
+    system: str | None
     images: Sequence[Any] | None
     detail: Detail | None
     add_special_tokens: bool
-    tools: Sequence[Mapping[str, Any]] | None
     chat_template_kwargs: Mapping[str, Any] | None
     add_generation_prompt: bool
     continue_final_message: bool
 
 
-class GenerateOptions(PromptOptions, total=False):
-    """The keywords of `generate` and `submit`."""
+class PromptOptions(_ChatOptions, total=False):
+    """The keywords that shape a prompt."""
+
+    tools: Sequence[Mapping[str, Any] | Callable[..., Any]] | None
+
+
+class ReplyOptions(_ChatOptions, total=False):
+    """The keywords of `run_tools`, whose tools are an argument of their own."""
 
     max_tokens: int | None
     temperature: float | None
@@ -72,6 +76,10 @@ class GenerateOptions(PromptOptions, total=False):
     parallel_tool_calls: bool | None
 
 
+class GenerateOptions(PromptOptions, ReplyOptions, total=False):
+    """The keywords of `generate` and `submit`."""
+
+
 def as_batch(given: object) -> tuple[list[Any], bool]:
     """The prompts, and whether they were given as a list of prompts."""
     if isinstance(given, str):
@@ -88,18 +96,20 @@ def prompt_of(given: object, options: Mapping[str, Any]) -> Prompt:
     fields = {name: value for name, value in options.items() if value is not None}
     detail: Detail = checks.record("detail", fields.pop("detail", "auto"), Detail)  # type: ignore[arg-type]
     images = checks.items("images", fields.pop("images", []))
-    if images and isinstance(given, str):
-        given = [{"role": "user", "content": given}]
-    items = [] if isinstance(given, str) else checks.items("prompt", given)
-    if items and isinstance(items[0], Mapping):
-        fields["messages"] = items
-    elif images:
-        checks.refuse("prompt", "text or messages, where there are images", given)
+    system = fields.pop("system", None)
+    if "tools" in fields:
+        fields["tools"] = [
+            _tool_definition(tool) for tool in checks.items("tools", fields["tools"])
+        ]
+    if not isinstance(given, str):
+        given = checks.items("prompt", given)
+    if images or system is not None or (isinstance(given, list) and _are_messages(given)):
+        fields["messages"] = conversation_of(given, images)
     else:
-        fields["prompt"] = given if isinstance(given, str) else checks.token_ids("prompt", items)
+        fields["prompt"] = given if isinstance(given, str) else checks.token_ids("prompt", given)
     body = checks.record("", fields, PromptBody)
-    if images:
-        _attach_images(body.messages or [], images)
+    if system is not None and body.messages:
+        body.messages.insert(0, MessageBody("system", checks.record("system", system, str)))
     _read_images(body.messages or [], detail)
     return read_prompt(body)
 
@@ -116,15 +126,38 @@ def _read_images(messages: list[MessageBody], detail: Detail) -> None:
                 part.image = image_input(part.image, detail)
 
 
-def _attach_images(messages: list[MessageBody], images: list[Any]) -> None:
-    """Puts the images before the text of the last user message."""
-    user_messages = [message for message in messages if message.role == "user"]
-    if not user_messages:
-        raise InvalidRequestError("images need a user message to go with", param="images")
-    last = user_messages[-1]
-    content = last.content or []
-    parts = content if isinstance(content, list) else [Part("text", content)]
-    last.content = [Part("image", image=image) for image in images] + parts
+def conversation_of(given: object, images: object) -> list[Any]:
+    """Text or messages as a new list of messages, with the images before the last user's text."""
+    if isinstance(given, str):
+        given = [{"role": "user", "content": given}]
+    messages = checks.items("prompt", given)
+    if not _are_messages(messages):
+        checks.refuse("prompt", "text or messages, with images, tools or a system message", given)
+    if images is None or not (pictures := checks.items("images", images)):
+        return messages
+    for index in reversed(range(len(messages))):
+        message = messages[index]
+        if isinstance(message, Mapping) and message.get("role") == "user":
+            content = message.get("content") or []
+            if not isinstance(content, list | tuple):
+                content = [{"type": "text", "text": content}]
+            parts = [{"type": "image", "image": picture} for picture in pictures]
+            messages[index] = {**message, "content": [*parts, *content]}
+            return messages
+    raise InvalidRequestError("images need a user message to go with", param="images")
+
+
+def _are_messages(items: list[Any]) -> bool:
+    return bool(items) and isinstance(items[0], Mapping)
+
+
+def _tool_definition(tool: object) -> object:
+    """A function in OpenAI's form. Anything else is taken to be in that form already."""
+    if not callable(tool):
+        return tool
+    from inferry.api.functions import FunctionTool  # Slow to import.
+
+    return FunctionTool(tool).definition
 
 
 def generate_request(given: object, options: Mapping[str, Any]) -> GenerateRequest:
@@ -139,6 +172,8 @@ def generate_request(given: object, options: Mapping[str, Any]) -> GenerateReque
         return checks.record(name, options.get(name), kind | None)
 
     prompt_options = among(PromptOptions.__annotations__)
+    if options.get("system") is not None and typed("raw", bool):
+        checks.refuse("system", "left out, where the prompt is raw", options["system"])
     prompt: Prompt
     if (suffix := typed("suffix", str)) is not None:
         if not isinstance(given, str):
@@ -163,7 +198,7 @@ def generate_request(given: object, options: Mapping[str, Any]) -> GenerateReque
         logprobs=None if logprobs is None else checks.integer("logprobs", logprobs, 0),
         constraint=read_constraint(
             {
-                "json_schema": ("json_schema", options.get("json_schema")),
+                "json_schema": ("json_schema", schema_of(options.get("json_schema"))),
                 "regex": ("regex", options.get("regex")),
                 "choices": ("choice", options.get("choices")),
                 "grammar": ("grammar", options.get("grammar")),

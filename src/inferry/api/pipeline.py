@@ -1,11 +1,14 @@
 """The handle of one encoder task on one model."""
 
+import os
 import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Generic, Literal, Self, overload
+
+from typing_extensions import TypeVar
 
 from inferry.api.handle import Handle
 from inferry.core import checks, requests, tasks
@@ -22,6 +25,7 @@ from inferry.core.errors import (
 from inferry.core.options import ModelOptions
 from inferry.core.results import PipelineInfo, PipelineResult, Tokenization
 from inferry.core.status import Statistics
+from inferry.core.task_outputs import typed
 from inferry.protocols.openai import pipelines
 from inferry.service.job_state import JobState
 from inferry.service.supervisor import Supervisor
@@ -30,6 +34,9 @@ from inferry.service.supervisor import Supervisor
 CHUNK_INPUTS = 128
 CHUNK_PICTURES = 8
 CHUNKS_AT_ONCE = 2
+Output = TypeVar("Output", default=Any)  # Of one input.
+Outputs = TypeVar("Outputs", default=Any)  # Of a list of inputs.
+OneInput = str | bytes | os.PathLike[str] | Mapping[str, Any]
 InputOrError = tasks.Input | InferryError
 # The errors that one input can cause. Any other would befall the rest too.
 INPUT_ERROR_CODES = {
@@ -45,7 +52,7 @@ INPUT_ERROR_CODES = {
 }
 
 
-class Pipeline(Handle):
+class Pipeline(Handle, Generic[Output, Outputs]):
     """One encoder task on one model. `Session.pipeline` makes one.
 
     Call it with one input, or with a list for a list of outputs. Keywords are the task's
@@ -81,6 +88,14 @@ class Pipeline(Handle):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        import asyncio  # A caller with a loop has it already, and others need not pay for it.
+
+        await asyncio.to_thread(self.close)
+
     @property
     def model(self) -> str:
         return self._model
@@ -98,6 +113,12 @@ class Pipeline(Handle):
         with self._lock:
             return self._statistics.snapshot()
 
+    @overload
+    def __call__(self, inputs: OneInput, **parameters: Any) -> Output: ...
+    @overload
+    def __call__(self, inputs: list[str] | list[dict[str, Any]], **parameters: Any) -> Outputs: ...
+    @overload
+    def __call__(self, inputs: object, **parameters: Any) -> Any: ...
     def __call__(self, inputs: Any, **parameters: Any) -> Any:
         """Runs the task, and waits for its outputs. Embeddings come as NumPy arrays."""
         request, is_one = self._request(inputs, parameters)
@@ -105,6 +126,14 @@ class Pipeline(Handle):
         outputs = self._outputs(job, request.parameters)
         return outputs[0] if is_one else outputs
 
+    @overload
+    async def call_async(self, inputs: OneInput, **parameters: Any) -> Output: ...
+    @overload
+    async def call_async(
+        self, inputs: list[str] | list[dict[str, Any]], **parameters: Any
+    ) -> Outputs: ...
+    @overload
+    async def call_async(self, inputs: object, **parameters: Any) -> Any: ...
     async def call_async(self, inputs: Any, **parameters: Any) -> Any:
         """As a call. Cancelling the awaiting task cancels the job."""
         request, is_one = self._request(inputs, parameters)
@@ -116,6 +145,14 @@ class Pipeline(Handle):
         outputs = self._outputs(job, request.parameters)
         return outputs[0] if is_one else outputs
 
+    @overload
+    def map(
+        self, inputs: Iterable[Any], *, return_errors: Literal[False] = False, **parameters: Any
+    ) -> Iterator[Output]: ...
+    @overload
+    def map(
+        self, inputs: Iterable[Any], *, return_errors: bool, **parameters: Any
+    ) -> Iterator[Output | InferryError]: ...
     def map(
         self, inputs: Iterable[Any], *, return_errors: bool = False, **parameters: Any
     ) -> Iterator[Any]:
@@ -192,7 +229,7 @@ class Pipeline(Handle):
             self._statistics.completed_jobs += 1
             self._statistics.prompt_tokens += result.tokens
         if not isinstance(parameters, tasks.FeatureExtraction):
-            return result.outputs
+            return [typed(output, parameters) for output in result.outputs]
         import numpy as np  # Other callers need not wait for it.
 
         def vectors(data: bytes) -> Any:

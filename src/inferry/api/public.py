@@ -26,7 +26,15 @@ from inferry.core.errors import (
     WorkerError,
 )
 from inferry.core.events import Cancelled, Completed, Event, Failed, Progress, ToolCallDelta, Update
-from inferry.core.generation import Alternative, Choice, Generation, Timings, TokenLogprob, Usage
+from inferry.core.generation import (
+    Alternative,
+    Choice,
+    Generation,
+    Timings,
+    TokenLogprob,
+    ToolRun,
+    Usage,
+)
 from inferry.core.images import ImageSettings, StageUpdate
 from inferry.core.limits import Limits
 from inferry.core.results import (
@@ -38,9 +46,11 @@ from inferry.core.results import (
     Tokenization,
 )
 from inferry.core.status import JobStatus, Statistics, Status, Timer
+from inferry.core.task_outputs import Answer, Detection, Entity, Label, LabelScores, RankedDocument
 
 __all__ = [
     "Alternative",
+    "Answer",
     "BatchSummary",
     "BusyError",
     "Cancelled",
@@ -48,7 +58,9 @@ __all__ = [
     "Choice",
     "Completed",
     "ContextLengthError",
+    "Detection",
     "DownloadError",
+    "Entity",
     "Event",
     "Failed",
     "Failure",
@@ -63,6 +75,8 @@ __all__ = [
     "JobCancelledError",
     "JobNotFoundError",
     "JobStatus",
+    "Label",
+    "LabelScores",
     "LimitError",
     "Limits",
     "MemoryBudgetError",
@@ -73,6 +87,7 @@ __all__ = [
     "Pipeline",
     "PipelineInfo",
     "Progress",
+    "RankedDocument",
     "Session",
     "ShutdownError",
     "StageUpdate",
@@ -87,6 +102,7 @@ __all__ = [
     "Tokenization",
     "ToolCall",
     "ToolCallDelta",
+    "ToolRun",
     "UnsupportedModelError",
     "Update",
     "Usage",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, overload
 
 from inferry.api.images import ImageModel
 from inferry.api.text import TextModel
@@ -14,6 +14,7 @@ from inferry.core.limits import Limits
 from inferry.core.options import DEFAULT_MODEL, ModelOptions
 from inferry.core.results import BatchSummary
 from inferry.core.status import JobStatus, Status
+from inferry.core.task_outputs import Answer, Detection, Entity, Label, LabelScores, RankedDocument
 from inferry.service.settings import IDLE_TRIM_SECONDS, IDLE_UNLOAD_SECONDS, IdleSeconds, Settings
 from inferry.service.supervisor import Supervisor
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from inferry.api.pipeline import Pipeline
     from inferry.batch import Profile
     from inferry.documents.ocr import Ocr
+
+EncoderSource = str | os.PathLike[str] | bytes | BinaryIO
 
 
 class Session:
@@ -52,6 +55,14 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.shutdown(force=True)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        import asyncio  # A caller with a loop has it already, and others need not pay for it.
+
+        await asyncio.to_thread(self.shutdown, force=True)
 
     def text(
         self,
@@ -95,10 +106,39 @@ class Session:
         name = self._supervisor.register(ModelOptions.of(model, values), _checked_name(name))
         return TextModel(self._supervisor, name)
 
+    @overload
+    def pipeline(
+        self,
+        task: Literal["text-classification", "image-classification"],
+        model: EncoderSource,
+        **options: Any,
+    ) -> "Pipeline[list[Label], list[list[Label]]]": ...
+    @overload
+    def pipeline(
+        self, task: Literal["zero-shot-classification"], model: EncoderSource, **options: Any
+    ) -> "Pipeline[LabelScores, list[LabelScores]]": ...
+    @overload
+    def pipeline(
+        self, task: Literal["token-classification"], model: EncoderSource, **options: Any
+    ) -> "Pipeline[list[Entity], Any]": ...
+    @overload
+    def pipeline(
+        self, task: Literal["text-ranking"], model: EncoderSource, **options: Any
+    ) -> "Pipeline[list[RankedDocument], list[list[RankedDocument]]]": ...
+    @overload
+    def pipeline(
+        self, task: Literal["question-answering"], model: EncoderSource, **options: Any
+    ) -> "Pipeline[list[Answer], list[list[Answer]]]": ...
+    @overload
+    def pipeline(
+        self, task: Literal["object-detection"], model: EncoderSource, **options: Any
+    ) -> "Pipeline[list[Detection], list[list[Detection]]]": ...
+    @overload
+    def pipeline(self, task: str, model: EncoderSource, **options: Any) -> "Pipeline": ...
     def pipeline(
         self,
         task: str,
-        model: str | os.PathLike[str] | bytes | BinaryIO,
+        model: EncoderSource,
         *,
         name: str | None = None,
         quant: str | None = None,

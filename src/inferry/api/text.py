@@ -1,16 +1,17 @@
 """The handle of a text model."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from inferry.api import inputs
 from inferry.api.handle import Handle
-from inferry.api.inputs import GenerateOptions, PromptInput, PromptOptions
+from inferry.api.inputs import GenerateOptions, PromptInput, PromptOptions, ReplyOptions
 from inferry.api.job import Job
+from inferry.api.schemas import parser_of
 from inferry.core import checks, requests
 from inferry.core.errors import InferryError, InvalidRequestError
-from inferry.core.generation import Generation
+from inferry.core.generation import Generation, ToolRun, attach_parser
 from inferry.core.options import DEFAULT_QUANT
 from inferry.core.results import Detokenization, Perplexity, Tokenization
 from inferry.core.sampling import Sampling
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from inferry.targets.base import VisionModel
 
 TOKENIZED_AT_ONCE = 2**19  # Characters.
+TOOL_ROUNDS = 10
 
 
 class TextModel(Handle):
@@ -38,7 +40,8 @@ class TextModel(Handle):
         if is_batch:
             checks.refuse("prompt", "one prompt (`generate` takes a list of them)", prompts)
         request = inputs.generate_request(prompts[0], options)
-        return Job(self._supervisor, self._supervisor.submit(self.name, request, job_id))
+        parser = parser_of(options.get("json_schema"), request)
+        return Job(self._supervisor, self._supervisor.submit(self.name, request, job_id), parser)
 
     @overload
     def generate(self, prompt: PromptInput, **options: Unpack[GenerateOptions]) -> Generation: ...  # type: ignore[overload-overlap]
@@ -52,7 +55,9 @@ class TextModel(Handle):
         batch = [inputs.generate_request(each, options) for each in prompts]
         results: list[Generation] = []
         try:
-            for job in self._run(batch):
+            for job, request in zip(self._run(batch), batch, strict=True):
+                parser = parser_of(options.get("json_schema"), request)
+                attach_parser(job.generation.choices, parser)
                 results.append(job.generation)
         except InferryError as error:
             if is_batch:
@@ -60,6 +65,39 @@ class TextModel(Handle):
                 error.finished = results
             raise
         return results if is_batch else results[0]
+
+    def run_tools(
+        self,
+        prompt: PromptInput,
+        tools: Sequence[Callable[..., Any]],
+        *,
+        max_rounds: int = TOOL_ROUNDS,
+        on_message: Callable[[dict[str, Any]], object] | None = None,
+        **options: Unpack[ReplyOptions],
+    ) -> ToolRun:
+        """Generates, runs the functions that the model calls, and repeats until it answers.
+
+        After `max_rounds` replies with calls, the model must answer without its tools. `on_message`
+        gets each reply and each result as it joins the conversation.
+        """
+        from inferry.api.tool_loop import ToolLoop  # Slow to import.
+
+        return ToolLoop(self.submit, prompt, tools, max_rounds, on_message, options).run()
+
+    async def run_tools_async(
+        self,
+        prompt: PromptInput,
+        tools: Sequence[Callable[..., Any]],
+        *,
+        max_rounds: int = TOOL_ROUNDS,
+        on_message: Callable[[dict[str, Any]], object] | None = None,
+        **options: Unpack[ReplyOptions],
+    ) -> ToolRun:
+        """As `run_tools`. Cancelling the awaiting task cancels the job."""
+        from inferry.api.tool_loop import ToolLoop  # Slow to import.
+
+        loop = ToolLoop(self.submit, prompt, tools, max_rounds, on_message, options)
+        return await loop.run_async()
 
     @overload
     def logits(  # type: ignore[overload-overlap]

@@ -1,5 +1,7 @@
 """The result of a generation: its choices, their tokens, and what they cost."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
@@ -30,7 +32,7 @@ class TokenLogprob(msgspec.Struct, frozen=True, array_like=True, gc=False):
     part: Literal["text", "stop", "end"] = "text"  # Whether it lies in a stop string, or ends.
 
 
-class Choice(msgspec.Struct, kw_only=True):
+class Choice(msgspec.Struct, kw_only=True, dict=True):
     """One of the `n` replies to a prompt."""
 
     text: str = ""
@@ -59,6 +61,26 @@ class Choice(msgspec.Struct, kw_only=True):
                 for call in self.tool_calls
             ]
         return message
+
+    @cached_property
+    def parsed(self) -> Any:
+        """The reply as an instance of its `json_schema`, or as plain data if that is no class.
+
+        It is None where the model called a tool instead.
+        """
+        parser = vars(self).get("_parser")
+        if parser is None:
+            raise AttributeError("a reply has `parsed` only where its request had a json_schema")
+        return parser(self)
+
+
+def attach_parser(choices: list[Choice], parser: Callable[[Choice], Any] | None) -> None:
+    """Says how the choices get their `parsed` values.
+
+    The parser is no field, so that a choice can be encoded and pickled whatever its schema was.
+    """
+    for choice in choices:
+        vars(choice)["_parser"] = parser
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -116,9 +138,29 @@ class Generation(msgspec.Struct, frozen=True, kw_only=True):
         return self.choices[0].message
 
     @property
+    def parsed(self) -> Any:
+        return self.choices[0].parsed
+
+    @property
     def finish_reason(self) -> FinishReason | None:
         return self.choices[0].finish_reason
 
     @property
     def stop_reason(self) -> StopReason:
         return self.choices[0].stop_reason
+
+
+class ToolRun(msgspec.Struct, frozen=True):
+    """What `TextModel.run_tools` did. `text` and `parsed` are those of its last reply."""
+
+    messages: list[dict[str, Any]]  # The prompt, then every reply and every result.
+    replies: list[Generation]
+    out_of_rounds: bool  # Whether the model was made to answer, with its tools taken away.
+
+    @property
+    def text(self) -> str:
+        return self.replies[-1].text
+
+    @property
+    def parsed(self) -> Any:
+        return self.replies[-1].parsed
