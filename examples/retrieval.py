@@ -22,6 +22,6 @@ with inferry.Session() as session:
     similarity = embed(NOTES) @ embed(question)
     nearest = [NOTES[index] for index in similarity.argsort()[::-1][:4]]
     best = rerank({"query": question, "documents": nearest}, top_n=2, return_documents=True)
-    notes = "\n".join(each["text"] for each in best)
+    notes = "\n".join(each.text for each in best)
     prompt = f"Notes:\n{notes}\n\nAnswer from the notes: {question}"
     print(chat.generate(prompt, max_tokens=60).text)

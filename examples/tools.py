@@ -1,28 +1,24 @@
-"""A model turns a question into tool calls, which a grammar holds to their schema."""
+"""A model answers a question by calling a plain Python function."""
 
-import json
+from typing import Literal
 
 import inferry
 
 TEMPERATURES = {"Paris": 14, "Rome": 21}
-WEATHER = {
-    "type": "function",
-    "function": {
-        "name": "temperature",
-        "description": "Today's temperature in a city, in degrees Celsius",
-        "parameters": {
-            "type": "object",
-            "properties": {"city": {"enum": list(TEMPERATURES)}},
-            "required": ["city"],
-            "additionalProperties": False,
-        },
-    },
-}
+
+
+def temperature(city: Literal["Paris", "Rome"]) -> str:
+    """Gives today's temperature in a city."""
+    return f"It is {TEMPERATURES[city]} degrees Celsius in {city}."
+
 
 with inferry.Session() as session:
     chat = session.text("HuggingFaceTB/SmolLM2-360M-Instruct")
     question = "How warm is it in Rome?"
-    reply = chat.generate(question, tools=[WEATHER], tool_choice="required", max_tokens=100)
-    for call in reply.tool_calls:
-        city = json.loads(call.arguments)["city"]
-        print(f"{call.name}({city!r}) = {TEMPERATURES[city]}")
+    # So small a model may not think of calling a tool, so its first call is required.
+    run = chat.run_tools(
+        question, [temperature], tool_choice="required", max_rounds=1, max_tokens=100
+    )
+    for call in run.replies[0].tool_calls:
+        print(f"{call.name}({call.arguments})")
+    print(run.text)

@@ -1,12 +1,10 @@
 import json
-import os
 import shutil
-import subprocess
 
 import pytest
 
-from tests.support import PROSE, SMOL, cli_reference, encoders, twins
-from tests.support.server import INFERRY, inferry
+from tests.support import PROSE, SMOL, cli_reference, encoders
+from tests.support.server import inferry
 
 
 def report(*arguments, **options):
@@ -32,28 +30,6 @@ def test_run_streams_the_answer_to_stdout_and_reads_a_pipe(tiny, session):
         joined["tokens"]
         == session.text(tiny).generate("Sum up:\n\ntext\n", raw=True, max_tokens=9).tokens
     )
-
-
-def test_run_chats_on_a_terminal(tmp_path):
-    pty = pytest.importorskip("pty")
-    folder = twins.save_scripted(tmp_path, ["Very well\x1b[2J, thanks."])
-    ours, theirs = pty.openpty()
-    with subprocess.Popen(
-        [*INFERRY, "run", "-m", folder], stdin=theirs, stdout=theirs, stderr=theirs
-    ) as chat:
-        os.close(theirs)
-        seen = b""
-        for turn, line in enumerate([b"one\n", b"two\n", b"/exit\n"], 1):
-            while seen.count(b"\n> ") < turn:
-                seen += (
-                    os.read(ours, 4096).replace(b"\x1b[?2004h", b"").replace(b"\x1b[?1034h", b"")
-                )
-            os.write(ours, line)
-        assert chat.wait(30) == 0
-    os.close(ours)
-    assert seen.decode().count("Very well\ufffd[2J, thanks.") == 2
-    first, second = (int(line.split()[0]) for line in seen.splitlines() if b"prompt tokens" in line)
-    assert second > 2 * first
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ MODULES = ("inferry", "inferry.batch", "inferry.ocr")
 # Only Inferry can make these, since their constructors take private types.
 MADE_BY_INFERRY = {"GeneratedImage", "ImageJob", "ImageModel", "Job", "Pipeline", "TextModel"}
 PROTOCOL_METHODS = {"__aiter__", "__await__", "__call__", "__enter__", "__exit__", "__iter__"}
+PROTOCOL_METHODS |= {"__aenter__"}
 PLAIN_VALUES = (type(None), bool, int, float, str, bytes, tuple, list, dict)
 
 
@@ -72,7 +73,7 @@ class Reader:
                 add(self.surface, key, "subclass of msgspec.Struct")
         if issubclass(cls, Exception):
             add(self.surface, key, f"code {cls.code}")
-        if cls.__name__ not in MADE_BY_INFERRY:
+        if cls.__name__ not in MADE_BY_INFERRY and not issubclass(cls, dict):
             self._add_parameters(key, constructor_parameters(cls))
         self._add_attributes(key, cls)
         self._add_methods(key, cls)

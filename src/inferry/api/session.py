@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self, overload
 
 from inferry.api.images import ImageModel
 from inferry.api.text import TextModel
+from inferry.checkpoints.names import resolved
 from inferry.core import checks
 from inferry.core.events import Progress
 from inferry.core.limits import Limits
@@ -103,7 +104,8 @@ class Session:
             "defaults": defaults,
             "download": download,
         }
-        name = self._supervisor.register(ModelOptions.of(model, values), _checked_name(name))
+        options = resolved(ModelOptions.of(model, values))
+        name = self._supervisor.register(options, _checked_name(name))
         return TextModel(self._supervisor, name)
 
     @overload
@@ -182,7 +184,7 @@ class Session:
             "onnx_buckets": onnx_buckets,
             "download": download,
         }
-        options = ModelOptions.of(source, values)
+        options = resolved(ModelOptions.of(source, values))
         return Pipeline(self._supervisor, task, options, _checked_name(name), parameters)
 
     def images(
@@ -228,7 +230,8 @@ class Session:
             "image_defaults": image_defaults,
             "download": download,
         }
-        name = self._supervisor.register(ModelOptions.of(model, values), _checked_name(name))
+        options = resolved(ModelOptions.of(model, values))
+        name = self._supervisor.register(options, _checked_name(name))
         return ImageModel(self._supervisor, name)
 
     def ocr(

@@ -1,30 +1,26 @@
 """`inferry run`: one answer, or a chat."""
 
 import contextlib
-import re
 import sys
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from inferry.cli import options, terminal
 from inferry.cli.model_flags import GivenOptions, with_model_flags
-from inferry.core.errors import ContextLengthError, InvalidRequestError
+from inferry.cli.model_in_prompt import warn_of_model_in_prompt
+from inferry.core.errors import InvalidRequestError
 from inferry.core.options import DEFAULT_MODEL
 from inferry.system import process
 from inferry.system.files import decode_text
 
 if TYPE_CHECKING:
     from inferry.api.job import Job
-    from inferry.api.text import TextModel
     from inferry.core.generation import Generation
 
 INTERRUPTED = 130
-MODEL_NAME = re.compile(r"[\w.-]+/[\w.:-]+|\S+\.gguf", re.IGNORECASE)
-# A terminal would act on these, and a model can be made to write them.
-CONTROL_CHARACTERS = dict.fromkeys((*range(9), 11, 12, *range(14, 32), *range(127, 160)), "�")
 JSON_FIELDS = ("text", "reasoning", "tokens", "finish_reason", "stop_reason", "usage", "timings")
 
 
@@ -58,6 +54,9 @@ def run(
     stop: Annotated[
         list[str] | None, Option(metavar="TEXT", help="A stop string; repeatable.")
     ] = None,
+    no_history: Annotated[
+        bool, Option("--no-history", help="Do not keep what is typed in a chat.")
+    ] = False,
     *,
     model_options: GivenOptions,
     memory: options.Memory = None,
@@ -80,32 +79,43 @@ def run(
         "stop": stop,
     }
     sampling = Sampling.of(values).given()
-    if model == DEFAULT_MODEL and prompt and MODEL_NAME.fullmatch(prompt[0]):  # Ollama's habit.
-        terminal.note(f"inferry: {prompt[0]} is read as the prompt; put -m before a model's name")
+    if model == DEFAULT_MODEL and prompt:
+        warn_of_model_in_prompt(prompt)
     text = _read_prompt(prompt, raw)
     if raw and (system is not None or text is None or image):
         raise InvalidRequestError(
             "--raw needs a prompt, and takes no --system or --image", param="raw"
         )
-    opening = [] if system is None else [{"role": "system", "content": system}]
     images = []
     if image:
         from inferry.media.images import image_input  # Slow to import.
 
-        images = [{"type": "image", "image": image_input(path)} for path in image]
+        images = [image_input(path) for path in image]  # A wrong path should not wait for a model.
     with terminal.open_session(memory=memory) as session:
         handle = session.text(model, **model_options)
         info = handle.load()
         terminal.note(f"{model}: {info.summary()}")
-        has_template = info.tokenizer and info.tokenizer.chat_template
-        if "text" in info.tasks and not (raw or has_template):
-            terminal.note(f"{model} has no chat template, so it continues the prompt")
         if text is None:
-            _chat(handle, opening, images, sampling)
+            from inferry.cli.chat.loop import Chat
+            from inferry.cli.chat.models import ChatModel
+
+            chat = Chat(
+                session,
+                ChatModel(model, handle),
+                model_options=model_options,
+                sampling=sampling,
+                system=system,
+                keeps_history=not no_history,
+            )
+            for path in image or []:
+                chat.attach(path)
+            chat.run()
             return
-        given = [*opening, _question(text, images)] if opening or images else text
-        job = handle.submit(given, raw=raw, **sampling)
-        result = _print_as_json(job) if as_json else _stream(job)
+        is_continued = raw or not (info.tokenizer and info.tokenizer.chat_template)
+        if "text" in info.tasks and is_continued and not raw:
+            terminal.note(f"{model} has no chat template, so it continues the prompt")
+        job = handle.submit(text, raw=raw, system=system, images=images or None, **sampling)
+        result = _print_as_json(job) if as_json else _stream(job, is_markdown=not is_continued)
         if result.stop_reason == "cancelled":
             raise Exit(INTERRUPTED)
 
@@ -136,10 +146,6 @@ def _not_empty(text: str) -> str:
     return text
 
 
-def _question(text: str, images: list[Any]) -> dict[str, Any]:
-    return {"role": "user", "content": [*images, {"type": "text", "text": text}]}
-
-
 def _print_as_json(job: "Job") -> "Generation":
     """Ctrl-C ends the answer, and prints what it has."""
     with contextlib.suppress(KeyboardInterrupt):
@@ -150,71 +156,14 @@ def _print_as_json(job: "Job") -> "Generation":
     return result
 
 
-def _stream(job: "Job") -> "Generation":
+def _stream(job: "Job", *, is_markdown: bool) -> "Generation":
     """Prints the answer to stdout and thinking to stderr. Ctrl-C ends it, and keeps its text."""
-    from inferry.core.events import Update
+    from inferry.cli.chat.replies import ReplyDisplay, describe_speed
 
-    replacements = CONTROL_CHARACTERS if sys.stdout.isatty() else {}
-    has_text = False
-    is_thinking = False
-    try:
+    display = ReplyDisplay(is_markdown=is_markdown)
+    with job, contextlib.closing(display), contextlib.suppress(KeyboardInterrupt):
         for event in job:
-            if not isinstance(event, Update):
-                continue
-            if event.reasoning:
-                reasoning = event.reasoning.translate(CONTROL_CHARACTERS)
-                print(reasoning, end="", file=sys.stderr, flush=True)
-                is_thinking = True
-            if is_thinking and (event.text or event.finish_reason):
-                terminal.note("\n")
-                is_thinking = False
-            if event.text:
-                print(event.text.translate(replacements), end="", flush=True)
-                has_text = True
-    except KeyboardInterrupt:
-        job.cancel()
-    if has_text:
-        print(flush=True)
+            display.show(event)
     result = job.result()
-    terminal.note(_describe_speed(result))
+    terminal.note(describe_speed(result))
     return result
-
-
-def _describe_speed(result: "Generation") -> str:
-    usage = result.usage
-    prefill = (usage.prompt_tokens - usage.cached_tokens) / (result.timings.prefill or 1)
-    line = f"{usage.prompt_tokens} prompt tokens at {prefill:.0f}/s, {usage.completion_tokens} new"
-    if usage.completion_tokens > 1:
-        line += f" at {(usage.completion_tokens - 1) / result.timings.decode:.1f}/s"
-    if usage.drafted_tokens:
-        line += f"; {usage.accepted_tokens} of {usage.drafted_tokens} drafted tokens accepted"
-    if result.finish_reason == "length":
-        line += "; cut short by the token limit"
-    return line
-
-
-def _chat(
-    model: "TextModel", opening: list[dict[str, str]], images: list[Any], sampling: dict[str, Any]
-) -> None:
-    with contextlib.suppress(ImportError):
-        import readline  # noqa: F401 (gives `input` its editing keys and history)
-
-    terminal.note("Ctrl-C stops an answer, /clear forgets the conversation, and Ctrl-D leaves.")
-    messages: list[dict[str, Any]] = [*opening]
-    while True:
-        try:
-            line = input("> ")
-        except (EOFError, KeyboardInterrupt):
-            print()
-            return
-        if line.strip() in ("/exit", "/quit", "/bye"):
-            return
-        if line.strip() == "/clear":
-            messages = [*opening]
-        elif line.strip():
-            is_first_turn = messages == opening
-            asked = [*messages, _question(line, images if is_first_turn else [])]
-            try:
-                messages = [*asked, _stream(model.submit(asked, **sampling)).message]
-            except ContextLengthError as error:
-                terminal.note(f"inferry: {error}; /clear starts afresh")

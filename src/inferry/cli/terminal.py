@@ -1,12 +1,13 @@
 """What commands show: progress, notes, tables and JSON."""
 
 import logging
+import os
 import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import msgspec
 
@@ -17,10 +18,23 @@ if TYPE_CHECKING:
     from inferry.core.events import Progress
 
 ROW_LINE_SECONDS = 5
+# A terminal would act on these, and a model can be made to write them. The last two reverse text.
+CONTROL_CHARACTERS = (*range(9), 11, 12, *range(14, 32), *range(127, 160), 0x202D, 0x202E)
+REPLACEMENTS = {**dict.fromkeys(CONTROL_CHARACTERS, "�"), ord("\r"): ""}
 
 
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def harmless(text: str) -> str:
+    """The text with nothing in it that a terminal would act on, but for line ends and tabs."""
+    return text.translate(REPLACEMENTS)
+
+
+def can_draw_on(file: TextIO) -> bool:
+    """Whether it is a terminal that can move its cursor."""
+    return file.isatty() and os.environ.get("TERM", "").lower() not in ("dumb", "unknown")
 
 
 def show_warnings() -> None:

@@ -25,6 +25,12 @@ def state_folder() -> Path:
     return expand_home(chosen) if chosen else platformdirs.user_state_path("inferry") / "server"
 
 
+def chat_folder() -> Path:
+    """Where the terminal chat keeps its history."""
+    chosen = os.environ.get("INFERRY_STATE")
+    return expand_home(chosen) if chosen else platformdirs.user_state_path("inferry")
+
+
 def _read(path: Path) -> str:
     try:
         return path.read_text().strip()

@@ -1,0 +1,1 @@
+"""The chat of `inferry run`, and how replies are shown. All of it is slow to import."""

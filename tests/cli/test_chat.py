@@ -1,0 +1,289 @@
+"""The chat, on a real pseudo-terminal and with a scripted model."""
+
+import contextlib
+import json
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("pty")
+
+from tests.support import data_uri, noise, saved
+from tests.support.scripted_model import ScriptedModel, save_checkpoint, think
+from tests.support.terminal import ALT_ENTER, CTRL_C, CTRL_D, UP, Terminal, pasted
+
+ROOT = Path(__file__).parents[2]
+LONG_REPLY = "It goes on and on.\n" * 5000
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return save_checkpoint(tmp_path_factory.mktemp("chat"))
+
+
+class Chat(Terminal):
+    def __init__(self, folder, model, *arguments, **options):
+        self.script = ScriptedModel(folder)
+        self._folder = folder
+        command = [sys.executable, "-m", "tests.support.scripted_worker", "run", "-m", model]
+        env = {"SCRIPT_FOLDER": folder, "INFERRY_STATE": folder / "state", "PYTHONPATH": ROOT}
+        super().__init__([*command, "--threads", 1, *arguments], env=env, cwd=folder, **options)
+
+    def wait_for_prompt(self, after=0):
+        self.wait_for(lambda text: text.endswith("\n\n>") and len(text) > after)
+
+    def send(self, keys):
+        """Types and presses Enter, and gives what has been shown by the next prompt."""
+        start = len(self.screen.text)
+        self.type(keys + "\r")
+        self.wait_for_prompt(after=start)
+        return self.screen.text[start:].removesuffix("\n\n>")
+
+    @property
+    def prompt(self):
+        return self.script.prompts[-1].text
+
+    def messages(self):
+        """The whole conversation, by way of /save."""
+        path = self._folder / "messages.json"
+        path.unlink(missing_ok=True)
+        self.send(f"/save {path.name}")
+        return json.loads(path.read_text("utf-8"))["messages"]
+
+
+@contextlib.contextmanager
+def chatting(*arguments, **options):
+    with Chat(*arguments, **options) as chat:
+        chat.wait_for_prompt()
+        yield chat
+        chat.type(CTRL_D)
+        assert chat.wait_for_exit() == 0
+        assert "Traceback" not in chat.screen.text
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="module")
+def shared_chat(folder, checkpoint):
+    with chatting(folder, checkpoint) as chat:
+        yield chat
+
+
+@pytest.fixture
+def chat(shared_chat):
+    shared_chat.script.will_say("Hello!")
+    shared_chat.send("/clear")
+    shared_chat.send("/system none")
+    return shared_chat
+
+
+def contents(messages):
+    return [message["content"] for message in messages]
+
+
+def test_several_lines_are_one_message(chat):
+    chat.send(pasted("def f():\n\treturn 1\n/exit\n") + "Why?")
+    chat.send(f"one{ALT_ENTER}two")
+    chat.send('"""\rthree\r\rfour\r"""')
+    chat.send("/etc/hosts is a file")
+    chat.send(" /clear")
+    assert contents(chat.messages()[::2]) == [
+        "def f():\n\treturn 1\n/exit\nWhy?",
+        "one\ntwo",
+        "three\n\nfour",
+        "/etc/hosts is a file",
+        " /clear",
+    ]
+    assert "def f():\n\treturn 1\n/exit\nWhy?<|end|>" in chat.prompt
+
+
+def test_markdown_and_thinking_are_drawn_and_escapes_are_not_obeyed(chat):
+    reply = "# Plan\n- **Bold** move\x1b[2J\n- `code`"
+    chat.script.will_say(think("Let me see.") + reply)
+    rows = chat.send("Go").splitlines()
+    assert rows[1:-1] == ["│ Thinking", "│ Let me see.", "", "Plan", "• Bold move�[2J", "• code"]
+    assert "prompt tokens" in rows[-1]
+    assert chat.screen.look_of("Bold").bold
+    assert b"\x1b[2J" not in chat.received
+    assert chat.messages()[1] == {
+        "role": "assistant",
+        "content": reply,
+        "reasoning_content": "Let me see.",
+    }
+
+
+def test_ctrl_c_stops_only_the_reply_and_keys_typed_meanwhile_wait(chat):
+    chat.script.will_say(LONG_REPLY, "Done.")
+    chat.type("Talk\r")
+    chat.wait_for(lambda text: text.count("It goes on and on.") > 2)
+    assert not chat.echoes
+    chat.type(pasted("And\nthen?") + CTRL_C)
+    chat.wait_for(lambda text: text.endswith("; stopped\n\n> And\n  then?"))
+    assert "Done." in chat.send("")
+    chat.type("never mind" + CTRL_C + CTRL_C)
+    chat.wait_for(lambda text: text.endswith("press Ctrl-D or type /exit.\n\n>"))
+    _, partial, *rest = contents(chat.messages())
+    assert LONG_REPLY.startswith(partial)
+    assert 30 < len(partial) < len(LONG_REPLY)
+    assert rest == ["And\nthen?", "Done."]
+    assert partial in chat.prompt
+
+
+def test_system_and_clear(chat):
+    chat.send('/system """Be\rbrief."""')
+    chat.send("first")
+    assert "System: Be\nbrief." in chat.send("/system")
+    chat.send("/clear")
+    chat.send("second")
+    assert chat.prompt.startswith(
+        "<|start|>system\nBe\nbrief.<|end|>\n<|start|>user\nsecond<|end|>"
+    )
+    assert "/load FILE" in chat.send("/he\t")
+
+
+def test_save_and_load(chat, folder, checkpoint):
+    chat.script.will_say("**Grüße** aus Köln")
+    assert "needs a file" in chat.send("/save")
+    chat.send("/system Be brief.")
+    chat.send("first")
+    chat.send("/save 'my chat.json'")
+    chat.send("second")
+    expected_prompt = chat.prompt
+    file = folder / "my chat.json"
+    assert json.loads(file.read_text("utf-8")) == {
+        "version": 1,
+        "model": str(checkpoint),
+        "messages": [
+            {"role": "system", "content": "Be brief."},
+            {"role": "user", "content": "first"},
+            {"role": "assistant", "content": "**Grüße** aus Köln"},
+        ],
+    }
+    chat.send("/clear")
+    chat.send("/system none")
+    file.write_bytes(file.read_text("utf-8").replace("\n", "\r\n").encode("utf-16"))
+    assert chat.send(r"/load my\ chat.json").endswith("> first\nGrüße aus Köln")
+    chat.send("second")
+    assert chat.prompt == expected_prompt
+    assert "Saved 4 messages" in chat.send("/save")
+
+    (precious := folder / "precious.txt").write_text("mine")
+    for answer, is_kept in [("n", True), ("y", False)]:
+        chat.type("/save precious.txt\r")
+        chat.wait_for(lambda text: text.endswith("(y/n)"))
+        chat.send(answer)
+        assert (precious.read_text() == "mine") == is_kept
+
+
+def test_a_failure_loses_nothing(chat, folder):
+    chat.send("first")
+    image = {"type": "image_url", "image_url": {"url": "precious.png"}}
+    files = {
+        "newer.json": {"version": 2, "messages": []},
+        "other.json": [1],
+        "role.json": {"messages": [{"role": "wizard", "content": ""}]},
+        "link.json": {"messages": [{"role": "user", "content": [image]}]},
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    (folder / "cut.json").write_text('{"messages": [')
+    for keys, words in [
+        ("/load newer.json", "has the version 2"),
+        ("/load other.json", "no saved conversation"),
+        ("/load role.json", "messages[0].role"),
+        ("/load link.json", "data URI"),
+        ("/load cut.json", "not JSON"),
+        ("/load absent.json", "No such file"),
+        ("/load", "needs a file"),
+        ("/save absent/chat.json", "cannot write"),
+        ("/save .", "a folder"),
+        ("/model ./absent", "there is no folder"),
+        ("/image cut.json", "cannot see images"),
+        ("/clear all", "takes nothing"),
+        ("/modle", "Did you mean /model?"),
+    ]:
+        assert words in chat.send(keys)
+    chat.send("second")
+    assert contents(chat.messages()) == ["first", "Hello!", "second", "Hello!"]
+
+
+def test_images_go_with_one_message_and_outlast_a_change_of_model(chat, folder, seeing, checkpoint):
+    picture = saved(noise(40, 30))
+    (folder / "cat.png").write_bytes(picture)
+    (folder / "torn.png").write_bytes(picture[:200])
+    chat.send("first")
+    chat.send(f"/model {seeing}")
+    assert "damaged" in chat.send("/image torn.png")
+    chat.send("/image cat.png")
+    chat.send("second")
+    seen = chat.prompt.count("<image>")
+    assert seen
+    assert "first" in chat.prompt
+    chat.send("third")
+    assert chat.prompt.count("<image>") == seen
+    assert "cannot see the images" in chat.send(f"/model {checkpoint}")
+    chat.send("fourth")
+    assert "[An image, which this model cannot see]\nsecond" in chat.prompt
+    assert chat.messages()[2]["content"] == [
+        {"type": "image_url", "image_url": {"url": data_uri(picture)}},
+        {"type": "text", "text": "second"},
+    ]
+
+
+def test_a_full_context_and_the_last_chats_history(tmp_path, checkpoint):
+    history = tmp_path / "state" / "chat-history-v1.jsonl"
+    history.parent.mkdir()
+    history.write_text('"from the\\nlast chat"\n"cut sho\n')
+    history.chmod(0o600)
+    with chatting(tmp_path, checkpoint, "--context", 128, "--system", "Be brief.") as chat:
+        chat.type(UP)
+        chat.wait_for(lambda text: text.endswith("> from the\n  last chat"))
+        chat.send("")
+        questions = [f"Question {number}" for number in range(8)]
+        for question in questions:
+            assert "Hello!" in chat.send(question)
+        assert "The context is full" in chat.screen.text
+        assert "last chat" not in chat.prompt
+        assert chat.prompt.startswith("<|start|>system\nBe brief.<|end|>\n<|start|>user\nQuestion")
+
+        assert "maximum context length is 128" in chat.send(pasted("too long " * 100))
+        chat.send("Last")
+        assert "Question 7" in chat.prompt
+        assert contents(chat.messages()[1::2]) == ["from the\nlast chat", *questions, "Last"]
+    assert '"Question 7"\n' in history.read_text()
+
+
+def test_history_is_private(chat, folder):
+    assert stat.S_IMODE((folder / "state" / "chat-history-v1.jsonl").stat().st_mode) == 0o600
+
+
+def test_replies_to_a_pipe_are_plain(tmp_path, checkpoint):
+    reply = "# A **bold**\r\n\x1b[1mreply"
+    with chatting(tmp_path, checkpoint, "--no-history", stdout=subprocess.PIPE) as chat:
+        chat.script.will_say(think("Hm.") + reply)
+        assert "│ Hm." in chat.send("Go")
+    with chat.process.stdout as pipe:
+        assert pipe.read().decode() == reply + "\n"
+    assert not (tmp_path / "state").exists()
+
+
+def test_one_answer_is_drawn_too_and_ctrl_c_ends_it(tmp_path, checkpoint):
+    with Chat(tmp_path, checkpoint, "Talk") as run:
+        run.script.will_say("- **One**\n" + LONG_REPLY)
+        run.wait_for(lambda text: "• One\nIt goes on" in text)
+        run.type(CTRL_C)
+        assert run.wait_for_exit() == 130
+    assert run.screen.text.endswith("; stopped")
+    assert not run.screen.cursor.hidden
+
+
+def test_help_does_not_import_the_chat():
+    code = "import sys, inferry.cli.main; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"prompt_toolkit", "pydantic", "markdown_it", "inferry.cli.chat"} & set(modules)
