@@ -59,13 +59,14 @@ def test_rerank_and_pipelines(server, shared_session, bert):
     expected = shared_session.pipeline("text-ranking", bert["ranker"])(asked)
     results = server.post("/v1/rerank", **asked).json()["results"]
     assert [(each["index"], each["relevance_score"], "truncated" in each) for each in results] == [
-        (each["index"], each["score"], each["index"] == 3) for each in expected
+        (each["index"], each["score"], False) for each in expected
     ]
     for path in ("/rerank", "/v2/rerank"):
         assert server.post(path, **asked).json()["results"] == results
     cut = server.post("/v2/rerank", query="a", documents=["a " * 5, "a " * 9], max_tokens_per_doc=5)
     first, second = (each["relevance_score"] for each in cut.json()["results"])
     assert first == pytest.approx(second)
+    assert [each["index"] for each in cut.json()["results"] if each.get("truncated")] == [1]
     (best,) = server.post(
         "/v1/rerank", query="a", documents=[{"text": "b"}] * 2, top_n=1, return_documents=True
     ).json()["results"]

@@ -98,9 +98,11 @@ def test_entities(shared_session, bert, options, strategy):
 def test_ranking(shared_session, bert, options):
     ours = shared_session.pipeline("text-ranking", bert["ranker"], **options)
     documents = [*TEXTS[:6], LONG]
-    ranked = sentence_transformers.CrossEncoder(str(bert["ranker"])).rank("the code", documents)
-    expected = [{"index": each["corpus_id"], "score": each["score"]} for each in ranked]
-    next(each for each in expected if each["index"] == 6)["truncated"] = True
+    theirs = sentence_transformers.CrossEncoder(str(bert["ranker"]))
+    scores = [*theirs.predict([("the code", each) for each in TEXTS[:6]])]
+    scores.append(encoders.best_window(bert["ranker"], "the code", LONG))
+    expected = [{"index": index, "score": score} for index, score in enumerate(scores)]
+    expected.sort(key=lambda each: -each["score"])
     asked = {"query": "the code", "documents": documents}
     assert_same(ours(asked), expected, CLOSE)
     assert_same(ours(asked, top_n=2), expected[:2], CLOSE)

@@ -174,3 +174,14 @@ def best_answer(model, tokenizer, question, context, length=384, stride=128):
         end = whole.word_to_chars(window.word_ids[end], 1)[1]
         answers.append({"score": score, "start": start, "end": end, "answer": context[start:end]})
     return max(answers, key=lambda answer: answer["score"])
+
+
+def best_window(folder, query, document):
+    """A cross-encoder's best score among the tokenizer's own windows, which overlap by half."""
+    tokenizer, model = transformers.AutoTokenizer.from_pretrained(folder), load(folder)
+    room = tokenizer.model_max_length - len(tokenizer(query, "a")["input_ids"]) + 1
+    options = {"truncation": "only_second", "stride": room // 2, "padding": True}
+    windows = tokenizer(query, document, return_overflowing_tokens=True, **options)
+    assert len(windows.pop("overflow_to_sample_mapping")) > 2
+    with torch.no_grad():
+        return float(model(**windows.convert_to_tensors("pt")).logits.max().sigmoid())

@@ -1,7 +1,7 @@
 """The whole contract between pipelines and a backend."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -46,3 +46,14 @@ class EncoderBackend(Backend, Protocol):
 
     def run(self, items: Sequence[Item], outputs: Sequence[str]) -> list[Item]:
         """The named outputs for each item. Texts may differ in length, and nothing else may."""
+
+
+@runtime_checkable
+class LongTextBackend(Protocol):
+    """An encoder backend that runs a long text apart: in steps, and in memory that it borrows."""
+
+    def borrowed_bytes(self, tokens: int) -> int:
+        """What such a text needs while it runs; or 0, if `run` should have it."""
+
+    def run_in_steps(self, item: Item, outputs: Sequence[str]) -> Generator[None, None, Item]:
+        """`run` may be called between the steps, but only one text may be in steps at a time."""

@@ -14,6 +14,7 @@ def model_outputs(head: Head | None, labels: int, width: int | None) -> list[Ten
     shapes: dict[Head | None, dict[str, list[int | str]]] = {
         None: {},
         "sequence": {LOGITS: [labels]},
+        "verdict": {LOGITS: [1]},
         "token": {LOGITS: ["tokens", labels]},
         "span": {STARTS: ["tokens"], ENDS: ["tokens"]},
         "image": {LOGITS: [labels]},

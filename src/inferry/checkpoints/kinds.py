@@ -1,5 +1,6 @@
 """What a checkpoint is for, as far as its small files tell."""
 
+from pathlib import Path
 from typing import Literal
 
 from inferry.checkpoints.folder import CONFIG, DIFFUSION_FILES, Checkpoint
@@ -8,7 +9,8 @@ from inferry.core.errors import CheckpointError
 from inferry.core.images import TEXT_TO_IMAGE
 from inferry.core.results import ModelKind
 
-Head = Literal["sequence", "token", "span", "image", "detection"]
+# A "verdict" is a language model's: one score, from its logits for "yes" and "no".
+Head = Literal["sequence", "token", "span", "image", "detection", "verdict"]
 
 MODULES = "modules.json"  # sentence-transformers' recipe.
 PREPROCESSOR = "preprocessor_config.json"
@@ -23,6 +25,7 @@ HEADS: dict[str, Head] = {
 # By head. A sequence head's task depends on its labels.
 TASKS = {
     None: "feature-extraction",
+    "verdict": "text-ranking",
     "token": "token-classification",
     "span": "question-answering",
     "image": "image-classification",
@@ -41,11 +44,27 @@ def _class_name(checkpoint: Checkpoint) -> str:
 
 
 def head_of(checkpoint: Checkpoint) -> Head | None:
+    if _gives_verdict(checkpoint):
+        return "verdict"
     class_name = _class_name(checkpoint)
     for suffix, head in HEADS.items():
         if suffix in class_name:
             return head
     return None
+
+
+def _gives_verdict(checkpoint: Checkpoint) -> bool:
+    is_qwen3 = checkpoint.config.get("model_type") == "qwen3"
+    class_name = _class_name(checkpoint)
+    if isinstance(checkpoint, GgufCheckpoint):
+        return is_qwen3 and class_name.endswith("ForSequenceClassification")
+    if not class_name.endswith("ForCausalLM"):
+        return False
+    if MODULES in checkpoint.listing:
+        return checkpoint.has(MODULES) and "LogitScore" in checkpoint.read_text(MODULES)
+    # Nothing but its name tells the first release of Qwen3-Reranker from a chat model.
+    names = f"{Path(checkpoint.source).name} {checkpoint.own_name}"
+    return is_qwen3 and "qwen3-reranker" in names.lower()
 
 
 def draws(checkpoint: Checkpoint) -> bool:
@@ -57,7 +76,7 @@ def kind_of(checkpoint: Checkpoint) -> ModelKind:
     if draws(checkpoint):
         return "image"
     if isinstance(checkpoint, GgufCheckpoint):
-        return "text"
+        return "pipeline" if checkpoint.encoder.is_encoder else "text"
     is_decoder = checkpoint.config.get("model_type") in DECODER_TYPES
     generates = is_decoder or _class_name(checkpoint).endswith(GENERATORS)
     is_pipeline = MODULES in checkpoint.listing or head_of(checkpoint) or checkpoint.is_onnx
@@ -66,6 +85,8 @@ def kind_of(checkpoint: Checkpoint) -> ModelKind:
 
 def labels_of(checkpoint: Checkpoint) -> list[str]:
     """A head's labels, in the order of its outputs."""
+    if _gives_verdict(checkpoint):
+        return ["yes"]
     config = checkpoint.config
     named = config.get("id2label")
     count = config.get("num_labels", 2)

@@ -50,7 +50,7 @@ def needed_files(checkpoint: Checkpoint) -> Iterator[str]:
             raise no_tokenizer(checkpoint.source)
         yield TOKENIZER if TOKENIZER in listing else WORD_PIECES
     for module in read_modules(checkpoint):
-        if module.kind in ("Pooling", "Dense"):
+        if module.kind in ("Pooling", "Dense", "LogitScore"):
             yield f"{module.path}/{CONFIG}"
         if module.kind == "Dense":
             yield f"{module.path}/{WEIGHTS}"

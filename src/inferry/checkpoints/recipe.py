@@ -1,11 +1,15 @@
 """How a sentence-transformers model makes an embedding from its tokens' vectors."""
 
+import logging
+import re
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import msgspec
 
 from inferry.checkpoints.folder import CONFIG, Checkpoint
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
+from inferry.checkpoints.gguf.encoders import DENSE_LAYERS
 from inferry.checkpoints.kinds import MODULES
 from inferry.core.errors import UnsupportedModelError
 
@@ -21,6 +25,24 @@ POOLING_FLAGS = {
     "weightedmean_tokens": "weightedmean",
     "lasttoken": "lasttoken",
 }
+# A GGUF file records no prompts. These are the makers', by a pattern for the file's own name.
+KNOWN_PROMPTS: dict[str, dict[str, str | None]] = {
+    "embedding.?gemma|gemma-embedding": {
+        "query": "task: search result | query: ",
+        "document": "title: none | text: ",
+    },
+    "qwen3.embed": {
+        "query": "Instruct: Given a web search query, retrieve relevant passages that answer the "
+        "query\nQuery:",
+        "document": "",
+    },
+    "nomic.embed.text|modernbert.embed": {
+        "query": "search_query: ",
+        "document": "search_document: ",
+    },
+}
+
+log = logging.getLogger("inferry")
 
 
 class Module(msgspec.Struct, frozen=True):
@@ -62,12 +84,20 @@ class Dense(msgspec.Struct, frozen=True):
     use_residual: bool = False
 
 
+class DenseLayer(NamedTuple):
+    """A Dense module, and where its weights are."""
+
+    settings: Dense
+    checkpoint: Checkpoint
+    module: str = "linear"
+
+
 class Recipe(NamedTuple):
     """The steps from token vectors to an embedding. The defaults suit a model that lists none."""
 
     pooling: tuple[str, ...] = ("mean",)
     pools_prompt: bool = True
-    layers: tuple[tuple[Checkpoint, Dense], ...] = ()
+    layers: tuple[DenseLayer, ...] = ()
     normalize: bool = True
 
 
@@ -85,11 +115,18 @@ def read_text_settings(checkpoint: Checkpoint) -> TextSettings:
 
 
 def read_prompts(checkpoint: Checkpoint) -> Prompts:
+    if isinstance(checkpoint, GgufCheckpoint):
+        names = f"{checkpoint.own_name} {checkpoint.architecture}"
+        for pattern, prompts in KNOWN_PROMPTS.items():
+            if re.search(pattern, names, re.IGNORECASE):
+                return Prompts(prompts)
     return checkpoint.read_json(PROMPTS, Prompts) if checkpoint.has(PROMPTS) else Prompts()
 
 
 def read_recipe(checkpoint: Checkpoint) -> Recipe:
     """It knows a Transformer, then Pooling, then any Dense layers, then perhaps Normalize."""
+    if isinstance(checkpoint, GgufCheckpoint):
+        return _gguf_recipe(checkpoint)
     modules = read_modules(checkpoint)
     if len(modules) < 2 and all(module.kind == "Transformer" for module in modules):
         return Recipe()
@@ -110,5 +147,22 @@ def read_recipe(checkpoint: Checkpoint) -> Recipe:
     if unknown:
         raise UnsupportedModelError(f"{checkpoint.source} has the unknown pooling {unknown.pop()}")
     folders = [checkpoint.within(module.path) for module in steps[2:]]
-    layers = tuple((folder, folder.read_json(CONFIG, Dense)) for folder in folders)
+    layers = tuple(DenseLayer(folder.read_json(CONFIG, Dense), folder) for folder in folders)
     return Recipe(pooling, bool(config.get("include_prompt", True)), layers, normalize)
+
+
+def _gguf_recipe(gguf: GgufCheckpoint) -> Recipe:
+    """No key says whether to normalize. llama.cpp and Ollama always do."""
+    layers = []
+    for module in DENSE_LAYERS:
+        if weight := gguf.tensors.get(f"{module}.weight"):
+            has_bias = f"{module}.bias" in gguf.tensors
+            settings = Dense(weight.shape[-1], weight.shape[0], has_bias, "Identity")
+            layers.append(DenseLayer(settings, gguf, module))
+    if gguf.architecture == "gemma-embedding" and not layers:
+        log.warning(
+            "%s lacks EmbeddingGemma's dense layers, so its vectors are not the original's; "
+            "llama.cpp's converter keeps them with --sentence-transformers-dense-modules",
+            gguf.source,
+        )
+    return Recipe((gguf.encoder.pooling,), layers=tuple(layers))

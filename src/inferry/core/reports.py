@@ -45,7 +45,7 @@ class Scheduled(msgspec.Struct, frozen=True, tag=True):
 
 
 class Borrowed(msgspec.Struct, frozen=True, tag=True):
-    """From now on, the job needs this much memory beyond its worker's share."""
+    """From now on, the job needs this much more memory beyond its worker's share, or less."""
 
     size: int
     what: str

@@ -56,6 +56,7 @@ class TextRanking(Parameters, frozen=True, tag="text-ranking"):
     return_documents: bool = False
     max_tokens_per_doc: Count | None = None  # Each document is cut to this. It implies `truncate`.
     truncate: bool | None = None
+    instruction: str | None = None  # What makes a document relevant, for a model that takes one.
 
 
 class QuestionAnswering(Parameters, frozen=True, tag="question-answering"):

@@ -1,5 +1,6 @@
 """Texts as an encoder's items: whole, cut short, or in overlapping windows."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -27,7 +28,7 @@ class EncodedText:
             self.whole[TOKEN_TYPES] = np.array(encoding.type_ids, np.int32)
 
     def __len__(self) -> int:
-        return len(self.encoding)
+        return len(self.whole[TOKENS])
 
     @cached_property
     def parts(self) -> tuple[Positions, Positions]:
@@ -39,13 +40,21 @@ class EncodedText:
         """The item that has only the tokens at these positions."""
         return {name: values[positions] for name, values in self.whole.items()}
 
-    def cut(self, first: int, second: int) -> Item:
-        """The item that has only this many tokens of each text, and all the special tokens."""
+    def cut(self, first: int, second: int) -> "EncodedText":
+        """A copy with only this many tokens of each text, and all the special tokens.
+
+        Its `encoding` is still that of the whole.
+        """
         kept = np.ones(len(self), bool)
         for positions, count in zip(self.parts, (first, second), strict=True):
             in_order_of_keeping = positions[::-1] if self._keeps_end else positions
             kept[in_order_of_keeping[count:]] = False
-        return self.at(np.flatnonzero(kept))
+        shorter = copy.copy(self)
+        shorter.whole = self.at(np.flatnonzero(kept))
+        new_positions = np.cumsum(kept) - 1
+        of_first, of_second = (new_positions[part[kept[part]]] for part in self.parts)
+        shorter.parts = (of_first, of_second)
+        return shorter
 
     def truncated_lengths(self, length: int, most_of_second: int | None = None) -> tuple[int, int]:
         """How many tokens each text keeps within `length`, if the longer is cut first."""
@@ -116,6 +125,18 @@ class TextPreprocessor:
             raise InvalidRequestError(f"{name} has no tokens", param=name)
         return encoded
 
+    def encode_prompt(self, prompt: str, spans: tuple[range, range], name: str) -> EncodedText:
+        """A prompt whose two texts are these ranges of its characters. Quoted tokens stay text."""
+        self._limits.enforce("tokenize_characters", len(prompt), name, "characters")
+        encoding = self.tokenizer.encode(prompt, add_special_tokens=False, offsets=True)
+        encoded = EncodedText(encoding, self._has_type_ids, self._keeps_end)
+        starts, ends = np.array(encoding.offsets).reshape(-1, 2).T
+        first, second = (
+            np.flatnonzero((ends > each.start) & (starts < each.stop)) for each in spans
+        )
+        encoded.parts = (first, second)
+        return encoded
+
     def item(
         self,
         parts: str | tuple[str, str],
@@ -128,7 +149,7 @@ class TextPreprocessor:
         if len(encoded) <= self.max_length:
             return encoded.whole
         self.require_truncation(name, len(encoded), truncate)
-        return encoded.cut(*encoded.truncated_lengths(self.max_length))
+        return encoded.cut(*encoded.truncated_lengths(self.max_length)).whole
 
     def item_of_ids(self, tokens: list[int], name: str, truncate: bool | None) -> Item:
         if len(tokens) > self.max_length:  # The last is taken to end the text.

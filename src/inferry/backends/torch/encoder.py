@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from inferry.backends.encoder import HIDDEN, MASK, PIXELS, TOKEN_TYPES, TOKENS, Item
+from inferry.backends.encoder import HIDDEN, LOGITS, MASK, PIXELS, TOKEN_TYPES, TOKENS, Item
 from inferry.backends.padding import collate, split
 from inferry.backends.signature import model_outputs, token_inputs
 from inferry.backends.torch import device as devices
@@ -19,7 +19,7 @@ from inferry.backends.torch.loading import (
     read_config,
 )
 from inferry.backends.torch.model import TorchModel
-from inferry.checkpoints import kinds
+from inferry.checkpoints import kinds, rerankers
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
 from inferry.core.errors import UnsupportedModelError
@@ -29,6 +29,7 @@ from inferry.core.options import ModelOptions
 from inferry.core.results import TensorInfo
 
 AUTO_CLASSES = {head: f"AutoModel{suffix}" for suffix, head in kinds.HEADS.items()}
+AUTO_CLASSES["verdict"] = "AutoModelForCausalLM"
 
 
 class TorchEncoder(TorchModel):
@@ -70,6 +71,10 @@ class TorchEncoder(TorchModel):
                 f"no task gives {self.architecture} its {model.main_input_name}"
             )
         self.outputs = model_outputs(self._head, config.num_labels, width)
+        if self._head == "verdict":
+            yes, no = rerankers.verdict_tokens(self._checkpoint)
+            rows = model.get_output_embeddings().weight.detach()
+            self._verdict_weights = rows[yes].float() - rows[no].float()
 
     def picture(self, image: Image) -> Item:
         check_shape(image)
@@ -92,7 +97,11 @@ class TorchEncoder(TorchModel):
             for name, values in batch.items():
                 dtype = self._dtype if name == PIXELS else None
                 inputs[name] = torch.from_numpy(values).to(self._device, dtype)
-            module = self._body if HIDDEN in outputs else self._model
-            result = module(**inputs, return_dict=True)
+            runs_body = HIDDEN in outputs or self._head == "verdict"
+            module = self._body if runs_body else self._model
+            result = dict(module(**inputs, return_dict=True))
+            if self._head == "verdict":
+                last_vectors = result[HIDDEN][torch.arange(len(items)), inputs[MASK].sum(1) - 1]
+                result[LOGITS] = last_vectors.float() @ self._verdict_weights[:, None]
             arrays = {name: result[name].float().cpu().numpy() for name in outputs}
         return split(arrays, items, self.outputs)

@@ -9,7 +9,8 @@ import msgspec
 from numpy.typing import NDArray
 
 from inferry.checkpoints.coding import Coded
-from inferry.checkpoints.folder import TOKENIZER, Checkpoint
+from inferry.checkpoints.folder import CONFIG, TOKENIZER, Checkpoint
+from inferry.checkpoints.gguf.encoders import EncoderHeader
 from inferry.checkpoints.gguf.header import VOCABULARY_KEYS, Header, StoredArray, StoredTensor
 from inferry.checkpoints.gguf.rotation import with_rotations
 from inferry.checkpoints.gguf.tokenizer_json import Json, tokenizer_json
@@ -74,6 +75,9 @@ class GgufCheckpoint(Checkpoint):
             "tokenizer_config.json": self._tokenizer_config,
             "generation_config.json": self._generation_config,
         }
+        self.encoder = EncoderHeader(self._metadata, self.tensors)
+        if self.encoder.is_encoder:
+            self._files[CONFIG] = self.encoder.config
 
     def setting(self, key: str) -> Any:
         """The value of a key under the architecture's name, or None."""
@@ -139,7 +143,7 @@ class GgufCheckpoint(Checkpoint):
             if key.startswith(VOCABULARY_KEYS) and name not in without:
                 fields[name] = value.read() if isinstance(value, StoredArray) else value
         try:
-            return msgspec.convert(fields, Vocabulary)
+            return self.encoder.with_pooled_token(msgspec.convert(fields, Vocabulary))
         except msgspec.ValidationError as error:
             raise CheckpointError(f"{self.path} has a damaged tokenizer: {error}") from None
 

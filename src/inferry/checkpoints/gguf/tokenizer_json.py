@@ -67,21 +67,29 @@ def _framing(vocabulary: Vocabulary) -> Json:
     """The step that puts BOS and EOS tokens around a text, or around a pair of texts."""
     special_tokens: Json = {}
 
-    def template_items(token: int | None) -> list[Json]:
+    def template_items(token: int | None, type_id: int = 0) -> list[Json]:
         piece = vocabulary.spelling(token)
         if not piece:
             return []
         special_tokens[piece] = {"id": piece, "ids": [token], "tokens": [piece]}
-        return [{"SpecialToken": {"id": piece, "type_id": 0}}]
+        return [{"SpecialToken": {"id": piece, "type_id": type_id}}]
 
     bos = template_items(vocabulary.first_token)
     eos = template_items(vocabulary.last_token)
     first_text = {"Sequence": {"id": "A", "type_id": 0}}
-    second_text = {"Sequence": {"id": "B", "type_id": 0}}
+    second_text = {"Sequence": {"id": "B", "type_id": 1}}
+    is_roberta = vocabulary.model == "t5" or vocabulary.pre == "roberta-bpe"
+    between = eos * 2 if is_roberta else eos
     return {
         "type": "TemplateProcessing",
         "single": [*bos, first_text, *eos],
-        "pair": [*bos, first_text, second_text, *eos],
+        "pair": [
+            *bos,
+            first_text,
+            *between,
+            second_text,
+            *template_items(vocabulary.last_token, 1),
+        ],
         "special_tokens": special_tokens,
     }
 

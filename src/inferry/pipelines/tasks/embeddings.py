@@ -6,7 +6,6 @@ import numpy as np
 
 from inferry.backends.encoder import HIDDEN, TOKENS, Item
 from inferry.checkpoints import recipe
-from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.readers import open_tensors
 from inferry.core import checks, tasks
 from inferry.core.errors import InvalidRequestError
@@ -53,26 +52,26 @@ class FeatureExtraction(Task[tasks.FeatureExtraction]):
         self._layers = []
         if not self._is_pooled:
             self._width *= len(self._recipe.pooling)
-            for folder, layer in self._recipe.layers:
-                self._layers.append(self._dense(folder, layer, self._width))
-                self._width = layer.out_features
+            for layer in self._recipe.layers:
+                self._layers.append(self._dense(layer, self._width))
+                self._width = layer.settings.out_features
 
-    def _dense(
-        self, folder: Checkpoint, layer: recipe.Dense, width: int
-    ) -> Callable[[Floats], Floats]:
+    def _dense(self, stored: recipe.DenseLayer, width: int) -> Callable[[Floats], Floats]:
         """Loads a Dense module whose input has `width` values."""
+        layer, checkpoint, module = stored
         activation = ACTIVATIONS.get(layer.activation_function.rpartition(".")[2])
         if not activation or layer.use_residual:
             self.refuse(f"its Dense module has a residual, or uses {layer.activation_function}")
-        tensors = open_tensors(folder)
+        tensors = open_tensors(checkpoint)
         rows = layer.out_features
-        tensors.expect("linear.weight", (rows, width))
-        weight = tensors.read("linear.weight", 0, rows)
+        tensors.expect(f"{module}.weight", (rows, width))
+        weight = tensors.read(f"{module}.weight", 0, rows)
         bias = np.zeros(rows, np.float32)
         if layer.bias:
-            tensors.expect("linear.bias", (rows,))
-            bias = tensors.read("linear.bias", 0, rows)
-        return lambda x: activation((weight * x).sum(1) + bias)  # BLAS's order of sums may vary.
+            tensors.expect(f"{module}.bias", (rows,))
+            bias = tensors.read(f"{module}.bias", 0, rows)
+        # BLAS's order of sums may vary, and einsum's does not.
+        return lambda x: activation(np.einsum("oi,i->o", weight, x) + bias)
 
     def check(self, parameters: tasks.FeatureExtraction) -> None:
         # Dense modules were trained on one pooling, and only `none` leaves them out.

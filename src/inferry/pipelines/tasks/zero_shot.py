@@ -70,7 +70,7 @@ class ZeroShotClassification(Task[tasks.ZeroShotClassification]):
                     "hypothesis_template", hypothesis, "shorten it, or the label"
                 )
             self._texts.require_truncation(name, len(encoded), parameters.truncate)
-            items.append(encoded.cut(text - excess, hypothesis))
+            items.append(encoded.cut(text - excess, hypothesis).whole)
 
         def finish(outputs: list[Item]) -> TaskOutput:
             logits = np.stack([each[self.outputs[0]][self._sides] for each in outputs])
