@@ -94,12 +94,14 @@ class PageMaker(NamedTuple):
 
     async def _layer(self, source: Source, number: int) -> PageLayer:
         mode = self.options.text_layer
-        if mode != "never":
-            try:
-                return await self.renderer.text_layer(source, number, use_hidden=mode == "only")
-            except InvalidRequestError as error:
+        if mode == "never":
+            return NO_LAYER
+        try:
+            return await self.renderer.text_layer(source, number, use_hidden=mode == "only")
+        except InvalidRequestError as error:
+            if mode == "only":
                 raise _RenderError(str(error)) from None
-        return NO_LAYER
+            return NO_LAYER  # The page may still render, and be read as a scan.
 
     async def _render(self, source: Source, number: int, dpi: float | None = None) -> Rendering:
         profile = self.runner.profile

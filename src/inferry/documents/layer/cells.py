@@ -2,6 +2,7 @@
 
 import bisect
 import re
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, product
@@ -225,7 +226,7 @@ def _is_table(lines: Sequence[Line], rows: list[list[Line]], is_typewritten: boo
     divided = [row for row in rows if len(row) > 1]
     if len(divided) < 2 or (len(divided) == 2 and min(map(len, divided)) < 3):
         return False
-    if any(LEADER.search(line.text) for line in lines):
+    if any(LEADER.search(line.text) for line in lines) or not _is_aligned(divided):
         return False
     for phrase in (phrase for row in rows for phrase in row):
         kinds = {word.kind for word in phrase.words}
@@ -238,6 +239,22 @@ def _is_table(lines: Sequence[Line], rows: list[list[Line]], is_typewritten: boo
         return False
     is_maths = sum(latex.maths_share(line) > 0.6 for line in lines) > 0.6 * len(lines)
     return not (is_maths and any(latex.RELATION.search(line.text) for line in lines))
+
+
+def _is_aligned(rows: list[list[Line]]) -> bool:
+    """Whether most cells share an edge or a centre, as the words of loosely set prose do not."""
+
+    def anchors(phrase: Line) -> list[tuple[int, int]]:
+        return [(kind, round(x)) for kind, x in enumerate((phrase.left, phrase.x, phrase.right))]
+
+    phrases = [phrase for row in rows for phrase in row[1:]]
+    counts = Counter(anchor for phrase in phrases for anchor in anchors(phrase))
+    aligned = sum(
+        any(sum(counts[kind, x + step] for step in (-1, 0, 1)) > 1 for kind, x in anchors(phrase))
+        or not any(map(str.isalpha, phrase.text))  # Figures may be aligned on their points.
+        for phrase in phrases
+    )
+    return aligned >= 0.6 * len(phrases)
 
 
 def _aligned_table(rows: list[list[Line]], known: Container[str]) -> Part:

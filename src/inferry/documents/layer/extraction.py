@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from inferry.documents.layer.fonts import FontUse, Shape, read_font, spell
+from inferry.documents.layer.fonts import BRACKET_PIECE, FontUse, Shape, read_font, spell
 from inferry.documents.layer.records import UNKNOWN
 from inferry.documents.layer.words import ASCENT, DESCENT, Font, Rectangle, Word, around
 
@@ -23,6 +23,16 @@ _ACCENTS = dict(
         strict=True,
     )
 )
+_OVERPRINTED = {
+    "c◯": "©",
+    "◯c": "©",
+    "R◯": "®",
+    "◯R": "®",
+    "\u0338=": "≠",
+    "\u0338∈": "∉",
+    "↦→": "↦",
+    "↪→": "↪",
+}
 _NO_INK = (raw.FPDF_TEXTRENDERMODE_INVISIBLE, raw.FPDF_TEXTRENDERMODE_CLIP)
 
 
@@ -90,7 +100,7 @@ class _GlyphReader:
                 is_mapped = not raw.FPDFText_HasUnicodeMapError(page, index)
                 use.texts[code] = spell(code, use.font, is_mapped)
             text = use.texts[code]
-            if text in (" ", ""):
+            if text == " ":
                 spaced = True
                 continue
             raw.FPDFText_GetLooseCharBox(page, index, box)
@@ -151,6 +161,8 @@ class _GlyphReader:
         height = abs(size * (matrix.a * matrix.d - matrix.b * matrix.c)) / stretch if stretch else 0
         if not math.isfinite(height + across + down):
             height = across = down = 0
+        if matrix.a < 0 < matrix.d:  # A mirrored letter still stands on its line.
+            across, down = -across, -down
         degrees = math.degrees(math.atan2(down, across))
         square = round(degrees / 90) * 90
         angle = (square if abs(degrees - square) <= TILT else round(degrees)) % 360
@@ -188,10 +200,14 @@ def read_words(page: pdfium.PdfPage) -> list[Word]:
 
 
 def _place_accents(glyphs: list[_Glyph]) -> list[_Glyph]:
-    """TeX prints an accent and its letter as two glyphs, one over the other."""
+    """TeX prints an accented letter, and some signs, as two glyphs, one over the other."""
     placed: list[_Glyph] = []
     for glyph in glyphs:
         last = placed[-1] if placed else None
+        sign = last and _OVERPRINTED.get(last.text + glyph.text)
+        if last and sign and last.area.touches(glyph.area, 0.5):
+            placed[-1] = glyph._replace(text=sign, spaced=last.spaced)
+            continue
         if last and (last.text in _ACCENTS or glyph.text in _ACCENTS):
             accent, letter = (last, glyph) if last.text in _ACCENTS else (glyph, last)
             if letter.text not in _ACCENTS and _is_over(accent, letter):
@@ -204,7 +220,9 @@ def _place_accents(glyphs: list[_Glyph]) -> list[_Glyph]:
 
 
 def _is_over(accent: _Glyph, letter: _Glyph) -> bool:
-    return letter.text.isalpha() and letter.area.holds(accent.area)
+    area = accent.area
+    is_near = abs(accent.baseline - letter.baseline) < letter.style.size
+    return letter.text.isalpha() and is_near and letter.area.left < area.x < letter.area.right
 
 
 def _begin_word(glyph: _Glyph, text: str, font: Font, size: float, order: int) -> Word:
@@ -222,8 +240,10 @@ def _begin_word(glyph: _Glyph, text: str, font: Font, size: float, order: int) -
 def _extend(word: Word, glyph: _Glyph, text: str, font: Font, size: float) -> bool:
     """Adds the glyph to the word, if it belongs there."""
     area, style = glyph.area, glyph.style
-    if (word.angle, word.invisible) != (style.angle, style.invisible) or font.extension:
+    if (word.angle, word.invisible) != (style.angle, style.invisible):
         return False
+    if font.extension:
+        return word.font.extension and _extend_bracket(word, area, text)
     if word.angle:
         return _extend_phrase(word, glyph, text)
     if glyph.spaced or word.font != font or word.size != size or word.grey != style.grey:
@@ -240,6 +260,16 @@ def _extend(word: Word, glyph: _Glyph, text: str, font: Font, size: float) -> bo
         return False
     word.text += text
     word.left, word.right = min(word.left, area.left), max(word.right, area.right)
+    return True
+
+
+def _extend_bracket(word: Word, area: Rectangle, text: str) -> bool:
+    """A tall bracket is a stack of pieces."""
+    is_piece = text in (BRACKET_PIECE, word.text)
+    if not (is_piece and abs(area.x - word.x) < 2 and word.touches(area, 1)):
+        return False
+    word.top, word.bottom = min(word.top, area.top), max(word.bottom, area.bottom)
+    word.baseline = word.y + 0.25 * word.size
     return True
 
 

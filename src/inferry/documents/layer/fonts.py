@@ -34,8 +34,11 @@ _TEX_CODES = {
     22: "—",
     136: "•",
 }
-# The extension font's codes are those of letters. All but these are pieces of tall brackets.
+BRACKET_PIECE = "|"
+# The extension font's codes are those of letters. Most others are pieces of tall brackets.
 _LARGE_OPERATORS = {
+    **dict.fromkeys("bcd", "ˆ"),
+    **dict.fromkeys("efg", "˜"),
     **dict.fromkeys("PX", "∑"),
     **dict.fromkeys("QY", "∏"),
     **dict.fromkeys("RZ", "∫"),
@@ -49,6 +52,11 @@ _LARGE_OPERATORS = {
     **dict.fromkeys("\x03\x15i#3", "]"),
     **dict.fromkeys("\x08\x1an(8", "{"),
     **dict.fromkeys("\x09\x1bo)9", "}"),
+}
+# The signs of TeX's maths fonts whose names PDFium does not know, by their codes.
+_MATHS_SIGNS = {
+    "SY": {13: "◯", 48: "′", 54: "\u0338", 55: "↦", 104: "⟨", 105: "⟩", 106: "|", 107: "‖"},
+    "MI": {15: "ϵ", 37: "ϱ", 39: "φ", 44: "↪", 45: "↩", 46: "▷", 47: "◁", 64: "∂", 96: "ℓ"},
 }
 # Office programs write a list's bullets in the private codes of Symbol and Wingdings.
 _PRIVATE_SIGNS = {0xF0B7: "•", 0xF0A7: "▪", 0xF0D8: "➢", 0xF076: "❖", 0xF0FC: "✓", 0xF06C: "●"}
@@ -84,21 +92,24 @@ def read_font(handle: Any) -> Font:
 
 def spell(code: int, font: Font, is_mapped: bool) -> str:
     """A glyph's text. `is_mapped` is false where the code is only the font's own number."""
-    if font.extension and code < 128:
-        return _LARGE_OPERATORS.get(chr(code), "") if not is_mapped else chr(code)
+    if font.extension and code < 128 and (code < 32 or not is_mapped):
+        return _LARGE_OPERATORS.get(chr(code), BRACKET_PIECE)
     if code in _LINE_END_HYPHENS:
         return "-"
     if not is_mapped and not font.name and code in _TEX_CODES:
         return _TEX_CODES[code]
+    family = _MATHS_SIGNS.get(font.name[2:].removeprefix("B")[:2], {})
+    if not is_mapped and font.name.startswith("CM") and code in family:
+        return family[code]
     if known := _LIGATURES.get(code) or _PRIVATE_SIGNS.get(code):
         return known
     if code > 0x10FFFF or (not is_mapped and (font.maths or code > 126)):
-        return "" if font.extension else UNKNOWN
+        return BRACKET_PIECE if font.extension else UNKNOWN
     letter = chr(code)
     if letter in "\t\n\r" or unicodedata.category(letter) == "Zs":
         return " "
     if unicodedata.category(letter) in ("Cc", "Co", "Cs", "Cn"):
-        return "" if font.extension else UNKNOWN
+        return BRACKET_PIECE if font.extension else UNKNOWN
     return letter
 
 

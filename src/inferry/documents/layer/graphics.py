@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from inferry.documents.layer import cells, latex, prose
+from inferry.documents.layer import cells, formulas, prose
 from inferry.documents.layer.annotations import tick
 from inferry.documents.layer.ink import Ink
 from inferry.documents.layer.lines import make_lines
@@ -44,7 +44,8 @@ def read_graphics(ink: Ink, words: list[Word], sheet: Rectangle, known: Containe
     if len(patches) <= MOST_MARKS:
         bars = [each.area for each in networks if not each.upright]
         bars += [patch for patch in patches if patch.height <= 4.1 and patch.width > 3]
-        words = latex.build_fractions(words, bars, usual_size(words))
+        size = usual_size(words)
+        words = formulas.build_fractions(formulas.attach_limits(words, size), bars, size)
         words, patches = _read_marks(words, patches)
     words, networks, patches = _read_tick_boxes(ink, words, networks, patches)
     areas = [area for area in _cluster(patches + images) if _is_picture(area)]

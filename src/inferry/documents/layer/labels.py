@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from inferry.documents.layer import latex, prose
+from inferry.documents.layer import prose
 from inferry.documents.layer.lines import Line
 from inferry.documents.layer.markers import CAPTION, FOOTNOTE, LEADER, MARKER, SECTION_NUMBER, TICKS
 from inferry.documents.layer.paragraphs import Paragraph
@@ -35,10 +35,6 @@ class Labeller:
             return [
                 Part(Block(label="code", box=box, text=prose.write_code(lines), origin="layer"))
             ]
-        if paragraph.kind == "formula":
-            text = " ".join(map(latex.write_formula, lines))
-            block = Block(label="formula", box=box, text=text, origin="layer")
-            return [Part(block, "formula" if len(lines) > 1 else None)]
         if paragraph.kind == "form":
             return [Part(self._field(words)) for words in _split_fields(lines[0])]
         block = text_block("text", lines, self._survey)

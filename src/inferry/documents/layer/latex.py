@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from inferry.documents import maths
-from inferry.documents.layer.lines import Line, make_lines
-from inferry.documents.layer.words import Font, Rectangle, Word, around, overlap_across
+from inferry.documents.layer.lines import Line
+from inferry.documents.layer.words import Word, overlap_across
 
 _GREEK = (
     "αalpha βbeta γgamma δdelta ϵepsilon εvarepsilon ζzeta ηeta θtheta ϑvartheta ιiota κkappa "
@@ -19,7 +19,7 @@ _SIGNS = (
     "∑sum ∏prod ∫int ∮oint ⋃bigcup ⋂bigcap √surd ∞infty ∂partial ∇nabla ±pm ∓mp ×times ÷div ·cdot "
     "≤leq ≥geq ≠neq ≈approx ≡equiv ∼sim ∝propto ∈in ∉notin ⊂subset ⊆subseteq ⊃supset ∪cup ∩cap "
     "→rightarrow ←leftarrow ⇒Rightarrow ⇔Leftrightarrow ∀forall ∃exists ∧wedge ∨vee ∘circ ′prime "
-    "⊗otimes ⊕oplus ⟨langle ⟩rangle ℓell ∆Delta \\backslash"
+    "⊗otimes ⊕oplus ⟨langle ⟩rangle ℓell µmu ∆Delta \\backslash"
 )
 COMMANDS = {entry[0]: entry[1:] for entry in f"{_GREEK} {_SIGNS}".split()}
 _FUNCTIONS = "sin cos tan cot sinh cosh tanh log ln exp lim max min sup inf det arg dim gcd"
@@ -34,7 +34,8 @@ _OPERATORS = tuple("=<>≤≥≠≈≡∼∝∈⊂⊆→⇒⇔+−±×÷·/")
 _FIGURES = re.compile(rf"[-\d.,;:!|'()\[\]{''.join(_OPERATORS)}]+")
 _NO_SCRIPT = re.compile(r"st|nd|rd|th|[®™©*∗†‡§°]+|TM")  # These read well on the line.
 _PUNCTUATION = ".,;:"
-LONGEST_BAR = 400  # Points.
+_ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0307": "dot", "\u0308": "ddot"}
+_ACCENTED = re.compile(rf"(\\[A-Za-z]+ |\w)([{''.join(_ACCENTS)}])")
 
 
 class Token(NamedTuple):
@@ -91,7 +92,13 @@ def script_of(word: Word, line: Line) -> str:
         return ""
     rise = (line.baseline - word.baseline) / line.size
     if rise > 0.17 and not _NO_SCRIPT.fullmatch(word.text):
-        return "^"
+        # The second letter of LaTeX's own logo is tucked into the first.
+        is_tucked = word.text == "A" and any(
+            other is not word and overlap_across(word, other) > 0.2 * line.size
+            for other in line.words
+            if other.text.endswith("L")
+        )
+        return "" if is_tucked else "^"
     return "_" if rise < -0.08 else ""
 
 
@@ -131,7 +138,7 @@ def _may_be_maths(token: Token, following: Token | None) -> bool:
     if not letters:
         return bool(_FIGURES.fullmatch(word.text))
     has_script = following is not None and following.script and not following.space
-    is_symbol = word.font.italic or letters[0] in COMMANDS
+    is_symbol = word.font.italic or letters[0] in COMMANDS or (word.font.bold and len(letters) == 1)
     return (
         word.text.rstrip("(") in FUNCTIONS
         or (len(letters) <= 2 and is_symbol)
@@ -163,15 +170,16 @@ def _latex(tokens: list[Token]) -> str:
         for script in "_^":
             if words := [token.word for token in run if token.script == script]:
                 latex += f"{script}{{{write_formula(Line.of(words))}}}"
-    return re.sub(r"(\\[A-Za-z]+) (?![A-Za-z])", r"\1", latex).strip()
+    latex = re.sub(r"(\\cdot *){3}", r"\\cdots ", latex)
+    return re.sub(r"(\\[A-Za-z]+) +(?![A-Za-z])", r"\1", latex).strip()
 
 
 def _spell(word: Word) -> str:
     if word.kind == "latex":
         return word.text
-    name = word.text.rstrip("(")
+    name = word.text.partition("(")[0]
     if name in FUNCTIONS:
-        return f"\\{name} {word.text[len(name) :]}"
+        return f"\\{name} {word.text[len(name) :].translate(_SPELLINGS)}"
     # Unicode has whole alphabets of italic and bold letters for maths.
     text = "".join(
         unicodedata.normalize("NFKC", letter) if letter >= "\U0001d400" else letter
@@ -179,64 +187,8 @@ def _spell(word: Word) -> str:
     )
     if not (word.font.maths or word.font.italic):
         return re.sub(r"(?<![\\A-Za-z])[A-Za-z]{3,}", r"\\text{\g<0>}", text.translate(_SPELLINGS))
+    parts = unicodedata.normalize("NFD", text)
+    if _ACCENTED.search(parts):
+        marked = parts.translate(_SPELLINGS)
+        return _ACCENTED.sub(lambda match: f"\\{_ACCENTS[match[2]]}{{{match[1]}}}", marked)
     return text.translate(_SPELLINGS)
-
-
-def build_fractions(words: list[Word], bars: list[Rectangle], size: float) -> list[Word]:
-    """Makes one word of each fraction and each root, the innermost first."""
-    for bar in sorted(bars, key=lambda bar: bar.width):
-        if bar.width > LONGEST_BAR:
-            break
-        near = [word for word in words if word.touches(bar, 0.7 * size) and not word.angle]
-        if built := _root(bar, near) or _fraction(bar, near, size):
-            whole, parts = built
-            words = [word for word in words if word not in parts] + [whole]
-    return words
-
-
-def _beside(bar: Rectangle, near: list[Word], side: int) -> list[Word]:
-    """The words just above a bar, for a `side` of -1, or just below it."""
-    found = [
-        word
-        for word in near
-        if (word.y - bar.y) * side > 0 and overlap_across(word, bar) > min(2.5, word.width / 2)
-    ]
-    lines = make_lines(found)
-    return lines[0 if side > 0 else -1].words if lines else []
-
-
-def _fraction(bar: Rectangle, near: list[Word], size: float) -> tuple[Word, list[Word]] | None:
-    above, below = _beside(bar, near, -1), _beside(bar, near, 1)
-    if not (above and below):
-        return None
-    top, bottom = Line.of(above), Line.of(below)
-    slack = 2 + 0.15 * size
-    is_centred = max(abs(top.x - bar.x), abs(bottom.x - bar.x)) < slack
-    fills_bar = abs(max(top.width, bottom.width) - bar.width) < 2 * slack
-    has_cells = len(top.phrases()) + len(bottom.phrases()) > 2
-    # An underlined word, or a sum in a column of figures, has neither maths nor small type.
-    is_maths = top.size < 0.87 * size or any(
-        word.font.maths or word.kind == "latex" or (word.font.italic and len(word.text) <= 2)
-        for word in near
-    )
-    if not (is_centred and fills_bar and is_maths) or has_cells:
-        return None
-    latex = f"\\frac{{{write_formula(top)}}}{{{write_formula(bottom)}}}"
-    return _built(latex, above + below, bar.y + 0.25 * size, size), above + below
-
-
-def _root(bar: Rectangle, near: list[Word]) -> tuple[Word, list[Word]] | None:
-    corner = Rectangle(bar.left, bar.top, bar.left, bar.bottom)
-    signs = [word for word in near if word.text == "√" and word.touches(corner, 3)]
-    below = [word for word in _beside(bar, near, 1) if word not in signs[:1]]
-    if not (signs and below):
-        return None
-    line = Line.of(below)
-    parts = [signs[0], *below]
-    return _built(f"\\sqrt{{{write_formula(line)}}}", parts, line.baseline, line.size), parts
-
-
-def _built(latex: str, parts: list[Word], baseline: float, size: float) -> Word:
-    area, order = around(parts), min(word.order for word in parts)
-    sides = (area.left, area.top, area.right, area.bottom)
-    return Word(*sides, latex, baseline, size, Font(maths=True), order, kind="latex")

@@ -11,6 +11,7 @@ from inferry.documents.layer.annotations import Annotations
 from inferry.documents.layer.cells import aligned_tables
 from inferry.documents.layer.columns import split_columns
 from inferry.documents.layer.extraction import read_words, turn_upright
+from inferry.documents.layer.formulas import displayed_formulas
 from inferry.documents.layer.graphics import Graphics, picture_part, read_graphics
 from inferry.documents.layer.ink import Ink
 from inferry.documents.layer.labels import Labeller, text_block
@@ -214,7 +215,12 @@ def _read_column(items: list[Word | Inset], facts: Survey, page_height: float) -
     lines = make_lines([item for item in items if isinstance(item, Word)])
     insets = [item for item in items if isinstance(item, Inset)]
     labeller = Labeller(facts, page_height)
-    flow = [*aligned_tables(lines, facts.known_words, facts.is_typewritten), *insets]
+    flow: list[Line | Inset] = [*insets]
+    for _, group in groupby(displayed_formulas(lines, facts.body_size), type):
+        run = list(group)
+        flow += [item for item in run if isinstance(item, Inset)]
+        text = [item for item in run if isinstance(item, Line)]
+        flow += aligned_tables(text, facts.known_words, facts.is_typewritten)
     flow.sort(key=lambda item: (item.baseline if isinstance(item, Line) else item.y, item.left))
     for _, group in groupby(flow, type):
         run = list(group)

@@ -134,13 +134,20 @@ def make_lines(words: Sequence[Word]) -> list[Line]:
         near = [other for other in range(index - 5, index + 6) if other in hosts]
         near.sort(key=lambda other: abs(lines[other].baseline - line.baseline))
         for word in line.words:
-            host = next((other for other in near if _belongs(word, lines[other])), index)
+            fitting = [other for other in near if _belongs(word, lines[other])]
+            if len(fitting) > 1:
+                fitting.sort(key=lambda other: _distance(word, lines[other]) > word.size)
+            host = fitting[0] if fitting else index
             hosts.setdefault(host, []).append(word)
     return [Line.of(hosts[index]) for index in sorted(hosts)]
 
 
 def _weight(line: Line) -> float:
     return line.size**3 * min(count_letters(line.words), 8) ** 0.2 + line.width / 1000
+
+
+def _distance(word: Word, line: Line) -> float:
+    return min(-overlap_across(word, other) for other in line.words)
 
 
 def _belongs(word: Word, line: Line) -> bool:

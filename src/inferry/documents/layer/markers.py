@@ -10,7 +10,7 @@ MARKER = re.compile(
     r"|\((?:\d{1,3}|[a-zA-Z]|[ivx]{1,5})\)|(?:[a-z]|[ivx]{1,5})[.)]|[A-Z]\)) "
 )
 TICKS = {"☒": True, "☑": True, "☐": False}
-LEADER = re.compile(r"(?:[.·…] ?){5}")  # The dots of a table of contents.
+LEADER = re.compile(r"(?:[.·…] ?){5}|(?: \.){2} \d+$")  # The dots of a table of contents.
 SECTION_NUMBER = re.compile(r"(?:\d{1,2}|[A-Z](?=\.\d))((?:\.\d{1,2})*)\.? ")
 CAPTION = re.compile(
     r"(?:fig(?:ure|ura|\.)|tab(?:le|elle|la|leau|\.)|abb(?:ildung|\.)|listing|chart) ?"

@@ -1,4 +1,4 @@
-"""The lines of one column into blocks: paragraphs, headings, lists, code, formulas and fields."""
+"""The lines of one column into blocks: paragraphs, headings, lists, code and fields."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,12 +7,13 @@ from itertools import pairwise
 from typing import Literal
 
 from inferry.documents.layer import latex
+from inferry.documents.layer.formulas import prose_words
 from inferry.documents.layer.lines import Line, runs_leftwards
 from inferry.documents.layer.markers import LEADER, MARKER, SENTENCE_END, TICKS
 from inferry.documents.layer.survey import HEADING_SIZE, Survey
 from inferry.documents.layer.words import Rectangle, around
 
-Kind = Literal["prose", "code", "formula", "form"]
+Kind = Literal["prose", "code", "form"]
 
 INDENT = 0.6  # Ems.
 USUAL_STEP = 1.3  # Ems from one baseline to the next, where the page does not tell.
@@ -36,7 +37,8 @@ class Paragraphs:
 
     def __iter__(self) -> Iterator[Paragraph]:
         current: Paragraph | None = None
-        for line, kind in zip(self._lines, self._kinds(), strict=True):
+        for line in self._lines:
+            kind = self._kind(line)
             if current and self._continues(current, line, kind):
                 current.lines.append(line)
                 continue
@@ -61,18 +63,6 @@ class Paragraphs:
         if run:
             yield run
 
-    def _kinds(self) -> list[Kind]:
-        kinds = [self._kind(line) for line in self._lines]
-        # A sum's limits and a matrix's rows are lines of their own, which belong to their formula.
-        indices = list(range(len(kinds)))
-        for order in (indices, indices[::-1]):
-            for known, other in pairwise(order):
-                line = self._lines[other]
-                is_near = line.touches(self._lines[known], 0.4 * self._survey.body_size)
-                if kinds[known] == "formula" and is_near and not _prose_words(line):
-                    kinds[other] = "formula"
-        return kinds
-
     def _kind(self, line: Line) -> Kind:
         if any(word.kind in ("field", "tick") for word in line.words) or line.text[0] in TICKS:
             return "form"
@@ -80,29 +70,15 @@ class Paragraphs:
         is_heading = line.size >= HEADING_SIZE * self._survey.body_size
         if is_monospaced and not (self._survey.is_typewritten or is_heading):
             return "code"
-        has_structure = latex.RELATION.search(line.text) or any(
-            word.kind == "latex" or word.font.extension for word in line.words
-        )
-        if has_structure and _prose_words(line) <= 1 and not MARKER.match(line.text):
-            is_set_off = line.left - self._column.left > 1.5 * line.size
-            is_alone = self._measures[line].height <= line.height
-            has_tall = any(word.font.extension for word in line.words)
-            if (is_set_off or is_alone) and (has_tall or latex.maths_share(line) > 0.5):
-                return "formula"
         return "prose"
 
     def _continues(self, paragraph: Paragraph, line: Line, kind: Kind) -> bool:
         last = paragraph.lines[-1]
         if paragraph.kind == "code":
-            is_like = kind == "code" or (line.words[0].font.monospaced and not _prose_words(line))
+            is_like = kind == "code" or (line.words[0].font.monospaced and not prose_words(line))
             is_close = line.baseline - last.baseline < 2.9 * line.size
             return is_like and is_close and abs(line.size - last.size) < 0.1 * last.size
-        if paragraph.kind == "formula":
-            is_stacked = line.top - around(paragraph.lines).bottom < 0.4 * self._survey.body_size
-            are_equations = all("=" in each.text for each in (paragraph.lines[0], line))
-            is_plain = not any(word.font.extension for word in last.words + line.words)
-            return kind == "formula" and is_stacked and not (are_equations and is_plain)
-        if paragraph.kind == "form" or kind in ("formula", "form"):
+        if "form" in (paragraph.kind, kind):
             return False
         if kind == "code" and not (self._is_full(last, line) and last.text[-1] not in ".:"):
             return False
@@ -118,8 +94,10 @@ class Paragraphs:
             return False
         if self._extra_space(last, line) > (0.7 if goes_on else 0.17):
             return False
-        if {last.share("bold"), line.share("bold")} == {0, 1} and not goes_on:
+        if _changes_type(last, line) and not goes_on:
             return False
+        if len(phrases := last.phrases()) > 1 and phrases[-1].text.isdigit() and not goes_on:
+            return False  # An entry in a table of contents.
         if size >= HEADING_SIZE * self._survey.body_size and last.share("bold") == 1:
             return not MARKER.match(text)
         if self._begins_item(lines, line, is_full and is_unfinished):
@@ -159,6 +137,11 @@ class Paragraphs:
         return measure.right - line.right < needed + 1.2 * line.size
 
 
+def _changes_type(above: Line, below: Line) -> bool:
+    """Whether one line is all bold or all italic, and the other has no such word."""
+    return any({above.share(each), below.share(each)} == {0, 1} for each in ("bold", "italic"))
+
+
 def _changes_indent(lines: list[Line], line: Line, is_unfinished: bool) -> bool:
     """A paragraph's first line may be indented or hang out, and its others are level."""
     last = lines[-1]
@@ -173,14 +156,6 @@ def _changes_indent(lines: list[Line], line: Line, is_unfinished: bool) -> bool:
         or any(abs(word.left - line.left) < 1 for word in last.words[1:3])
     )
     return shift > INDENT and not hangs
-
-
-def _prose_words(line: Line) -> int:
-    return sum(
-        sum(map(str.isalpha, word.text)) >= 3
-        for word in line.words
-        if not (word.font.maths or word.font.monospaced) and word.text not in latex.FUNCTIONS
-    )
 
 
 def _usual_steps(lines: Sequence[Line], column: Rectangle) -> dict[float, float]:

@@ -15,6 +15,7 @@ from inferry.documents.layer.words import Word, count_letters, usual_size
 SAMPLE_PAGES = 8
 HEADING_SIZE = 1.12  # Times the body's.
 MARGIN = 0.14  # Of the page's height, at its top and at its foot.
+_SIGNS_OF_CODE = "(){}[]<>=_;#\\"
 _NUMBER = re.compile(r"\d{1,6}")
 _PAGE_NUMBER = re.compile(
     r"[-–—\[( ]*(?:(?:page|p\.|seite|página|pagina) ?)?"
@@ -47,8 +48,10 @@ def sample_pages(count: int) -> list[int]:
 def survey(sheets: Sequence[Sheet]) -> Survey:
     words = [word for sheet in sheets for word in sheet.words]
     proportional = [word for word in words if not word.font.monospaced]
-    is_typewritten = count_letters(proportional) < 0.03 * count_letters(words)
-    body = usual_size(words if is_typewritten else proportional)
+    is_monospaced = count_letters(proportional) < 0.03 * count_letters(words)
+    signs = sum(letter in _SIGNS_OF_CODE for word in words for letter in word.text)
+    is_typewritten = is_monospaced and signs < 0.02 * count_letters(words)
+    body = usual_size(words if is_monospaced else proportional)
     first, *others = [_large_sizes(sheet.words, body) for sheet in sheets]
     elsewhere = {size for sizes in others for size in sizes}
     sizes = sorted(first | elsewhere, reverse=True)
