@@ -27,6 +27,7 @@ test-quick: .venv/.package .venv/.group-test  ## Those that need no download and
 	$(PYTEST) -m "not slow"
 
 test-clients: .venv/.package .venv/.group-test .venv/.group-clients build/npm/.installed  ## Codex, SDKs and others
+	@$(PIP) install --no-deps --group surya
 	$(BIN)/pytest tests/clients/*.py
 
 test-published: .venv/.package .venv/.group-test  ## The longer checks on published weights
