@@ -14,7 +14,7 @@ from inferry.batch.profile import Profile
 from inferry.batch.records import Item, Result
 from inferry.batch.runner import CheckedItem, Runner
 from inferry.core import errors
-from inferry.documents import doctags, maths, tables
+from inferry.documents import doctags, maths, surya, tables
 from inferry.documents.confidence import Confidence
 from inferry.documents.records import Block, Box, Flag, Page, Table
 from inferry.system.concurrency import for_each
@@ -55,7 +55,7 @@ FATAL_CODES = ("connection_failed", "unsupported_model")
 # A run of lines that are a table's, or of other lines.
 _PARAGRAPH = r"\|.*(?:\n *\|.*)*|\S.*(?:\n(?! *\|).*\S.*)*"
 # By a profile's parser, the module that reads its markup, with `recognizes` and `read_blocks`.
-_MARKUPS = {"doctags": doctags}
+_MARKUPS = {"doctags": doctags, "surya": surya}
 _FLAGS: dict[str, Flag] = {"loop": "loop", "length": "cut", "error": "error"}
 
 
@@ -150,7 +150,8 @@ class PageReader:
             return
         page.blocks = await self._read_blocks(prompt_type)
         for block in page.blocks:
-            maths.mark(block)
+            if self._profile.parser != "surya":  # It has a tag for maths.
+                maths.mark(block)
             if block.box:
                 block.box = _rescale(block.box, page.width / scale, page.height / scale, scale)
         rate(page, self._profile)

@@ -18,6 +18,7 @@ TOLERATED_SHARE = 0.012
 TOLERATED_SHARE_OF_MANY = 0.035  # Of several blocks together, whose type may differ in size.
 BOX_ERROR = 0.006  # Of the page's longer side. A model's box may miss a word by so much.
 NEAR = 3  # Doubts that are within so many heights of a letter make one region.
+ANYWHERE = (0, 0, 2**20, 2**20)  # The box of a block that has neither a box nor ink.
 PICTURES = ("picture", "chart")
 _LATEX_COMMAND = re.compile(r"\\[A-Za-z]+")
 _LATEX_MARKUP = re.compile(r"[{}_^\\]")
@@ -33,7 +34,7 @@ class Region:
     @cached_property
     def box(self) -> Box:
         boxes = [line.box for line in self.lines] + [each.box for each in self.blocks if each.box]
-        return around(boxes or [(0, 0, 0, 0)])
+        return around(boxes or [ANYWHERE])
 
     @property
     def is_picture(self) -> bool:
