@@ -8,7 +8,7 @@ from inferry.checkpoints.stores.go_template import GoTemplateError, to_jinja
 CHAT = ["system S", "user U1", "user U2", "assistant A", "user {{ U3 }}"]
 CASES = [
     (
-        "{{ if .System }}<s>{{ .System }}</s>{{ end }}[{{ .Prompt }}] {{ .Response }};\n",
+        "{{ if ne .System `` }}<s>{{ .System }}</s>{{ end }}[{{ .Prompt }}] {{ .Response }};\n",
         "<s>S</s>[U1\n\nU2] A;\n[{{ U3 }}] ",
     ),
     ("Q: {{ .Prompt }}\nA:", "Q: U1\n\nU2\nA:AQ: {{ U3 }}\nA:"),

@@ -39,10 +39,11 @@ _ALL_AT_ONCE = """\
 {{ whole({"Messages": go.messages, "System": go.system | join("\\n\\n"), "Response": ""}) }}"""
 # An older template has no `.Messages`. It is run for each exchange, and the last is left open.
 _BY_EXCHANGES = """\
-{% set go.turn = {} %}
+{% set empty = {"System": "", "Prompt": "", "Response": ""} %}
+{% set go.turn = empty %}
 {% for message in go.messages %}
 {% set has_ended = go.turn.Response or (message.Role == "system" and go.turn.Prompt) %}
-{% if has_ended and message.Role != "assistant" %}{{ whole(go.turn) }}{% set go.turn = {} %}
+{% if has_ended and message.Role != "assistant" %}{{ whole(go.turn) }}{% set go.turn = empty %}
 {% endif %}
 {% set key = {"system": "System", "user": "Prompt", "assistant": "Response"}[message.Role] %}
 {% set go.turn = dict(go.turn, **{key: message.Content}) %}

@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+from collections.abc import Collection
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from inferry.checkpoints.gguf.checkpoint import TEMPLATE_KEYS, GgufCheckpoint
-from inferry.checkpoints.stores import go_template
+from inferry.checkpoints.gguf.vocabulary import Vocabulary
+from inferry.checkpoints.stores import go_template, ollama_dialect
 from inferry.checkpoints.stores.ollama import OllamaFiles
 from inferry.core.chat import Message
 from inferry.core.errors import CheckpointError, InvalidRequestError
@@ -35,6 +37,8 @@ class OllamaCheckpoint(GgufCheckpoint):
 
     def __init__(self, files: OllamaFiles) -> None:
         super().__init__(files, files.parts)
+        ollama_dialect.translate(self._metadata, self.tensors)
+        self.architecture = str(self._metadata.get(ollama_dialect.ARCHITECTURE))[:100]
         self._blobs = files
         self.projectors = files.layers.get("projector", [])
         self.own_defaults = self._read_parameters()
@@ -43,6 +47,9 @@ class OllamaCheckpoint(GgufCheckpoint):
         self.example_messages = [Message(each.role, each.content) for each in examples]
         if not self._metadata.get(TEMPLATE_KEYS["default"]):
             self._metadata[TEMPLATE_KEYS["default"]] = self._translated_template()
+
+    def read_vocabulary(self, without: Collection[str] = ()) -> Vocabulary:
+        return ollama_dialect.mend_vocabulary(super().read_vocabulary(without), self.tensors)
 
     def _read_layer(self, kind: str) -> str:
         names = self._blobs.layers.get(kind)

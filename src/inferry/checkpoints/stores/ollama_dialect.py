@@ -1,0 +1,109 @@
+"""Where the GGUF files of Ollama's own converter differ from llama.cpp's, which we read.
+
+The differences are those that Ollama itself makes up for when it hands such a file to llama.cpp.
+A plain file is left as it is.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from inferry.checkpoints.gguf.vocabulary import Vocabulary
+from inferry.checkpoints.tensors import Tensor
+
+Metadata = dict[str, Any]
+Tensors = dict[str, Tensor]
+
+ARCHITECTURE = "general.architecture"
+PRE_TOKENIZER = "tokenizer.ggml.pre"
+# Ollama keeps these in the model's file: a vision tower, its projector, an audio tower, a head.
+OTHER_PARTS = ("v.", "model.vision_tower.", "mm.", "a.", "mtp.")
+GEMMA3_SCALED_CONTEXT = 131072
+LLAMA3_END = 128009
+
+
+def translate(metadata: Metadata, tensors: Tensors) -> None:
+    """The file of any other family stays as it is, so what we lack in it is refused by name."""
+    family = FAMILIES.get(str(metadata.get(ARCHITECTURE)))
+    if family:
+        family(metadata, tensors)
+        for name in [name for name in tensors if name.startswith(OTHER_PARTS)]:
+            del tensors[name]
+
+
+def mend_vocabulary(vocabulary: Vocabulary, tensors: Tensors) -> Vocabulary:
+    """Gemma 3's lists image tokens that have no embedding, and Llama 3's first names no pattern."""
+    embedding = tensors.get("token_embd.weight")
+    if embedding and embedding.shape:
+        for values in (vocabulary.tokens, vocabulary.token_type, vocabulary.scores):
+            del values[embedding.shape[0] :]
+    if vocabulary.pre in ("", "default") and vocabulary.spelling(LLAMA3_END) == "<|eot_id|>":
+        vocabulary.pre = "llama-bpe"
+    return vocabulary
+
+
+def _gemma3(metadata: Metadata, tensors: Tensors) -> None:
+    for own, usual in (("global.freq_base", "freq_base"), ("local.freq_base", "freq_base_swa")):
+        if f"gemma3.rope.{own}" in metadata:
+            metadata.setdefault(f"gemma3.rope.{usual}", metadata[f"gemma3.rope.{own}"])
+    # The sizes that see have linear scaling, which their files do not record.
+    sees = any(name.startswith("v.") for name in tensors)
+    if sees and metadata.get("gemma3.context_length") == GEMMA3_SCALED_CONTEXT:
+        metadata.setdefault("gemma3.rope.scaling.type", "linear")
+        metadata.setdefault("gemma3.rope.scaling.factor", 8.0)
+
+
+def _gemma4(metadata: Metadata, tensors: Tensors) -> None:
+    if metadata.get("tokenizer.ggml.model") == "llama":
+        metadata["tokenizer.ggml.model"] = "gemma4"
+    _rename(tensors, r"\.ffn_gate_inp\.per_expert_scale$", ".ffn_down_exps.scale")
+
+
+def _gpt_oss(metadata: Metadata, tensors: Tensors) -> None:
+    _rename_architecture(metadata, "gpt-oss")
+    metadata[PRE_TOKENIZER] = "gpt-4o"
+    metadata.setdefault("gpt-oss.rope.scaling.type", "yarn")
+    if experts := tensors.get("blk.0.ffn_gate_exps.weight"):
+        metadata.setdefault("gpt-oss.expert_feed_forward_length", experts.shape[-2])
+    _rename(tensors, r"\.attn_out\.", ".attn_output.")
+    _rename(tensors, r"\.attn_sinks$", ".attn_sinks.weight")
+    _rename(tensors, r"\.ffn_norm\.", ".post_attention_norm.")
+
+
+def _lfm2(metadata: Metadata, tensors: Tensors) -> None:
+    if "token_embd_norm.weight" in tensors:
+        return
+    _rename(tensors, r"^output_norm\.", "token_embd_norm.")
+    metadata[PRE_TOKENIZER] = "lfm2"
+    if gate := tensors.get("blk.0.ffn_gate.weight"):
+        metadata["lfm2.feed_forward_length"] = gate.shape[0]
+
+
+def _qwen35(metadata: Metadata, tensors: Tensors) -> None:
+    key = f"{metadata[ARCHITECTURE]}.attention.head_count_kv"
+    counts = metadata.get(key)
+    if isinstance(counts, list) and counts:  # One for each layer, with 0 for a recurrent one.
+        metadata[key] = max(counts)
+    _rename(tensors, r"\.ssm_dt$", ".ssm_dt.bias")
+
+
+def _rename_architecture(metadata: Metadata, name: str) -> None:
+    prefix = f"{metadata[ARCHITECTURE]}."
+    for key in [key for key in metadata if key.startswith(prefix)]:
+        metadata[f"{name}.{key.removeprefix(prefix)}"] = metadata.pop(key)
+    metadata[ARCHITECTURE] = name
+
+
+def _rename(tensors: Tensors, pattern: str, replacement: str) -> None:
+    for name in list(tensors):
+        tensors[re.sub(pattern, replacement, name)] = tensors.pop(name)
+
+
+FAMILIES: dict[str, Callable[[Metadata, Tensors], None]] = {
+    "gemma3": _gemma3,
+    "gemma4": _gemma4,
+    "gptoss": _gpt_oss,
+    "lfm2": _lfm2,
+    "qwen35": _qwen35,
+    "qwen35moe": _qwen35,
+}
