@@ -102,6 +102,7 @@ EXTENSIONS = {
         "revision",
         "backend",
         "tasks",
+        "purposes",
         "quantization",
         "max_model_len",
         "defaults",

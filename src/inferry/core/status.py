@@ -32,8 +32,9 @@ class JobStatus(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float
     prompt_tokens: int
     completion_tokens: int
-    step: int | None = None  # Of an image job's stage, out of `total`.
+    step: int | None = None  # Out of `total`: of an image job's stage, or of a document's pages.
     total: int | None = None
+    parent: str | None = None  # The id of the document's job, for a job that does a part of it.
 
 
 class Timer(msgspec.Struct, frozen=True):

@@ -3,15 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 
 from inferry.core import requests
 from inferry.core.errors import Failure
@@ -27,11 +26,13 @@ from inferry.server.gallery import Gallery
 from inferry.server.job_ids import JobIds
 from inferry.service.budget import Reservation
 from inferry.service.catalog import Catalog
-from inferry.service.job_state import JobState
+from inferry.service.job_state import JobState, parent_job
 from inferry.service.supervisor import Supervisor
 from inferry.system import host
 
 IGNORED_FIELDS_HEADER = "X-Inferry-Ignored-Fields"
+
+T = TypeVar("T")
 
 log = logging.getLogger("inferry")
 
@@ -86,8 +87,9 @@ class HttpCall(Call):
         self.route_path = "other"  # The route's template, once one has been found.
         self.status: int | None = None  # The response's, once it has been sent.
         self.client_left = False
+        self.log_level = logging.INFO
         self._job_id: str | None = None
-        self._watcher: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
         self._began = time.monotonic()
 
     @property
@@ -117,12 +119,17 @@ class HttpCall(Call):
         return job
 
     async def run_composite(
-        self, model: str, work: Callable[[], Coroutine[Any, Any, Response]], id_prefix: str
-    ) -> Response:
+        self, model: str, work: Callable[[JobState], Awaitable[T]], id_prefix: str
+    ) -> T:
         """Runs work that submits jobs of its own as this call's one job, and stops if that ends."""
         job = self.job = self.supervisor.begin_composite(model, self._new_job_id(id_prefix))
         self._cancel_if_client_leaves(job)
-        working = asyncio.create_task(work())
+
+        async def work_for_the_job() -> T:
+            parent_job.set(job.id)
+            return await work(job)
+
+        working = asyncio.create_task(work_for_the_job())
 
         async def stop_with_the_job() -> None:
             await job.wait_async()
@@ -139,6 +146,10 @@ class HttpCall(Call):
             await self.wait(job)  # Something else has ended the job, and this raises the cause.
         return working.result()
 
+    def start_task(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs work beside the reply, for no longer than the call lasts."""
+        self._tasks.append(asyncio.create_task(work))
+
     def _new_job_id(self, prefix: str) -> str:
         requested = self.request.headers.get("x-request-id") or super()._new_job_id(prefix)
         self._job_id = self.job_ids.claim(requested, self._id_is_taken)
@@ -154,12 +165,12 @@ class HttpCall(Call):
             raise ClientDisconnect
 
     def close(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
+        for task in self._tasks:
+            task.cancel()
         super().close()
         if self._job_id:
             self.job_ids.release(self._job_id)
-        log.info("%s", self._log_line())
+        log.log(self.log_level, "%s", self._log_line())
 
     def _cancel_if_client_leaves(self, job: JobState) -> None:
         async def watch() -> None:
@@ -167,7 +178,7 @@ class HttpCall(Call):
                 pass
             self.client_left = self.supervisor.cancel(job)
 
-        self._watcher = asyncio.create_task(watch())
+        self.start_task(watch())
 
     def _log_line(self) -> str:
         path = ascii(self.request.scope["path"][:200])[1:-1]

@@ -5,6 +5,7 @@ import mmap
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TypeVar
 
@@ -22,6 +23,10 @@ from inferry.service.job_output import JobOutput, gather
 from inferry.service.request_memory import tokenizing_bytes
 
 T = TypeVar("T")
+
+# The id of the composite job that the running task works for. The tasks and threads that it starts
+# inherit the value, so the jobs that they submit know their parent.
+parent_job: ContextVar[str | None] = ContextVar("inferry.parent_job", default=None)
 
 
 def _never() -> bool:
@@ -50,6 +55,9 @@ class JobState:
         self.key = 0  # Its rank among all submissions, and its name on the wire.
         self.created = int(time.time())
         self.is_composite = request is None
+        self.parent = parent_job.get()
+        self.parts_done: int | None = None  # Of a composite job, once its caller has counted them.
+        self.parts: int | None = None
         # Whether it takes a place in the engine's batch. A question, such as to tokenize, does not.
         self.computes = not (request is None or isinstance(request, Question))
         self.prompts = 1
@@ -152,8 +160,9 @@ class JobState:
             seconds=self.seconds,
             prompt_tokens=output.prompt_tokens,
             completion_tokens=output.completion_tokens,
-            step=latest.step if latest else None,
-            total=latest.total if latest else None,
+            step=latest.step if latest else self.parts_done,
+            total=latest.total if latest else self.parts,
+            parent=self.parent,
         )
 
     def _phase(self) -> JobPhase | None:

@@ -181,19 +181,12 @@ class RerankBody(ModelBody, kw_only=True):
     return_documents: bool = False
     max_tokens_per_doc: int | None = None
     truncate: bool | None = None
+    instruction: str | None = None
 
 
 class PipelineBody(ModelBody, kw_only=True):
     inputs: Any
     parameters: Json = msgspec.field(default_factory=dict)
-
-
-class OcrBody(ModelBody, kw_only=True):
-    document: str
-    pages: str | list[int] | int | None = None
-    profile: Literal["doctags", "plain", "two-pass"] | None = None
-    max_tokens: int | None = None
-    page_images: bool = False
 
 
 class LoraBody(msgspec.Struct):

@@ -22,6 +22,7 @@ def describe_model(model: ServedModel, preview: ModelPreview, fingerprint: str |
         "fingerprint": fingerprint,
         "backend": info and info.backend,
         "tasks": info.tasks if info else sorted(preview.purposes or ()),
+        "purposes": _purposes(preview),
         "quantization": preview.quantization,
         "max_model_len": preview.context,
         "reply_format": preview.reply_format,
@@ -34,3 +35,10 @@ def describe_model(model: ServedModel, preview: ModelPreview, fingerprint: str |
         "lifecycle": "active",
         "max_input_tokens": preview.context,
     }
+
+
+def _purposes(preview: ModelPreview) -> list[str] | None:
+    """What the model was made for, which may be less than it can do. None until that is known."""
+    if preview.purposes is None:
+        return None
+    return sorted(preview.purposes | {"ocr"} if preview.writes_doctags else preview.purposes)
