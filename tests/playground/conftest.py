@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import json
 
 import pytest
@@ -19,15 +21,24 @@ def browser():
         yield driver.chromium.launch(executable_path=playground.CHROMIUM, args=playground.OFFLINE)
 
 
+@pytest.fixture(scope="session")
+def serving(tmp_path_factory):
+    """Gives the flags that serve some of the models. Each is saved when it is first wanted."""
+    root = tmp_path_factory.mktemp("playground")
+    source = functools.cache(lambda name: playground.MODELS[name](root / name))
+    return lambda *names: [each for name in names for each in ("-m", f"{name}={source(name)}")]
+
+
 @pytest.fixture(scope="module")
-def server(browser, tmp_path_factory):
-    models = playground.save_models(tmp_path_factory.mktemp("playground"))
-    flags = [each for name, source in models.items() for each in ("-m", f"{name}={source}")]
-    # The painter imports PyTorch for seconds, so it loads while the first tests run.
+def server(browser, serving, request):
+    """It serves the models that the test's file names in `SERVED`."""
+    names = request.module.SERVED
     with (
-        serve(*flags, key=KEY) as running,
-        running.send("/v1/models/load", "warm", model="painter"),
+        serve(*serving(*names), "--threads", 1, key=KEY) as running,
+        contextlib.ExitStack() as stack,
     ):
+        if "painter" in names:  # It imports PyTorch for seconds, so it loads while others run.
+            stack.enter_context(running.send("/v1/models/load", "warm", model="painter"))
         yield running
 
 
@@ -40,13 +51,13 @@ def page(browser, server):
 @pytest.fixture
 def visit(page, server):
     """Opens a tab with the key known, and gives its panel."""
-    page.add_init_script(f"sessionStorage.setItem('inferry-key', {json.dumps(KEY)})")
+    page.context.add_init_script(f"sessionStorage.setItem('inferry-key', {json.dumps(KEY)})")
 
     def open_tab(name):
-        with page.expect_response("**/v1/models"):
+        with page.expect_response("**/playground/models"):
             page.goto(f"{server.url}/#{name}")
         panel = page.locator(f"#{name}-panel")
-        expect(panel.locator(".model, .empty, .meter").filter(visible=True)).to_be_visible()
+        expect(panel.locator(".model, .empty, .meter").filter(visible=True).first).to_be_visible()
         return panel
 
     return open_tab

@@ -1,7 +1,5 @@
-"""The playground in Chromium. One file, so that parallel runs still share one server."""
+"""The playground in Chromium: its frame, and the Chat, Pipelines, Images and Status tabs."""
 
-import base64
-import io
 import json
 import math
 import re
@@ -10,50 +8,34 @@ from importlib import resources
 import httpx
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import ImageOps
 from playwright.sync_api import expect
 
 from inferry.core.tasks import TASKS
-from inferry.server.routes.ocr import WORKING_BYTES
 from inferry.server.routes.playground import ASSETS
-from tests.support import ENDLESS, data_uri, eventually, image_part, noise, pages, saved
-from tests.support.playground import ANSWER, HTML, drawn_boxes, give_file, on_its_side
+from tests.support import ENDLESS, eventually, image_part, noise, saved
+from tests.support.playground import (
+    ANSWER,
+    HTML,
+    MODELS,
+    be_greedy,
+    choose,
+    drawn_boxes,
+    finished,
+    give_file,
+    on_its_side,
+    overlapping_tags,
+    picture_at,
+    press,
+    say,
+)
 
+SERVED = [name for name in MODELS if name != "reader"]
 PIXEL = 1 / 200  # Of a drawn picture, which is larger than this each way.
-SHARES = [(0.1, 0.05, 0.5, 0.2), (0.1, 0.3, 0.9, 0.4), (0.1, 0.5, 0.9, 0.8)]  # The reader's boxes.
-
-
-def press(panel, name):
-    panel.get_by_role("button", name=name, exact=True).click()
-
-
-def choose(panel, label, value):
-    panel.get_by_role("combobox", name=label).select_option(value)
-
-
-def say(panel, text):
-    panel.get_by_label("Message").fill(text)
-    panel.get_by_label("Message").press("Enter")
-
-
-def finished(panel, count=1):
-    expect(panel.locator(".reply:not([aria-busy])")).to_have_count(count)
-    return panel.locator(".reply").last
-
-
-def be_greedy(panel, max_tokens=""):
-    panel.get_by_text("Settings").click()
-    panel.get_by_label("Temperature").fill("0")
-    panel.get_by_label("Max tokens").fill(str(max_tokens))
-    panel.page.keyboard.press("Escape")
 
 
 def percents(scope):
     return [float(text.strip("<%")) / 100 for text in scope.locator(".number").all_inner_texts()]
-
-
-def picture_at(uri):
-    return Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
 
 
 def test_only_the_listed_files_are_served_and_they_need_no_key(server):
@@ -342,70 +324,11 @@ def test_a_refused_message_comes_back_with_the_reason(page, visit):
         expect(panel.get_by_label("Message")).to_have_value("Hi")
 
 
-def test_a_pdf_is_read_page_by_page(page, visit):
-    panel = visit("documents")
-    held = []
-
-    def hold_the_second_page_once(route):
-        if route.request.post_data_json["pages"] == 2 and not held:
-            held.append(route)
-        else:
-            route.fallback()
-
-    page.route("**/ocr", hold_the_second_page_once)
-    give_file(page, "drop", "a.pdf", "application/pdf", pages.make_pdf(pages.table, pages.blank)[0])
-    expect(panel.get_by_role("status")).to_have_text("Reading page 2 of 2…")
-    first = panel.locator(".page").first
-    np.testing.assert_allclose(drawn_boxes(first), SHARES, atol=PIXEL)
-    expect(first.locator(".prose > :is(h2, p)")).to_have_text(["Harbour notes", f"2 * 3 {HTML}"])
-    expect(first.locator("td")).to_have_text(["A|B", "7"])
-    assert first.locator("img").count() == 1
-    press(panel, "Stop")
-    held[0].abort()
-    press(panel, "Read the rest")
-    expect(panel.get_by_role("status")).to_contain_text("Read 2 of 2 pages")
-    expect(panel.locator(".page").last).to_contain_text("This page is blank.")
-    panel.get_by_text("Blocks", exact=True).click()
-    first.get_by_role("listitem").last.focus()
-    expect(first.locator(".box.lit")).to_have_text("3 table")
-    with page.expect_download() as download:
-        press(panel, "Save .json")
-    document = json.loads(download.value.path().read_text())
-    assert [len(each["blocks"]) for each in document["pages"]] == [3, 0]
-
-
-def test_a_turned_tiff_is_shown_upright_and_a_bad_file_is_named(page, visit):
-    page.refusals.add(400)
-    panel = visit("documents")
-    upright = Image.new("L", (1000, 2000), "white")
-    upright.paste("black", (100, 100, 500, 400))  # Where the reader finds its title.
-    file = {"name": "a.tif", "mimeType": "image/tiff", "buffer": on_its_side(upright, "TIFF")}
-    panel.locator("[type=file]").set_input_files(file)
-    shown = picture_at(panel.get_by_alt_text("Page 1").get_attribute("src"))
-    assert shown.size == (800, 1600)
-    ink = shown.convert("L").point(lambda level: level < 128).getbbox()
-    np.testing.assert_allclose(drawn_boxes(panel)[0], np.divide(ink, shown.size * 2), atol=PIXEL)
-    give_file(page, "drop", "b.pdf", "application/pdf", b"%PDF-1.4")
-    expect(panel.get_by_role("alert")).to_contain_text("a damaged PDF")
-
-
-def test_page_images_are_opt_in_and_counted(server):
-    body = {"model": "ocr", "document": data_uri(saved(Image.new("RGB", (60, 40), "white")))}
-    plain = server.post("/v1/ocr", **body).json()
-    reply = server.post("/v1/ocr", **body, page_images=True).json()
-    assert [picture_at(uri).size for uri in reply.pop("page_images")] == [(60, 40)]
-    assert reply == plain
-    book = data_uri(pages.make_pdf(*[pages.blank] * 400)[0])  # Blank pages make no model calls.
-    with server.send("/v1/ocr", "book", model="ocr", document=book, page_images=True):
-        without = WORKING_BYTES + 8 * len(book)
-        eventually(lambda: server.get("/v1/system")["budget"]["request_bytes"] > without)
-    eventually(lambda: server.get("/v1/system")["budget"]["request_bytes"] == 0)
-
-
 def run_task(panel):
     """Gives the request's body, and its outputs."""
     with panel.page.expect_response("**/pipelines/*") as answered:
         press(panel, "Run")
+    expect(panel.get_by_role("button", name="Run")).to_be_visible()
     expect(panel.get_by_text("JSON", exact=True)).to_be_visible()
     return answered.value.request.post_data_json, answered.value.json()["outputs"]
 
@@ -413,12 +336,15 @@ def run_task(panel):
 def test_entities_and_answers_are_marked_by_code_points(visit):
     panel = visit("pipelines")
     text = f"🙂🙂 Élan in 東京 𝒳 and {HTML} the object"
-    assert set(panel.get_by_label("Task").locator("option").all_inner_texts()) == set(TASKS)
+    tasks = panel.get_by_label("Task").locator("option").all()
+    assert {task.get_attribute("value") for task in tasks} == set(TASKS)
+    assert all(re.fullmatch(r"[A-Z][a-z]+( [a-z']+)+", task.inner_text()) for task in tasks)
     panel.get_by_role("textbox").fill(text)
     _, (found,) = run_task(panel)
     assert len(found) > 3
     assert panel.locator("mark").all_text_contents() == [each["word"] for each in found]
     assert panel.locator(".marked").text_content() == text
+    assert set(panel.locator(".tag").all_inner_texts()) <= {"Person", "Place", "Organization"}
     assert panel.locator("img").count() == 0
     choose(panel, "Task", "question-answering")
     panel.get_by_label("Context").fill(text)
@@ -441,6 +367,9 @@ def test_detected_boxes_lie_on_a_turned_photo(page, visit, kind):
     assert boxes
     expected = np.divide(boxes, seen * 2).clip(0, 1)
     np.testing.assert_allclose(drawn_boxes(panel.locator(".boxed")), expected, atol=PIXEL)
+    assert overlapping_tags(panel.locator(".boxed")) == []
+    panel.locator(".score").last.focus()
+    expect(panel.locator(".box.lit span span")).to_be_visible()
 
 
 def test_the_other_tasks(page, visit):
@@ -463,6 +392,26 @@ def test_the_other_tasks(page, visit):
     np.testing.assert_allclose(shown, vectors @ vectors.T, atol=0.0051)
 
 
+def test_an_output_stays_beside_an_error_and_after_another_task(page, visit):
+    page.refusals.add(400)
+    panel = visit("pipelines")
+    choose(panel, "Task", "zero-shot-classification")
+    _, (found,) = run_task(panel)
+    panel.get_by_label("Labels").fill(" , ")
+    press(panel, "Run")
+    expect(panel.get_by_role("alert")).to_contain_text(re.compile(r"^The labels .*\.$"))
+    expect(panel.locator(".label")).to_have_text(found["labels"])
+    choose(panel, "Task", "image-classification")
+    give_file(page, "drop", "photo", "image/png", saved(noise(40, 40)))
+    run_task(panel)
+    before = percents(panel)
+    give_file(page, "drop", "notes.txt", "text/plain", b"words")
+    expect(panel.get_by_role("alert")).to_contain_text("notes.txt is not an image")
+    assert percents(panel) == before
+    choose(panel, "Task", "zero-shot-classification")
+    expect(panel.locator(".label")).to_have_text(found["labels"])
+
+
 def test_an_empty_state_gives_the_command_and_loads_a_table_s_model(visit):
     panel = visit("pipelines")
     choose(panel, "Task", "tabular-regression")
@@ -472,6 +421,7 @@ def test_an_empty_state_gives_the_command_and_loads_a_table_s_model(visit):
     panel.get_by_label("Rows").fill("5, 3, 1, 0.2\n[6, 3, 5, 2]")
     body, found = run_task(panel)
     assert body["inputs"] == [[5, 3, 1, 0.2], [6, 3, 5, 2]]
+    expect(panel.locator(".prediction .facts")).to_have_text(["5, 3, 1, 0.2", "6, 3, 5, 2"])
     shown = [float(text) for text in panel.locator(".value").all_inner_texts()]
     assert shown == pytest.approx(found, rel=1e-5)
     choose(panel, "Task", "tabular-classification")
@@ -491,9 +441,9 @@ def test_image_generation_shows_progress_stops_and_draws(visit, server):
     expect(panel.get_by_role("progressbar")).to_have_attribute("max", "1000")
     press(panel, "Stop")
     eventually(lambda: not server.get("/v1/jobs")["data"])
-    panel.get_by_label("Size").fill("32x16")
+    panel.get_by_label("Size").fill("32 × 16")
     panel.get_by_label("Steps").fill("2")
-    press(panel, "Generate")
+    panel.get_by_role("button", name="Generate").dblclick()  # The second click lands on Stop.
     shown = picture_at(panel.get_by_alt_text(HTML).get_attribute("src"))
     body = {"prompt": HTML, "size": "32x16", "steps": 2, "seed": 7, "response_format": "b64_json"}
     (again,) = server.post("/v1/images/generations", **body).json()["data"]
@@ -509,8 +459,8 @@ def test_status_cancels_unloads_and_loads(page, visit, server):
         panel = visit("status")
         system = server.get("/v1/system")
         (pid,) = (each["pid"] for each in system["workers"] if each["model"] == "endless")
-        row = panel.get_by_role("table", name="Workers").get_by_role("row", name="endless")
-        expect(row).to_contain_text(re.compile(rf"busy.*{pid}\d+\sMiB.*1 running"))
+        row = panel.get_by_role("table", name="Models").get_by_role("row", name="endless")
+        expect(row).to_contain_text(re.compile(rf"Busy.*{pid}\d+\sMiB.*1 job"))
         total = str(system["budget"]["total_bytes"])
         expect(panel.get_by_role("meter")).to_have_attribute("aria-valuemax", total)
         press(panel, "Unload endless")
@@ -519,9 +469,29 @@ def test_status_cancels_unloads_and_loads(page, visit, server):
         assert b" 200 " in connection.recv(20)
     expect(panel.get_by_text("Nothing is running.")).to_be_visible()
     press(panel, "Unload endless")
-    expect(row).to_contain_text("unloaded")
+    expect(row).to_contain_text("Not loaded")
     page.keyboard.press("Enter")  # The button has kept the focus.
-    expect(row).to_contain_text("idle")
+    expect(row).to_contain_text("Ready")
+
+
+def test_a_double_click_cancels_one_job(page, visit, server):
+    def start(job):
+        connection = server.send("/v1/completions", job, model="endless", prompt="Hi", **ENDLESS)
+        eventually(lambda: server.job_state(job) == "decode")
+        return connection
+
+    with start("cmpl-first"), start("cmpl-second"):
+        panel = visit("status")
+        rows = panel.get_by_role("table", name="Jobs").locator("tbody tr")
+        expect(rows).to_have_text([re.compile("Completion.*Writing the reply")] * 2)
+        panel.get_by_role("button", name="Cancel cmpl-first").hover()
+        for count in (1, 2, 1):  # A double click with a pause in it, and then a click too slow.
+            page.mouse.down(click_count=count)
+            page.mouse.up(click_count=count)
+            expect(rows.first).to_contain_text("Cancelled")
+        assert len([url for url in page.requests if url.endswith("/cancel")]) == 1
+        assert server.job_state("cmpl-second") == "decode"
+    eventually(lambda: not server.get("/v1/jobs")["data"])
 
 
 def test_polling_rests_while_unseen(page, visit):

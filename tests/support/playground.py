@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import io
 import os
 import shutil
 
@@ -10,6 +11,7 @@ import skl2onnx
 import torch
 import transformers
 from PIL import ExifTags, Image
+from playwright.sync_api import expect
 from sklearn import datasets, linear_model
 
 from tests.support import diffusion, encoders, saved, twins
@@ -66,42 +68,48 @@ def save_confident(folder):
     return folder
 
 
-def save_table_model(path, model):
+def save_table_model(stem, model):
+    path = stem.with_suffix(".onnx")
     rows = ROWS.astype(np.float32)
     path.write_bytes(skl2onnx.to_onnx(model.fit(rows, SPECIES), rows[:1]).SerializeToString())
     return path
 
 
-def save_models(root):
-    """Their sources, by name."""
-
+def save_endless(folder):
     def never_ends(model):
         model.lm_head.weight[twins.END] = 0
 
-    detector = encoders.export(encoders.save_seeing(root / "detector", "detr"))
-    (detector / "model.safetensors").unlink()
-    viewer = encoders.export(encoders.save_seeing(root / "viewer", "resnet"))
-    (viewer / "model.safetensors").unlink()
-    heads = {
-        "tagger": ("ForTokenClassification", encoders.ENTITIES[1:]),  # So every token is one.
-        "classifier": ("ForSequenceClassification", encoders.NLI),
-        "ranker": ("ForSequenceClassification", ["LABEL_0"]),
-        "answerer": ("ForQuestionAnswering",),
-        "embedder": ("",),
-    }
-    long = {"max_position_embeddings": 65536, "num_hidden_layers": 8, "edit": never_ends}
-    return {
-        "scripted": twins.save_scripted(root / "scripted", [ANSWER]),
-        "endless": twins.save(root / "endless", "llama", **long),
-        "seeing": save_confident(root / "seeing"),
-        "ocr": save_reader(root / "ocr"),
-        **{name: encoders.save(root / name, "bert", *head) for name, head in heads.items()},
-        "detector": detector,
-        "viewer": viewer,
-        "species": save_table_model(root / "species.onnx", linear_model.LogisticRegression(C=0.1)),
-        "line": save_table_model(root / "line.onnx", linear_model.Ridge()),
-        "painter": diffusion.save(root / "painter", diffusion.klein),
-    }
+    long = {"max_position_embeddings": 65536, "num_hidden_layers": 8}
+    return twins.save(folder, "llama", **long, edit=never_ends)
+
+
+def save_exported(folder, family):
+    exported = encoders.export(encoders.save_seeing(folder, family))
+    (exported / "model.safetensors").unlink()
+    return exported
+
+
+def save_bert(*head):
+    return lambda folder: encoders.save(folder, "bert", *head)
+
+
+# What saves each model in a folder, by its served name.
+MODELS = {
+    "scripted": lambda folder: twins.save_scripted(folder, [ANSWER]),
+    "endless": save_endless,
+    "seeing": save_confident,
+    "reader": save_reader,
+    "tagger": save_bert("ForTokenClassification", encoders.ENTITIES[1:]),  # So every token is one.
+    "classifier": save_bert("ForSequenceClassification", encoders.NLI),
+    "ranker": save_bert("ForSequenceClassification", ["LABEL_0"]),
+    "answerer": save_bert("ForQuestionAnswering"),
+    "embedder": save_bert(""),
+    "detector": lambda folder: save_exported(folder, "detr"),
+    "viewer": lambda folder: save_exported(folder, "resnet"),
+    "species": lambda path: save_table_model(path, linear_model.LogisticRegression(C=0.1)),
+    "line": lambda path: save_table_model(path, linear_model.Ridge()),
+    "painter": lambda folder: diffusion.save(folder, diffusion.klein),
+}
 
 
 @contextlib.contextmanager
@@ -109,6 +117,7 @@ def watched_page(browser, origin, **options):
     """It fails on a request to another origin, a dialog, or an error in the console.
 
     Chromium logs every refusal, so a test adds the statuses that it expects to `page.refusals`.
+    A connection that fails has Chromium's word for it there, such as `ERR_CONNECTION_REFUSED`.
     """
     with browser.new_context(**options) as context:
         page = context.new_page()
@@ -117,7 +126,7 @@ def watched_page(browser, origin, **options):
         troubles = []
 
         def on_console(message):
-            expected = any(f"status of {status}" in message.text for status in page.refusals)
+            expected = any(str(refusal) in message.text for refusal in page.refusals)
             if message.type == "error" and not expected:
                 troubles.append(message.text)
 
@@ -133,6 +142,35 @@ def watched_page(browser, origin, **options):
         assert troubles == []
         own = (f"{origin}/", f"blob:{origin}/", "data:")
         assert [url for url in page.requests if not url.startswith(own)] == []
+
+
+def press(panel, name):
+    panel.get_by_role("button", name=name, exact=True).click()
+
+
+def choose(panel, label, value):
+    panel.get_by_role("combobox", name=label).select_option(value)
+
+
+def say(panel, text):
+    panel.get_by_label("Message").fill(text)
+    panel.get_by_label("Message").press("Enter")
+
+
+def finished(panel, count=1):
+    expect(panel.locator(".reply:not([aria-busy])")).to_have_count(count)
+    return panel.locator(".reply").last
+
+
+def be_greedy(panel, max_tokens=""):
+    panel.get_by_text("Settings").click()
+    panel.get_by_label("Temperature").fill("0")
+    panel.get_by_label("Max tokens").fill(str(max_tokens))
+    panel.page.keyboard.press("Escape")
+
+
+def picture_at(uri):
+    return Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
 
 
 def give_file(page, how, name, kind, data):
@@ -166,8 +204,35 @@ def drawn_boxes(picture):
     )
 
 
+def overlapping_tags(picture):
+    """The tags of a picture's boxes that cover another, leave the picture, or are too small."""
+    return picture.evaluate(
+        """async (element) => {
+          await element.querySelector("img").decode();
+          for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+          const frame = element.getBoundingClientRect();
+          const tags = [...element.querySelectorAll(".box-tag")].filter((tag) => tag.offsetWidth);
+          const shared = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 0.5
+            && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 0.5;
+          return tags.filter((tag) => {
+            const own = tag.getBoundingClientRect();
+            return own.height < 12 || own.left < frame.left - 1 || own.right > frame.right + 1
+              || own.top < frame.top - 1 || own.bottom > frame.bottom + 1
+              || tags.some((other) => other !== tag && shared(own, other.getBoundingClientRect()));
+          }).map((tag) => tag.textContent);
+        }"""
+    )
+
+
 def on_its_side(upright, kind):
     """The file of a camera that was turned: its pixels lie sideways, and its EXIF says so."""
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     return saved(upright.transpose(Image.Transpose.ROTATE_90), kind, exif=exif)
+
+
+def downloaded(panel, button):
+    """The text of the file that a button saves."""
+    with panel.page.expect_download() as download:
+        press(panel, button)
+    return download.value.path().read_text(encoding="utf-8")

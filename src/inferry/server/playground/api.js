@@ -3,6 +3,30 @@
 const KEY_ITEM = "inferry-key";
 let keyQuestion = null; // A promise, while the dialog is open.
 
+/** The server said no. `code` is the kind of error, and `param` the field that was wrong. */
+export class Refusal extends Error {
+  constructor({ message, code, param }) {
+    super(message);
+    Object.assign(this, { code, param });
+  }
+}
+
+/** The server has gone. An error of this kind is out of date once the server is back. */
+export class Outage extends Error {}
+
+const NO_ANSWER = "The request did not reach the server.";
+const GATEWAY_STATUSES = [502, 503, 504]; // A proxy answers so for a server that is away.
+
+function failureOf(status, reply) {
+  if (typeof reply?.error?.message !== "string") {
+    if (GATEWAY_STATUSES.includes(status)) return new Outage(NO_ANSWER);
+    if (status === 413) return new Error("The request is too large for the server or its proxy.");
+    return new Error(`The server could not answer (HTTP status ${status}).`);
+  }
+  if (reply.error.code === "shutting_down") return new Outage("The server is shutting down.");
+  return new Refusal(reply.error);
+}
+
 /** Resolves once a key has been entered. Requests that fail together share one question. */
 function askForKey(refused) {
   keyQuestion ??= new Promise((resolve) => {
@@ -37,21 +61,32 @@ async function send(path, { body, id, signal } = {}) {
     if (body) headers["Content-Type"] = "application/json";
     const options = { method: body ? "POST" : "GET", body: JSON.stringify(body), headers, signal };
     const response = await fetch(path, options).catch((error) => {
-      throw signal?.aborted ? error : new Error("The server does not answer. Is it running?");
+      throw signal?.aborted ? error : new Outage(NO_ANSWER);
     });
     if (response.ok) return response;
     const reply = await response.json().catch(() => null);
-    if (response.status !== 401) {
-      throw new Error(reply?.error?.message ?? `The server answered ${response.status}.`);
-    }
+    if (response.status !== 401) throw failureOf(response.status, reply);
     if (key === sessionStorage.getItem(KEY_ITEM)) await askForKey(key !== null);
   }
 }
 
-export const get = async (path) => (await send(path)).json();
+const CUT_SHORT = "The connection closed before the reply was complete.";
+
+async function readJson(response) {
+  const text = await response.text().catch(() => {
+    throw new Outage(CUT_SHORT);
+  });
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Error("The reply is not Inferry's. Does another program have this address?");
+  }
+}
+
+export const get = async (path) => readJson(await send(path));
 
 /** A `job` is `{id, signal}`. An abort closes the connection, and the server ends the job. */
-export const post = async (path, body, job) => (await send(path, { body, ...job })).json();
+export const post = async (path, body, job) => readJson(await send(path, { body, ...job }));
 
 export const cancel = (id) => post(`v1/jobs/${encodeURIComponent(id)}/cancel`, {});
 
@@ -63,13 +98,14 @@ export async function* events(path, body, job) {
   for (;;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
     job.signal.throwIfAborted();
-    if (done) throw new Error("The connection closed before the reply was complete.");
-    const lines = (partialLine + value).split("\n");
+    if (done) throw new Outage(CUT_SHORT);
+    const lines = value.split("\n");
+    lines[0] = partialLine + lines[0];
     partialLine = lines.pop();
     for (const line of lines.filter((each) => each.startsWith("data: "))) {
       if (line === "data: [DONE]") return;
       const data = JSON.parse(line.slice("data: ".length));
-      if (data.error) throw new Error(data.error.message);
+      if (data.error) throw failureOf(response.status, data);
       yield data;
     }
   }

@@ -46,7 +46,7 @@ export function promptInput(attributes) {
   function onkeydown(event) {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
-    event.target.form.requestSubmit();
+    if (!event.repeat) event.target.form.requestSubmit();
   }
   return h("textarea", { onkeydown, ...attributes });
 }
@@ -59,14 +59,60 @@ export function form(selector, submit, ...children) {
   return h(`form${selector}`, { onsubmit }, children);
 }
 
-/** Radio buttons that look like one switch. The first is chosen. */
-export function segmentedControl(name, labels, choose) {
-  const option = (label, index) => {
-    const checked = index === 0;
+/** Radio buttons that look like one switch. */
+export function segmentedControl(name, labels, chosen, choose) {
+  const option = (label) => {
+    const checked = label === chosen;
     const onchange = () => choose(label);
     return h("label", h("input", { type: "radio", name, checked, onchange }), label);
   };
   return h("div.segments", { role: "radiogroup", "aria-label": name }, labels.map(option));
+}
+
+/** The options of a `select`, from an object that has each value's words. */
+export const options = (words) =>
+  Object.entries(words).map(([value, text]) => h("option", { value }, text));
+
+/** Fills a `select` from `[heading, options]` pairs. A group that stands alone needs no heading. */
+export function fillGroups(select, groups) {
+  const filled = groups.filter(([, items]) => items.length);
+  const group = ([label, items]) => (filled.length > 1 ? h("optgroup", { label }, items) : items);
+  fill(select, filled.map(group));
+}
+
+export const checkbox = (label, input) => h("label.check", input, label);
+
+/** A button that opens a card. Esc closes the card, and so does a click elsewhere. */
+export function menu(label, ...children) {
+  const element = h("details.menu", h("summary", label), h("div.card.stack", children));
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || !element.open) return;
+    event.preventDefault();
+    element.open = false;
+    element.firstChild.focus();
+  });
+  function closeIfElsewhere({ target }) {
+    if (!element.contains(target)) element.open = false;
+  }
+  document.addEventListener("pointerdown", closeIfElsewhere);
+  document.addEventListener("focusin", closeIfElsewhere);
+  return element;
+}
+
+/**
+ * Makes a double click, or a key that is held down, one action. The first click often puts another
+ * button under the pointer: Stop in place of Send, or the next row's Cancel.
+ */
+export function ignoreRepeatedClicks() {
+  const ignoreIf = (isRepeat) => (event) => {
+    if (!isRepeat(event) || !event.target.closest("button, summary, a")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  const isSecondClick = (event) => event.detail > 1;
+  const isHeldEnter = (event) => event.repeat && event.key === "Enter";
+  document.addEventListener("click", ignoreIf(isSecondClick), { capture: true });
+  document.addEventListener("keydown", ignoreIf(isHeldEnter), { capture: true });
 }
 
 /** Where an arrow, Home or End leads from `at` among `count` items. Undefined for other keys. */
@@ -84,6 +130,22 @@ export function percent(share) {
 }
 
 export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+const MOST_NAMED = 4;
+
+/** "a, b and c". A long list ends with a count. */
+export function inWords(names) {
+  const more = names.length - (MOST_NAMED - 1);
+  const shown = more > 1 ? [...names.slice(0, MOST_NAMED - 1), `${more} more`] : names;
+  return new Intl.ListFormat("en-GB").format(shown);
+}
+
+export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export function randomId() {
+  const words = crypto.getRandomValues(new Uint32Array(2));
+  return Array.from(words, (word) => word.toString(36)).join("");
+}
 
 export const secondsSince = (began) => (performance.now() - began) / 1000;
 

@@ -58,3 +58,31 @@ export function save(name, text) {
   h("a", { href, download: name }).click();
   URL.revokeObjectURL(href);
 }
+
+/** Throws if the browser refuses. */
+export async function copyText(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  // A page that comes over plain HTTP from another machine has only the older way.
+  const focused = document.activeElement;
+  const area = document.body.appendChild(h("textarea.unseen", text));
+  area.select();
+  const copied = document.execCommand("copy");
+  area.remove();
+  focused.focus();
+  if (!copied) throw new Error("The browser refused to copy.");
+}
+
+const COPIED_MILLISECONDS = 2000;
+
+/** A button that copies what `text()` gives, and says whether that worked. */
+export function copyButton(label, text, attributes = {}) {
+  async function copy() {
+    element.textContent = await copyText(text()).then(
+      () => "Copied",
+      () => "The browser refused",
+    );
+    setTimeout(() => (element.textContent = label), COPIED_MILLISECONDS);
+  }
+  const element = button(label, copy, { "aria-live": "polite", ...attributes });
+  return element;
+}

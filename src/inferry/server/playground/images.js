@@ -2,22 +2,17 @@
 
 import { get, post } from "./api.js";
 import { field, fill, form, h, numberInput, numberOf, promptInput, secondsSince } from "./dom.js";
-import { ModelPicker } from "./models.js";
-import { JobRunner, poll } from "./jobs.js";
+import { JobRunner, poll, stateInWords } from "./jobs.js";
+import { ModelPicker } from "./picker.js";
 
-const REQUIREMENT = {
+const NEED = {
   task: "text-to-image",
   purpose: "image generation",
   example: "black-forest-labs/FLUX.2-klein-4B",
   extra: "image",
+  names: /flux|diffusion|sdxl|sd-?turbo|z-image|qwen-image|sana/i,
 };
-const STAGES = {
-  queued: "Waiting in the queue",
-  loading: "Loading the model",
-  encode: "Encoding the prompt",
-  denoise: "Denoising",
-  decode: "Decoding",
-};
+const SIZE = "\\s*\\d+\\s*[xX×]\\s*\\d+\\s*";
 const POLL_MILLISECONDS = 300;
 
 function figure(prompt, { b64_json, seed, flagged }) {
@@ -32,11 +27,11 @@ function figure(prompt, { b64_json, seed, flagged }) {
 }
 
 export function images() {
-  const runner = new JobRunner("Generate");
+  const runner = new JobRunner("Generate", "img");
   const placeholder = "Default";
   const prompt = promptInput({ rows: 4, required: true, placeholder: "A red barn at dusk" });
   const negative = h("input");
-  const size = h("input", { placeholder, pattern: "\\d+x\\d+", title: "Such as 768x512" });
+  const size = h("input", { placeholder, pattern: SIZE, title: "Such as 768x512" });
   const numbers = {
     steps: { label: "Steps", input: numberInput({ min: 1, placeholder }) },
     guidance: { label: "Guidance", input: numberInput({ min: 0, step: "any", placeholder }) },
@@ -47,7 +42,7 @@ export function images() {
   const state = h("p.facts", { role: "status" }, "Pictures will appear here.");
   const gallery = h("div.gallery");
   const main = h("div.stack");
-  const picker = new ModelPicker(REQUIREMENT, main);
+  const picker = new ModelPicker(NEED, main, { hasWork: () => gallery.hasChildNodes() });
   const inputs = form(
     ".card.stack",
     generate,
@@ -59,24 +54,26 @@ export function images() {
       Object.values(numbers).map(({ label, input }) => field(label, input)),
     ),
     h("div.row", runner.buttons),
-    runner.error,
+    runner.error.element,
   );
   const output = h("div.card.stack.output", state, progress, gallery);
-  fill(main, h("div.toolbar", picker.field), h("div.split", inputs, output));
+  const toolbar = h("div.toolbar", picker.field);
+  fill(main, toolbar, picker.notice.element, h("div.split", inputs, output));
 
-  function showProgress({ state: stage, step, total }) {
+  function showProgress(job) {
+    const { step, total } = job;
     const steps = total > 1 ? `, step ${step} of ${total}` : "…";
-    state.textContent = (STAGES[stage] ?? stage) + steps;
+    state.textContent = stateInWords(job) + steps;
     if (total > 1) Object.assign(progress, { max: total, value: step });
     else progress.removeAttribute("value");
   }
 
   async function draw(job) {
     const body = {
-      model: picker.value,
+      model: picker.require(),
       prompt: prompt.value,
       negative_prompt: negative.value || undefined,
-      size: size.value || undefined,
+      size: size.value.match(/\d+/g)?.join("x"),
       response_format: "b64_json", // A URL would not know a proxy's prefix.
     };
     for (const [name, { input }] of Object.entries(numbers)) body[name] = numberOf(input);
@@ -91,15 +88,16 @@ export function images() {
     gallery.prepend(...reply.data.map((picture) => figure(body.prompt, picture)));
   }
 
-  async function generate() {
+  function generate() {
     if (runner.busy) return;
     const began = performance.now();
     showProgress({ state: "queued" });
     progress.hidden = false;
-    const outcome = await runner.run(draw);
-    const done = `Done in ${secondsSince(began).toFixed(1)} s`;
-    state.textContent = { done, stopped: "Stopped", failed: "Failed" }[outcome];
-    progress.hidden = true;
+    runner.run(draw, (outcome) => {
+      const done = `Done in ${secondsSince(began).toFixed(1)} s`;
+      state.textContent = { done, stopped: "Stopped", failed: "Failed" }[outcome];
+      progress.hidden = true;
+    });
   }
 
   return { content: [picker.empty, main], runner };

@@ -1,19 +1,37 @@
 // A tab's one running job, with its buttons and its error; and polling that rests when unseen.
 
-import { button, h } from "./dom.js";
+import { button, h, randomId } from "./dom.js";
+import { refreshModels } from "./models.js";
+import { Notice } from "./notices.js";
 
-function newId() {
-  const words = crypto.getRandomValues(new Uint32Array(2));
-  return `play-${Array.from(words, (word) => word.toString(36)).join("")}`;
+const STATES = {
+  queued: "Waiting in the queue",
+  loading: "Loading the model",
+  prefill: "Reading the prompt",
+  encode: "Encoding the prompt",
+  denoise: "Denoising",
+  decode: "Writing the reply",
+  reading: "Reading pages",
+  cancelled: "Cancelled",
+  ended: "Ended",
+};
+
+/** What a job of `/v1/jobs` is doing. Only an image's job has both a decoding and steps. */
+export function stateInWords({ state, total }) {
+  return state === "decode" && total ? "Decoding the picture" : (STATES[state] ?? state);
 }
 
 /** Runs a tab's jobs, one at a time. It owns the start and stop buttons, and the error's line. */
 export class JobRunner {
   #controller = null;
-  error = h("p.error", { role: "alert" });
+  #ended = Promise.resolve();
+  #idPrefix;
+  error = new Notice("error");
   stopButton = button("Stop", () => this.stop(), { hidden: true, title: "Stop (Esc)" });
 
-  constructor(label) {
+  /** `idPrefix` begins each job's id, from which the Status tab tells its kind. */
+  constructor(label, idPrefix) {
+    this.#idPrefix = idPrefix;
     this.startButton = h("button.primary", label);
     this.buttons = [this.startButton, this.stopButton];
   }
@@ -22,28 +40,40 @@ export class JobRunner {
     return this.#controller !== null;
   }
 
-  /** Runs `task({id, signal})`. Resolves to "done", "stopped" or "failed". */
-  async run(task) {
-    this.#controller = new AbortController();
-    const { signal } = this.#controller;
-    this.error.textContent = "";
-    swap(this.startButton, this.stopButton);
-    try {
-      await task({ id: newId(), signal });
-      return "done";
-    } catch (error) {
-      if (signal.aborted) return "stopped";
-      this.error.textContent = error.message;
-      return "failed";
-    } finally {
-      this.stop();
-      this.#controller = null;
-      swap(this.stopButton, this.startButton);
-    }
+  /**
+   * Runs `task({id, signal})`, and then calls `finish(outcome, error)` with "done", "stopped" or
+   * "failed". A failure is on the error's line by then, where `finish` may say it better.
+   */
+  run(task, finish) {
+    this.#ended = this.#run(task, finish);
   }
 
+  async #run(task, finish) {
+    this.#controller = new AbortController();
+    const { signal } = this.#controller;
+    let outcome = "done";
+    let failure = null;
+    this.error.clear();
+    swap(this.startButton, this.stopButton);
+    try {
+      await task({ id: `${this.#idPrefix}-${randomId()}`, signal });
+    } catch (error) {
+      const wasCancelled = signal.aborted || error.code === "cancelled";
+      outcome = wasCancelled ? "stopped" : "failed";
+      if (!wasCancelled) failure = error;
+    }
+    this.stop();
+    this.#controller = null;
+    swap(this.stopButton, this.startButton);
+    if (failure) this.error.showError(failure);
+    finish(outcome, failure);
+    refreshModels(); // A load tells what a model can do, and a failure may mean a restart.
+  }
+
+  /** Resolves once any job has ended, and its `finish` has run. */
   stop() {
     this.#controller?.abort();
+    return this.#ended;
   }
 }
 

@@ -3,18 +3,24 @@
 
 import { chat } from "./chat.js";
 import { documents } from "./documents.js";
-import { button, fill, h, indexAfterKey } from "./dom.js";
+import { button, capitalized, fill, h, ignoreRepeatedClicks, indexAfterKey } from "./dom.js";
 import { watchFiles } from "./files.js";
 import { images } from "./images.js";
-import { refreshModels } from "./models.js";
+import { news, refreshModels, trouble, watchModels } from "./models.js";
 import { pipelines } from "./pipelines.js";
 import { status } from "./status.js";
 import { viewChanged } from "./jobs.js";
 
-const tabBuilders = { chat, documents, pipelines, images, status };
-const tabs = Object.entries(tabBuilders).map(([name, build]) => {
-  const tab = { name, ...build() };
-  const label = name[0].toUpperCase() + name.slice(1);
+const built = {
+  chat: await chat(),
+  documents: documents(),
+  pipelines: pipelines(),
+  images: images(),
+  status: status(),
+};
+const tabs = Object.entries(built).map(([name, parts]) => {
+  const tab = { name, ...parts };
+  const label = capitalized(name);
   const id = `${name}-tab`;
   const panelId = `${name}-panel`;
   tab.button = button(label, () => show(tab), { role: "tab", id, "aria-controls": panelId });
@@ -22,10 +28,9 @@ const tabs = Object.entries(tabBuilders).map(([name, build]) => {
   return tab;
 });
 const tablist = document.querySelector("[role=tablist]");
-const pageError = document.querySelector("#trouble");
 let current;
 
-async function show(chosen) {
+function show(chosen) {
   current = chosen;
   for (const tab of tabs) {
     tab.panel.hidden = tab !== chosen;
@@ -34,17 +39,7 @@ async function show(chosen) {
   }
   history.replaceState(null, "", `#${chosen.name}`);
   viewChanged();
-  try {
-    await refreshModels();
-    fill(pageError);
-  } catch (error) {
-    fill(
-      pageError,
-      error.message,
-      " ",
-      button("Try again", () => show(current)),
-    );
-  }
+  refreshModels();
 }
 
 const showLinked = () => show(tabs.find(({ name }) => location.hash === `#${name}`) ?? tabs[0]);
@@ -60,7 +55,9 @@ document.addEventListener("keydown", (event) => {
 });
 window.addEventListener("hashchange", showLinked);
 watchFiles(() => current.fileHandler?.());
+ignoreRepeatedClicks();
 
+fill(document.querySelector("#banners"), trouble.element, news.element);
 fill(
   tablist,
   tabs.map((tab) => tab.button),
@@ -70,3 +67,4 @@ fill(
   tabs.map((tab) => tab.panel),
 );
 showLinked();
+watchModels();

@@ -35,6 +35,7 @@ export class LiveMarkdown {
     this.#latest = text;
     if (this.#busy) return;
     this.#busy = true;
+    if (text && !this.#shown) fill(this.element, h("p", text)); // Until the server has answered.
     while (this.#shown !== this.#latest) {
       this.#shown = this.#latest;
       fill(this.element, await markdown(this.#shown));

@@ -1,29 +1,71 @@
-// The served models, and choosing one that can do a task.
+// The served models, kept up to date, and how well each suits a need.
 
-import { get, post } from "./api.js";
-import { button, field, fill, h } from "./dom.js";
+import { Outage, get, post } from "./api.js";
+import { inWords } from "./dom.js";
+import { Notice, clearOutageNotices } from "./notices.js";
+
+const POLL_MILLISECONDS = 5000;
+const OUTAGE_POLL_MILLISECONDS = 1000;
+const OUTAGE = "The server does not answer. Is it running? This page keeps trying.";
 
 const changes = new EventTarget();
 let served = null;
+let isAway = false;
+let requestsSent = 0;
+let latestAnswered = 0;
+
+export const trouble = new Notice("error");
+export const news = new Notice("news");
+
+/** Null until the server has first answered. */
+export const servedModels = () => served;
 
 export const whenModelsChange = (listener, options) =>
   changes.addEventListener("change", listener, options);
 
-export const OCR_NAMES = /docling|ocr/i;
-
-/** The models for a task, in the order served. For embeddings, classifiers come last. */
-export function modelsFor(task) {
-  const suitable = (served ?? []).filter((model) => model.tasks.includes(task));
-  if (task === "feature-extraction") suitable.sort((a, b) => a.tasks.length - b.tasks.length);
-  return suitable;
+/** It never throws: a failure goes on the page's banner, until a later request succeeds. */
+export async function refreshModels() {
+  const number = ++requestsSent;
+  const reply = await get("playground/models").catch((error) => error);
+  if (number < latestAnswered) return;
+  latestAnswered = number;
+  if (reply instanceof Error) {
+    isAway = true;
+    if (reply instanceof Outage) trouble.show(OUTAGE);
+    else trouble.showError(reply);
+    return;
+  }
+  if (isAway) clearOutageNotices();
+  isAway = false;
+  trouble.clear();
+  const summary = (models) => JSON.stringify(models?.map((m) => [m.id, m.tasks, m.purposes]));
+  const before = served;
+  served = reply.data;
+  if (summary(served) === summary(before)) return;
+  if (before) announceDifference(before, served);
+  changes.dispatchEvent(new Event("change"));
 }
 
-export async function refreshModels() {
-  const { data } = await get("v1/models");
-  const summary = (models) => JSON.stringify(models?.map(({ id, tasks }) => [id, tasks]));
-  const changed = summary(data) !== summary(served);
-  served = data;
-  if (changed) changes.dispatchEvent(new Event("change"));
+function announceDifference(before, after) {
+  const [old, fresh] = [before, after].map((models) => new Set(models.map(({ id }) => id)));
+  const added = [...fresh].filter((id) => !old.has(id));
+  const gone = [...old].filter((id) => !fresh.has(id));
+  const sentences = [];
+  if (added.length) sentences.push(`The server now serves ${inWords(added)}.`);
+  if (gone.length) sentences.push(`It no longer serves ${inWords(gone)}.`);
+  if (gone.length && !added.length) sentences.unshift("The server's models have changed.");
+  if (sentences.length) news.announce(sentences.join(" "));
+}
+
+/** Asks for the list while the page is seen, and at once when the user comes back to it. */
+export async function watchModels() {
+  window.addEventListener("focus", refreshModels);
+  document.addEventListener("visibilitychange", () => document.hidden || refreshModels());
+  for (;;) {
+    const rest = isAway ? OUTAGE_POLL_MILLISECONDS : POLL_MILLISECONDS;
+    await new Promise((resolve) => setTimeout(resolve, rest));
+    if (!document.hidden) await refreshModels();
+  }
 }
 
 /** `action` is "load" or "unload". A load tells what a model can do. */
@@ -32,70 +74,37 @@ export async function changeModel(action, model) {
   await refreshModels();
 }
 
-/** A menu of the models for a task. Where there is none, `empty` shows in place of `content`. */
-export class ModelPicker {
-  select = h("select");
-  field = field("Model", this.select);
-  empty = h("div.empty", { hidden: true });
+/** Such a model has still to be downloaded, or only a load can tell what its file does. */
+export const isUnknown = (model) => model.purposes === null && !model.tasks.length;
 
-  /**
-   * A requirement has the `task`, its `purpose` in words, and an `example` of a model for it. It
-   * may have the `extra` that such a model needs installed, and a pattern of names to `prefer`.
-   */
-  constructor(requirement, content) {
-    this.requirement = requirement;
-    this.content = content;
-    this.field.classList.add("model");
-    content.hidden = true;
-    this.field.hidden = true;
-    whenModelsChange(() => this.update());
+/**
+ * The served models in three groups, each in the server's order: `best` were made for a need,
+ * `able` can meet it too, and of `unknown` it cannot be told yet.
+ *
+ * A need has its `task`, and a pattern of the `names` that such models have, by which an unknown
+ * model is judged. With `isBest(model)`, it says itself which of the able ones are best.
+ */
+export function modelsFor({ task, names, isBest }) {
+  const groups = { best: [], able: [], unknown: [] };
+  for (const model of served ?? []) {
+    const isLikely = isUnknown(model) && names?.test(model.id);
+    if (isLikely || model.tasks.includes(task)) {
+      const isMadeForIt = isBest ? isBest(model) : isLikely || model.purposes?.includes(task);
+      groups[isMadeForIt ? "best" : "able"].push(model.id);
+    } else if (isUnknown(model)) {
+      groups.unknown.push(model.id);
+    }
   }
-
-  get value() {
-    return this.select.value;
-  }
-
-  update(requirement = this.requirement) {
-    const chosen = requirement === this.requirement ? this.value : null;
-    this.requirement = requirement;
-    if (!served) return;
-    const suitable = modelsFor(requirement.task).map((model) => model.id);
-    const unknown = served.filter((model) => !model.tasks.length).map((model) => model.id);
-    const options = (names) => names.map((name) => h("option", { value: name }, name));
-    const others = h("optgroup", { label: "Unknown until loaded" }, options(unknown));
-    fill(this.select, options(suitable), unknown.length > 0 && others);
-    const preferred = suitable.find((name) => requirement.prefer?.test(name)) ?? suitable[0];
-    this.select.value = [...suitable, ...unknown].includes(chosen) ? chosen : (preferred ?? "");
-    const hasModel = suitable.length > 0;
-    this.content.hidden = !hasModel;
-    this.field.hidden = !hasModel;
-    this.empty.hidden = hasModel;
-    fill(this.empty, hasModel ? [] : advice(requirement, unknown));
-  }
+  return groups;
 }
 
-function advice({ purpose, example, extra }, unknown) {
-  const error = h("p.error", { role: "alert" });
-  const loadButton = (name) =>
-    button(`Load ${name}`, async ({ target }) => {
-      target.textContent = `Loading ${name}…`;
-      error.textContent = "";
-      try {
-        await changeModel("load", name);
-      } catch ({ message }) {
-        error.textContent = message;
-      }
-      target.textContent = `Load ${name}`;
-    });
-  const install = extra ? `pip install 'inferry[${extra}]'\n` : "";
-  return [
-    h("h2", unknown.length ? `No model is ready for ${purpose}` : `No model here for ${purpose}`),
-    unknown.length > 0 && [
-      h("p.muted", "Only a load can tell what these do. The first load may download the model."),
-      h("div.row", unknown.map(loadButton)),
-      error,
-    ],
-    h("p.muted", unknown.length ? "Or start the server with one:" : "Start the server with one:"),
-    h("pre", h("code", `${install}inferry serve -m ${example}`)),
-  ];
+/** The model that suits a need best, if any can meet it. */
+export function bestModelFor(need) {
+  const { best, able } = modelsFor(need);
+  return best[0] ?? able[0];
 }
+
+export const VISION_NAMES = /vlm|vl\b|vision|llava|pixtral|moondream|docling|ocr|gemma-?3/i;
+
+export const readsDocuments = (model) =>
+  Boolean(model.purposes?.includes("ocr")) || /docling|ocr/i.test(model.id);

@@ -7,10 +7,15 @@ const VALUES_SHOWN = 6;
 
 const nothingFound = (what) => h("p.muted", `The model found no ${what}.`);
 
+const ENTITY_NAMES = { PER: "Person", ORG: "Organization", LOC: "Place", MISC: "Other" };
+
+/** A model whose makers named no labels has LABEL_0, LABEL_1 and so on. */
+const inWords = (label) => String(label).replace(/^LABEL_(\d+)$/, "Class $1");
+
 export const scores = (found) =>
   h(
     "ol.scores",
-    found.map(({ label, score }) => scoreRow(String(label), score)),
+    found.map(({ label, score }) => scoreRow(inWords(label), score)),
   );
 
 /** Marks spans of a text. Their offsets count code points, which a string's indices do not. */
@@ -37,8 +42,9 @@ const tagged = (label, hue, text) => [h("span.tag", { "--hue": hue }, label), te
 export function entities(text, found) {
   const hueOf = palette();
   const spans = found.map((each) => {
-    const label = each.entity_group ?? each.entity;
-    return { ...each, label, hue: hueOf(label.replace(/^[BI]-/, "")) };
+    const [, place, kind] = /^([BI]-)?(.*)$/s.exec(each.entity_group ?? each.entity);
+    const name = Object.hasOwn(ENTITY_NAMES, kind) ? ENTITY_NAMES[kind] : inWords(kind);
+    return { ...each, label: place === "I-" ? `${name}, continued` : name, hue: hueOf(kind) };
   });
   const rows = spans.map(({ label, hue, word, score }) =>
     scoreRow(tagged(label, hue, word), score),
@@ -54,11 +60,12 @@ export function answers(context, found) {
 
 export function detections(picture, found) {
   const hueOf = palette();
-  const items = found.map(({ label, score, box }) => ({
+  const items = found.map(({ label, score, box }, at) => ({
     box: [box.xmin, box.ymin, box.xmax, box.ymax],
-    label: `${label} · ${percent(score)}`,
+    number: at + 1,
+    label: inWords(label),
     hue: hueOf(label),
-    row: scoreRow(tagged(label, hueOf(label)), score),
+    row: scoreRow(tagged(`${at + 1} ${inWords(label)}`, hueOf(label)), score),
   }));
   return [
     pictureWithBoxes(picture.url, picture.name, picture, items),
@@ -99,6 +106,16 @@ export function vectors(texts, found) {
   return h("div.scroll", h("table.grid", caption, h("thead", head), h("tbody", rows)));
 }
 
+export function numbers(found) {
+  const rounded = [found].flat().map((value) => Number(value?.toPrecision(6)));
+  return h("p.value", rounded.join(", "));
+}
+
+function rowInWords(row) {
+  const cell = ([name, value]) => (Array.isArray(row) ? "" : `${name}: `) + (value ?? "(missing)");
+  return Object.entries(row).map(cell).join(", ");
+}
+
 /** Each row of a table, above what was predicted for it. */
 export const predictions = (rows, found, draw) =>
-  rows.map((row, at) => h("div.prediction", h("p.facts", JSON.stringify(row)), draw(found[at])));
+  rows.map((row, at) => h("div.prediction", h("p.facts", rowInWords(row)), draw(found[at])));

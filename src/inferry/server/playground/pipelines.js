@@ -1,11 +1,13 @@
 // Encoder tasks: a form for the chosen one, beside its output.
 
 import { post } from "./api.js";
-import { field, fill, form, h, numberInput, numberOf, promptInput, secondsSince } from "./dom.js";
-import { fileButton, dataUri } from "./files.js";
-import { ModelPicker, modelsFor, whenModelsChange } from "./models.js";
-import { TASKS } from "./tasks.js";
+import { checkbox, field, fill, fillGroups, form, h, numberInput, numberOf } from "./dom.js";
+import { options, promptInput, secondsSince } from "./dom.js";
+import { dataUri, fileButton } from "./files.js";
 import { JobRunner } from "./jobs.js";
+import { bestModelFor, modelsFor, whenModelsChange } from "./models.js";
+import { ModelPicker } from "./picker.js";
+import { TASKS } from "./tasks.js";
 
 /**
  * Reads a file as the picture to send and show.
@@ -31,9 +33,9 @@ function pictureControl(label, error) {
     try {
       picture = await readPicture(file);
       fill(preview, h("img", { src: picture.url, alt: picture.name }));
-      error.textContent = "";
-    } catch ({ message }) {
-      error.textContent = message;
+      error.clear();
+    } catch (failure) {
+      error.showError(failure);
     }
   }
   function read() {
@@ -53,7 +55,7 @@ function control([kind, label, value], error) {
   if (kind === "picture") return pictureControl(label, error);
   if (kind === "check") {
     const box = h("input", { type: "checkbox" });
-    return { element: h("label.row", box, label), read: () => box.checked };
+    return { element: checkbox(label, box), read: () => box.checked };
   }
   const builders = {
     text: () => promptInput({ rows: 6, required: true }),
@@ -62,11 +64,7 @@ function control([kind, label, value], error) {
     optional: () => h("input"),
     count: () => numberInput({ min: 1, required: true }),
     share: () => numberInput({ min: 0, max: 1, step: "any", required: true }),
-    choice: () =>
-      h(
-        "select",
-        value.map((option) => h("option", option)),
-      ),
+    choice: () => h("select", options(value)),
   };
   const input = builders[kind]();
   if (kind !== "choice") input.value = value ?? "";
@@ -74,68 +72,85 @@ function control([kind, label, value], error) {
   return { element: field(label, input), read };
 }
 
+const needOf = (task) => ({ task, ...TASKS[task] });
+
 export function pipelines() {
-  const runner = new JobRunner("Run");
+  const runner = new JobRunner("Run", "pipeline");
   const names = Object.keys(TASKS);
-  const forms = new Map(); // Each task keeps what was typed for it.
-  const menu = h(
-    "select",
-    { onchange: showTask },
-    names.map((name) => h("option", name)),
-  );
+  const forms = new Map(); // Each task keeps what was typed for it,
+  const results = new Map(); // and its latest output.
+  const menu = h("select", { onchange: showTask });
   const inputs = h("div.stack");
-  const output = h("div.card.stack.output", { "aria-live": "polite" });
+  const progress = h("progress", { "aria-label": "Running", hidden: true });
+  const output = h("div.stack", { "aria-live": "polite" });
   const main = h(
     "div.split",
-    form(".card.stack", run, inputs, h("div.row", runner.buttons), runner.error),
-    output,
+    form(".card.stack", run, inputs, h("div.row", runner.buttons), runner.error.element),
+    h("div.card.stack.output", progress, output),
   );
-  const picker = new ModelPicker({ task: menu.value, ...TASKS[menu.value] }, main);
+  const hasWork = () => results.has(menu.value);
+  const picker = new ModelPicker(needOf(names[0]), main, { hasWork });
   const controls = () => forms.get(menu.value);
-  const clearOutput = () => fill(output, h("p.muted", "The output will appear here."));
+
+  function fillMenu() {
+    const chosen = menu.value || names[0];
+    const isServed = (name) => bestModelFor(needOf(name)) !== undefined;
+    const items = (tasks) => tasks.map((value) => h("option", { value }, TASKS[value].title));
+    fillGroups(menu, [
+      ["With a model here", items(names.filter(isServed))],
+      ["With no model here", items(names.filter((name) => !isServed(name)))],
+    ]);
+    menu.value = chosen;
+  }
+
+  function showOutput() {
+    fill(output, results.get(menu.value) ?? h("p.muted", "The output will appear here."));
+  }
 
   function showTask() {
-    const task = TASKS[menu.value];
     const make = ([name, spec]) => ({ name, ...control(spec, runner.error) });
-    if (!controls()) forms.set(menu.value, Object.entries(task.fields).map(make));
+    if (!controls()) forms.set(menu.value, Object.entries(TASKS[menu.value].fields).map(make));
     runner.stop();
-    runner.error.textContent = "";
+    runner.error.clear();
     fill(
       inputs,
       controls().map((each) => each.element),
     );
-    clearOutput();
-    picker.update({ task: menu.value, ...task });
+    showOutput();
+    picker.setNeed(needOf(menu.value));
   }
 
   async function runTask(job) {
     const name = menu.value;
     const task = TASKS[name];
     const values = Object.fromEntries(controls().map((each) => [each.name, each.read()]));
-    const body = { model: picker.value, ...task.request(values) };
+    const body = { model: picker.require(), ...task.request(values) };
     const began = performance.now();
-    fill(output, h("progress", { "aria-label": "Running" }));
     const { outputs } = await post(`v1/pipelines/${name}`, body, job);
     const facts = h("p.facts", `${body.model} · ${Math.round(1000 * secondsSince(began))} ms`);
     const json = h("details", h("summary", "JSON"), h("pre", JSON.stringify(outputs, null, 2)));
-    fill(output, task.view(outputs, values, body.inputs), facts, json);
+    results.set(name, [task.view(outputs, values, body.inputs), facts, json]);
+    showOutput();
   }
 
-  async function run() {
+  function run() {
     if (runner.busy) return;
-    const outcome = await runner.run(runTask);
-    if (outcome !== "done") clearOutput();
+    progress.hidden = false;
+    runner.run(runTask, () => (progress.hidden = true));
   }
 
+  function beginWithAServedTask() {
+    const hasItsOwnModel = (name) => modelsFor(needOf(name)).best.length > 0;
+    menu.value = names.find(hasItsOwnModel) ?? menu.value;
+    showTask();
+  }
+
+  fillMenu();
   showTask();
-  whenModelsChange(
-    () => {
-      menu.value = names.find((name) => modelsFor(name).length) ?? menu.value;
-      showTask();
-    },
-    { once: true },
-  );
+  whenModelsChange(fillMenu);
+  whenModelsChange(beginWithAServedTask, { once: true });
   const toolbar = h("div.toolbar", field("Task", menu), picker.field);
+  const content = h("div.stack", toolbar, picker.notice.element, picker.empty, main);
   const fileHandler = () => (main.hidden ? null : controls().find((each) => each.onFiles)?.onFiles);
-  return { content: h("div.stack", toolbar, picker.empty, main), runner, fileHandler };
+  return { content, runner, fileHandler };
 }

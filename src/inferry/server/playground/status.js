@@ -1,11 +1,33 @@
 // The server as it runs: memory against the budget, workers and jobs.
 
-import { cancel, get } from "./api.js";
+import { Outage, cancel, get } from "./api.js";
 import { button, fill, h, plural } from "./dom.js";
-import { changeModel } from "./models.js";
-import { poll } from "./jobs.js";
+import { poll, stateInWords } from "./jobs.js";
+import { changeModel, refreshModels, servedModels } from "./models.js";
+import { Notice } from "./notices.js";
 
 const POLL_MILLISECONDS = 1000;
+// A job's row stays this long after its end, or the next job's Cancel would jump under the pointer.
+const ENDED_MILLISECONDS = 3000;
+const MODEL_STATES = {
+  unloaded: "Not loaded",
+  backoff: "Restarting after a crash",
+  loading: "Loading",
+  busy: "Busy",
+  idle: "Ready",
+};
+// By the start of a job's id, unless its client chose the id.
+const JOB_KINDS = {
+  chatcmpl: "Chat",
+  resp: "Chat",
+  msg: "Chat",
+  cmpl: "Completion",
+  infill: "Completion",
+  ollama: "Ollama request",
+  ocr: "Document",
+  img: "Image",
+  pipeline: "Pipeline",
+};
 
 function bytes(count) {
   if (count >= 2 ** 30) return `${(count / 2 ** 30).toFixed(1)}\u00a0GiB`;
@@ -14,11 +36,12 @@ function bytes(count) {
   return `${mebibytes.toFixed(decimals)}\u00a0MiB`;
 }
 
-const badge = (state) => h("span.state", { "data-state": state }, state);
+const badge = (state, words) => h("span.state", { "data-state": state }, words);
 
 /**
  * A table whose rows are updated in place, so that a button keeps the focus and text its selection.
- * `columns` maps a heading to what an item shows there; `action` gives its `[label, function]`.
+ * `columns` maps a heading to what an item shows there; `action` gives its `[label, function]`,
+ * with no function where there is nothing to do. A button rests until its function has returned.
  */
 function liveTable(title, emptyText, columns, action) {
   const rows = new Map();
@@ -33,10 +56,16 @@ function liveTable(title, emptyText, columns, action) {
   const message = h("p.muted", emptyText);
 
   function addRow(key) {
-    const row = {
-      cells: headings.map((text) => h("td", { "data-heading": text })),
-      button: button(),
-    };
+    async function onclick() {
+      if (row.isActing || !row.act) return;
+      row.isActing = true;
+      row.button.ariaDisabled = true;
+      await row.act();
+      row.isActing = false;
+      row.button.ariaDisabled = !row.act;
+    }
+    const cells = headings.map((text) => h("td", { "data-heading": text }));
+    const row = { cells, button: button("", onclick), act: null, isActing: false };
     row.element = body.appendChild(h("tr", row.cells, h("td.right", row.button)));
     rows.set(key, row);
     return row;
@@ -57,7 +86,8 @@ function liveTable(title, emptyText, columns, action) {
       const [label, act] = action(item);
       if (row.button.textContent !== label) row.button.textContent = label;
       row.button.setAttribute("aria-label", `${label} ${key}`);
-      row.button.onclick = act;
+      row.act = act;
+      row.button.ariaDisabled = row.isActing || !act;
     }
     table.hidden = !items.size;
     message.hidden = items.size > 0;
@@ -107,21 +137,29 @@ function memoryView({ budget, workers, server, cores }) {
 
 const MODEL_COLUMNS = {
   Model: ({ model }) => h("strong", model),
-  State: ({ state }) => badge(state),
+  State: ({ state }) => badge(state, MODEL_STATES[state] ?? state),
   Backend: ({ worker }) => [worker?.backend, worker?.quantization].filter(Boolean).join(" "),
-  PID: ({ worker }) => worker?.pid,
+  Process: ({ worker }) => worker?.pid,
   Resident: ({ worker }) => worker && bytes(worker.memory.resident_bytes),
   Reserved: ({ worker }) => worker && bytes(worker.memory.reserved_bytes),
-  Jobs: ({ running_jobs: running, queued_jobs: queued }) =>
-    [running && `${running} running`, queued && `${queued} queued`].filter(Boolean).join(", "),
-  Decode: ({ statistics: { decode_tokens_per_second: rate } }) =>
+  Jobs: ({ jobCount }) => jobCount > 0 && plural(jobCount, "job"),
+  Speed: ({ statistics: { decode_tokens_per_second: rate } }) =>
     rate > 0 && `${rate.toFixed(1)} tokens/s`,
 };
+
+function kindOf({ id, state, total }) {
+  const [prefix] = id.split(/[-_]/);
+  if (Object.hasOwn(JOB_KINDS, prefix)) return JOB_KINDS[prefix];
+  if (state === "reading") return "Document";
+  return total ? "Image" : "Request";
+}
+
 const JOB_COLUMNS = {
-  Job: ({ id }) => h("code", id),
+  Job: (job) => [h("strong", job.kind), h("code.facts", job.id)],
   Model: ({ model }) => model,
-  State: ({ state }) => badge(state),
-  Progress: ({ step, total, completion_tokens: tokens }) => {
+  State: (job) => badge(job.state, stateInWords(job)),
+  Progress: ({ kind, step, total, completion_tokens: tokens }) => {
+    if (total && kind === "Document") return `${step} of ${plural(total, "page")}`;
     if (total) return `step ${step} of ${total}`;
     return tokens > 0 ? plural(tokens, "token") : "";
   },
@@ -129,43 +167,86 @@ const JOB_COLUMNS = {
 };
 
 export function status() {
-  const refusal = h("p.error", { role: "alert" });
-  const outage = h("p.error", { role: "alert" });
-  const memory = h("section.card.stack");
-  const models = liveTable("Workers", "", MODEL_COLUMNS, ({ model, worker }) => [
+  const refusal = new Notice("error");
+  const failure = new Notice("error");
+  const memory = h("section.card.stack", h("h2", "Memory"));
+  const shownJobs = new Map();
+  const models = liveTable("Models", "", MODEL_COLUMNS, ({ model, worker }) => [
     worker ? "Unload" : "Load",
     () => perform(() => changeModel(worker ? "unload" : "load", model)),
   ]);
-  const jobs = liveTable("Jobs", "Nothing is running.", JOB_COLUMNS, ({ id }) => [
+  const jobs = liveTable("Jobs", "Nothing is running.", JOB_COLUMNS, ({ id, endedAt }) => [
     "Cancel",
-    () => perform(() => cancel(id)),
+    endedAt ? null : () => perform(() => cancelJob(id)),
   ]);
 
-  async function perform(action) {
-    refusal.textContent = "";
+  function noteEnding(id, state) {
+    const job = shownJobs.get(id);
+    if (job) shownJobs.set(id, { ...job, state, endedAt: Date.now() });
+  }
+
+  async function cancelJob(id) {
     try {
-      await action();
-    } catch ({ message }) {
-      refusal.textContent = message;
+      await cancel(id);
+      noteEnding(id, "cancelled");
+    } catch (error) {
+      if (error.code !== "job_not_found") throw error; // It has ended, as the user wanted.
     }
+  }
+
+  async function perform(action) {
+    refusal.clear();
+    await action().catch((error) => refusal.showError(error));
     await refresh();
+  }
+
+  function showJobs(unfinished) {
+    const ids = new Set(unfinished.map((job) => job.id));
+    for (const job of unfinished) shownJobs.set(job.id, { ...job, kind: kindOf(job) });
+    for (const [id, { endedAt }] of shownJobs) {
+      if (ids.has(id)) continue;
+      if (!endedAt) noteEnding(id, "ended");
+      else if (Date.now() - endedAt > ENDED_MILLISECONDS) shownJobs.delete(id);
+    }
+    jobs.update(shownJobs);
+  }
+
+  function show(system, allJobs) {
+    const unfinished = allJobs.filter((job) => !job.parent); // A document's pages are its parts.
+    const workers = new Map(system.workers.map((worker) => [worker.model, worker]));
+    const jobsByModel = Map.groupBy(unfinished, (job) => job.model);
+    const known = new Map(system.models.map((each) => [each.model, each]));
+    // The list also has the models that were pulled, and that no request has named yet.
+    const names = new Set([...(servedModels() ?? []).map(({ id }) => id), ...known.keys()]);
+    const entry = (model) => ({
+      model,
+      state: "unloaded",
+      statistics: {},
+      ...known.get(model),
+      worker: workers.get(model),
+      jobCount: jobsByModel.get(model)?.length,
+    });
+    fill(memory, memoryView(system));
+    models.update(new Map([...names].map((name) => [name, entry(name)])));
+    showJobs(unfinished);
   }
 
   async function refresh() {
     try {
       const [system, { data }] = await Promise.all([get("v1/system"), get("v1/jobs")]);
-      const workers = new Map(system.workers.map((worker) => [worker.model, worker]));
-      const entry = (each) => [each.model, { ...each, worker: workers.get(each.model) }];
-      fill(memory, memoryView(system));
-      models.update(new Map(system.models.map(entry)));
-      jobs.update(new Map(data.map((job) => [job.id, job])));
-      outage.textContent = "";
-    } catch ({ message }) {
-      if (outage.textContent !== message) outage.textContent = message;
+      show(system, data);
+      failure.clear();
+      content.classList.remove("stale");
+    } catch (error) {
+      content.classList.add("stale");
+      if (error instanceof Outage) await refreshModels(); // The page's banner tells of it.
+      else failure.showError(error);
     }
   }
 
-  const content = h("div.stack", outage, refusal, memory, models.element, jobs.element);
+  // Jobs come and go, so they lie last, where they move no other button.
+  const cards = h("div.stack", memory, models.element, jobs.element);
+  const content = h("div.stack", failure.element, refusal.element, cards);
   poll(content, POLL_MILLISECONDS, refresh);
   return { content };
 }

@@ -1,10 +1,10 @@
 // Each pipeline task: its form, its request and its view.
 //
+// `names` is a pattern for the names of its models, by which one that is not here yet is judged.
 // A field is [kind, label, first value]. `request` gets the fields' values by name, and gives the
 // body's `inputs` and `parameters`. `view` gets the outputs, the values and those inputs.
 
-import { h } from "./dom.js";
-import { answers, detections, entities, predictions, scores, vectors } from "./outputs.js";
+import { answers, detections, entities, numbers, predictions, scores, vectors } from "./outputs.js";
 
 const split = (text, separator) =>
   text
@@ -26,12 +26,13 @@ function parseRow(line, at) {
   if (!isJson) return line.split(",").map((text) => parseCell(text.trim()));
   try {
     return JSON.parse(line);
-  } catch (error) {
-    throw new Error(`Row ${at + 1} is not valid JSON: ${error.message}`);
+  } catch {
+    throw new Error(`Row ${at + 1} begins as JSON does, but is not valid JSON.`);
   }
 }
 
-const tabularTask = (purpose, draw) => ({
+const tabularTask = (title, purpose, draw) => ({
+  title,
   purpose,
   example: "./model.onnx",
   fields: {
@@ -41,13 +42,23 @@ const tabularTask = (purpose, draw) => ({
   view: (outputs, _, rows) => predictions(rows, outputs, draw),
 });
 
+const AGGREGATIONS = {
+  simple: "Neighbours with the same label",
+  first: "Whole words, by their first token",
+  average: "Whole words, by their tokens' mean",
+  max: "Whole words, by their surest token",
+  none: "Not at all",
+};
+
 const FERRY =
   "The Star Ferry has crossed Victoria Harbour in Hong Kong since 1888. " +
   "It was founded by Dorabjee Naorojee Mithaiwala, and is now owned by Wharf Holdings.";
 
 export const TASKS = {
   "token-classification": {
+    title: "Find names in a text",
     purpose: "named entities",
+    names: /\bner\b|_ner\b/i,
     example: "dslim/bert-base-NER",
     fields: {
       text: [
@@ -55,7 +66,7 @@ export const TASKS = {
         "Text",
         "Ada Lovelace met Charles Babbage in London, long before IBM opened an office in Paris.",
       ],
-      strategy: ["choice", "Aggregation", ["simple", "first", "average", "max", "none"]],
+      strategy: ["choice", "How tokens are joined", AGGREGATIONS],
     },
     request: ({ text, strategy }) => ({
       inputs: [text],
@@ -64,7 +75,9 @@ export const TASKS = {
     view: ([found], { text }) => entities(text, found),
   },
   "text-classification": {
+    title: "Classify a text",
     purpose: "text classification",
+    names: /sst-?2|sentiment|emotion/i,
     example: "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     fields: {
       text: ["text", "Text", "The crossing was calm, and the view was wonderful."],
@@ -77,7 +90,9 @@ export const TASKS = {
     view: ([found]) => scores(found),
   },
   "zero-shot-classification": {
+    title: "Classify by your own labels",
     purpose: "zero-shot classification",
+    names: /nli\b|zero-?shot/i,
     example: "facebook/bart-large-mnli",
     fields: {
       text: ["text", "Text", "The last boat leaves at nine, so book a cabin early."],
@@ -92,7 +107,9 @@ export const TASKS = {
       scores(found.labels.map((label, at) => ({ label, score: found.scores[at] }))),
   },
   "question-answering": {
+    title: "Answer from a passage",
     purpose: "question answering",
+    names: /squad/i,
     example: "distilbert/distilbert-base-cased-distilled-squad",
     fields: {
       question: ["line", "Question", "Who founded the ferry?"],
@@ -106,7 +123,10 @@ export const TASKS = {
     view: ([found], { context }) => answers(context, found),
   },
   "feature-extraction": {
+    title: "Compare texts by embeddings",
     purpose: "embeddings",
+    names:
+      /^(?!.*(rerank|cross-encoder)).*(embed|sentence-transformers|minilm|mpnet|bge-|gte-|e5-)/i,
     example: "sentence-transformers/all-MiniLM-L6-v2",
     fields: {
       texts: [
@@ -119,7 +139,9 @@ export const TASKS = {
     view: (outputs, _, texts) => vectors(texts, outputs),
   },
   "text-ranking": {
+    title: "Rank documents for a query",
     purpose: "reranking",
+    names: /rerank|ms-marco/i,
     example: "cross-encoder/ms-marco-MiniLM-L6-v2",
     fields: {
       query: ["line", "Query", "How long does the crossing take?"],
@@ -136,7 +158,9 @@ export const TASKS = {
     },
   },
   "image-classification": {
+    title: "Classify a picture",
     purpose: "image classification",
+    names: /^(?!.*detr).*(\bvit-|resnet|convnext|mobilenet)/i,
     example: "google/vit-base-patch16-224",
     extra: "torch",
     fields: { picture: ["picture", "Image"], count: ["count", "Labels", 5] },
@@ -144,21 +168,15 @@ export const TASKS = {
     view: ([found]) => scores(found),
   },
   "object-detection": {
+    title: "Find objects in a picture",
     purpose: "object detection",
+    names: /detr|yolo/i,
     example: "facebook/detr-resnet-50",
     extra: "vision",
     fields: { picture: ["picture", "Image"], threshold: ["share", "Threshold", 0.5] },
     request: ({ picture, threshold }) => ({ inputs: [picture.url], parameters: { threshold } }),
     view: ([found], { picture }) => detections(picture, found),
   },
-  "tabular-classification": tabularTask("tabular classification", scores),
-  "tabular-regression": tabularTask("tabular regression", (found) =>
-    h(
-      "p.value",
-      [found]
-        .flat()
-        .map((value) => Number(value?.toPrecision(6)))
-        .join(", "),
-    ),
-  ),
+  "tabular-classification": tabularTask("Classify a table's rows", "classifying rows", scores),
+  "tabular-regression": tabularTask("Predict a number for each row", "regression", numbers),
 };

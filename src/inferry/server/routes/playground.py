@@ -4,22 +4,27 @@ Its files hold nothing of this server's, so they need no key.
 """
 
 import asyncio
+import logging
 from importlib import resources
 
 from starlette.responses import Response
 
+from inferry.documents.document import Document
+from inferry.documents.records import Page
 from inferry.protocols.base import Route
 from inferry.protocols.errors import HttpError
 from inferry.protocols.fields import Body
+from inferry.protocols.openai.routes.models import list_models
 from inferry.protocols.responses import json_response
 from inferry.server.call import HttpCall
 
-_SHARED = ("main", "api", "boxes", "dom", "files", "jobs", "markdown", "models")
-_TABS = ("chat", "tokens", "documents", "pipelines", "tasks", "outputs", "images", "status")
+_FOLDER = resources.files("inferry.server") / "playground"
 # The types are spelled out, since a host's own table may not know them.
-ASSETS = {f"{name}.js": "text/javascript" for name in _SHARED + _TABS} | {
-    "style.css": "text/css",
-    "icon.svg": "image/svg+xml",
+_MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+ASSETS = {
+    file.name: media_type
+    for file in _FOLDER.iterdir()
+    if (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]))
 }
 _POLICY = (
     "default-src 'none'",
@@ -45,8 +50,13 @@ class MarkdownBody(Body):
     notes: bool = False
 
 
+class PagesBody(Body):
+    pages: list[Page]
+    keep_headers: bool = False
+
+
 def _file(name: str, media_type: str) -> Response:
-    data = (resources.files("inferry.server") / "playground" / name).read_bytes()
+    data = (_FOLDER / name).read_bytes()
     return Response(data, headers=PAGE_HEADERS, media_type=media_type)
 
 
@@ -70,8 +80,31 @@ async def parse_markdown(call: HttpCall) -> Response:
     return json_response(tree)
 
 
+async def write_markdown(call: HttpCall) -> Response:
+    """The Markdown of pages that `/v1/ocr` has read, perhaps in several requests."""
+    body = await call.read(PagesBody)
+
+    def markdown_of(pages: list[Page]) -> str:
+        document = Document(source=None, sha256="", page_count=len(pages), pages=pages)
+        return document.to_markdown(keep_headers=body.keep_headers)
+
+    def reply() -> Response:
+        each_page = [markdown_of([page]) for page in body.pages]
+        return json_response({"whole": markdown_of(body.pages), "pages": each_page})
+
+    return await asyncio.to_thread(reply)
+
+
+async def models(call: HttpCall) -> Response:
+    """As `/v1/models`. The page asks every few seconds, which must not fill the log."""
+    call.log_level = logging.DEBUG
+    return await list_models(call)
+
+
 ROUTES = [
     Route("GET", "/", page, public=True),
+    Route("GET", "/playground/models", models),
     Route("GET", "/playground/{name}", asset, public=True),
     Route("POST", "/playground/markdown", parse_markdown, MarkdownBody),
+    Route("POST", "/playground/pages", write_markdown, PagesBody),
 ]
