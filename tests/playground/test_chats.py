@@ -5,6 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
+from inferry.cli.chat.conversation import Conversation
 from tests.support import data_uri, eventually, noise, saved
 from tests.support.playground import (
     ANSWER,
@@ -150,7 +151,7 @@ def test_version_1_opens_and_a_later_version_is_left_alone(page, visit):
     expect(panel.get_by_role("button", name="A newer version of Inferry")).to_be_disabled()
 
 
-def test_a_chat_is_copied_and_exported(page, visit, server):
+def test_a_chat_is_copied_and_exported(page, visit, server, tmp_path):
     def clipboard():
         return page.evaluate("navigator.clipboard.readText()")
 
@@ -164,7 +165,10 @@ def test_a_chat_is_copied_and_exported(page, visit, server):
     open_menu(panel, "Export")
     text = "## System\n\nBe brief.\n\n## You\n\n{}\n\nIs it a ferry?\n\n## seeing\n\nYes\n"
     assert downloaded(panel, "Save .md") == text.format(f"![boat.png]({data_uri(PICTURE)})")
-    exported = json.loads(downloaded(panel, "Save .json"))
+    (path := tmp_path / "chat.json").write_text(downloaded(panel, "Save .json"))
+    in_the_terminal, model = Conversation.load(path)
+    assert (in_the_terminal.system, model) == ("Be brief.", "seeing")
+    exported = json.loads(path.read_text())
     assert [each["role"] for each in exported["messages"]] == ["system", "user", "assistant"]
     exported["messages"].append({"role": "user", "content": "Why?"})
     assert server.post("/v1/chat/completions", **exported, max_tokens=1).status_code == 200
@@ -281,4 +285,4 @@ def test_a_chat_that_outgrows_the_context_has_a_way_on(page, visit):
     body = sent_by(panel, lambda: press(panel, "Leave out the oldest half"))
     assert body["messages"] == [{"role": "user", "content": "Go on"}]
     expect(finished(panel, 2).locator(".tokens")).to_have_text(ANSWER)
-    expect(panel.get_by_text("without its first 1 exchange")).to_be_visible()
+    expect(panel.get_by_text("without its first exchange")).to_be_visible()

@@ -165,6 +165,7 @@ def test_origins_flags_merged_cells_and_running_headers(page, visit):
     panel = visit("documents")
     drop_pdf(page, "a.pdf", b"")
     expect(panel.locator("td")).to_have_text(["<b>", "7"])
+    expect(panel.locator("th")).to_have_attribute("colspan", "2")
     expect(panel.locator(".flag")).to_have_text(
         ["Some of the page may be missing", "The model and the PDF's own text disagree"]
     )

@@ -185,6 +185,10 @@ def test_the_markdown_route_needs_the_key_and_is_no_part_of_the_api(server):
         {"tag": "p", "children": ["picture"], "attributes": {"class": "note"}},
         {"tag": "p", "children": ["<!-- read -->"], "attributes": {}},
     ]
+    table = '<table><tr><script colspan="2" onclick="a">&lt;b&gt;</script></tr></table>'
+    (drawn,) = server.post("/playground/markdown", text=table, notes=True).json()
+    (cell,) = drawn["children"][0]["children"][0]["children"]
+    assert cell == {"tag": "td", "children": ["<b>"], "attributes": {"colspan": "2"}}
     keyless = httpx.post(f"{server.url}/playground/markdown", json=body, trust_env=False)
     assert keyless.status_code == 401
     assert not [path for path in server.get("/openapi.json")["paths"] if "playground" in path]

@@ -6,6 +6,7 @@ images stay text, and a link leads only to the web or to mail.
 
 import re
 from collections.abc import Iterator
+from xml.etree import ElementTree
 
 import msgspec
 from markdown_it import MarkdownIt
@@ -24,6 +25,7 @@ _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _COMMENT = re.compile(r"<!-- (.*) -->")
 # The page has its own h1.
 _RENAMED_TAGS = {"h1": "h2", "h2": "h3", "h3": "h4", "h4": "h5", "h5": "h6", "s": "del"}
+_SPANS = ("rowspan", "colspan")
 _ALIGNMENTS = {"text-align:center": "center", "text-align:right": "right"}
 
 
@@ -65,7 +67,10 @@ _PARSER = _Parser()
 
 
 def render(text: str, *, notes: bool = False) -> list[Element | str]:
-    """With `notes`, a paragraph that is one comment is a note: OCR marks pictures and flags so."""
+    """With `notes`, it knows the two kinds of HTML that OCR writes.
+
+    A paragraph that is one comment is a note, and one that is a table has merged cells.
+    """
     if len(text) <= MOST_CHARACTERS:
         try:
             return _build_tree(_PARSER.parse(text, {"steps": 0}), notes)
@@ -90,6 +95,9 @@ def _build_tree(tokens: list[Token], notes: bool) -> list[Element | str]:
         elif token.type == "note":
             parent.children.append(token.content)
             parent.attributes["class"] = "note"
+        elif token.type == "merged_table":
+            parent.tag, parent.attributes = "div", {"class": "scroll"}
+            parent.children.append(token.meta["table"])
         else:
             parent.children.append(_leaf(token))
         if len(open_elements) > 2 * DEEPEST:  # Emphasis nests with no step for each level.
@@ -104,8 +112,26 @@ def _flatten(tokens: list[Token], notes: bool) -> Iterator[Token]:
             yield token
         elif notes and (comment := _COMMENT.fullmatch(token.content)):
             yield Token("note", "", 0, content=comment[1])
+        elif notes and (table := _merged_table(token.content)):
+            yield Token("merged_table", "", 0, meta={"table": table})
         else:
             yield from token.children or []
+
+
+def _merged_table(text: str) -> Element | None:
+    """Of an HTML table, it keeps only the rows, the cells, their spans and their text."""
+    if not text.startswith("<table>"):  # So it has no document type, which could define entities.
+        return None
+    try:
+        table = ElementTree.fromstring(text)
+    except ElementTree.ParseError:
+        return None
+
+    def cell(source: ElementTree.Element) -> Element:
+        spans = {name: source.attrib[name] for name in _SPANS if name in source.attrib}
+        return Element("th" if source.tag == "th" else "td", [source.text or ""], spans)
+
+    return Element("table", [Element("tr", list(map(cell, row))) for row in table])
 
 
 def _attributes(token: Token) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import { events } from "./api.js";
 import { button, field, fill, form, h, menu, numberInput, numberOf } from "./dom.js";
-import { plural, promptInput, segmentedControl } from "./dom.js";
+import { promptInput, segmentedControl } from "./dom.js";
 import { dataUri, fileButton } from "./files.js";
 import { JobRunner } from "./jobs.js";
 import { Library } from "./library.js";
@@ -191,7 +191,8 @@ export async function chat() {
       offerWaysOn(pictureNotice, picker.value, { switchTo, leaveOut });
     }
     if (firstSent) {
-      const text = `The model gets this chat without its first ${plural(firstSent, "exchange")}.`;
+      const exchanges = firstSent === 1 ? "exchange" : `${firstSent} exchanges`;
+      const text = `The model gets this chat without its first ${exchanges}.`;
       leftOutNotice.show(text, button("Send it all", choice({ firstSent: 0 })));
     } else {
       leftOutNotice.clear();
