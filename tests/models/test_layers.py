@@ -131,7 +131,7 @@ def test_layers_differ_in_heads_sizes_and_rotation_and_share_keys(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"causal": False, "window": 8}, "need causality"),
+        ({"causal": False, "keys_from": True}, "need a cache"),
         ({"keys_from": True, "key_norm": Norm("k", 1e-6)}, "normalized by their own layer"),
         ({"keys_from": True, "window": 8}, "the same window"),
     ],

@@ -62,8 +62,9 @@ def refuse_unsupported(checkpoint: Checkpoint, options: ModelOptions) -> None:
     choice = choose(checkpoint, options)
     if isinstance(checkpoint, GgufCheckpoint):
         Tokenizer(checkpoint)
-        model = architectures.read_decoder(checkpoint)
-        if isinstance(model, Decoder):
+        if choice.kind == "pipeline":
+            architectures.read_encoder(checkpoint).open_tensors(checkpoint)
+        elif isinstance(model := architectures.read_decoder(checkpoint), Decoder):
             model.open_tensors(checkpoint)
     elif choice.backend == "torch" and choice.kind != "image":
         from inferry.backends.torch.loading import read_config

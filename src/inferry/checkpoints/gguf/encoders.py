@@ -13,14 +13,16 @@ from inferry.checkpoints.tensors import Tensor
 POOLINGS = {1: "mean", 2: "cls", 3: "lasttoken"}
 RANKING = 4
 CLASSIFIER = "cls.output.weight"
-DENSE_LAYERS = ("dense_2", "dense_3")  # They follow the pooling, in this order.
+# They follow the pooling, in this order. llama.cpp's names are the first two, and Ollama's the rest.
+DENSE_LAYERS = ("dense_2", "dense_3", "dense.0", "dense.1")
 # By GGUF's name for the architecture. Any other is given as it is.
 MODEL_TYPES = {
     "modern-bert": "modernbert",
     "nomic-bert": "nomic_bert",
     "gemma-embedding": "gemma3_text",
+    "gemma3": "gemma3_text",  # Ollama's EmbeddingGemma.
 }
-ONLY_ENCODERS = ("bert", *MODEL_TYPES)
+ONLY_ENCODERS = ("bert", "modern-bert", "nomic-bert", "gemma-embedding")
 # Its early files may neither name a pooling, nor add the token that is pooled.
 QWEN3_EMBEDDING = re.compile(r"qwen3.embed", re.IGNORECASE)
 QWEN3_POOLED_TOKEN = "<|endoftext|>"
@@ -39,7 +41,7 @@ class EncoderHeader:
 
     @property
     def is_encoder(self) -> bool:
-        is_pooled = bool(self._setting("pooling_type")) or self._is_qwen3_embedding
+        is_pooled = self._setting("pooling_type") in (*POOLINGS, RANKING) or self._is_qwen3_embedding
         return is_pooled or self._architecture in ONLY_ENCODERS
 
     @property

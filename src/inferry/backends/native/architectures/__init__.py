@@ -14,6 +14,7 @@ import msgspec
 from inferry.backends.native.architectures.decoder import Decoder
 from inferry.backends.native.architectures.encoder import Encoder
 from inferry.backends.native.architectures.idefics3 import Idefics3
+from inferry.backends.native.architectures.pooled_decoders import POOLED_DECODERS, PooledDecoder
 from inferry.checkpoints import multimodal
 from inferry.checkpoints.folder import CONFIG, Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
@@ -21,6 +22,7 @@ from inferry.checkpoints.readers import unsupported_quantization
 from inferry.core.errors import CheckpointError, UnsupportedModelError
 
 A = TypeVar("A", bound=Decoder | Idefics3 | Encoder)
+M = TypeVar("M", bound=Decoder | Idefics3 | Encoder | PooledDecoder)
 
 
 def read_decoder(checkpoint: Checkpoint) -> Decoder | Idefics3:
@@ -33,9 +35,19 @@ def read_decoder(checkpoint: Checkpoint) -> Decoder | Idefics3:
     return _supported(checkpoint, model)
 
 
-def read_encoder(checkpoint: Checkpoint) -> Encoder:
-    encoders = _by_model_type(Encoder)
-    return _supported(checkpoint, _from_config(checkpoint, checkpoint.config, encoders))
+def read_encoder(checkpoint: Checkpoint) -> Encoder | PooledDecoder:
+    classes: dict[str, type[Encoder | Decoder]] = {**_by_model_type(Encoder), **POOLED_DECODERS}
+    config = checkpoint.config
+    found = classes.get(str(config.get("model_type")))
+    if found and isinstance(checkpoint, GgufCheckpoint):
+        model = found.from_gguf(checkpoint)
+    else:
+        if found and issubclass(found, Encoder):
+            config = found.usual_config(config)
+        model = _from_config(checkpoint, config, classes)
+    if isinstance(model, Decoder):
+        return _supported(checkpoint, PooledDecoder(model, checkpoint))
+    return _supported(checkpoint, model)
 
 
 def decoders() -> dict[str, type[Decoder | Idefics3]]:
@@ -75,6 +87,8 @@ def _from_config(checkpoint: Checkpoint, config: dict[str, Any], classes: dict[s
 
 
 def _from_gguf(checkpoint: GgufCheckpoint) -> Decoder:
+    checkpoint.require_setting("attention.causal", True)
+    checkpoint.require_setting("pooling_type", 0)
     classes = _by_model_type(Decoder).values()
     for each in classes:
         if each.reads_gguf(checkpoint):
@@ -86,7 +100,7 @@ def _from_gguf(checkpoint: GgufCheckpoint) -> Decoder:
     )
 
 
-def _supported(checkpoint: Checkpoint, model: A) -> A:
+def _supported(checkpoint: Checkpoint, model: M) -> M:
     if feature := unsupported_quantization(checkpoint) or model.unsupported_feature():
         raise UnsupportedModelError(
             f"{checkpoint.source} uses {feature}, which the native backend lacks"

@@ -31,16 +31,12 @@ ROPE_KEYS = {
     "beta_slow": "rope.scaling.yarn_beta_slow",
     "truncate": "rope.scaling.yarn_truncate",
 }
-# Keys that change the result, each with the only value that we run.
-FIXED_SETTINGS = {"attention.causal": True, "pooling_type": 0}
 ROPE_DIVISORS = "rope_freqs.weight"  # Llama 3's rope scaling, worked out for each frequency.
 LONG_ROPE = {"long_factor": "rope_factors_long.weight", "short_factor": "rope_factors_short.weight"}
 
 
 def common_fields(gguf: GgufCheckpoint) -> Fields:
     """The fields of `Decoder` that a file gives under the usual keys."""
-    for key, value in FIXED_SETTINGS.items():
-        gguf.require_setting(key, value)
     fields = {name: _same_in_all_layers(value) for name, value in gguf.settings(FIELD_KEYS).items()}
     head_size = _head_size(gguf, fields)
     embedding = gguf.tensors.get("token_embd.weight")
