@@ -11,6 +11,8 @@ from inferry.documents.ocr import Ocr, OcrWithLateProfile
 from inferry.targets.base import VisionModel
 
 DEFAULT_PROFILE = "doctags"  # It also names the default model.
+# Fewer tokens than characters with a vocabulary of words, and more with one of bytes.
+_MIXED_SCRIPTS = "something else 東京 привет 한국어"
 
 ProfileInput = str | os.PathLike[str] | Profile
 
@@ -65,5 +67,13 @@ def ocr_source(
 
 
 def profile_for_tokenizer(tokenize: Callable[[str], Sequence[int]]) -> str:
-    """A model that writes DocTags has one token for their opening tag."""
-    return "doctags" if len(tokenize("<doctag>")) == 1 else "plain"
+    """A model that was made for a markup has tokens for it.
+
+    Surya 2 has none for its own, but it is the one model of Qwen's kind with a token a character.
+    """
+    if len(tokenize("<doctag>")) == 1:
+        return "doctags"
+    if len(tokenize("<|Section-Header|>")) == 1:
+        return "surya"
+    spells_characters = len(tokenize(_MIXED_SCRIPTS)) == len(_MIXED_SCRIPTS)
+    return "surya" if spells_characters and len(tokenize("<|image_pad|>")) == 1 else "plain"

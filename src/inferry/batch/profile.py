@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta
 
+from inferry.batch import surya_prompts
 from inferry.core import checks
 from inferry.core.errors import InvalidRequestError
 from inferry.core.options import locate
@@ -15,11 +16,11 @@ from inferry.core.paths import expand_home
 from inferry.system.files import read_toml
 
 FORMAT_VERSION = 1
-BUILT_IN = ("doctags", "plain", "two-pass")
+BUILT_IN = ("doctags", "plain", "surya", "two-pass")
 USUAL_DPI = 144.0
 _FOLDER = Path(__file__).with_name("profiles")
 
-Parser = Literal["doctags", "text", "layout"]
+Parser = Literal["doctags", "text", "layout", "surya"]
 Count = Annotated[int, Meta(ge=1, le=2**31)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Temperature = Annotated[float, Meta(ge=0, le=2)]
@@ -87,7 +88,9 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
                 fields["model"] = locate(fields["model"], path.parent)
             if fields.get("dpi") == USUAL_DPI:
                 fields.setdefault("fixed_dpi", True)
-            if source == "plain":
+            if source == "surya":
+                fields["prompts"] = surya_prompts.installed_prompts()
+            if source in ("plain", "surya"):  # These extend no other.
                 return checks.record("", fields, cls)
             base = checks.word("extends", fields.pop("extends", "plain"), BUILT_IN)
             if "parser" in fields:
@@ -103,6 +106,12 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return self.dpi == USUAL_DPI and not self.fixed_dpi
 
     def prompt(self, kind: str) -> str:
+        if self.parser == "surya" and kind in surya_prompts.KINDS and kind not in self.prompts:
+            raise InvalidRequestError(
+                f"Surya's prompt for a {kind} does not come with Inferry; "
+                f"{surya_prompts.HOW_TO_GET_THEM}",
+                param="profile",
+            )
         text = self.prompts[checks.one_of("prompt_type", kind, list(self.prompts))]
         return text.replace("{box_scale}", str(self.box_scale))
 

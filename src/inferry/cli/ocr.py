@@ -32,7 +32,7 @@ def ocr(
     replicas: options.Replicas = None,
     ray_wait: options.RayWait = None,
     profile: Annotated[
-        str | None, Option(metavar="NAME|FILE", help="doctags, plain, two-pass or a TOML file.")
+        str | None, Option(metavar="NAME|FILE", help="doctags, plain, surya, two-pass or a file.")
     ] = None,
     pages: Annotated[str | None, Option(metavar="RANGES", help="Such as 1-3,7,10-.")] = None,
     text_layer: Annotated[

@@ -1,6 +1,7 @@
 """A tokenizer.json, rebuilt from a GGUF file's vocabulary, that gives llama.cpp's tokens."""
 
 import base64
+import contextlib
 import logging
 import re
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 
 from inferry.checkpoints.gguf.pre_tokenizers import PRE_TOKENIZERS
 from inferry.checkpoints.gguf.vocabulary import CONTROL, NORMAL, UNKNOWN, USER_DEFINED, Vocabulary
+from inferry.checkpoints.tokenizer import BYTE_ALPHABET
 from inferry.core.errors import UnsupportedModelError
 
 Json = dict[str, Any]
@@ -18,6 +20,8 @@ ESCAPE_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE
 # Phi-3's markers take the spaces that follow them, except these. Only its name shows the family.
 PHI3_NAME = re.compile("phi-?3", re.IGNORECASE)
 PHI3_KEEPS_SPACES = ("<unk>", "<s>", "<|endoftext|>")
+# Surya's files pose as BPE, which llama.cpp loads only with a merge. They have a token a character.
+DUMMY_MERGES = ["a a"]
 
 log = logging.getLogger("inferry")
 
@@ -29,6 +33,10 @@ def tokenizer_json(vocabulary: Vocabulary, source: str, own_name: str = "") -> J
             f"{source} has the tokenizer {vocabulary.model[:50]!r}, which is not supported"
         )
     build = KINDS[vocabulary.model]
+    tokens = vocabulary.tokens
+    if vocabulary.model == "gpt2" and vocabulary.merges == DUMMY_MERGES:
+        build = _characters
+        tokens = list(map(_as_plain_text, tokens, vocabulary.token_type))
     if build is _bpe and not vocabulary.pre:
         log.warning(
             "%s names no pre-tokenizer, so its text may not be cut as it was in training; "
@@ -41,7 +49,7 @@ def tokenizer_json(vocabulary: Vocabulary, source: str, own_name: str = "") -> J
         )
 
     ids: Ids = {}
-    for token, piece in enumerate(vocabulary.tokens):
+    for token, piece in enumerate(tokens):
         if piece in ids:  # Its id is kept, under a spelling that no merge makes.
             piece = f"<repeated {token}>"
         ids[piece] = token
@@ -130,6 +138,23 @@ def _without_control_tokens(vocabulary: Vocabulary) -> list[str]:
         if kind == CONTROL and len(piece) <= LONGEST_PIECE:
             barred.update(f"{piece[:cut]} {piece[cut:]}" for cut in range(1, len(piece)))
     return [merge for merge in vocabulary.merges if merge not in barred]
+
+
+def _characters(vocabulary: Vocabulary, ids: Ids) -> Json:
+    """Added tokens are found first, and each other character is a token: BPE with no merges."""
+    unknown = vocabulary.spelling(vocabulary.unknown_token_id)
+    return {
+        "model": {"type": "BPE", "vocab": ids, "merges": [], "unk_token": unknown},
+        "decoder": {"type": "Fuse"},
+    }
+
+
+def _as_plain_text(piece: str, kind: int) -> str:
+    """The file spells an ordinary token's bytes in byte-level BPE's alphabet."""
+    if kind == NORMAL:
+        with contextlib.suppress(KeyError, UnicodeDecodeError):
+            return bytes(BYTE_ALPHABET[letter] for letter in piece).decode()
+    return piece
 
 
 def _sentence_piece_bpe(vocabulary: Vocabulary, ids: Ids) -> Json:

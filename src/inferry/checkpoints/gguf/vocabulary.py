@@ -21,6 +21,9 @@ CODE_ENDS = frozenset([
 ])  # fmt: skip
 # A model that has one of these pairs closes each part of its reply with <|end|>, and goes on.
 HARMONY_ENDS = ({"<|return|>", "<|call|>"}, {"<|flush|>", "<|calls|>"})
+# Surya 2.5's file has this for <|im_end|>. In the prompts that it learnt, the token ".<" takes the
+# marker's first character, and llama.cpp would find the marker first. We cut text as in training.
+RENAMED_END = "<|im_end!>"
 # By the kind of tokenizer, for the keys that a file leaves out.
 USUAL_IDS = {
     "llama": {"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
@@ -70,6 +73,8 @@ class Vocabulary(msgspec.Struct, kw_only=True):
             if values and len(values) != len(self.tokens):
                 raise ValueError("its lists of tokens, types and scores differ in length")
         self.token_type = self.token_type or [NORMAL] * len(self.tokens)
+        if self.spelling(self.eos_token_id) == RENAMED_END and "<|im_end|>" not in self.tokens:
+            self.tokens[self.tokens.index(RENAMED_END)] = "<|im_end|>"
         if self.model == "gemma4":
             self.pre = "gemma4"
         for key, token in USUAL_IDS.get(self.model, {}).items():
