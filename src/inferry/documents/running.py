@@ -34,7 +34,7 @@ class _Candidate(NamedTuple):
     """A short block in a page's top or bottom margin."""
 
     page: int
-    index: int  # Among its page's blocks.
+    position: int  # Among its page's blocks.
     label: str
     edge: Literal["top", "bottom"]
     height: float | None  # Of its middle, as a share of the page's. Some profiles give no boxes.
@@ -53,7 +53,7 @@ def without_running_text(pages: list[Page]) -> list[Page]:
             if texts.get(page.number + step) != texts[page.number]  # It may be scanned twice.
             for other in candidates.get(page.number + step, [])
         ]
-        running = {each.index for each in candidates[page.number] if _runs(each, nearby)}
+        running = {each.position for each in candidates[page.number] if _runs(each, nearby)}
         blocks = [
             block
             for index, block in enumerate(page.blocks)
