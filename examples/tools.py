@@ -15,9 +15,14 @@ def temperature(city: Literal["Paris", "Rome"]) -> str:
 with inferry.Session() as session:
     chat = session.text("HuggingFaceTB/SmolLM2-360M-Instruct")
     question = "How warm is it in Rome?"
-    # So small a model may not think of calling a tool, so its first call is required.
+    # So small a model needs to be held to a single call. A larger one needs no options.
     run = chat.run_tools(
-        question, [temperature], tool_choice="required", max_rounds=1, max_tokens=100
+        question,
+        [temperature],
+        tool_choice="required",
+        parallel_tool_calls=False,
+        max_rounds=1,
+        max_tokens=100,
     )
     for call in run.replies[0].tool_calls:
         print(f"{call.name}({call.arguments})")

@@ -7,10 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 pytest.importorskip("pty")
 
+from inferry.cli.chat.history import PrivateHistory
 from tests.support import data_uri, noise, saved
 from tests.support.scripted_model import ScriptedModel, save_checkpoint, think
 from tests.support.terminal import ALT_ENTER, CTRL_C, CTRL_D, UP, Terminal, pasted
@@ -71,7 +73,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shared_chat(folder, checkpoint):
-    with chatting(folder, checkpoint) as chat:
+    with chatting(folder, checkpoint, "--no-history") as chat:
         yield chat
 
 
@@ -135,6 +137,19 @@ def test_ctrl_c_stops_only_the_reply_and_keys_typed_meanwhile_wait(chat):
     assert partial in chat.prompt
 
 
+def test_a_crash_keeps_the_reply_so_far(chat):
+    chat.script.will_say(LONG_REPLY, "Back.")
+    start = len(chat.screen.text)
+    chat.type("Talk\r")
+    chat.wait_for(lambda text: "on and on." in text[start:])
+    (worker,) = psutil.Process(chat.process.pid).children()
+    worker.kill()
+    chat.wait_for_prompt(after=start)
+    assert "SIGKILL" in chat.screen.text[start:]
+    assert "Back." in chat.send("Again")
+    assert "Talk<|end|>\n<|start|>assistant\nIt goes on and on." in chat.prompt
+
+
 def test_system_and_clear(chat):
     chat.send('/system """Be\rbrief."""')
     chat.send("first")
@@ -174,10 +189,11 @@ def test_save_and_load(chat, folder, checkpoint):
     assert "Saved 4 messages" in chat.send("/save")
 
     (precious := folder / "precious.txt").write_text("mine")
-    for answer, is_kept in [("n", True), ("y", False)]:
+    for answer, is_kept in [("n\r", True), (CTRL_D, True), ("y\r", False)]:
         chat.type("/save precious.txt\r")
         chat.wait_for(lambda text: text.endswith("(y/n)"))
-        chat.send(answer)
+        chat.type(answer)
+        chat.wait_for_prompt()
         assert (precious.read_text() == "mine") == is_kept
 
 
@@ -208,7 +224,7 @@ def test_a_failure_loses_nothing(chat, folder):
         ("/clear all", "takes nothing"),
         ("/modle", "Did you mean /model?"),
     ]:
-        assert words in chat.send(keys)
+        assert words in " ".join(chat.send(keys).split())
     chat.send("second")
     assert contents(chat.messages()) == ["first", "Hello!", "second", "Hello!"]
 
@@ -236,41 +252,52 @@ def test_images_go_with_one_message_and_outlast_a_change_of_model(chat, folder, 
     ]
 
 
-def test_a_full_context_and_the_last_chats_history(tmp_path, checkpoint):
-    history = tmp_path / "state" / "chat-history-v1.jsonl"
-    history.parent.mkdir()
-    history.write_text('"from the\\nlast chat"\n"cut sho\n')
-    history.chmod(0o600)
-    with chatting(tmp_path, checkpoint, "--context", 128, "--system", "Be brief.") as chat:
+def test_a_full_context_the_last_chats_history_and_a_pipe(tmp_path, checkpoint):
+    """One chat serves for all three, since each takes seconds to start."""
+    PrivateHistory(tmp_path / "state").store_string("from the\nlast chat")
+    reply = "# **A**\r\n\x1b[1m"
+    flags = ("--context", 160, "--system", "Be brief.")
+    with chatting(tmp_path, checkpoint, *flags, stdout=subprocess.PIPE) as chat:
+        chat.script.will_say(think("Hm.") + reply)
         chat.type(UP)
         chat.wait_for(lambda text: text.endswith("> from the\n  last chat"))
-        chat.send("")
-        questions = [f"Question {number}" for number in range(8)]
+        assert "│ Hm." in chat.send("")
+        questions = [f"Question {number}" for number in range(6)]
         for question in questions:
-            assert "Hello!" in chat.send(question)
+            chat.send(question)
         assert "The context is full" in chat.screen.text
         assert "last chat" not in chat.prompt
         assert chat.prompt.startswith("<|start|>system\nBe brief.<|end|>\n<|start|>user\nQuestion")
 
-        assert "maximum context length is 128" in chat.send(pasted("too long " * 100))
+        assert "maximum context length is 160" in chat.send(pasted("too long " * 100))
         chat.send("Last")
-        assert "Question 7" in chat.prompt
+        assert "Question 5" in chat.prompt
         assert contents(chat.messages()[1::2]) == ["from the\nlast chat", *questions, "Last"]
-    assert '"Question 7"\n' in history.read_text()
-
-
-def test_history_is_private(chat, folder):
-    assert stat.S_IMODE((folder / "state" / "chat-history-v1.jsonl").stat().st_mode) == 0o600
-
-
-def test_replies_to_a_pipe_are_plain(tmp_path, checkpoint):
-    reply = "# A **bold**\r\n\x1b[1mreply"
-    with chatting(tmp_path, checkpoint, "--no-history", stdout=subprocess.PIPE) as chat:
-        chat.script.will_say(think("Hm.") + reply)
-        assert "│ Hm." in chat.send("Go")
     with chat.process.stdout as pipe:
-        assert pipe.read().decode() == reply + "\n"
-    assert not (tmp_path / "state").exists()
+        assert pipe.read().decode() == f"{reply}\n" * 8
+    assert "Question 5" in PrivateHistory(tmp_path / "state").load_history_strings()
+
+
+def test_no_history(chat, folder):
+    chat.send("A secret")
+    assert not (folder / "state").exists()
+
+
+def test_history_is_private_and_bounded_and_outlasts_damage(tmp_path, capsys):
+    history = PrivateHistory(tmp_path)
+    lines = [f"{number} " + "x" * 10**4 for number in range(110)]
+    for line in lines:
+        history.store_string(line)
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes() + b'"cut sho\n\xff\n')
+    assert list(history.load_history_strings()) == lines[:-53:-1]
+    assert file.stat().st_size <= 2**19
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+    unwritable = PrivateHistory(file)
+    unwritable.store_string("one")
+    unwritable.store_string("two")
+    assert capsys.readouterr().err.count("cannot keep") == 1
 
 
 def test_one_answer_is_drawn_too_and_ctrl_c_ends_it(tmp_path, checkpoint):

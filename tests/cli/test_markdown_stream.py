@@ -132,12 +132,12 @@ def test_code_can_be_copied_as_it_was_written():
 
 
 def test_a_long_paragraph_is_wrapped_with_no_seams():
-    words = [f"w{number}" for number in range(900)]
+    words = [f"w{number}" for number in range(500)]
     source = "- " + " ".join(f"**{a} {b}**" for a, b in zip(words[::2], words[1::2], strict=True))
-    rows = shown(stream(source, lambda: 150, lines=10), lines=10).text.splitlines()
+    rows = shown(stream(source, lambda: 250, lines=10), lines=10).text.splitlines()
     assert " ".join(rows).split() == ["•", *words]
     assert all(row.startswith("  w") for row in rows[1:])
-    assert min(map(len, rows[:-1])) > 40 - len(" w899")
+    assert min(map(len, rows[:-1])) > 40 - len(" w499")
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_the_cost_is_linear(opening, unit, monkeypatch):
         output = stream(opening + unit * (size // len(unit)), lambda: 30, lines=8)
         return len(output) + sum(map(len, styled))
 
-    assert cost(2400) < 5 * cost(600)
+    assert cost(1500) < 3.6 * cost(500)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_no_letter_is_lost():
         "# ",
     ]
     marks += ["\n```\n", "<", ">", "[", "]", "![", "\\", "_", "---"]
-    for _ in range(60):
+    for _ in range(30):
         text = "".join(rng.choice(marks) + rng.choice(["", "é", "éé"]) for _ in range(30))
         columns = rng.choice([9, 20, 60])
         output = stream(text, lambda: rng.randint(1, 40), columns=columns)

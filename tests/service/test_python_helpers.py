@@ -241,6 +241,8 @@ def test_the_loop_is_bounded(scripted):
     assert (results(run), run.out_of_rounds) == (["2", "2"], True)
     assert ["Adds two" in prompt.text for prompt in script.prompts] == [True, True, False]
     assert "tool_calls" not in run.messages[-1]
+    assert "No more tools" in script.prompts[-1].text
+    assert [message["role"] for message in run.messages].count("user") == 1
 
 
 def test_only_the_first_call_is_forced_and_a_cut_call_is_not_run(scripted):

@@ -41,7 +41,8 @@ class Screen(pyte.Screen):
         super().index()
 
     def _row(self, y):
-        return "".join(self.buffer[y][x].data for x in range(self.columns)).rstrip()
+        row = self.buffer[y]
+        return "".join([row[x].data for x in range(max(row, default=-1) + 1)]).rstrip()
 
     @property
     def text(self):

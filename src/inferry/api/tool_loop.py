@@ -17,6 +17,8 @@ from inferry.core.generation import Generation, ToolRun
 from inferry.system.concurrency import run_blocking
 
 NOT_FOR_A_CONVERSATION = ("raw", "suffix", "continue_final_message")
+# A model whose tools are only taken away goes on imitating its earlier calls, as text.
+ANSWER_NOW = "No more tools can be called. Answer my question in words, from the results so far."
 
 log = logging.getLogger("inferry")
 
@@ -93,9 +95,13 @@ class ToolLoop:
 
     def _ask(self) -> Job:
         options = dict(self._options)
-        if self._replies:  # A call that was forced in every round would never let it answer.
-            options["tool_choice"] = "none" if len(self._replies) == self._max_rounds else "auto"
-        return self._submit(self._messages, **options)
+        messages = self._messages
+        if len(self._replies) == self._max_rounds:
+            options["tool_choice"] = "none"
+            messages = [*messages, {"role": "user", "content": ANSWER_NOW}]
+        elif self._replies:  # A call that was forced in every round would never let it answer.
+            options["tool_choice"] = "auto"
+        return self._submit(messages, **options)
 
     def _take_reply(self, reply: Generation) -> list[ToolCall]:
         """Adds a reply to the conversation, and gives the calls to run."""

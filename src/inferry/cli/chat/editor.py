@@ -5,13 +5,15 @@ import re
 from collections.abc import Callable, Iterator
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.application import get_app_session
+from prompt_toolkit.application import create_app_session, get_app_session
 from prompt_toolkit.completion import Completer
 from prompt_toolkit.history import History
 from prompt_toolkit.input.typeahead import store_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
+from prompt_toolkit.output import create_output
 from prompt_toolkit.shortcuts import CompleteStyle
+from prompt_toolkit.utils import is_dumb_terminal
 
 BLOCK_QUOTES = '"""'
 OPENING_QUOTES = re.compile(f"(?:/system +)?{BLOCK_QUOTES}")
@@ -21,6 +23,7 @@ class Editor:
     """Reads messages. Enter sends one, unless it was pasted or lies within triple quotes."""
 
     def __init__(self, history: History, completer: Completer) -> None:
+        self._keyboard = get_app_session().input
         keys = KeyBindings()
         keys.add("enter")(_send_or_break_line)
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
@@ -43,38 +46,56 @@ class Editor:
         return typed.encode(errors="replace").decode()  # A paste may have bytes that are no text.
 
     def confirm(self, question: str) -> bool:
-        answer: str = PromptSession().prompt(f"{question} (y/n) ")
+        try:
+            answer: str = PromptSession().prompt(f"{question} (y/n) ")
+        except (EOFError, KeyboardInterrupt):
+            return False
         return answer.strip().lower() in ("y", "yes")
+
+    def interruptible(self) -> contextlib.AbstractContextManager[None]:
+        """Within the block, Ctrl-C raises `KeyboardInterrupt`."""
+        return self._keyboard.cooked_mode()
 
     @contextlib.contextmanager
     def listening(self, on_interrupt: Callable[[], object]) -> Iterator[None]:
         """Reads the keyboard during a reply, from the running event loop.
 
-        Ctrl-C calls `on_interrupt`. Other keys are not echoed into the reply, and wait for the
-        next prompt.
+        Ctrl-C calls `on_interrupt`. Other keys wait for the next prompt.
         """
-        keyboard = get_app_session().input
         screen = get_app_session().output
         typed_ahead: list[KeyPress] = []
 
         def read_keys() -> None:
-            for press in keyboard.read_keys():
+            for press in self._keyboard.read_keys():
                 if press.key == Keys.ControlC:
                     on_interrupt()
                 else:
                     typed_ahead.append(press)
-            if keyboard.closed:  # The terminal has gone.
+            if self._keyboard.closed:  # The terminal has gone.
                 on_interrupt()
 
-        with keyboard.raw_mode(), keyboard.attach(read_keys):
-            screen.enable_bracketed_paste()
-            screen.flush()
-            try:
-                yield
-            finally:
-                screen.disable_bracketed_paste()
+        with contextlib.ExitStack() as stack:
+            stack.callback(store_typeahead, self._keyboard, typed_ahead)
+            stack.enter_context(self._keyboard.attach(read_keys))
+            if not is_dumb_terminal():
+                screen.enable_bracketed_paste()
                 screen.flush()
-                store_typeahead(keyboard, typed_ahead)
+                stack.callback(screen.flush)
+                stack.callback(screen.disable_bracketed_paste)
+            yield
+
+
+@contextlib.contextmanager
+def open_editor(history: History, completer: Completer) -> Iterator[Editor]:
+    """Takes the keyboard for the block.
+
+    Keys are not echoed into a reply, and Ctrl-C is a key like any other. So it cannot strike
+    between a reply's end and its place in the conversation, however often it is pressed.
+    """
+    # The editor stays on the terminal even where the replies go to a pipe.
+    output = create_output(always_prefer_tty=True)
+    with create_app_session(output=output) as session, session.input.raw_mode():
+        yield Editor(history, completer)
 
 
 def unquoted(text: str) -> str:

@@ -7,9 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from prompt_toolkit.application import create_app_session
 from prompt_toolkit.history import InMemoryHistory
-from prompt_toolkit.output import create_output
 from rich.console import Console
 from rich.text import Text
 
@@ -18,12 +16,12 @@ from inferry.api.session import Session
 from inferry.cli import terminal
 from inferry.cli.chat import commands
 from inferry.cli.chat.conversation import Conversation, ImagePart, Message
-from inferry.cli.chat.editor import Editor, unquoted
+from inferry.cli.chat.editor import Editor, open_editor, unquoted
 from inferry.cli.chat.history import PrivateHistory
 from inferry.cli.chat.models import ChatModel
 from inferry.cli.chat.replies import ReplyDisplay, describe_speed
-from inferry.core.errors import InferryError, InvalidRequestError
-from inferry.core.events import Update
+from inferry.core.errors import Failure, InvalidRequestError
+from inferry.core.events import Failed, Update
 from inferry.core.generation import Generation
 from inferry.core.limits import Limits
 from inferry.system import host
@@ -57,26 +55,29 @@ class Chat:
         self._conversation = Conversation(system, [])
         self._images: list[ImagePart] = []  # For the next message.
         self._file: Path | None = None  # Where the conversation was last saved or loaded.
-        self._console = Console(stderr=True, soft_wrap=True)
+        self._console = Console(stderr=True)
         self._editor: Editor
 
     def run(self) -> None:
         """Returns when the user leaves."""
         history = PrivateHistory(host.chat_folder()) if self._keeps_history else InMemoryHistory()
-        # The editor stays on the terminal even where the replies go to a pipe.
-        with create_app_session(output=create_output(always_prefer_tty=True)):
-            self._editor = Editor(history, commands.CommandCompleter())
+        with open_editor(history, commands.CommandCompleter()) as self._editor:
             self._say("/help lists the commands. Ctrl-C stops a reply, and Ctrl-D leaves.")
-            while True:
+            while (text := self._read()) is not None:
                 try:
-                    self._console.line()
-                    self._act_on(self._editor.read())
-                except EOFError:
-                    return
+                    command = commands.read_command(text)
+                    if command is None:
+                        self._ask(unquoted(text))
+                    elif command.name == "/exit":
+                        return
+                    else:
+                        self._obey(command)
                 except KeyboardInterrupt:
-                    self._say("To leave, press Ctrl-D or type /exit.")
-                except InferryError as error:
-                    self._say(f"inferry: {error}", "red")
+                    self._say("\nStopped.")
+                except BrokenPipeError:
+                    raise  # Nobody reads the replies any more.
+                except Exception as error:  # Not even a fault of ours should cost the conversation.
+                    self._report(Failure.of(error))
 
     def attach(self, path: Path) -> None:
         """Adds an image to the next message."""
@@ -87,11 +88,22 @@ class Chat:
         self._images.append(ImagePart.read(path, limits))
         self._say(f"{printable(path.name)} goes with your next message.")
 
-    def _act_on(self, text: str) -> None:
-        match commands.read_command(text):
-            case None:
-                if (message := unquoted(text)).strip():
-                    self._ask(message)
+    def _read(self) -> str | None:
+        """The next text that is not blank, or None for Ctrl-D."""
+        while True:
+            self._console.line()
+            try:
+                text = self._editor.read()
+            except EOFError:
+                return None
+            except KeyboardInterrupt:
+                self._say("To leave, press Ctrl-D or type /exit.")
+                continue
+            if unquoted(text).strip():
+                return text
+
+    def _obey(self, command: commands.Command) -> None:
+        match command:
             case "/help", _:
                 self._say(commands.help_text(), "none")
             case "/clear", _:
@@ -104,32 +116,34 @@ class Chat:
                 self._images = []
                 self._say("No image goes with your next message.")
             case "/image", argument:
-                self.attach(commands.read_path(argument))
+                with self._editor.interruptible():
+                    self.attach(commands.read_path(argument))
             case "/save", argument:
                 self._save(commands.read_path(argument) if argument else self._file)
             case "/load", argument:
                 self._load(commands.read_path(argument))
-            case "/exit", _:
-                raise EOFError
 
     def _ask(self, text: str) -> None:
         conversation = self._conversation
         question = Message.question(text, self._images)
-        first = self._model.first_that_fits(
-            conversation, question, self._sampling.get("max_tokens")
-        )
+        max_tokens = self._sampling.get("max_tokens")
+        with self._editor.interruptible():  # It may wait for an idle model to load again.
+            first = self._model.first_that_fits(conversation, question, max_tokens)
         prompt = conversation.prompt(first, question, sees=self._model.sees)
         job = self._model.handle.submit(prompt, **self._sampling)
         with job, contextlib.suppress(KeyboardInterrupt):  # A signal, and not the key.
             asyncio.run(self._show_reply(job))
         *_, ending = job
         assert not isinstance(ending, Update)
-        if ending.result.text or ending.result.reasoning:  # Even if the job then failed.
-            self._add_turn(question, ending.result, first)
+        reply = ending.result
+        if isinstance(ending, Failed):
+            self._report(ending.error)
+        elif reply.tokens:
+            self._say(describe_speed(reply))
+        if reply.text or reply.reasoning:
+            self._add_turn(question, reply, first)
         else:
             self._say("There was no reply, so the message is left out. The Up key recalls it.")
-        if (reply := job.result()).tokens:
-            self._say(describe_speed(reply))
 
     async def _show_reply(self, job: Job) -> None:
         waiting = self._console.status("", spinner_style="dim")
@@ -172,7 +186,8 @@ class Chat:
     def _switch_model(self, name: str) -> None:
         if name:
             self._say(f"Loading {name}")
-            self._model = self._model.switch(self._session, name, self._model_options)
+            with self._editor.interruptible():
+                self._model = self._model.switch(self._session, name, self._model_options)
             self._conversation.first_seen = 0  # Its context may be larger.
         self._say(f"{self._model.name}: {self._model.info.summary()}")
         self._mention_unseen_images()
@@ -187,17 +202,18 @@ class Chat:
             if not (is_ours or self._editor.confirm(f"Replace {printable(path)}?")):
                 self._say("Nothing was saved.")
                 return
-        self._conversation.save(path, self._model.name)
+        self._conversation.save(path, self._model.info.source)
         self._file = path
         count = terminal.count(len(self._conversation.messages), "message")
         self._say(f"Saved {count} in {printable(path)}.")
 
     def _load(self, path: Path) -> None:
-        self._conversation, model = Conversation.load(path)
+        with self._editor.interruptible():
+            self._conversation, model = Conversation.load(path)
         self._file = path
         messages = self._conversation.messages
         self._say(f"Loaded {terminal.count(len(messages), 'message')} from {printable(path)}.")
-        if model and model != self._model.name:
+        if model and model != self._model.info.source:
             self._say(f"It was saved with another model, which /model {model} would load.")
         self._mention_unseen_images()
         for message in messages[-2:]:
@@ -211,6 +227,9 @@ class Chat:
         has_images = self._images or any(each.images for each in self._conversation.messages)
         if has_images and not self._model.sees:
             self._say("This model cannot see the images. They stay in the conversation.")
+
+    def _report(self, failure: Failure) -> None:
+        self._say(f"inferry: {failure.message}", "red")
 
     def _say(self, text: str, style: str = "dim") -> None:
         self._console.print(Text(terminal.harmless(text), style))

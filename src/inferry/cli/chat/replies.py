@@ -31,34 +31,36 @@ class ReplyDisplay:
 
     def __init__(self, *, is_markdown: bool = True) -> None:
         self._is_markdown = is_markdown
-        self._stream: MarkdownStream | PlainStream | None = None
-        self._is_thinking = False
+        self._text: MarkdownStream | PlainStream | None = None
+        self._thinking: MarkdownStream | PlainStream | None = None
 
     def show(self, event: object) -> None:
         if not isinstance(event, Update):
             return
         if event.reasoning:
-            self._write(event.reasoning, is_thinking=True)
+            if sys.stdout.isatty():  # In a pipe, the text may go on later with no break of ours.
+                self._end_text()
+            self._thinking = self._thinking or self._open_thinking()
+            self._thinking.write(event.reasoning)
         if event.text:
-            self._write(event.text, is_thinking=False)
+            self._end_thinking()
+            self._text = self._text or self._open_text()
+            self._text.write(event.text)
 
     def close(self) -> None:
-        if self._stream:
-            self._stream.close()
-            self._stream = None
-            if self._is_thinking:
-                terminal.note("")
+        self._end_thinking()
+        self._end_text()
 
-    def _write(self, text: str, *, is_thinking: bool) -> None:
-        if is_thinking != self._is_thinking:
-            # Plain text that goes on after more thinking must get no line break of ours.
-            if self._is_thinking or sys.stdout.isatty():
-                self.close()
-            self._stream = None
-            self._is_thinking = is_thinking
-        if self._stream is None:
-            self._stream = self._open_thinking() if is_thinking else self._open_text()
-        self._stream.write(text)
+    def _end_text(self) -> None:
+        if self._text:
+            self._text.close()
+            self._text = None
+
+    def _end_thinking(self) -> None:
+        if self._thinking:
+            self._thinking.close()
+            self._thinking = None
+            terminal.note("")
 
     def _open_text(self) -> "MarkdownStream | PlainStream":
         if self._is_markdown and terminal.can_draw_on(sys.stdout):
