@@ -124,10 +124,10 @@ def _goes_on(paragraph: _Paragraph, block: Block, text: str, page: Page) -> bool
     if _continues_sentence(last, text):
         return True
     ends_open = last[-1].islower() or last[-1] == "," or _ends_in_hyphen(last)
-    reads_as_prose = len(text) >= SHORTEST_BROKEN or _END_OF_SENTENCE.search(text)
+    reads_as_prose = len(text) >= SHORTEST_BROKEN or _ends_sentence(text)
     is_long = len(paragraph.last.text) >= SHORTEST_SURELY_BROKEN
     is_item = paragraph.last.label == "list_item"  # Many end with no stop.
-    return bool(is_long and ends_open and reads_as_prose and not is_item and text[0].isalnum())
+    return is_long and ends_open and reads_as_prose and not is_item and text[0].isalnum()
 
 
 def _begins_a_column(block: Block, before: Block) -> bool:
@@ -143,11 +143,16 @@ def _begins_a_column(block: Block, before: Block) -> bool:
 
 
 def _continues_sentence(last: str, text: str) -> bool:
-    if _END_OF_SENTENCE.search(last[-_LONGEST_WORD:]) or _ITEM_MARKER.match(text):
+    if _ends_sentence(last) or _ITEM_MARKER.match(text):
         return False
     if _WITHOUT_SPACES.match(last[-1]) and _WITHOUT_SPACES.match(text):
         return len(last) >= SHORTEST_BROKEN // 2  # Each of these characters is twice as wide.
     return len(last) >= SHORTEST_BROKEN and text[0].islower()
+
+
+def _ends_sentence(text: str) -> bool:
+    """Quotation marks or a footnote's number may follow the stop."""
+    return bool(_END_OF_SENTENCE.search(text[-_LONGEST_WORD:]))
 
 
 def _ends_in_hyphen(text: str) -> bool:
