@@ -6,7 +6,13 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw, ImageFont
 
 from inferry.core.errors import InvalidRequestError
-from inferry.documents.layer.reading import add_stamps, complete_layer, take_layer, without
+from inferry.documents.layer.reading import (
+    add_stamps,
+    complete_layer,
+    printed_parts,
+    take_layer,
+    without,
+)
 from inferry.documents.layer.records import NO_LAYER, PageLayer
 from inferry.documents.lazy_runner import LazyRunner
 from inferry.documents.options import ReadOptions
@@ -57,6 +63,8 @@ class PageMaker(NamedTuple):
             page.rotation = layer.rotation
             take_layer(page, layer)
             return page, None
+        if self.options.text_layer != "only":
+            await self.runner.get()  # The model's own profile says how finely to render.
         rendering = await self._render(source, number)
         if layer.verdict == "trusted":
             page.rotation = layer.rotation
@@ -75,17 +83,17 @@ class PageMaker(NamedTuple):
         self, source: Source, page: Page, layer: PageLayer, picture: Image.Image
     ) -> Image.Image:
         """The model reads the page, except for any words that were printed on top of the scan."""
-        stamps = [part.block for part in layer.parts]
+        stamps = [part.block.box for part in printed_parts(layer)]
 
         def prepare(picture: Image.Image) -> Image.Image:
-            if not stamps:
+            if not layer.parts:
                 return picture
             return without(_upright(picture, layer.rotation), stamps, layer.width)
 
         async def render_at(dpi: float) -> Image.Image:
             return prepare((await self._render(source, page.number, dpi)).picture())
 
-        if not stamps:
+        if not layer.parts:
             return await read_scan(await self.runner.get(), page, picture, render_at)
         page.width, page.height = layer.width, layer.height
         await read_scan(await self.runner.get(), page, prepare(picture), render_at)

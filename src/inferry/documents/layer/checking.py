@@ -156,8 +156,6 @@ def _keeps_order(partners: list[_Placed], theirs: list[_Placed]) -> bool:
 
 def check_text(block: Block, replies: list[Block]) -> bool:
     """Fills in the glyphs that the layer does not name, and changes nothing else."""
-    if block.table:
-        return check_table(block, replies)
     reply = " ".join(" ".join(each.text for each in replies).split())
     text = block.text
     if reply and text.count(UNKNOWN) > 0.5 * len(text.replace(" ", "")):

@@ -144,7 +144,9 @@ def _are_columns(left: list[Item], right: list[Item], size: float) -> bool:
 
 
 def _are_cells(left: list[Line], right: list[Line]) -> bool:
-    """Whether the lines are level with each other, and on one side are mostly figures."""
+    """Whether the lines are a form's, or are level with each other and mostly figures."""
+    if all(any(w.kind == "field" for line in side for w in line.words) for side in (left, right)):
+        return True
     baselines = {round(line.baseline) for line in left}
     level = sum(round(line.baseline) in baselines for line in right)
     if level < 0.9 * max(len(left), len(right)):

@@ -196,7 +196,7 @@ def read_words(page: pdfium.PdfPage) -> list[Word]:
         size = max(0.1, round(glyph.style.size * scale, 1))
         if not (words and _extend(words[-1], glyph, text, font, size)):
             words.append(_begin_word(glyph, text, font, size, len(words)))
-    return _without_overprint(words)
+    return _without_overprint(_join_spaced_letters(words))
 
 
 def _place_accents(glyphs: list[_Glyph]) -> list[_Glyph]:
@@ -250,15 +250,19 @@ def _extend(word: Word, glyph: _Glyph, text: str, font: Font, size: float) -> bo
         return False
     if abs(glyph.baseline - word.baseline) > 0.1 * size:
         return False
-    goes_on = -size < area.left - word.right < WORD_GAP * size and area.right > word.left
-    goes_leftwards = (
-        not goes_on
-        and unicodedata.bidirectional(text[0]) in ("R", "AL", "NSM")
-        and word.touches(area, WORD_GAP * size)
-    )
-    if not (goes_on or goes_leftwards):
+    if text >= "\u0590" and unicodedata.bidirectional(text[0]) in ("R", "AL"):
+        # PDFium gives such letters in either order, so their places decide.
+        if not word.touches(area, 1.5 * WORD_GAP * size) or word.text.isascii():
+            return False
+        word.text = text + word.text if area.x > word.right else word.text + text
+    elif unicodedata.combining(text[0]) and word.touches(area, WORD_GAP * size):
+        word.text += text
+    elif -size < area.left - word.right < WORD_GAP * size and area.right > word.left:
+        if unicodedata.bidirectional(word.text[0]) in ("R", "AL"):
+            return False
+        word.text += text
+    else:
         return False
-    word.text += text
     word.left, word.right = min(word.left, area.left), max(word.right, area.right)
     return True
 
@@ -285,6 +289,38 @@ def _extend_phrase(word: Word, glyph: _Glyph, text: str) -> bool:
     word.left, word.top, word.right, word.bottom = both.left, both.top, both.right, both.bottom
     word.baseline = word.y + 0.25 * word.size
     return True
+
+
+def _join_spaced_letters(words: list[Word]) -> list[Word]:
+    """Where a PDF writes out its spaces, single letters with none between them are one word."""
+    if sum(word.spaced for word in words) < 0.2 * len(words):
+        return words
+    runs: list[list[Word]] = []
+    for word in words:
+        last = runs[-1][-1] if runs else None
+        if last and not word.spaced and _are_spaced_letters(last, word):
+            runs[-1].append(word)
+        else:
+            runs.append([word])
+    for first, *rest in runs:
+        if len(rest) > 1:
+            first.text += "".join(word.text for word in rest)
+            first.right = rest[-1].right
+    joined = [word for run in runs for word in (run[:1] if len(run) > 2 else run)]
+    for order, word in enumerate(joined):
+        word.order = order
+    return joined
+
+
+def _are_spaced_letters(a: Word, b: Word) -> bool:
+    is_alike = (a.font, a.size, a.baseline, a.invisible) == (
+        b.font,
+        b.size,
+        b.baseline,
+        b.invisible,
+    )
+    is_short = max(len(a.text), len(b.text)) <= 2 and (a.text + b.text).isalpha()
+    return is_alike and is_short and not a.font.maths and 0 < b.left - a.right < 0.6 * a.size
 
 
 def _without_overprint(words: list[Word]) -> list[Word]:

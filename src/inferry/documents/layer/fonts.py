@@ -86,6 +86,7 @@ def read_font(handle: Any) -> Font:
         italic=bool(_ITALIC.search(name) or flags & _ITALIC_FLAG),
         monospaced=bool(_MONOSPACED.search(name)),
         maths=bool(_MATHS.search(name)),
+        embedded=raw.FPDFFont_GetIsEmbedded(handle) != 0,
         extension=bool(_EXTENSION.search(name)),
     )
 

@@ -191,6 +191,9 @@ def _is_formula(line: Line) -> bool:
 
 def _is_part(line: Line, group: list[Line], body_size: float) -> bool:
     """Whether a line is stacked on the formula's. The next of several equations is not."""
+    tall = (word for each in group for word in each.words if word.font.extension)
+    if any(word.top < line.y < word.bottom for word in tall):  # As the rows beside a brace are.
+        return True
     if line.share("monospaced") or (prose_words(line) and not _is_formula(line)):
         return False
     overlap = overlap_down(line, around(group))

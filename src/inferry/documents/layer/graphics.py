@@ -17,6 +17,7 @@ PICTURE_GAP = 9  # Points. Ink that is closer belongs to one picture.
 THINNEST_PICTURE = 7  # Anything thinner is a dotted or slanted line.
 LARGEST_ICON = 40
 LARGEST_LOGO = (220, 70)
+FAINTEST_FILL = 60  # Grey levels. A box that is any paler inside is empty.
 MOST_MARKS = 1500  # With more rules or patches, a page is a drawing, and none is looked at singly.
 
 
@@ -42,13 +43,17 @@ def read_graphics(ink: Ink, words: list[Word], sheet: Rectangle, known: Containe
         patches, level, upright = patches + level + upright, [], []
     networks = _networks(level, upright)
     if len(patches) <= MOST_MARKS:
+        words, networks, patches = _read_tick_boxes(ink, words, networks, patches)
         bars = [each.area for each in networks if not each.upright]
         bars += [patch for patch in patches if patch.height <= 4.1 and patch.width > 3]
         size = usual_size(words)
         words = formulas.build_fractions(formulas.attach_limits(words, size), bars, size)
         words, patches = _read_marks(words, patches)
-    words, networks, patches = _read_tick_boxes(ink, words, networks, patches)
-    areas = [area for area in _cluster(patches + images) if _is_picture(area)]
+    areas = [
+        area
+        for area in _cluster(patches + images + _flat_arcs(networks, patches))
+        if _is_picture(area)
+    ]
     insets: list[Inset] = []
     frames = []
     for network in sorted(networks, key=lambda each: -each.area.width * each.area.height):
@@ -76,7 +81,7 @@ def read_graphics(ink: Ink, words: list[Word], sheet: Rectangle, known: Containe
         elif inside and not may_have_text and len(make_lines(inside)) == 1:
             continue  # A rounded box or a badge around a few words.
         else:
-            _add_labels(part.block, inside, known)
+            _add_labels(part, inside, known)
             insets.append(inset(area, part))
             words = _without(words, inside)
     return Graphics(words, insets, backdrops)
@@ -86,10 +91,12 @@ def picture_part(needs_model: bool) -> Part:
     return Part(Block(label="picture", origin="layer"), "picture" if needs_model else None)
 
 
-def _add_labels(block: Block, words: list[Word], known: Container[str]) -> None:
+def _add_labels(part: Part, words: list[Word], known: Container[str]) -> None:
     """A picture's text is that of its labels, with a line for each."""
     phrases = [phrase for line in make_lines(words) for phrase in line.phrases()]
     written = [prose.write([phrase], known) for phrase in phrases]
+    block = part.block
+    part.labels = [phrase.box for phrase in phrases]
     block.text = "\n".join(each.text for each in written)
     block.maths = list(dict.fromkeys(formula for each in written for formula in each.maths))
 
@@ -146,6 +153,17 @@ def _cluster(areas: list[Rectangle]) -> list[Rectangle]:
         if len(finished) + len(growing) == len(areas):
             return finished + growing
         areas = finished + growing
+
+
+def _flat_arcs(networks: list[_Network], patches: list[Rectangle]) -> list[Rectangle]:
+    """The flat part of a wide curve passes for a rule, and the rest of the curve touches it."""
+    curves = [patch for patch in patches if max(patch.width, patch.height) > 14]
+    lone = (each.area for each in networks if not (each.level and each.upright))
+    return [
+        rule
+        for rule in lone
+        if max(rule.width, rule.height) < 100 and any(rule.touches(curve, 2) for curve in curves)
+    ]
 
 
 def _networks(level: list[Rectangle], upright: list[Rectangle]) -> list[_Network]:
@@ -209,27 +227,43 @@ def _bullet(patch: Rectangle, row: list[Word]) -> Word | None:
 def _read_tick_boxes(
     ink: Ink, words: list[Word], networks: list[_Network], patches: list[Rectangle]
 ) -> tuple[list[Word], list[_Network], list[Rectangle]]:
-    """A form that has been printed to PDF has only squares, and what was drawn in them."""
-    others = []
-    for network in networks:
-        area = network.area
-        is_square = 8 < area.width < 22 and abs(area.width - area.height) < 2
-        if not (is_square and len(network.level) > 1 and len(network.upright) > 1):
-            others.append(network)
-            continue
-        inside = [word for word in words if area.holds(word)]
-        has_label = any(
-            word.touches(area, 20) and word.top < area.y < word.bottom for word in words
-        )
-        is_cross = len(inside) == 1 and _is_cross(inside[0])
-        middle = Rectangle(area.left + 2.5, area.top + 2.5, area.right - 2.5, area.bottom - 2.5)
-        is_swatch = ink.is_flat(middle) and ink.darkness(middle).min() > 60  # In a chart's legend.
-        if not has_label or is_swatch or (inside and not is_cross):
-            others.append(network)
-            continue
-        words = [*_without(words, inside), tick(area, is_cross or not ink.is_flat(middle))]
-        patches = [patch for patch in patches if not area.holds(patch)]
-    return words, others, patches
+    """A form that has been printed to PDF has only squares or rings, and what was put in them."""
+
+    def is_box(area: Rectangle) -> bool:
+        if not (8.1 < area.width < 22 and abs(area.width - area.height) < 2.1):
+            return False
+        near = [
+            word for word in words if word.touches(area, 20) and word.top < area.y < word.bottom
+        ]
+        inside = [word for word in near if word.touches(area, -2)]
+        is_bullet = area not in squares and any(area.width < 0.85 * word.size for word in near)
+        return len(near) > len(inside) and all(map(_is_cross, inside)) and not is_bullet
+
+    def middle(area: Rectangle) -> Rectangle:
+        reach = 0.25 * area.width
+        return Rectangle(area.x - reach, area.y - reach, area.x + reach, area.y + reach)
+
+    def is_empty(area: Rectangle) -> bool:
+        return ink.is_flat(middle(area)) and ink.darkness(middle(area), area) < FAINTEST_FILL
+
+    squares = [each.area for each in networks if len(each.level) > 1 < len(each.upright)]
+    candidates = list(filter(is_box, squares + patches))
+    # What is solid or round may as well be an icon or a chart's key, unless an empty one is there.
+    empty = [area.width for area in candidates if is_empty(area)]
+    boxes: list[Rectangle] = []
+    for area in candidates:
+        is_marked_square = area in squares and not ink.is_flat(middle(area))
+        has_twin = any(abs(area.width - width) < 3 for width in empty)
+        if (is_marked_square or has_twin) and not any(box.holds(area) for box in boxes):
+            boxes.append(area)
+    for area in boxes:
+        crosses = [word for word in words if area.holds(word) and word.kind == "text"]
+        words = [*_without(words, crosses), tick(area, bool(crosses) or not is_empty(area))]
+    return (
+        words,
+        [each for each in networks if each.area not in boxes],
+        [patch for patch in patches if not any(box.holds(patch) for box in boxes)],
+    )
 
 
 def _is_cross(word: Word) -> bool:

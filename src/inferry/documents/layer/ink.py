@@ -24,6 +24,7 @@ CONTRAST = 8  # Grey levels. Text that differs less from its ground cannot be se
 EDGE = 10  # Grey levels between neighbouring pixels.
 SHORTEST_RULE = 9  # Points.
 THICKEST_RULE = 4
+LAST_LATIN = "\u017f"  # PDFium's own fonts have the letters up to here.
 CELL = 3  # Pixels. Other ink is gathered on a grid this coarse.
 
 
@@ -67,6 +68,8 @@ class Ink:
         has_ground_colour = word.grey is not None and abs(word.grey - ground[0, 0]) <= CONTRAST
         if has_ground_colour and np.ptp(ground) <= CONTRAST:
             return False
+        if not word.font.embedded and max(word.text) > LAST_LATIN:
+            return True  # This machine may have no font to draw it with.
         if not any(map(str.isalnum, word.text)):  # An underscore or an accent may lie outside.
             window = self._window(word, 0.2 * word.size)
         return bool(self._text[window].any())
@@ -75,10 +78,10 @@ class Ink:
         ground = self._ground[self._window(area, -1)]
         return not ground.size or bool(np.ptp(ground) <= 2 * EDGE)
 
-    def darkness(self, area: Rectangle) -> NDArray[np.int16]:
-        """How much darker than its surroundings each pixel of an area is, without the text."""
-        paper = np.median(self._ground[self._window(area, 3)].max(axis=1))
-        return np.int16(paper) - self._ground[self._window(area)]
+    def darkness(self, area: Rectangle, outer: Rectangle) -> float:
+        """How much darker an area is, without its text, than the paper around the outer one."""
+        inside, around = self._ground[self._window(area)], self._ground[self._window(outer, 3)]
+        return float(around.max() - inside.mean()) if inside.size else 0
 
     def unspelled(self, words: list[Word]) -> list[Rectangle]:
         """Where there are glyphs for which the layer has no characters at all."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby, pairwise
 
 import pypdfium2 as pdfium
+from msgspec.structs import replace
 
 from inferry.documents.layer import prose
 from inferry.documents.layer.annotations import Annotations
@@ -15,7 +16,7 @@ from inferry.documents.layer.formulas import displayed_formulas
 from inferry.documents.layer.graphics import Graphics, picture_part, read_graphics
 from inferry.documents.layer.ink import Ink
 from inferry.documents.layer.labels import Labeller, text_block
-from inferry.documents.layer.lines import Line, make_lines
+from inferry.documents.layer.lines import Line, make_lines, shrink_drop_caps
 from inferry.documents.layer.paragraphs import Paragraphs
 from inferry.documents.layer.records import UNKNOWN, PageLayer, Part, Verdict
 from inferry.documents.layer.survey import Sheet, Survey, find_margins, sample_pages, survey
@@ -93,7 +94,7 @@ class LayerReader:
             parts = self._lay_out(number, stamps, sheet, self._survey_for(shown))
         else:
             parts = self._read_trusted(number, shown, annotations, ink, sheet)
-        parts += [Part(note) for note in annotations.notes]
+        parts += [Part(note, is_overlay=note.label == "comment") for note in annotations.notes]
         for part in parts:
             if UNKNOWN in part.block.text:
                 part.need = part.need or "text"
@@ -136,15 +137,19 @@ class LayerReader:
         )
         in_margins = {word for line in margins.header + margins.footer for word in line.words}
         body = _attach_fields([word for word in upright if word not in in_margins])
+        body = shrink_drop_caps(body, facts.body_size)
         parts = [
             part
             for column in split_columns([*body, *graphics.insets])
             for part in _read_column(column, facts, sheet.height)
         ]
         parts.sort(key=lambda part: part.block.label == "footnote")
-        parts += [backdrop.part for backdrop in graphics.backdrops]
-        turned = [Line.of([word]) for word in graphics.words if word.angle]
-        parts += [Part(text_block("text", [line], facts)) for line in turned]
+        parts += [replace(backdrop.part, is_overlay=True) for backdrop in graphics.backdrops]
+        parts += [
+            Part(text_block("text", [Line.of([word])], facts), is_overlay=word.angle % 90 != 0)
+            for word in graphics.words
+            if word.angle
+        ]
 
         def running(label: str, lines: list[Line]) -> list[Part]:
             phrases = (phrase for line in lines for phrase in line.phrases())

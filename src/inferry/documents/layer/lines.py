@@ -1,8 +1,9 @@
 """Words into lines, and the white space between them."""
 
+import functools
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import TypeVar
 
@@ -23,7 +24,7 @@ Span = tuple[float, float]
 Item = TypeVar("Item", bound=Rectangle)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Line(Rectangle):
     """The words on one baseline with their superscripts and subscripts, from left to right."""
 
@@ -41,7 +42,7 @@ class Line(Rectangle):
         area = around(ordered)
         return cls(area.left, area.top, area.right, area.bottom, ordered, baseline, size)
 
-    @property
+    @functools.cached_property
     def text(self) -> str:
         """Its characters and spaces, with no markup."""
         pieces = self.spaced_words()
@@ -159,6 +160,26 @@ def _belongs(word: Word, line: Line) -> bool:
         # Small print beside a large heading has lines of its own.
         return line.touches(word, 1.5 * line.size) or word.size > 0.6 * line.size
     return True
+
+
+def shrink_drop_caps(words: list[Word], body_size: float) -> list[Word]:
+    """A large initial stands beside several lines, and belongs to the first of them."""
+    shrunk = []
+    for word in words:
+        is_initial = len(word.text) == 1 and word.text.isupper() and word.size > 2 * body_size
+        beside = [
+            other
+            for other in (words if is_initial else [])
+            if -1 < other.left - word.right < body_size and word.top < other.baseline < word.bottom
+        ]
+        if len({round(other.baseline) for other in beside}) < 2:
+            shrunk.append(word)
+            continue
+        first = min(beside, key=lambda other: other.baseline)
+        initial = replace(first, text=word.text, order=word.order, spaced=word.spaced)
+        initial.left, initial.right = word.left, first.left
+        shrunk.append(initial)
+    return shrunk
 
 
 def make_bands(items: Iterable[Item]) -> list[list[Item]]:

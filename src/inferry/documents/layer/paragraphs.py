@@ -16,6 +16,7 @@ from inferry.documents.layer.words import Rectangle, around
 Kind = Literal["prose", "code", "form"]
 
 INDENT = 0.6  # Ems.
+NARROWEST_WRAP = 11  # Ems. Shorter lines were ended on purpose, as those of an address are.
 USUAL_STEP = 1.3  # Ems from one baseline to the next, where the page does not tell.
 
 
@@ -76,7 +77,7 @@ class Paragraphs:
         last = paragraph.lines[-1]
         if paragraph.kind == "code":
             is_like = kind == "code" or (line.words[0].font.monospaced and not prose_words(line))
-            is_close = line.baseline - last.baseline < 2.9 * line.size
+            is_close = line.baseline - last.baseline < 3.3 * line.size
             return is_like and is_close and abs(line.size - last.size) < 0.1 * last.size
         if "form" in (paragraph.kind, kind):
             return False
@@ -126,6 +127,8 @@ class Paragraphs:
         measure = self._measures[line]
         if measure.width < 0.6 * self._column.width:
             measure = self._column
+        if measure.width < NARROWEST_WRAP * line.size and not following.text[0].islower():
+            return line.text.endswith("-") or line.size > self._survey.body_size
         if runs_leftwards(line.words):
             return line.left - measure.left < following.words[-1].width + 2 * line.size
         first_word = following.words[0].right

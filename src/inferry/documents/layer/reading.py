@@ -2,21 +2,17 @@
 
 from collections.abc import Iterable
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageStat
 
 from inferry.batch.runner import Runner
 from inferry.documents.layer import checking
 from inferry.documents.layer.records import PageLayer, Part
 from inferry.documents.layer.words import Rectangle, overlap_across, overlap_down
-from inferry.documents.reading import PageReader
-from inferry.documents.records import PICTURE_LABELS, Block, Flag, Page
+from inferry.documents.reading import PageReader, add_cost, clip, flag, scale_box
+from inferry.documents.records import Block, Box, Page
+from inferry.documents.scan.pictures import read_words_in
 
-MOST_CROPS = 3  # With more pictures than this, one request reads them all.
-_CHECKS = {
-    "table": checking.check_table,
-    "formula": checking.check_formula,
-    "text": checking.check_text,
-}
+CROP_MARGIN = 5  # Points.
 
 
 def take_layer(page: Page, layer: PageLayer) -> None:
@@ -24,25 +20,27 @@ def take_layer(page: Page, layer: PageLayer) -> None:
     page.blocks = [part.block for part in layer.parts]
     needs = {part.need for part in layer.parts}
     if layer.verdict in ("scan", "garbled") or needs & {"picture", "text"}:
-        _flag(page, "uncovered")
+        flag(page, "uncovered")
     if layer.verdict == "invisible" or needs & {"table", "formula"}:
-        _flag(page, "low_confidence")
+        flag(page, "low_confidence")
 
 
-def without(picture: Image.Image, blocks: Iterable[Block], page_width: float) -> Image.Image:
-    """The picture with these blocks painted out, so that the model spends no tokens on them."""
+def printed_parts(layer: PageLayer) -> list[Part]:
+    """Those whose box holds them and nothing else, so that they can be painted out."""
+    return [part for part in layer.parts if not part.is_overlay]
+
+
+def without(picture: Image.Image, boxes: Iterable[Box | None], page_width: float) -> Image.Image:
+    """The picture with these boxes painted out, so that the model spends no tokens on them."""
     painted = picture.copy()
     draw = ImageDraw.Draw(painted)
     scale = picture.width / page_width
-    for block in blocks:
-        if block.box and block.label != "comment":
-            left, top, right, bottom = (side * scale for side in block.box)
-            corner = (
-                min(max(left - 3, 0), picture.width - 1),
-                min(max(top, 0), picture.height - 1),
-            )
-            paper = picture.getpixel((int(corner[0]), int(corner[1])))
-            draw.rectangle((left - 2, top - 2, right + 2, bottom + 2), paper)
+    for box in filter(None, boxes):
+        left, top, right, bottom = scale_box(box, scale, scale)
+        grown = clip((left - 2, top - 2, right + 2, bottom + 2), (0, 0, *picture.size))
+        if grown[0] < grown[2] - 1 and grown[1] < grown[3] - 1:
+            paper = ImageStat.Stat(picture.crop(grown)).median
+            draw.rectangle(grown, tuple(paper))
     return painted
 
 
@@ -61,61 +59,62 @@ async def complete_layer(
     runner: Runner, page: Page, layer: PageLayer, picture: Image.Image
 ) -> None:
     """Fills in the page from a trusted layer. The model sees only the blocks that need it."""
-    pictures = [part for part in layer.parts if part.need == "picture"]
-    cropped = pictures if len(pictures) <= MOST_CROPS else []
-    together = [part for part in layer.parts if part.need and part not in cropped]
-    replies: list[Block] = []
+    page.blocks = [part.block for part in layer.parts]
+    # Formulas and paragraphs share one request, since a crop costs nearly as much as a page.
+    together = [
+        part for part in layer.parts if part.need in ("formula", "text") and not part.block.table
+    ]
     if together:
-        others = (part.block for part in layer.parts if part not in together)
+        others = (part.block.box for part in printed_parts(layer) if part not in together)
         asked = _blank_copy(page)
         await PageReader(runner, asked, without(picture, others, page.width)).read()
-        _account(page, asked, is_checked=bool(cropped) or not pictures)
-        replies = asked.blocks
+        _account(page, asked)
+        for part in together:
+            check = checking.check_formula if part.need == "formula" else checking.check_text
+            if not check(part.block, _within(part, asked.blocks)):
+                flag(page, "mismatch")
     for part in layer.parts:
-        if not part.need:
-            page.blocks.append(part.block)
-        elif part.need == "picture":
-            if part in cropped:
-                read = await _read_picture(runner, page, layer, part, picture)
-            else:
-                read = _within(part, replies)
-            page.blocks += _with_picture(part.block, read)
-        else:
-            if not _CHECKS[part.need](part.block, _within(part, replies)):
-                _flag(page, "mismatch")
-            page.blocks.append(part.block)
+        if part.need == "picture":
+            await _read_picture(runner, page, layer, part, picture)
+        elif part.need and part.block.table:
+            await _read_table(runner, page, part.block, picture)
+
+
+async def _read_table(runner: Runner, page: Page, block: Block, picture: Image.Image) -> None:
+    assert block.box
+    left, top, right, bottom = block.box
+    box = (left - CROP_MARGIN, top - CROP_MARGIN, right + CROP_MARGIN, bottom + CROP_MARGIN)
+    asked = _blank_copy(page)
+    reader = PageReader(runner, asked, picture)
+    replies = await reader.read_box(clip(box, (0, 0, page.width, page.height)), "table")
+    _account(page, asked)
+    if not checking.check_table(block, replies):
+        flag(page, "mismatch")
 
 
 async def _read_picture(
     runner: Runner, page: Page, layer: PageLayer, part: Part, picture: Image.Image
-) -> list[Block]:
-    assert part.block.box
-    printed = (each.block for each in layer.parts if each.block.label != "picture")
-    asked = _blank_copy(page)
-    reader = PageReader(runner, asked, without(picture, printed, page.width))
-    blocks = await reader.read_box(part.block.box)
-    _account(page, asked, is_checked=False)
-    return blocks
+) -> None:
+    """Adds the words that are only pixels to those that the layer has in the picture."""
+    block = part.block
+    printed = [each.block.box for each in printed_parts(layer) if each.block.label != "picture"]
+    read = Block(label="picture", box=block.box)
+    await read_words_in(runner, page, without(picture, printed + part.labels, page.width), read)
+    if read.text:
+        block.text = f"{block.text}\n{read.text}".strip()
+        block.maths = block.maths + read.maths
+        block.origin, block.confidence = "model", read.confidence
 
 
 def _blank_copy(page: Page) -> Page:
     return Page(number=page.number, width=page.width, height=page.height, unit=page.unit)
 
 
-def _account(page: Page, asked: Page, is_checked: bool) -> None:
-    """Adds a request's cost and doubts to the page's. The layer settles the doubts that it can."""
-    page.tokens += asked.tokens
-    page.tries += asked.tries
-    page.error = page.error or asked.error
-    for flag in asked.flags:
-        # A photograph has ink and no text.
-        if flag == "error" or not (is_checked or flag == "empty"):
-            _flag(page, flag)
-
-
-def _flag(page: Page, flag: Flag) -> None:
-    if flag not in page.flags:
-        page.flags.append(flag)
+def _account(page: Page, asked: Page) -> None:
+    """Adds a request's cost to the page's. The check against the layer replaces its doubts."""
+    add_cost(page, asked)
+    if "error" in asked.flags:
+        flag(page, "error")
 
 
 def _within(part: Part, replies: list[Block]) -> list[Block]:
@@ -129,13 +128,3 @@ def _within(part: Part, replies: list[Block]) -> list[Block]:
         if shared > 0.4 * min(area.width * area.height, other.width * other.height):
             found.append(reply)
     return found
-
-
-def _with_picture(picture: Block, read: list[Block]) -> list[Block]:
-    """The picture, and what the model read in it that its own labels do not already say."""
-    labels = set(picture.text.split())
-    new = [block for block in read if not labels.issuperset(block.text.split())]
-    for block in new:
-        if block.label in ("page_header", "page_footer", "title", *PICTURE_LABELS):
-            block.label = "text"  # The model took the picture for a page.
-    return [picture, *new]

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from inferry.documents.records import Block
+from inferry.documents.records import Block, Box
 
 UNKNOWN = "\ufffd"  # Stands for a glyph whose character the PDF does not tell.
 
@@ -22,6 +22,10 @@ class Part(msgspec.Struct):
 
     block: Block
     need: Need | None = None
+    labels: list[Box] = []  # Of a picture: where the layer's words are in it.
+    is_overlay: bool = (
+        False  # It lies over or under other blocks, as a comment or a watermark does.
+    )
 
 
 class PageLayer(msgspec.Struct, frozen=True, tag=True):

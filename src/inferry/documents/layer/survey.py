@@ -99,7 +99,10 @@ def find_margins(
 
 def _outer_lines(sheet: Sheet, at_top: bool) -> list[Line]:
     """Up to three lines, from the edge inwards, that a wide gap sets apart from the rest."""
-    bands = make_bands(sheet.words)
+    depth_limit = 0.35 * sheet.height
+    bands = make_bands(
+        word for word in sheet.words if (word.y if at_top else sheet.height - word.y) < depth_limit
+    )
     lines = [Line.of(band) for band in (bands[:4] if at_top else bands[:-5:-1])]
     for count, line in enumerate(lines[:3], 1):
         depth = line.y if at_top else sheet.height - line.y
@@ -108,7 +111,8 @@ def _outer_lines(sheet: Sheet, at_top: bool) -> list[Line]:
         if depth > reach * sheet.height or line.height > 2.5 * line.size:
             break
         if count == len(lines):
-            return lines if len(bands) == 1 and reach > MARGIN else []
+            has_body = sum(len(line.words) for line in lines) < len(sheet.words)
+            return lines if has_body or reach > MARGIN else []
         inner = lines[count]
         if max(inner.top - line.bottom, line.top - inner.bottom) > 0.9 * line.size:
             return lines[:count]

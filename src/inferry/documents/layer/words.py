@@ -19,6 +19,7 @@ class Font(NamedTuple):
     italic: bool = False
     monospaced: bool = False
     maths: bool = False
+    embedded: bool = True
     extension: bool = False  # TeX's font of large operators and tall brackets.
 
 
