@@ -1,13 +1,16 @@
-"""The package, installed far from the checkout."""
+"""The wheel, installed far from the checkout and with no compiler."""
 
+import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from inferry import _native
 from tests.support import SMOL, twins
 from tests.support.families import FAMILIES
 from tests.support.server import inferry, serve
@@ -15,55 +18,59 @@ from tests.support.server import inferry, serve
 ROOT = Path(__file__).parents[2]
 QUESTION = "What is the capital of France?"
 SAVE_LOGITS = """import sys, inferry, numpy
-with inferry.Session() as session:
-    numpy.save(sys.argv[2], session.text(sys.argv[1], quant="f32").logits([*range(300)]))"""
+for twin in sys.argv[1:]:
+    with inferry.Session() as session:
+        model = session.text(twin, quant="f32", threads=1)
+        numpy.save(twin + ".npy", model.logits([*range(300)]))"""
 pytestmark = pytest.mark.slow
 
 
 def run(*command, **options):
-    subprocess.run(list(map(str, command)), check=True, **options)
-
-
-def from_wheel(source, folder):
-    """By way of a source package, so that a file missing from that shows too."""
-    run(sys.executable, "-m", "build", "--outdir", folder, source)
-    return next(folder.glob("*.whl"))
-
-
-def from_git(source, folder):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for command in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "All"]):
-        run("git", *command, cwd=source)
-    return f"git+{source.as_uri()}"
+    return subprocess.check_output(list(map(str, command)), text=True, **options)
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    run(sys.executable, "-m", "venv", folder := tmp_path_factory.mktemp("env"))
-    return folder / "bin"
-
-
-@pytest.mark.parametrize("origin", [from_wheel, from_git])
-def test_a_fresh_install_answers_and_serves(origin, programs, smol, tmp_path):
+def wheel(tmp_path_factory):
+    """Built by way of a source package, which lacks whatever git ignores, as a clone does."""
+    built, repaired = map(tmp_path_factory.mktemp, ("built", "repaired"))
     leave_out = shutil.ignore_patterns(".git", ".venv", "build", "dist", ".*_cache", "__pycache__")
-    source = shutil.copytree(ROOT, tmp_path / "source", ignore=leave_out)
-    run(programs / "pip", "uninstall", "--quiet", "--yes", "inferry")
-    run(programs / "pip", "install", "--quiet", origin(source, tmp_path))
+    source = shutil.copytree(ROOT, built / "source", ignore=leave_out)
+    run(sys.executable, "-m", "build", "--outdir", built, source)
     shutil.rmtree(source)
-    assert b"torch" not in subprocess.check_output([programs / "pip", "freeze"])
+    (wheel,) = built.glob("*.whl")
+    if sys.platform != "linux":
+        return wheel
+    with_patchelf = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    run(sys.executable, "-m", "auditwheel", "repair", "-w", repaired, wheel, env=with_patchelf)
+    (wheel,) = repaired.glob("*-manylinux*.whl")
+    return wheel
 
-    outside = {"command": [programs / "inferry"], "cwd": tmp_path}
-    assert "Paris" in inferry("run", "-m", SMOL, QUESTION, **outside).stdout
-    run(
-        programs / "python",
-        "-c",
-        "import inferry.targets.remote, inferry.ocr; inferry.batch.Profile.load('doctags')",
-    )
-    for name, family in FAMILIES.items():
-        twin = family.save(tmp_path / name)
-        run(programs / "python", "-c", SAVE_LOGITS, twin, saved := tmp_path / "logits.npy")
-        assert np.abs(np.load(saved) - twins.reference_logits(twin, [*range(300)])).max() < 1e-3
-    with serve("-m", SMOL, **outside) as server:
+
+def test_the_wheel_installs_with_no_compiler_and_answers_and_serves(wheel, smol, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    programs = tmp_path / "env" / "bin"
+    # Nothing but the new environment is on the path, and no dependency may be built from source.
+    variables = {key: os.environ[key] for key in os.environ.keys() - {"CC", "CXX", "PYTHONPATH"}}
+    outside = {"cwd": tmp_path, "env": variables | {"PATH": str(programs)}}
+    run("pip", "install", "--quiet", "--no-compile", "--only-binary", ":all:", wheel, **outside)
+    assert "torch" not in run("pip", "freeze", **outside)
+    with zipfile.ZipFile(wheel) as files:  # It needs no library that the system may lack.
+        assert not [name for name in files.namelist() if name.startswith("inferry.libs/")]
+
+    answer = inferry("run", "-m", SMOL, "--threads", 1, QUESTION, command=["inferry"], **outside)
+    assert "Paris" in answer.stdout, answer.stderr
+    kernels = "from inferry import _native; print(_native.instruction_sets())"
+    assert run("python", "-c", kernels, **outside) == f"{_native.instruction_sets()}\n"
+    profile = "import inferry.targets.remote, inferry.ocr; inferry.batch.Profile.load('doctags')"
+    run("python", "-c", profile, **outside)
+
+    saved = [family.save(tmp_path / name) for name, family in FAMILIES.items()]
+    run("python", "-c", SAVE_LOGITS, *saved, **outside)
+    for twin in saved:
+        difference = np.load(f"{twin}.npy") - twins.reference_logits(twin, [*range(300)])
+        assert np.abs(difference).max() < 1e-3, twin
+
+    with serve("-m", SMOL, "--threads", 1, command=["inferry"], **outside) as server:
         for path in ("/", "/playground/main.js", "/playground/style.css", "/v1/files"):
             server.http.get(path).raise_for_status()
         messages = [{"role": "user", "content": QUESTION}]
