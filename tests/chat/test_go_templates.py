@@ -1,4 +1,4 @@
-"""Ollama's templates, translated. Each expected text is what Go's own text/template writes."""
+"""Ollama's templates, translated. The texts are those of Go's text/template, run as Ollama does."""
 
 import pytest
 

@@ -105,6 +105,7 @@ def test_the_user_is_told_of_a_near_miss(fetched, session):
     question = r"Did you mean o/Secret-7B-GGUF:Q4_0\?$"
     with pytest.raises(inferry.ModelNotFoundError, match=question):
         session.text("o/Secert-7B").load()
+    assert session.text("secret").name == "o/Secret-7B-GGUF:Q4_0"
     for verb in ("show", "pull", "rm"):
         with pytest.raises(inferry.ModelNotFoundError, match=question):
             command(verb, "secert")

@@ -41,9 +41,12 @@ class _ReplicaCatalogConfig(CatalogConfig, frozen=True):
     sources: dict[str, str] = msgspec.field(default_factory=dict)
 
     def options_for(self, name: str) -> ModelOptions | None:
-        if self.others and name in self.sources and name not in self.named:
+        if self.others and name in self.sources and self.served_name(name) not in self.named:
             return msgspec.structs.replace(self.others, source=self.sources[name])
         return super().options_for(name)
+
+    def _whole_name(self, source: str) -> str:
+        return self.sources.get(source, source)
 
 
 class Replica:

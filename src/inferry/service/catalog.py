@@ -81,8 +81,11 @@ class CatalogConfig(msgspec.Struct, frozen=True, dict=True):
                     return served
         return None
 
+    def _whole_name(self, source: str) -> str:
+        return self._remembering_resolve(source)
+
     @functools.cached_property
-    def _whole_name(self) -> Callable[[str], str]:
+    def _remembering_resolve(self) -> Callable[[str], str]:
         """A batch asks for each row, and a name must mean one model throughout."""
         return functools.lru_cache(REMEMBERED_NAMES)(_resolve_if_unique)
 

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import msgspec
 
 from inferry.checkpoints import hub
+from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.gguf.files import gguf_files
+from inferry.checkpoints.gguf.projectors import is_named_as_projector
 from inferry.core.errors import InferryError
 from inferry.core.options import IN_MEMORY, ModelOptions
 from inferry.service import wire
@@ -122,11 +124,21 @@ def files_of(options: ModelOptions) -> ModelFiles:
             return ModelFiles()
         names = gguf_files(found) or sorted(found.listing)
         stats = {name: (found.folder / name).stat() for name in names}
+        # A GGUF model sees once its projector has come.
+        projectors = sorted(filter(is_named_as_projector, _names_in_folder(found)))
     except (InferryError, OSError):
         return ModelFiles()
-    described = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+    described: list[object] = [
+        (name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()
+    ]
+    described += projectors
     return ModelFiles(
         size=sum(stat.st_size for stat in stats.values()),
         modified_at=max((stat.st_mtime for stat in stats.values()), default=0.0),
         digest=hashlib.sha256(ascii((found.revision, described)).encode()).hexdigest(),
     )
+
+
+def _names_in_folder(found: Checkpoint) -> set[str]:
+    """The listing of a checkpoint that names one file has only that."""
+    return {path.name for path in found.folder.glob("*")} if found.file else found.listing
