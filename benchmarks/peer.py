@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks import twin
+from benchmarks import twin, twin_tower
 from inferry.backends.choice import open_model
 from inferry.core.options import ModelOptions
 from inferry.system import host
@@ -49,7 +49,10 @@ class Peer:
         return float(re.findall(r"PPL = ([\d.]+)", output)[0])
 
     def tower(self, kind: str) -> Path:
-        if not (path := Path(f"{self._stem}-tower-{kind}.gguf")).exists():
+        path = Path(f"{self._stem}-mmproj-{kind}.gguf")
+        if not path.exists() and self._model in twin.TWINS:
+            twin_tower.write(path, kind, twin.TWINS[self._model].width)
+        elif not path.exists():
             self._convert(path, kind, "--mmproj")
         return path
 

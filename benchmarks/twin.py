@@ -11,6 +11,8 @@ import numpy as np
 QWEN3, LFM2, GEMMA3 = "Qwen3-1.7B-twin", "LFM2-1.2B-twin", "Gemma-3-1B-twin"
 QWEN35, GEMMA4 = "Qwen3.5-0.8B-twin", "Gemma-4-E2B-twin"
 QWEN35_WITH_HEAD = "Qwen3.5-0.8B-MTP-twin"
+SURYA = "Surya-2-twin"
+IMAGE_TOKENS = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>"]
 FLOAT32 = ("shortconv.conv", "ssm_conv1d")  # The converter keeps these matrices so.
 DISTINCT_ROWS = 16384  # A longer table repeats them, which spares minutes.
 
@@ -32,6 +34,7 @@ class Twin(NamedTuple):
     final_norm: str = "output_norm"
     other_tensors: Shapes | None = None  # That belong to no layer.
     head_layers: int = 0  # Of a prediction head. They follow the others.
+    vision_template: str = ""  # For a model that sees, one of the peer's chat templates.
 
     def mlp(self) -> Shapes:
         return {
@@ -179,12 +182,18 @@ TWINS = {
     ),
 }
 TWINS[QWEN35_WITH_HEAD] = TWINS[QWEN35]._replace(head_layers=1)
+TWINS[SURYA] = TWINS[QWEN35]._replace(vision_template="Qwen3.5-4B.jinja")
 
 
 def write(twin: Twin, path: Path, vocabularies: Path) -> None:
     """`vocabularies` is the peer's folder of GGUF files that have only a tokenizer."""
     writer = gguf.GGUFWriter(path, twin.architecture)
-    _add_tokenizer(writer, vocabularies / f"ggml-vocab-{twin.vocabulary}.gguf", twin.vocab_size)
+    added = []
+    if twin.vision_template:
+        added = IMAGE_TOKENS
+        writer.add_chat_template((vocabularies / "templates" / twin.vision_template).read_text())
+    source = vocabularies / f"ggml-vocab-{twin.vocabulary}.gguf"
+    _add_tokenizer(writer, source, twin.vocab_size, added)
     writer.add_block_count(twin.layers + twin.head_layers)
     writer.add_context_length(32768)
     writer.add_embedding_length(twin.width)
@@ -221,13 +230,19 @@ def write(twin: Twin, path: Path, vocabularies: Path) -> None:
     writer.close()
 
 
-def _add_tokenizer(writer: gguf.GGUFWriter, source: Path, size: int) -> None:
-    for name, field in gguf.GGUFReader(source).fields.items():
-        if not name.startswith("tokenizer."):
+def _add_tokenizer(writer: gguf.GGUFWriter, source: Path, size: int, added: list[str]) -> None:
+    """The `added` control tokens follow the file's own, if it lacks them."""
+    fields = gguf.GGUFReader(source).fields
+    tokens = fields["tokenizer.ggml.tokens"].contents()
+    added = [token for token in added if token not in tokens]
+    padding = [f"[PAD{token}]" for token in range(len(tokens) + len(added), size)]
+    for name, field in fields.items():
+        if not name.startswith("tokenizer.") or name in writer.kv_data[0]:
             continue
         value = field.contents()
         if name == "tokenizer.ggml.tokens":
-            value += [f"[PAD{token}]" for token in range(len(value), size)]
+            value += added + padding
         elif name == "tokenizer.ggml.token_type":
-            value += [int(gguf.TokenType.UNUSED)] * (size - len(value))
+            value += [int(gguf.TokenType.CONTROL)] * len(added)
+            value += [int(gguf.TokenType.UNUSED)] * len(padding)
         writer.add_key_value(name, value, *field.types[:2])

@@ -27,6 +27,8 @@ struct Batch {
   std::vector<Segment> segments;
   std::vector<int32_t> selected_rows;
   Index highest_page = kNoPage;
+  // If not 0, the only segment is one slice of a sequence of this length, which has no cache.
+  Index whole_length = 0;
 
   // Throws unless the segment has the blocks [first, end) of this part's group, within the pool.
   void require_blocks(const CachePart& part, const Segment& segment, Index first, Index end) const {

@@ -53,11 +53,17 @@ void add_sequence(Batch& batch, SequenceArgument& sequence) {
 
 void run_plan(Plan& plan, Pool& pool, const std::map<Index, Array<float, 2>>& arrays,
               std::vector<SequenceArgument> sequences, Ids selected_rows, Index first_op,
-              std::optional<Index> end_op, std::vector<Ids> other_ids) {
+              std::optional<Index> end_op, std::vector<Ids> other_ids, int32_t whole_length) {
   Batch batch;
   batch.selected_rows = std::move(selected_rows);
   batch.other_ids = std::move(other_ids);
   for (SequenceArgument& sequence : sequences) add_sequence(batch, sequence);
+  if (whole_length) {
+    require(batch.segments.size() == 1 &&
+                batch.segments[0].first_position + batch.segments[0].rows <= whole_length,
+            "a slice must lie within its sequence");
+    batch.whole_length = whole_length;
+  }
   std::vector<Binding> bindings;
   for (const auto& [tensor, array] : arrays) {
     bindings.push_back({tensor, array.data(), Index(array.shape(0)), Index(array.shape(1))});
@@ -128,6 +134,7 @@ NB_MODULE(_native, module) {
   module.attr("GROUP") = kGroup;
   module.attr("BLOCK_TOKENS") = kBlockTokens;
   module.attr("MOST_TAPS") = Convolution::kMostTaps;
+  module.attr("OWN_PAGE_PADDING") = Attention::kOwnPagePadding;
   module.def("head_bytes", &Attention::head_bytes, "head_size"_a, "bits"_a);
   module.def("delta_state_bytes", &DeltaNet::state_bytes, "key_size"_a, "value_size"_a);
   module.def("instruction_sets", [] {
@@ -212,7 +219,8 @@ NB_MODULE(_native, module) {
           "instruction_set"_a, "tensors"_a)
       .def("run", &run_plan, "pool"_a, "arrays"_a.noconvert(),
            "sequences"_a = std::vector<SequenceArgument>(), "selected_rows"_a = Ids(),
-           "first_op"_a = 0, "end_op"_a = nb::none(), "other_ids"_a = std::vector<Ids>())
+           "first_op"_a = 0, "end_op"_a = nb::none(), "other_ids"_a = std::vector<Ids>(),
+           "whole_length"_a = 0)
       .def("trim", &Plan::trim)
       .def("take_profile", [](Plan& plan) {
         std::map<std::string, std::vector<double>> costs;

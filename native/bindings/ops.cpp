@@ -5,23 +5,37 @@ namespace inferry {
 namespace {
 
 void add_embed(Plan& plan, std::string label, Index output, const OwnedMatrix& matrix,
-               Index supplied, Index residual, Index ids) {
+               bool has_gaps, Index residual, Index ids) {
   const Format& format = matrix.view.format;
   require(format.coding == Coding::kFloats ||
               (format.coding == Coding::kCodes && format.block <= kLargestReadBlock),
           "rows cannot be looked up in this format");
   auto op = std::make_unique<Embed>();
-  op->output = output, op->supplied = supplied, op->matrix = matrix.view;
+  op->output = output, op->has_gaps = has_gaps, op->matrix = matrix.view;
   op->residual = residual, op->ids = ids;
-  plan.add(label, {output, supplied, residual}, std::move(op));
+  plan.add(label, {output, residual}, std::move(op));
 }
 
-void add_normalize(Plan& plan, std::string label, Index output, Index input, Norm norm,
-                   Index group) {
-  require(group > 0 && group < 1 << 16, "a group must have rows");
+void add_supplied(Plan& plan, std::string label, Index output, Index input, Index supplied,
+                  uint16_t part) {
+  auto op = std::make_unique<AddSupplied>();
+  op->output = output, op->input = input, op->supplied = supplied, op->part = part;
+  plan.add(label, {output, input, supplied}, std::move(op));
+}
+
+void add_join_rows(Plan& plan, std::string label, Index output, Index input, int32_t size,
+                   Index group, std::optional<Norm> norm) {
+  require(size > 0 && group > 0 && group <= 1 << 16, "a group must have rows");
+  require(!norm || norm->size == size, "the norm's width is not the rows'");
   auto op = std::make_unique<Normalize>();
-  op->output = output, op->input = input, op->norm = std::move(norm), op->group = group;
+  op->output = output, op->input = input, op->size = size, op->group = group;
+  op->norm = std::move(norm);
   plan.add(label, {output, input}, std::move(op));
+}
+
+void add_normalize(Plan& plan, std::string label, Index output, Index input, const Norm& norm,
+                   Index group) {
+  add_join_rows(plan, label, output, input, norm.size, group, norm);
 }
 
 void add_select(Plan& plan, std::string label, Index output, Index input) {
@@ -31,8 +45,11 @@ void add_select(Plan& plan, std::string label, Index output, Index input) {
 }
 
 void add_rotary_table(Plan& plan, std::string label, Index output, FloatVector frequencies,
-                      float scale) {
+                      float scale, std::vector<int32_t> axes) {
+  require(axes.empty() || axes.size() == frequencies.size(), "each frequency must have one axis");
+  for (const int32_t axis : axes) require(axis >= 0, "no such axis");
   auto op = std::make_unique<RotaryTable>();
+  op->axes = std::move(axes);
   op->output = output, op->frequencies = copy_of(frequencies), op->scale = scale;
   plan.add(label, {output}, std::move(op));
 }
@@ -183,7 +200,7 @@ void add_attention(Plan& plan, std::string label, Index output, Index input, Ind
                    bool keys_as_values, std::optional<Index> rotated,
                    std::optional<FloatVector> sinks,
                    std::optional<std::pair<float, Index>> scale_growth, std::optional<bool> causal,
-                   std::optional<Array<const float, 2>> distance_bias) {
+                   std::optional<Array<const float, 2>> distance_bias, bool stores_only) {
   require(kv_heads > 0 && heads > 0 && heads < 1 << 16 && heads % kv_heads == 0,
           "query heads must be a multiple of key-value heads");
   require(head_size > 0 && head_size < 1 << 16, "the head size must be positive");
@@ -192,8 +209,8 @@ void add_attention(Plan& plan, std::string label, Index output, Index input, Ind
           "the rotated dimensions must be even, and within a head");
   require(!window || (*window > 0 && *window <= INT32_MAX), "a window must be positive");
   require(!cache || causal.value_or(true), "attention with a cache must be causal");
-  require(!shares_cache || cache, "only keys and values in a cache can be shared");
-  require(!selected || shares_cache, "keys and values must be stored for every row");
+  require(!(shares_cache && stores_only), "an op must either store or attend");
+  require(!selected || (shares_cache && cache), "keys and values must be stored for every row");
   for (const std::optional<Norm>* norm : {&query_norm, &key_norm, &value_norm}) {
     require(!*norm || (*norm)->size == head_size, "a head's norm must have the head's size");
   }
@@ -207,7 +224,7 @@ void add_attention(Plan& plan, std::string label, Index output, Index input, Ind
             "the layer's part of the cache has a wrong size");
     op->cache = cache->view;
   }
-  op->cache_bits = cache_bits, op->shares_cache = shares_cache;
+  op->cache_bits = cache_bits, op->shares_cache = shares_cache, op->stores_only = stores_only;
   op->output = output, op->input = input, op->rotary = rotary;
   op->heads = heads, op->kv_heads = kv_heads, op->head_size = head_size;
   op->window = window.value_or(INT32_MAX), op->scale = scale;
@@ -234,11 +251,15 @@ void add_attention(Plan& plan, std::string label, Index output, Index input, Ind
 }  // namespace
 
 void bind_ops(nb::class_<Plan>& plan) {
-  plan.def("embed", &add_embed, "label"_a, "output"_a, "matrix"_a, "supplied"_a = -1,
+  plan.def("embed", &add_embed, "label"_a, "output"_a, "matrix"_a, "has_gaps"_a = false,
            "residual"_a = -1, "ids"_a = -1, nb::keep_alive<1, 4>())
       .def("normalize", &add_normalize, "label"_a, "output"_a, "input"_a, "norm"_a, "group"_a = 1)
+      .def("join_rows", &add_join_rows, "label"_a, "output"_a, "input"_a, "size"_a, "group"_a,
+           "norm"_a = nb::none())
+      .def("add_supplied", &add_supplied, "label"_a, "output"_a, "input"_a, "supplied"_a, "part"_a)
       .def("select", &add_select, "label"_a, "output"_a, "input"_a)
-      .def("rotary_table", &add_rotary_table, "label"_a, "output"_a, "frequencies"_a, "scale"_a)
+      .def("rotary_table", &add_rotary_table, "label"_a, "output"_a, "frequencies"_a, "scale"_a,
+           "axes"_a = std::vector<int32_t>())
       .def("linear", &add_linear, "label"_a, "output"_a, "input"_a, "parts"_a, "factor"_a = -1,
            "residual"_a = -1, "norm"_a = nb::none(), "bias"_a = nb::none(),
            "activation"_a = Activation::kNone, "gated"_a = false,
@@ -268,7 +289,7 @@ void bind_ops(nb::class_<Plan>& plan) {
            "value_norm"_a = nb::none(), "shares_cache"_a = false, "selected"_a = false,
            "keys_as_values"_a = false, "rotated"_a = nb::none(), "sinks"_a = nb::none(),
            "scale_growth"_a = nb::none(), "causal"_a = nb::none(), "distance_bias"_a = nb::none(),
-           nb::keep_alive<1, 6>());
+           "stores_only"_a = false, nb::keep_alive<1, 6>());
 }
 
 }  // namespace inferry

@@ -17,6 +17,7 @@ constexpr Index kTilesPerThread = 8;
 struct PagedSegment {
   Index first_row, rows, first_position;
   const int32_t* pages;  // That of block i is pages[i * pages_per_block].
+  Index length;          // The positions that have keys.
 };
 
 // Consecutive tokens of one sequence, for one key-value head.
@@ -50,14 +51,15 @@ class AttentionRun {
             "the rotary table has a wrong shape");
     op_.cache ? find_pages() : make_pages();
     if (op_.selected) keep_selected_rows();
-    out_.reshape(rows, round_up(op_.heads * size, kGroup));
-
-    count_cost();
 
     const std::vector<Tile> tiles = cut(std::max<Index>(1, kTileRows / group_));
     for (const Tile& tile : tiles) tile_rows_ = std::max(tile_rows_, tile.tokens * group_);
     scratch_ = step_.thread_scratch<float>(work_size());
     if (!op_.shares_cache) store_all();
+    if (op_.stores_only) return;
+
+    out_.reshape(rows, round_up(op_.heads * size, kGroup));
+    count_cost();
     const auto is_long = [&](const Tile& tile) { return end_span(tile) - first_span(tile) > 2; };
     const Index threads = step_.pool.active();
     if (threads > 1 && Index(tiles.size()) < kTilesPerThread * threads &&
@@ -80,11 +82,15 @@ class AttentionRun {
   // How many positions after its own a token sees.
   Index ahead() const { return op_.causal ? 0 : op_.window - 1; }
 
-  Index first_value_head() const { return op_.heads + (op_.keys_as_values ? 0 : op_.kv_heads); }
+  Index first_key_head() const { return op_.stores_only ? 0 : op_.heads; }
+
+  Index first_value_head() const {
+    return first_key_head() + (op_.keys_as_values ? 0 : op_.kv_heads);
+  }
 
   void count_cost() const {
     for (const PagedSegment& segment : segments_) {
-      const double end = segment.first_position + segment.rows, window = op_.window;
+      const double end = segment.length, window = op_.window;
       const double seen = op_.causal ? std::min(window, end - (segment.rows - 1) / 2.0)
                                      : std::min(window + ahead(), end);
       const double products = 2 * seen * segment.rows * op_.heads * op_.head_size;
@@ -105,7 +111,7 @@ class AttentionRun {
       step_.batch.require_blocks(cache_, segment, oldest_seen / kBlockTokens,
                                  divide_up(end, kBlockTokens));
       const int32_t* pages = segment.tables[cache_.group].pages.data() + cache_.page_in_block;
-      segments_.push_back({segment.first_row, segment.rows, segment.first_position, pages});
+      segments_.push_back({segment.first_row, segment.rows, segment.first_position, pages, end});
     }
   }
 
@@ -121,37 +127,38 @@ class AttentionRun {
       require(row >= 0 && owner != whole.end(), "no such row to select");
       if (index > 0 && row == selected[index - 1] + 1 && row > owner->first_row) {
         ++segments_.back().rows;
+        ++segments_.back().length;
       } else {
-        segments_.push_back(
-            {index, 1, owner->first_position + row - owner->first_row, owner->pages});
+        const Index position = owner->first_position + row - owner->first_row;
+        segments_.push_back({index, 1, position, owner->pages, position + 1});
       }
     }
   }
 
+  // The same lengths give the same pages, so that an op can read what an earlier one has stored.
   void make_pages() {
+    const Index whole_length = step_.batch.whole_length;
     for (const Segment& segment : step_.batch.segments) {
-      require(!op_.bias_reach || segment.rows <= op_.bias_reach,
+      const Index length = whole_length ? whole_length : segment.rows;
+      require(!op_.bias_reach || length <= op_.bias_reach,
               "a text is longer than its bias by distance reaches");
-      cache_.pool_pages += divide_up(segment.rows, kBlockTokens);
+      const Index first_position = whole_length ? segment.first_position : 0;
+      segments_.push_back({segment.first_row, segment.rows, first_position, nullptr, length});
+      cache_.pool_pages += divide_up(length, kBlockTokens);
     }
     cache_.pages_per_block = 1;
-    // The extra lines keep a head's pages from all falling into the same sets of the caches.
-    cache_.page_bytes = op_.kv_heads * head_bytes() + 65 * kLine;
+    cache_.page_bytes = op_.kv_heads * head_bytes() + Attention::kOwnPagePadding;
     cache_.base = step_.pages.reserve<uint8_t>(cache_.pool_pages * cache_.page_bytes);
     own_pages_.resize(cache_.pool_pages);
     std::iota(own_pages_.begin(), own_pages_.end(), 0);
     const int32_t* next = own_pages_.data();
-    for (const Segment& segment : step_.batch.segments) {
-      segments_.push_back({segment.first_row, segment.rows, 0, next});
-      next += divide_up(segment.rows, kBlockTokens);
+    for (PagedSegment& segment : segments_) {
+      segment.pages = next;
+      next += divide_up(segment.length, kBlockTokens);
     }
   }
 
   Index head_bytes() const { return Attention::head_bytes(op_.head_size, op_.cache_bits); }
-
-  Index length_of(const Tile& tile) const {
-    return tile.segment->first_position + tile.segment->rows;
-  }
 
   Index padded_rows() const { return round_up(tile_rows_, kLanes); }
 
@@ -210,7 +217,7 @@ class AttentionRun {
   }
   Index end_span(const Tile& tile) const {
     const Index end = tile.first_position() + tile.tokens + ahead();
-    return divide_up(std::min(end, length_of(tile)), kSpan);
+    return divide_up(std::min(end, tile.segment->length), kSpan);
   }
 
   // A tile's heads lie a whole row apart, where no hardware prefetcher looks.
@@ -244,11 +251,11 @@ class AttentionRun {
 
   void store(const Tile& tile, int thread) const {
     const Work work = work_of(thread);
-    prefetch_heads(tile, op_.heads + tile.kv_head, 1);
+    prefetch_heads(tile, first_key_head() + tile.kv_head, 1);
     prefetch_heads(tile, first_value_head() + tile.kv_head, 1);
     for (Index token = 0; token < tile.tokens; ++token) {
       const Index row = tile.first_row() + token;
-      read_rotated(row, op_.heads + tile.kv_head, op_.key_norm, work.key);
+      read_rotated(row, first_key_head() + tile.kv_head, op_.key_norm, work.key);
       read_head(row, first_value_head() + tile.kv_head, work.value);
       if (op_.value_norm) op_.value_norm->apply(step_.kernels, work.value, work.value);
       spread_outliers(work.key);
@@ -279,7 +286,7 @@ class AttentionRun {
     queries.first_position = tile.first_position();
     queries.window = op_.window;
     queries.ahead = ahead();
-    queries.length = length_of(tile);
+    queries.length = tile.segment->length;
     if (op_.bias_reach) {
       queries.bias_stride = op_.distance_bias.size() / op_.heads;
       const Index first_head = tile.kv_head * group_;

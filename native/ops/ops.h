@@ -25,19 +25,26 @@ struct Norm {
   float epsilon;
 };
 
-// Normalizes each row, and lays every `group` of them side by side in one.
+// Lays every `group` rows of `size` values side by side in one. Each may be normalized first.
 struct Normalize final : Op {
-  Index output, input, group;
+  Index output, input, size, group;
   std::optional<Norm> norm;
   void run(const Step& step) const override;
 };
 
-// Looks up the batch's tokens among the rows of a matrix. The token -1 - i stands for row i of
-// `supplied`, which holds embeddings from elsewhere, such as an image's.
+// Looks up the batch's tokens among the rows of a matrix.
 struct Embed final : Op {
-  Index output, supplied, residual;
-  Index ids;  // Which of the batch's other ids to look up instead; or -1.
+  Index output, residual;
+  bool has_gaps;  // Whether a token may be negative. It gets zeros, for `AddSupplied` to fill.
+  Index ids;      // Which of the batch's other ids to look up instead; or -1.
   Matrix matrix;
+  void run(const Step& step) const override;
+};
+
+// Adds what comes from elsewhere, such as an image's embeddings: the token -1 - i stands for row i
+// of `supplied`. Such a row has several parts side by side, each as wide as the input.
+struct AddSupplied final : Op {
+  Index output, input, supplied, part;
   void run(const Step& step) const override;
 };
 
@@ -51,6 +58,9 @@ struct Select final : Op {
 struct RotaryTable final : Op {
   Index output;
   std::vector<float> frequencies;
+  // For each frequency, which of the batch's other ids are its positions; or empty. In a batch with
+  // no other ids, every axis has the token's place in its sequence.
+  std::vector<int32_t> axes;
   float scale;
   void run(const Step& step) const override;
 };
@@ -178,8 +188,9 @@ struct DeltaNet final : Op {
 // Each may be normalized, and the first `rotated` dimensions of queries and keys are rotated.
 //
 // With a cache, keys and values join it: a layer's part of a block holds its key-value heads, one
-// after another. With none, a segment is a whole text, and the pages last only for this op. Only
-// then may attention be other than causal.
+// after another. With none, a segment is a whole text, and the plan's own pages serve until the
+// next such op. Only then may attention be other than causal. A text that is too long to run at
+// once goes slice by slice through an op that `stores_only`, and then one that `shares_cache`.
 struct Attention final : Op {
   Index output, input, rotary;
   Index heads, kv_heads, head_size, rotated;
@@ -201,8 +212,13 @@ struct Attention final : Op {
   Index cache_bits;
   // An earlier op has stored the keys and values, and the input is only queries.
   bool shares_cache;
-  bool selected;  // With a shared cache, the input may have only the batch's selected rows.
+  bool stores_only;  // The input has no queries, and the output is empty.
+  bool selected;     // With a shared cache, the input may have only the batch's selected rows.
   void run(const Step& step) const override;
+
+  // These extra lines keep a head's part of the plan's own pages from all falling into the same
+  // sets of the processor's caches.
+  static constexpr Index kOwnPagePadding = 65 * kLine;
 
   // Of one key-value head, in one block.
   static constexpr Index head_bytes(Index head_size, Index bits) {

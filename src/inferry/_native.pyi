@@ -8,6 +8,7 @@ PANEL: int
 GROUP: int
 BLOCK_TOKENS: int
 MOST_TAPS: int
+OWN_PAGE_PADDING: int
 
 def head_bytes(head_size: int, bits: int) -> int: ...
 def delta_state_bytes(key_size: int, value_size: int) -> int: ...
@@ -117,16 +118,22 @@ class Plan:
         label: str,
         output: int,
         matrix: Matrix,
-        supplied: int = -1,
+        has_gaps: bool = False,
         residual: int = -1,
         ids: int = -1,
     ) -> None: ...
     def normalize(
         self, label: str, output: int, input: int, norm: Norm, group: int = 1
     ) -> None: ...
+    def join_rows(
+        self, label: str, output: int, input: int, size: int, group: int, norm: Norm | None = None
+    ) -> None: ...
+    def add_supplied(
+        self, label: str, output: int, input: int, supplied: int, part: int
+    ) -> None: ...
     def select(self, label: str, output: int, input: int) -> None: ...
     def rotary_table(
-        self, label: str, output: int, frequencies: NDArray[np.float32], scale: float
+        self, label: str, output: int, frequencies: NDArray[np.float32], scale: float, axes: Sequence[int] = ()
     ) -> None: ...
     def linear(
         self,
@@ -245,6 +252,7 @@ class Plan:
         scale_growth: tuple[float, int] | None = None,
         causal: bool | None = None,  # By default, whether there is a cache.
         distance_bias: NDArray[np.float32] | None = None,
+        stores_only: bool = False,
     ) -> None: ...
     def run(
         self,
@@ -256,6 +264,7 @@ class Plan:
         first_op: int = 0,
         end_op: int | None = None,
         other_ids: Sequence[Sequence[int]] = (),
+        whole_length: int = 0,  # Of the sequence, if the run has only a slice of it.
     ) -> None: ...
     def trim(self) -> None: ...
     def take_profile(self) -> dict[str, list[float]]: ...

@@ -151,7 +151,9 @@ def test_jobs_take_turns_at_the_tower(monkeypatch):
             return np.zeros((2, 1), np.float32)
 
     def with_tiles(count, seed):
-        tiles = [Placed(2 * at, 2 * at + 2, Tile(bytes([seed, at]), tuple)) for at in range(count)]
+        tiles = [
+            Placed(2 * at, 2 * at + 2, Tile(bytes([seed, at]), np.zeros(1))) for at in range(count)
+        ]
         return TextRun(words(100, seed), tiles=tiles)
 
     clock = itertools.count()

@@ -36,6 +36,8 @@ def panic(*_):
 
 class Tower:
     def encode(self, pixels):
+        if pixels.any():
+            boom()
         yield
         return np.zeros((2, 1), np.float32)
 
@@ -46,7 +48,7 @@ def assert_only_the_faulty_job_fails(runs, prepare=id, count=2):
     prepare(bench)
     neighbours = [bench.add(1, TextRun(SHARED, words(30, 1)))]
     bench.engine.step()
-    tiles = [Placed(150, 152, Tile(b"good", tuple))]
+    tiles = [Placed(150, 152, Tile(b"good", np.zeros(1)))]
     neighbours.append(bench.add(2, TextRun(SHARED + words(400, 2), words(5, 3), tiles)))
     bench.unfinished.add(3)
     bench.engine.add(3, count, iter(runs))
@@ -85,7 +87,7 @@ def test_while_a_grammar_guides():
 
 
 def test_while_a_tile_is_encoded():
-    assert_only_the_faulty_job_fails(faulty_runs(tiles=[Placed(98, 100, Tile(b"bad", boom))]))
+    assert_only_the_faulty_job_fails(faulty_runs(tiles=[Placed(98, 100, Tile(b"bad", np.ones(1)))]))
 
 
 @pytest.mark.parametrize("table", [AttentionTable, RecurrentTable])

@@ -52,7 +52,7 @@ def test_the_default_follows_the_precision_and_prompts_on_disk_follow_the_settin
 
 
 def test_a_tower_is_not_affected(seeing):
-    pixels = np.random.default_rng(0).normal(size=(72, 72, 3)).astype(np.float32)
+    pixels = np.random.default_rng(0).integers(0, 256, (72, 72, 3), np.uint8)
 
     def encode(kv):
         backend = open_backend(seeing, kv=kv)

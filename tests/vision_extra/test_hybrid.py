@@ -69,7 +69,7 @@ def twin(tmp_path_factory):
         pictures, tokenizer, transformers.Qwen3VLVideoProcessor(), TEMPLATE
     )
     processor.save_pretrained(folder)
-    with serve("-m", f"surya={folder}") as server:
+    with serve("-m", f"surya={folder}", "--backend", "torch") as server:
         yield server, model, processor
 
 

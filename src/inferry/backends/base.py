@@ -14,8 +14,12 @@ from inferry.core.results import Cost
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from inferry.media.pixels import Preparation
+
 Logits = NDArray[np.float32]
 HiddenStates = NDArray[np.float32]  # A row for each token, as the output head takes it.
+
+RECENT_IMAGE_TOKENS = 6144  # The engine keeps so many of a tower's latest rows.
 
 
 class Media(NamedTuple):
@@ -46,6 +50,8 @@ class Chunk(NamedTuple):
     state_ends: Sequence[int] = ()  # Lengths of the sequence, in ascending order.
     # What a tower gave for some of the tokens: each run's offset in the chunk, and its rows.
     embeddings: Sequence[tuple[int, NDArray[np.float32]]] = ()
+    # Each token's time, row and column, as [3][token], where they are not all its position.
+    positions: NDArray[np.int64] | None = None
     state: BackendState | None = None
     # Receives the final hidden states of the chunk's last tokens, as many as it has rows.
     hidden_out: HiddenStates | None = None
@@ -72,13 +78,19 @@ class StepWork(NamedTuple):
 class Tower(Protocol):
     """A vision tower, which turns tiles of an image into embeddings for the decoder."""
 
-    tile_side: int  # In pixels.
-    tokens_per_tile: int
+    preparation: "Preparation"  # How an image becomes tiles.
+    token_side: int  # Each square of a tile with a side of so many pixels makes a token.
+    # Whether those tokens' positions are their rows and columns, as `Chunk.positions` gives them.
+    places_by_grid: bool
+    embedding_bytes: int  # For each token.
 
-    def encode(self, pixels: NDArray[np.float32]) -> Generator[None, None, NDArray[np.float32]]:
-        """A row for each token of a [side][side][3] tile, a layer at a time.
+    def extra_bytes(self, tokens: int) -> int:
+        """What encoding a tile of so many tokens takes, beyond the backend's working bytes."""
 
-        The decoder may run between two layers, but only one tile may be under way.
+    def encode(self, pixels: NDArray[np.uint8]) -> Generator[None, None, NDArray[np.float32]]:
+        """A row for each token of a [height][width][3] tile, in many short steps.
+
+        The decoder may run between two steps, but only one tile may be under way.
         """
 
 
@@ -164,6 +176,10 @@ class TextBackend(Backend, Protocol):
 
     @property
     def processor(self) -> Processor | None: ...
+
+    @property
+    def why_no_tower(self) -> str:
+        """What was wrong with a tower that it has left out, if anything."""
 
     def load(self, pages: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
         """Makes the weights ready, and a cache of this many pages."""

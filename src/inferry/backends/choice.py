@@ -11,6 +11,7 @@ from inferry.backends import extras
 from inferry.backends.draft_files import open_draft
 from inferry.backends.native import architectures
 from inferry.backends.native.architectures.decoder import Decoder
+from inferry.backends.native.tower_files import tower_in_config
 from inferry.checkpoints import hub, kinds, multimodal, readers
 from inferry.checkpoints.diffusion import diffusion_files
 from inferry.checkpoints.folder import CONFIG, Checkpoint, NoFiles, pickled_weights
@@ -136,7 +137,7 @@ def choose(checkpoint: Checkpoint, options: ModelOptions) -> BackendChoice:
 
 def leaves_out_tower(checkpoint: Checkpoint, options: ModelOptions) -> bool:
     """Whether a multimodal model would load as its text model, and so see no images."""
-    if not multimodal.wrapper_of(checkpoint):
+    if not multimodal.wrapper_of(checkpoint) or _has_native_tower(checkpoint):
         return False
     if options.backend == "native" or readers.needs_native(checkpoint) or _native_option(options):
         return True
@@ -241,13 +242,20 @@ def _choose_automatically(
 def _sees_only_on_torch(checkpoint: Checkpoint, options: ModelOptions) -> bool:
     """Whether native lacks the model's tower, and torch has all that it needs to run it."""
     wrapper = multimodal.wrapper_of(checkpoint)
-    if not (wrapper and checkpoint.config.get("vision_config")):
+    if not (wrapper and checkpoint.config.get("vision_config")) or _has_native_tower(checkpoint):
         return False
     has_processor = not checkpoint.listing.isdisjoint(kinds.PROCESSOR_FILES)
     has_libraries = extras.installed("torch") and (
         not wrapper.needs_torchvision or find_spec("torchvision")
     )
     return bool(has_processor and has_libraries and options.quant in (None, "f16", "f32"))
+
+
+def _has_native_tower(checkpoint: Checkpoint) -> bool:
+    try:
+        return tower_in_config(checkpoint) is not None
+    except (CheckpointError, UnsupportedModelError):
+        return False
 
 
 def _is_longer_on_torch(checkpoint: Checkpoint, options: ModelOptions) -> bool:

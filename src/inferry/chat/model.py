@@ -92,7 +92,14 @@ class TextModel:
             checkpoint, tokenizer, options.tool_format, placeholder, advice.template
         )
         self.prompts = PromptEncoder(
-            checkpoint, tokenizer, self._renderer, vision, self._vocab_size, context, limits
+            checkpoint,
+            tokenizer,
+            self._renderer,
+            vision,
+            self._vocab_size,
+            context,
+            limits,
+            backend.why_no_tower,
         )
 
         declared = sampling_defaults(checkpoint)

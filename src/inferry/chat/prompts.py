@@ -10,12 +10,13 @@ import numpy as np
 
 from inferry.chat.infill import InfillEncoder
 from inferry.chat.renderer import ChatRenderer
+from inferry.checkpoints import multimodal
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.infill import infill_syntax
 from inferry.checkpoints.tokenizer import Tokenizer, details_of
 from inferry.core import checks
 from inferry.core.chat import ImageInput, Message
-from inferry.core.errors import ContextLengthError, InvalidRequestError
+from inferry.core.errors import ContextLengthError, InvalidRequestError, UnsupportedModelError
 from inferry.core.limits import Limits
 from inferry.core.requests import (
     ChatPrompt,
@@ -52,7 +53,9 @@ class PromptEncoder:
         vocab_size: int,
         context: int,
         limits: Limits,
+        why_no_tower: str = "",
     ) -> None:
+        self._why_no_tower = why_no_tower
         self._checkpoint = checkpoint
         self._tokenizer = tokenizer
         self._renderer = renderer
@@ -109,10 +112,10 @@ class PromptEncoder:
 
     def held_bytes(self, prompts: list[EncodedPrompt]) -> int:
         """The memory that these prompts' images take while their request runs."""
-        tile_bytes = self._vision.tile_bytes if self._vision else 0
-        tile_count = sum(len(prompt.tiles) for prompt in prompts)
+        tiles = [placed for prompt in prompts for placed in prompt.tiles]
+        tile_bytes = self._vision.held_bytes(tiles) if self._vision else 0
         media_bytes = sum(prompt.media.size for prompt in prompts if prompt.media)
-        return tile_count * tile_bytes + media_bytes
+        return tile_bytes + media_bytes
 
     def check_tokens(self, param: str, tokens: list[int]) -> None:
         highest = max(tokens, default=0)
@@ -176,8 +179,14 @@ class PromptEncoder:
             if self.drops_images(prompt):
                 messages = list(map(_without_result_images, prompt.messages))
                 prompt = msgspec.structs.replace(prompt, messages=messages)
+            if prompt.images and not self._vision:
+                raise UnsupportedModelError(self._why_it_cannot_see, param="messages")
             return self._renderer.render(prompt), False
         return prompt.text, prompt.add_special_tokens
+
+    @cached_property
+    def _why_it_cannot_see(self) -> str:
+        return multimodal.why_it_cannot_see(self._checkpoint, self._why_no_tower)
 
     def _refuse_huge(self, text: str, spare: int, param: str) -> None:
         """Refuses a text as soon as its first slices alone overflow the context."""

@@ -15,11 +15,10 @@ from inferry.chat.reply_formats.base import ReplyFormat, ReplyOptions, Thinking
 from inferry.chat.reply_formats.syntax import markup
 from inferry.chat.template import TemplateRefusalError, read_templates
 from inferry.chat.traits import TemplateTraits
-from inferry.checkpoints import multimodal
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.core.chat import Message, Tool, ToolCall
-from inferry.core.errors import CheckpointError, InvalidRequestError, UnsupportedModelError
+from inferry.core.errors import CheckpointError, InvalidRequestError
 from inferry.core.requests import ChatPrompt
 
 RESERVED_VARIABLES = ("messages", "tools", "add_generation_prompt")
@@ -45,7 +44,6 @@ class ChatRenderer:
         `variables` are for the template, where a request does not set them.
         """
         self._model_name = checkpoint.source
-        self._why_it_cannot_see = multimodal.why_it_cannot_see(checkpoint)
         self._prefix = checkpoint.chat_prefix
         self._system_message = checkpoint.system_message
         self._examples = checkpoint.example_messages
@@ -175,8 +173,6 @@ class ChatRenderer:
                 raise InvalidRequestError(
                     f"chat_template_kwargs cannot set {name}", param="chat_template_kwargs"
                 )
-        if prompt.images and not self._placeholder:
-            raise UnsupportedModelError(self._why_it_cannot_see, param="messages")
 
     def _message(self, message: Message, *, is_begun: bool) -> Json:
         quote = self._quote if message.role in ("user", "tool") else self._quote_author

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple, Protocol
 
 from inferry.backends.base import Media, Processor, Tower
@@ -15,7 +14,7 @@ from inferry.core.errors import CheckpointError, InvalidRequestError, Unsupporte
 from inferry.core.limits import Limits
 from inferry.engine.tiles import Placed, Tile
 from inferry.media import images
-from inferry.media.tiling import FRAME, IMAGE, TilePlan, Tiling
+from inferry.media.pixels import TilePlan
 from inferry.system.turns import Turns
 
 
@@ -36,10 +35,12 @@ class Vision(Protocol):
     """How one model's prompts take images. Any thread may call it."""
 
     placeholder: str  # The token that the chat template writes for each image.
-    tile_bytes: int  # The memory that a tile takes until it is encoded.
 
     def expand(self, tokens: list[int], given: list[ImageInput]) -> tuple[list[int], LoadImages]:
         """Puts each image's tokens in its placeholder's place."""
+
+    def held_bytes(self, tiles: list[Placed]) -> int:
+        """The memory that a request's tiles take while it runs."""
 
 
 def _check_placeholders(count: int, given: list[ImageInput]) -> None:
@@ -52,8 +53,6 @@ def _check_placeholders(count: int, given: list[ImageInput]) -> None:
 
 class ProcessedVision:
     """Vision through transformers' processor, for a backend that encodes images itself."""
-
-    tile_bytes = 0
 
     def __init__(
         self, checkpoint: Checkpoint, tokenizer: Tokenizer, processor: Processor, limits: Limits
@@ -93,11 +92,12 @@ class ProcessedVision:
             expanded, media = self._processor.expand(repeated, self.placeholder, pictures)
         return expanded, lambda: ([], media)
 
+    def held_bytes(self, tiles: list[Placed]) -> int:
+        return 0
+
 
 class TiledVision:
     """Vision through tiles that we cut, for a backend with a vision tower."""
-
-    placeholder = IMAGE
 
     def __init__(
         self,
@@ -110,18 +110,18 @@ class TiledVision:
         images.trust_our_own_limit()
         self._tokenizer = tokenizer
         self._limits = limits
-        self._tokens_per_tile = tower.tokens_per_tile
+        self._tower = tower
         self._usual_detail: Detail = "high" if upscale else "original"
         self._decoding = Turns(1)  # One at a time, since a decoded image can be huge.
-        self._tiling = _read_tiling(checkpoint)
-        token = tokenizer.token_id(IMAGE)
-        has_frame = tokenizer.token_id(FRAME) is not None
-        if token is None or not has_frame or self._tiling.side != tower.tile_side:
-            raise CheckpointError(
-                f"the processor or tokenizer of {checkpoint.source} does not fit its model"
-            )
-        self._token = token
-        self.tile_bytes = 3 * tower.tile_side**2
+        self._preparation = tower.preparation
+        self.placeholder = tower.preparation.placeholder
+        for marker in tower.preparation.markers:
+            if tokenizer.token_id(marker) is None:
+                raise CheckpointError(
+                    f"the tokenizer of {checkpoint.source} does not fit its vision tower, "
+                    f"because it lacks the token {marker}"
+                )
+        self._token = tokenizer.token_id(self.placeholder) or 0
 
     def expand(self, tokens: list[int], given: list[ImageInput]) -> tuple[list[int], LoadImages]:
         _check_placeholders(tokens.count(self._token), given)
@@ -136,32 +136,32 @@ class TiledVision:
             pages = images.ImageFile.of(image, self._limits)
             detail = self._usual_detail if image.detail == "auto" else image.detail
             for page, size in enumerate(pages.sizes):
-                cut = self._tiling.plan(size, detail)
+                cut = self._preparation.plan(size, detail)
                 planned.append(PlannedPage(pages, page, cut, len(expanded)))
-                markup = cut.markup(self._tokens_per_tile)
+                markup = self._preparation.markup(cut, self._tower.token_side)
                 expanded += self._tokenizer.encode(markup, add_special_tokens=False).ids
         return expanded, lambda: (list(self._place_tiles(expanded, planned)), None)
+
+    def held_bytes(self, tiles: list[Placed]) -> int:
+        """Each is held as pixels and then as an embedding, and they are encoded one by one."""
+        tower = self._tower
+        counts = [placed.end - placed.start for placed in tiles]
+        token_bytes = max(3 * tower.token_side**2, tower.embedding_bytes)
+        return sum(counts) * token_bytes + tower.extra_bytes(max(counts, default=0))
 
     def _place_tiles(self, tokens: list[int], planned: list[PlannedPage]) -> Iterator[Placed]:
         """Decodes the pages, and lets go of each once it is cut into tiles."""
         while planned:
             pages, page, cut, searched = planned.pop(0)
             with self._decoding.take():
-                tiles = self._tiling.tiles(pages.decode(page), cut)
+                tiles = self._preparation.tiles(pages.decode(page), cut)
                 del pages
             for pixels in tiles:
                 start = tokens.index(self._token, searched)
-                end = start + self._tokens_per_tile
-                digest = hashlib.sha256(pixels.tobytes()).digest()
-                yield Placed(start, end, Tile(digest, partial(self._tiling.normalize, pixels)))
+                rows, columns = (side // self._tower.token_side for side in pixels.shape[:2])
+                end = start + rows * columns
+                digest = hashlib.sha256(f"{rows} by {columns}:".encode())
+                digest.update(pixels.data)
+                tile = Tile(digest.digest(), pixels)
+                yield Placed(start, end, tile, columns if self._tower.places_by_grid else 0)
                 searched = end
-
-
-def _read_tiling(checkpoint: Checkpoint) -> Tiling:
-    nested = checkpoint.read_optional("processor_config.json").get("image_processor")
-    if nested is None:
-        return checkpoint.read_json("preprocessor_config.json", Tiling)
-    try:
-        return checks.record("image_processor", nested, Tiling)
-    except InvalidRequestError as error:
-        raise CheckpointError(f"{checkpoint.folder / 'processor_config.json'}: {error}") from None

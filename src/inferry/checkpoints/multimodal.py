@@ -1,12 +1,14 @@
-"""Checkpoints that hold a text model beside towers which the native backend lacks.
+"""Checkpoints that hold a text model beside towers.
 
-There they load as the text model alone. Their configuration has it under `text_config`, and their
-tensors have it under `language_model`.
+Their configuration has the text model under `text_config`, and their tensors have it under
+`language_model`. The native backend loads it alone where it lacks the vision tower.
 """
 
 from typing import Any, NamedTuple
 
 from inferry.checkpoints.folder import CONFIG, Checkpoint
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
+from inferry.checkpoints.gguf.projectors import may_have_tower
 from inferry.checkpoints.tensors import Tensor
 from inferry.core.errors import CheckpointError
 
@@ -31,6 +33,8 @@ WRAPPERS = {
     "mistral3": Wrapper("mistral", needs_torchvision=False),
     "qwen3_5": Wrapper("qwen3_5_text", needs_torchvision=True),
     "qwen3_5_moe": Wrapper("qwen3_5_moe_text", needs_torchvision=True),
+    "qwen3_vl": Wrapper("qwen3_vl_text", needs_torchvision=True),
+    "qwen3_vl_moe": Wrapper("qwen3_vl_moe_text", needs_torchvision=True),
 }
 # How a text model's tensors begin in such a checkpoint, and how they would begin in its own.
 PREFIXES = {
@@ -68,8 +72,18 @@ def text_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return renamed
 
 
-def why_it_cannot_see(checkpoint: Checkpoint) -> str:
-    """The error for an image that is sent to a model which was loaded with no tower."""
+def why_it_cannot_see(checkpoint: Checkpoint, obstacle: str = "") -> str:
+    """The error for an image that is sent to a model which was loaded with no tower.
+
+    `obstacle` is what was wrong with a tower that was left out.
+    """
+    if isinstance(checkpoint, GgufCheckpoint) and not obstacle and may_have_tower(checkpoint):
+        remedy = "put that file beside it"
+        if checkpoint.revision:
+            remedy = f"if its repository has one, `inferry pull {checkpoint.source}` fetches it"
+        obstacle = f"its vision tower is in an mmproj file, and none was found; {remedy}"
+    if obstacle:
+        return f"{checkpoint.source} cannot see images, because {obstacle}"
     wrapper = wrapper_of(checkpoint)
     if wrapper is None or not checkpoint.config.get("vision_config"):
         return f"{checkpoint.source} cannot see images"

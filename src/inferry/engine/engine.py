@@ -105,6 +105,8 @@ class Engine:
                 self._remove(sequence)
             except Exception:
                 log.exception("unexpected error")  # The job has ended, so it cannot hear of it.
+        if self._tiles:
+            self._tiles.keep_only_for(placed.tile for each in self._active for placed in each.tiles)
 
     def report(self, key: int, report: Report) -> None:
         self._reports.append((key, report))
@@ -168,7 +170,7 @@ class Engine:
             self._fail(owners[error.tile], error.__cause__ or error)
             return True
         for tile, key in owners.items():
-            if tile.embedding is not None:  # Its job has had its turn.
+            if tile.pixels is None:  # Its job has had its turn.
                 self._jobs[key] = self._jobs.pop(key)
         return True
 

@@ -13,6 +13,7 @@ from inferry.engine.cache.manager import CacheManager, PageCopy
 from inferry.engine.fairness import PrefillTurns, Shares, by_job
 from inferry.engine.sequence import Sequence
 from inferry.engine.speculation.policy import DraftPolicy, StepRoom
+from inferry.engine.tiles import sectioned_positions
 
 BACKGROUND_TOKENS = 4  # In a step that serves others too. A decode carries so many almost free.
 
@@ -322,10 +323,13 @@ class Scheduler:
         start, end, logit_positions = span
         draft = sequence.draft.tokens[: sequence.unverified]
         embeddings = []
-        for first, _, tile in sequence.tiles_within(start, end):
-            assert tile.embedding is not None
-            rows = tile.embedding[max(0, start - first) : end - first]
-            embeddings.append((max(0, first - start), rows))
+        for placed in sequence.tiles_within(start, end):
+            embedding = placed.tile.embedding
+            first = max(start, placed.start)
+            assert embedding is not None
+            assert placed.first_encoded <= first
+            rows = embedding[first - placed.first_encoded : end - placed.first_encoded]
+            embeddings.append((first - start, rows))
         chunk = Chunk(
             tokens=sequence.tokens[start:end] + draft,
             start=start,
@@ -333,6 +337,7 @@ class Scheduler:
             page_tables=self.cache.page_tables(sequence),
             state_ends=self.cache.state_ends(sequence),
             embeddings=embeddings,
+            positions=sectioned_positions(sequence.tiles, start, end + len(draft)),
             state=sequence.state,
         )
         return self._drafts.prepare(sequence, chunk)

@@ -50,4 +50,6 @@ class Sequence:
     def unencoded_tiles(self) -> list[Placed]:
         """The tiles that it still needs from the tower."""
         ahead = self.tiles_within(self.computed, self.end)
-        return [placed for placed in ahead if placed.tile.embedding is None]
+        return [
+            placed for placed in ahead if placed.first_encoded > max(placed.start, self.computed)
+        ]

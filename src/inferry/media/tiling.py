@@ -1,16 +1,17 @@
 """Idefics3's preprocessing: a picture becomes a grid of square tiles, and one tile of the whole."""
 
 import math
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 from inferry.core.chat import Detail
+from inferry.media.pixels import LANCZOS, Pixels, Preparation, Resampling, TilePlan
 
-Pixels = NDArray[np.uint8]  # [height][width][3]
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 LARGEST_SIDE = 4096
 FRAME = "<fake_token_around_image>"
 WHOLE = "<global-img>"
@@ -21,50 +22,32 @@ class Edge(msgspec.Struct, frozen=True):
     longest_edge: Annotated[int, msgspec.Meta(gt=0, le=2**16)]
 
 
-class TilePlan(NamedTuple):
-    """The sizes through which a picture is resized, and the grid that the last is cut into."""
-
-    sizes: list[tuple[int, int]]
-    rows: int = 0  # None at all where one tile holds the picture.
-    columns: int = 0
-
-    @property
-    def tiles(self) -> int:
-        return self.rows * self.columns + 1
-
-    def markup(self, tokens_per_tile: int) -> str:
-        """The text that stands for the picture in a prompt."""
-        tile = IMAGE * tokens_per_tile
-        text = ""
-        for row in range(1, self.rows + 1):
-            for column in range(1, self.columns + 1):
-                text += f"{FRAME}<row_{row}_col_{column}>{tile}"
-            text += "\n"
-        if self.rows:
-            text += "\n"
-        return f"{text}{FRAME}{WHOLE}{tile}{FRAME}"
-
-
-class Tiling(msgspec.Struct, frozen=True, kw_only=True):
-    """How a model cuts pictures into tiles. The fields are those of preprocessor_config.json."""
+class Tiling(Preparation, frozen=True, kw_only=True):
+    """Cuts pictures into square tiles of one size."""
 
     size: Edge = Edge(1456)
     max_image_size: Edge = Edge(364)
-    resample: Annotated[int, msgspec.Meta(ge=0, le=5)] = Image.Resampling.LANCZOS.value
+    resample: Resampling = LANCZOS
     do_resize: bool = True
     do_image_splitting: bool = True
-    do_rescale: bool = True
-    rescale_factor: float = 1 / 255
-    do_normalize: bool = True
-    image_mean: float | tuple[float, float, float] = 0.5
-    image_std: float | tuple[float, float, float] = 0.5
 
     @property
     def side(self) -> int:
         return self.max_image_size.longest_edge
 
+    @property
+    def placeholder(self) -> str:
+        return IMAGE
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        return (IMAGE, FRAME)
+
+    @property
+    def most_tile_pixels(self) -> int:
+        return self.side**2
+
     def plan(self, size: tuple[int, int], detail: Detail) -> TilePlan:
-        """How a picture of this size will be cut, which is known before it is decoded."""
         side = self.side
         sizes = []
         longest = min(self.size.longest_edge if self.do_resize else max(size), LARGEST_SIDE)
@@ -82,7 +65,18 @@ class Tiling(msgspec.Struct, frozen=True, kw_only=True):
         width, height = size
         return TilePlan(sizes, rows=height // side, columns=width // side)
 
-    def tiles(self, picture: Image.Image, cut: TilePlan) -> list[Pixels]:
+    def markup(self, cut: TilePlan, token_side: int) -> str:
+        tile = IMAGE * (self.side // token_side) ** 2
+        text = ""
+        for row in range(1, cut.rows + 1):
+            for column in range(1, cut.columns + 1):
+                text += f"{FRAME}<row_{row}_col_{column}>{tile}"
+            text += "\n"
+        if cut.rows:
+            text += "\n"
+        return f"{text}{FRAME}{WHOLE}{tile}{FRAME}"
+
+    def tiles(self, picture: "Image", cut: TilePlan) -> list[Pixels]:
         """The grid's tiles, row by row, and then the tile of the whole picture."""
         side = self.side
         for size in cut.sizes:
@@ -90,13 +84,6 @@ class Tiling(msgspec.Struct, frozen=True, kw_only=True):
         corners = [(x * side, y * side) for y in range(cut.rows) for x in range(cut.columns)]
         parts = [picture.crop((x, y, x + side, y + side)) for x, y in corners]
         return [np.asarray(part) for part in (*parts, picture.resize((side, side), self.resample))]
-
-    def normalize(self, tile: Pixels) -> NDArray[np.float32]:
-        values = (tile * (self.rescale_factor if self.do_rescale else 1.0)).astype(np.float32)
-        if self.do_normalize:
-            values -= np.array(self.image_mean, np.float32)
-            values /= np.array(self.image_std, np.float32)
-        return values
 
 
 def _round_up(value: int, step: int) -> int:

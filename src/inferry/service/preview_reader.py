@@ -17,6 +17,7 @@ from inferry.pipelines.model import max_text_length
 from inferry.service import wire
 from inferry.service.preview import ModelPreview, on_disk
 from inferry.service.runtimes import Opened, make_runtime
+from inferry.service.runtimes.text import Runtime as TextRuntime
 from inferry.system import process
 from inferry.system.channel import Channel
 
@@ -76,8 +77,9 @@ def _add_backend(preview: ModelPreview, checkpoint: Checkpoint, opening: wire.Op
         runtime = make_runtime(Opened(checkpoint, chosen, options, opening.limits))
         preview.quantization = runtime.backend.precision
         preview.needs = runtime.needs
-        if chosen.kind == "text":
+        if isinstance(runtime, TextRuntime):
             preview.context = options.context or runtime.needs.max_context
+            preview.purposes = set(runtime.tasks)
 
 
 def _add_chat(preview: ModelPreview, checkpoint: Checkpoint, opening: wire.Open) -> None:

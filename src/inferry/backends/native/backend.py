@@ -8,7 +8,6 @@ from functools import partial
 from inferry import _native
 from inferry.backends.base import Chunk, Logits
 from inferry.backends.native import machine
-from inferry.backends.native.architectures.idefics3 import Idefics3
 from inferry.backends.native.compiler import PackedWeights
 from inferry.backends.native.drafter_choice import choose_drafter
 from inferry.backends.native.graph import Graph
@@ -17,7 +16,7 @@ from inferry.backends.native.loading import load_packed
 from inferry.backends.native.opened_model import OpenedModel
 from inferry.backends.native.panels import Bytes
 from inferry.backends.native.precision import PRECISIONS
-from inferry.backends.native.tower import NativeTower
+from inferry.backends.native.tower_choice import choose_tower
 from inferry.backends.native.traced_decoder import TracedDecoder
 from inferry.backends.native.weights import Layout
 from inferry.checkpoints.folder import Checkpoint
@@ -69,17 +68,12 @@ class NativeBackend:
         precision = PRECISIONS[opened.quant]
         self.kv = options.kv or precision.kv
         graph = Graph(opened.tensors, precision._replace(kv=self.kv))
-        if self.drafter and self.drafter.hidden_size:
-            opened.decoder.trace(graph, gives_states=True)
-        else:
-            model.trace(graph)
+        self.tower, self.why_no_tower = choose_tower(opened)
+        gives_states = bool(self.drafter and self.drafter.hidden_size)
+        deepstack = self.tower.deepstack_count if self.tower else 0
+        opened.trace(graph, gives_states=gives_states, deepstack=deepstack)
         opened.refuse_unused_tensors()
-        weights = graph.weights.all
-        self.tower: NativeTower | None = None
-        if isinstance(model, Idefics3):
-            self.tower = NativeTower(model, opened.tensors, opened.quant)
-            weights = weights | self.tower.graph.weights.all
-        self._layout = Layout(weights, graph.tables)
+        self._layout = Layout(graph.weights.all, graph.tables)
         self._traced = TracedDecoder(graph, opened.decoder.vocab_size)
         self._disk_quota = limits.packed_cache_bytes
 
@@ -90,13 +84,15 @@ class NativeBackend:
         self.max_context = opened.decoder.max_context
         self.cache_layout = self._traced.cache_plan.layout
         facts = (opened.tensors.fingerprint(), model, opened.quant, self.kv, self.cache_layout)
-        self._cache_identity = partial(cache_identity, checkpoint, options, *facts)
+        tower_facts = self.tower and self.tower.facts
+        self._cache_identity = partial(cache_identity, checkpoint, options, *facts, tower_facts)
         self.step_work = self._traced.step_work(self._layout.size)
         self.weight_bytes = self._layout.size
         self.working_bytes = max(0, self._traced.activation_bytes - USUAL_ACTIVATION_BYTES)
-        if self.drafter:
-            self.weight_bytes += self.drafter.weight_bytes
-            self.working_bytes += self.drafter.working_bytes
+        for part in (self.tower, self.drafter):
+            if part:
+                self.weight_bytes += part.weight_bytes
+                self.working_bytes += part.working_bytes
 
     def load(self, pages: int, threads: int, on_progress: Callable[[Progress], None]) -> None:
         self._pool = _native.Pool(threads)
@@ -110,7 +106,7 @@ class NativeBackend:
         )
         self._traced.load(weights, pages, self._pool)
         if self.tower:
-            self.tower.load(self.instruction_set, weights, self._pool)
+            self.tower.load(self._pool, self._disk_quota, on_progress)
         self._load_drafter(weights, on_progress)
         memory.trim_heap()
 
@@ -145,15 +141,14 @@ class NativeBackend:
     def trim(self) -> None:
         self._traced.trim()
         if self.tower:
-            self.tower.plan.trim()
+            self.tower.trim()
         if self.drafter:
             self.drafter.trim()
 
     def take_profile(self) -> dict[str, Cost]:
         costs = self._traced.take_profile()
         if self.tower:
-            for op, cost in self.tower.plan.take_profile().items():
-                costs[f"tower {op}"] = Cost(*cost)
+            costs |= {f"tower {op}": cost for op, cost in self.tower.take_profile().items()}
         if self.drafter:
             costs |= {f"draft {op}": cost for op, cost in self.drafter.take_profile().items()}
         return costs

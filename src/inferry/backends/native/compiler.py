@@ -90,7 +90,7 @@ def number_tensors(ops: Sequence[Op], bound: Sequence[Value]) -> dict[Value, int
     numbers = {value: number for number, value in enumerate([ops[-1].output, *bound])}
     last_reader = {value: op for op in ops for value in op.inputs}
     free_by_size: dict[int, list[int]] = defaultdict(list)
-    count = len(numbers)
+    count = 1 + len(bound)
     for op in ops[:-1]:
         if op.output not in bound:
             free = free_by_size[op.output.bytes_per_token]

@@ -81,7 +81,7 @@ class SecondModel(NativeDrafter):
         quant = "q4" if main_quant == "q4" else None
         opened = OpenedModel(checkpoint, quant, DRAFT_CONTEXT)
         graph = Graph(opened.tensors, PRECISIONS[opened.quant])
-        opened.model.trace(graph)
+        opened.trace(graph)
         opened.refuse_unused_tensors()
         layout = Layout(graph.weights.all, graph.tables)
         super().__init__(graph, layout, opened.precision, opened.decoder)

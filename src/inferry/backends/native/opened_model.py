@@ -2,6 +2,7 @@
 
 from inferry.backends.native import architectures
 from inferry.backends.native.architectures.idefics3 import Idefics3
+from inferry.backends.native.graph import Graph
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.core.errors import UnsupportedModelError
@@ -19,6 +20,11 @@ class OpenedModel:
         stored_types = self.tensors.quantized_types()
         self.quant = quant or (AS_STORED if stored_types else DEFAULT_QUANT)
         self.precision = _describe_precision(checkpoint, stored_types, self.quant)
+
+    def trace(self, graph: Graph, *, gives_states: bool = False, deepstack: int = 0) -> None:
+        """Traces its decoder."""
+        root = "model.text_model" if isinstance(self.model, Idefics3) else "model"
+        self.decoder.trace(graph, root, gives_states=gives_states, deepstack=deepstack)
 
     def refuse_unused_tensors(self) -> None:
         """A GGUF file holds nothing but its model, so a tensor that no trace named is missed."""

@@ -61,17 +61,19 @@ class TracedDecoder:
         if given is not None:
             arrays[1] = given
 
+        positions = _sectioned_positions(chunks)
         if self.graph.outputs:
-            states = self._run_with_states(arrays, sequences, logit_rows, state_rows)
+            states = self._run_with_states(arrays, sequences, positions, logit_rows, state_rows)
             _hand_out(states, chunks)
         else:
-            self._plan.run(self._pool, arrays, sequences, logit_rows)
+            self._plan.run(self._pool, arrays, sequences, logit_rows, other_ids=positions)
         return logits[:, : self._vocab_size]
 
     def _run_with_states(
         self,
         arrays: Mapping[int, Floats],
         sequences: Sequence[tuple[list[int], int, Sequence[Sequence[int]], Sequence[int]]],
+        positions: list[list[int]],
         logit_rows: list[int],
         state_rows: list[int],
     ) -> Floats:
@@ -82,7 +84,7 @@ class TracedDecoder:
         place_of = {row: place for place, row in enumerate(rows)}
         states = panels.empty_rows(len(rows), output.width)
         arrays = {**arrays, self.graph.tensor_of(output): states}
-        self._plan.run(self._pool, arrays, sequences, rows, end_op=pause)
+        self._plan.run(self._pool, arrays, sequences, rows, end_op=pause, other_ids=positions)
         logit_places = [place_of[row] for row in logit_rows]
         self._plan.run(self._pool, arrays, sequences, logit_places, first_op=pause)
         return states[[place_of[row] for row in state_rows], : output.width]
@@ -93,6 +95,18 @@ class TracedDecoder:
 
     def take_profile(self) -> dict[str, Cost]:
         return {op: Cost(*cost) for op, cost in self._plan.take_profile().items()}
+
+
+def _sectioned_positions(chunks: Sequence[Chunk]) -> list[list[int]]:
+    """Each token's time, row and column; or nothing, if all are its place in its sequence."""
+    if all(chunk.positions is None for chunk in chunks):
+        return []
+    parts = []
+    for chunk in chunks:
+        places = np.arange(chunk.start, chunk.start + len(chunk.tokens))
+        parts.append(np.tile(places, (3, 1)) if chunk.positions is None else chunk.positions)
+    positions: list[list[int]] = np.hstack(parts).tolist()
+    return positions
 
 
 def _hand_out(states: Floats, chunks: Sequence[Chunk]) -> None:

@@ -35,6 +35,7 @@ class TorchBackend(TorchModel):
     """Runs a decoder of transformers, whose own cache objects hold each sequence's past."""
 
     tower = None
+    why_no_tower = ""
     drafter = None
     kv = ""
     supports_rollback = False

@@ -16,8 +16,8 @@ from inferry.engine.engine import Engine
 from inferry.service.runtimes import Opened, Services
 from inferry.service.wire import Grant
 
-# For a model that sees: the tower's activations, its recent tiles, and one image being decoded.
-VISION_BYTES = 256 * 2**20
+DECODING_BYTES = 192 * 2**20  # For a model that sees: one image, while it is decoded and resized.
+PROCESSOR_BYTES = 64 * 2**20  # The activations of a tower that does not count its own.
 # A worker's overhead covers a tokenizer of this size. Each further token costs about so much in the
 # tokenizer and in the grammars' tables together, or while the tokenizer is being built.
 USUAL_VOCABULARY = 65536
@@ -30,10 +30,13 @@ class Runtime:
     def __init__(self, opened: Opened) -> None:
         self._opened = opened
         self.backend = backend = _backend(opened)
-        self._sees = bool(backend.tower or backend.processor)
+        sees = bool(backend.tower or backend.processor)
+        self.tasks = ["text", "vision"] if sees else ["text"]
         more_bytes = max(0, backend.vocab_size - USUAL_VOCABULARY) * BYTES_PER_TOKEN
-        if self._sees:
-            more_bytes += VISION_BYTES
+        if sees:
+            more_bytes += DECODING_BYTES
+        if backend.processor:
+            more_bytes += PROCESSOR_BYTES
         needs = opened.needs(backend, more_bytes)
         layout = backend.cache_layout
         if not needs.weight_bytes:  # The model is on a GPU, and so is its cache.
@@ -57,7 +60,7 @@ class Runtime:
         return self._engine, opened.describe(
             backend,
             grant,
-            tasks=["text", "vision"] if self._sees else ["text"],
+            tasks=self.tasks,
             context=grant.context,
             vocab_size=backend.vocab_size,
             cache_bytes=grant.cache_pages * backend.cache_layout.page_bytes,

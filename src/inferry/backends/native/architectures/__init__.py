@@ -1,7 +1,8 @@
 """The native architectures, one file each. A file is found by being in this folder.
 
 A class offers itself for the `model_types` of config.json that it names. A decoder may also name
-a `gguf_architecture`. `decoder.py` and `encoder.py` hold what the families have in common.
+a `gguf_architecture`. A vision tower names the `wrapper_types` of the models that have it.
+`decoder.py`, `encoder.py` and `vision.py` hold what the families have in common.
 """
 
 import functools
@@ -15,6 +16,7 @@ from inferry.backends.native.architectures.decoder import Decoder
 from inferry.backends.native.architectures.encoder import Encoder
 from inferry.backends.native.architectures.idefics3 import Idefics3
 from inferry.backends.native.architectures.pooled_decoders import POOLED_DECODERS, PooledDecoder
+from inferry.backends.native.architectures.vision import VisionTransformer
 from inferry.checkpoints import multimodal
 from inferry.checkpoints.folder import CONFIG, Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
@@ -23,6 +25,7 @@ from inferry.core.errors import CheckpointError, UnsupportedModelError
 
 A = TypeVar("A", bound=Decoder | Idefics3 | Encoder)
 M = TypeVar("M", bound=Decoder | Idefics3 | Encoder | PooledDecoder)
+TYPE_LISTS = ("model_types", "wrapper_types")
 
 
 def read_decoder(checkpoint: Checkpoint) -> Decoder | Idefics3:
@@ -55,6 +58,10 @@ def decoders() -> dict[str, type[Decoder | Idefics3]]:
     return {**_by_model_type(Decoder), **_by_model_type(Idefics3)}
 
 
+def towers() -> list[type[VisionTransformer]]:
+    return [each for each in _all_classes() if issubclass(each, VisionTransformer)]
+
+
 def _by_model_type(base: type[A]) -> dict[str, type[A]]:
     classes = [each for each in _all_classes() if issubclass(each, base)]
     return {model_type: each for each in classes for model_type in each.model_types}
@@ -68,7 +75,7 @@ def _all_classes() -> list[type]:
         module = importlib.import_module(f"{__name__}.{found.name}")
         for value in vars(module).values():
             is_defined_here = isinstance(value, type) and value.__module__ == module.__name__
-            if is_defined_here and "model_types" in vars(value):
+            if is_defined_here and not vars(value).keys().isdisjoint(TYPE_LISTS):
                 classes.append(value)
     return classes
 

@@ -79,6 +79,8 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
     known_rope_kinds: ClassVar[tuple[str, ...]] = USUAL_KINDS
     allows_partial_rope: ClassVar[bool] = False  # Whether part of a head may be left unrotated.
     usual_rope: ClassVar[Rope] = Rope()  # For a configuration that describes none.
+    # For a family whose image tokens have rows and columns: `mrope_section`, if none is given.
+    usual_sections: ClassVar[tuple[int, ...]] = ()
     per_layer_keys: ClassVar[tuple[str, ...]] = ()  # Those of `per_layer_config` that it follows.
 
     model_type: str
@@ -142,8 +144,10 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         rope = self.rope_scaling or self.rope_parameters or self.usual_rope
         trained = self.original_max_position_embeddings or rope.original_max_position_embeddings
         share = rope.partial_rotary_factor or newer.partial_rotary_factor
+        sections = rope.mrope_section or newer.mrope_section or list(self.usual_sections)
         return msgspec.structs.replace(
             rope,
+            mrope_section=sections if self.usual_sections else None,
             partial_rotary_factor=share or self.partial_rotary_factor,
             rope_theta=rope.rope_theta or newer.rope_theta or self.rope_theta,
             original_max_position_embeddings=trained,
@@ -214,13 +218,20 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
 
     # The trace.
 
-    def trace(self, graph: Graph, root: str = "model", *, gives_states: bool = False) -> Value:
+    def trace(
+        self, graph: Graph, root: str = "model", *, gives_states: bool = False, deepstack: int = 0
+    ) -> Value:
         """From tokens to logits. The graph's input has the embeddings that a tower supplies.
 
-        A prediction head needs the model to give its final states too.
+        A prediction head needs the model to give its final states too. A tower may have further
+        features, which are added after each of the first `deepstack` layers.
         """
         embedding, head = self.vocabulary_modules(graph, root)
-        x = self.trace_layers(graph, self.layers(root), self.embed(graph, embedding))
+        layers = self.layers(root)
+        x = self.embed(graph, embedding)
+        for layer in layers[:deepstack]:
+            x = graph.add_supplied(self.trace_layers(graph, [layer], x), part=1 + layer.number)
+        x = self.trace_layers(graph, layers[deepstack:], x)
         norm = self.norm(f"{root}.{self.names.final_norm}")
         if gives_states:
             x = graph.give_states(x, norm)
@@ -248,8 +259,8 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         return x
 
     def embed(self, graph: Graph, name: str) -> Value:
-        supplied = graph.input(self.hidden_size)
-        return graph.embed(name, self.vocab_size, self.hidden_size, supplied=supplied)
+        rows = graph.embed(name, self.vocab_size, self.hidden_size, has_gaps=True)
+        return graph.add_supplied(rows)
 
     def mix_tokens(self, graph: Graph, layer: Layer, x: Value) -> Value:
         """The part of a layer that looks at earlier tokens: attention, before its projection."""
@@ -288,7 +299,9 @@ class Decoder(msgspec.Struct, frozen=True, kw_only=True):
         if not self.uses_rope(layer):
             return None
         head_size = self.heads(layer).size
-        return graph.rotary_table(*self.rope(layer).table(head_size, self.max_position_embeddings))
+        rope = self.rope(layer)
+        frequencies, scale = rope.table(head_size, self.max_position_embeddings)
+        return graph.rotary_table(frequencies, scale, rope.axes(head_size))
 
     def finish_layer(self, graph: Graph, layer: Layer, mixed: Value, x: Value) -> Value:
         """The rest of a layer, which treats each token alone."""

@@ -29,6 +29,7 @@ ROPE_KEYS = {
     "gain": "rope.scaling.attn_factor",
     "beta_fast": "rope.scaling.yarn_beta_fast",
     "beta_slow": "rope.scaling.yarn_beta_slow",
+    "mrope_section": "rope.dimension_sections",
     "truncate": "rope.scaling.yarn_truncate",
 }
 ROPE_DIVISORS = "rope_freqs.weight"  # Llama 3's rope scaling, worked out for each frequency.

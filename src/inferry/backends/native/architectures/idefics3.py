@@ -1,77 +1,110 @@
 """Idefics3 (SmolVLM, granite-docling): a SigLIP tower, a connector and a Llama decoder."""
 
-from typing import ClassVar, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import msgspec
 
-from inferry.backends.native.architectures.fields import Epsilon, Size
+from inferry.backends.native.architectures.fields import Size
+from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.llama import Llama
-from inferry.backends.native.graph import Activation, Graph, Heads, Norm, Value
+from inferry.backends.native.architectures.vision import (
+    Ids,
+    Places,
+    SmallSize,
+    TowerNames,
+    TowerTrace,
+    VisionTransformer,
+)
+from inferry.backends.native.graph import Graph, Value
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
+from inferry.checkpoints.tensors import Tensor
+from inferry.media.pixels import Preparation
+from inferry.media.tiling import Tiling
 
 TOWER = "model.vision_model"
+CONNECTOR = "model.connector.modality_projection.proj"
 
 
-class Siglip(msgspec.Struct, frozen=True, kw_only=True):
-    """The vision tower's configuration."""
+class Siglip(VisionTransformer, frozen=True, kw_only=True):
+    """The tower, which takes square tiles of one size, and the connector."""
 
-    hidden_size: Size = 1152
-    intermediate_size: Size = 3072
-    num_hidden_layers: Size = 12
-    num_attention_heads: Size = 16
-    num_channels: Size = 3
+    wrapper_types = ("idefics3",)
+    gguf_projector = "idefics3"
+    gguf_decoders = ("llama",)
+    prefixes = (TOWER, CONNECTOR, "vision_model.", "connector.")
+    preparation_type = Tiling
+    names = TowerNames(
+        patches=f"{TOWER}.embeddings.patch_embedding",
+        positions=f"{TOWER}.embeddings.position_embedding",
+        final_norm=f"{TOWER}.post_layernorm",
+        layer=TOWER + ".encoder.layers.{}",
+        attention_norm="layer_norm1",
+        attention="self_attn",
+        attention_output="self_attn.out_proj",
+        mlp_norm="layer_norm2",
+        up="mlp.fc1",
+        down="mlp.fc2",
+    )
+
     image_size: Size = 224
-    patch_size: Size = 32
-    hidden_act: str = "gelu_pytorch_tanh"
-    layer_norm_eps: Epsilon = 1e-6
 
-    @property
-    def patches_a_side(self) -> int:
-        return self.image_size // self.patch_size
+    def unsupported_feature(self) -> str | None:
+        if self.image_size % (self.patch_size * self.square_side):
+            return "a tower whose patches do not divide evenly"
+        return super().unsupported_feature()
 
-    def trace(self, graph: Graph) -> Value:
-        """The input has a patch's pixels in each row, and the tokens are the patches' positions."""
-        width = self.hidden_size
-        kernel = (self.num_channels, self.patch_size, self.patch_size)
-        name = f"{TOWER}.embeddings"
-        places = graph.embed(
-            f"{name}.position_embedding", self.patches_a_side**2, width, role="keep_precision"
+    def fits(self, preparation: Preparation) -> bool:
+        assert isinstance(preparation, Tiling)
+        return preparation.side == self.image_size
+
+    def places(self, rows: Ids, columns: Ids, grid: tuple[int, int]) -> Places:
+        return Places([rows * grid[1] + columns])
+
+    def embed_places(self, trace: TowerTrace) -> Value:
+        count = (self.image_size // self.patch_size) ** 2
+        return trace.graph.embed(
+            self.names.positions, count, self.hidden_size, ids=0, role="keep_precision"
         )
-        pixels = graph.input(self.num_channels * self.patch_size**2)
-        patches = {f"{name}.patch_embedding": width}
-        x = graph.linear(
-            "patches",
-            pixels,
-            patches,
-            bias=True,
-            residual=places,
-            role="keep_precision",
-            kernel=kernel,
-        )
-        for layer in range(self.num_hidden_layers):
-            graph.pause()
-            x = self.layer(graph, f"{TOWER}.encoder.layers.{layer}", x)
-        return x
 
-    def layer(self, graph: Graph, name: str, x: Value) -> Value:
-        width = self.hidden_size
-        heads = self.num_attention_heads
-        projections = {f"{name}.self_attn.{part}_proj": width for part in "qkv"}
-        qkv = graph.linear("qkv", x, projections, norm=self.norm(f"{name}.layer_norm1"), bias=True)
-        attended = graph.attention(qkv, Heads(heads, heads, width // heads), causal=False)
-        output = {f"{name}.self_attn.out_proj": width}
-        x = graph.linear("attention output", attended, output, bias=True, residual=x)
-        hidden = graph.linear(
-            "up",
-            x,
-            {f"{name}.mlp.fc1": self.intermediate_size},
-            norm=self.norm(f"{name}.layer_norm2"),
-            bias=True,
-            activation=Activation.GELU_TANH,
-        )
-        return graph.linear("down", hidden, {f"{name}.mlp.fc2": width}, bias=True, residual=x)
+    def project(self, graph: Graph, joined: Value, token_width: int) -> Value:
+        """The connector's pixel shuffle is what has joined the rows."""
+        return graph.linear("connector", joined, {CONNECTOR: token_width}, role="keep_precision")
 
-    def norm(self, name: str) -> Norm:
-        return Norm(name, self.layer_norm_eps, centred=True)
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        square_side = msgspec.convert(config.get("scale_factor", 2), SmallSize)
+        return msgspec.structs.replace(super().from_config(config), square_side=square_side)
+
+    @classmethod
+    def gguf_fields(cls, gguf: GgufCheckpoint) -> Fields:
+        keys = {"image_size": "vision.image_size", "square_side": "vision.projector.scale_factor"}
+        return super().gguf_fields(gguf) | gguf.settings(keys)
+
+    def gguf_preparation(self, gguf: GgufCheckpoint) -> Fields:
+        """Early files do not say how large a picture may be. Published models have four tiles."""
+        longest = gguf.setting("vision.preproc_image_size") or 4 * self.image_size
+        return super().gguf_preparation(gguf) | {
+            "size": {"longest_edge": longest},
+            "max_image_size": {"longest_edge": self.image_size},
+        }
+
+    def gguf_modules(self) -> dict[str, str]:
+        return super().gguf_modules() | {"mm.model.fc": CONNECTOR}
+
+    def gguf_tensors(self, gguf: GgufCheckpoint) -> dict[str, Tensor]:
+        """Early files have the names of the MLP's two layers the wrong way round."""
+        down = gguf.tensors.get("v.blk.0.ffn_down.weight")
+        if down is None or down.shape[0] == self.hidden_size:
+            return gguf.tensors
+        swapped = {}
+        for name, tensor in gguf.tensors.items():
+            wrong, right = ("ffn_up", "ffn_down") if "ffn_up" in name else ("ffn_down", "ffn_up")
+            swapped[name.replace(wrong, right)] = tensor
+        return swapped
+
+    def usual_spelling(self, name: str) -> str:
+        return "model." + name.removeprefix("model.")
 
 
 class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
@@ -82,7 +115,7 @@ class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
     model_type: str
     text_config: Llama
     vision_config: Siglip
-    scale_factor: Size = 2
+    scale_factor: SmallSize = 2
     tie_word_embeddings: bool = False
 
     @property
@@ -96,24 +129,7 @@ class Idefics3(msgspec.Struct, frozen=True, kw_only=True):
         return self
 
     def unsupported_feature(self) -> str | None:
-        tower = self.vision_config
         if self.text_config.model_type != "llama":
             return f"a {self.text_config.model_type} decoder"
-        if tower.hidden_act != "gelu_pytorch_tanh" or tower.num_channels != 3:
-            return f"a tower with {tower.hidden_act} on {tower.num_channels} channels"
-        uneven = tower.hidden_size % tower.num_attention_heads
-        if uneven or tower.image_size % (tower.patch_size * self.scale_factor):
-            return "a tower whose heads or patches do not divide evenly"
-        return self.decoder.unsupported_feature()
-
-    def trace(self, graph: Graph) -> Value:
-        return self.decoder.trace(graph, "model.text_model")
-
-    def trace_tower(self, graph: Graph) -> Value:
-        """Patches come square by square, so that the connector's pixel shuffle only joins rows."""
-        x = self.vision_config.trace(graph)
-        x = graph.normalize(
-            x, self.vision_config.norm(f"{TOWER}.post_layernorm"), self.scale_factor**2
-        )
-        projection = {"model.connector.modality_projection.proj": self.text_config.hidden_size}
-        return graph.linear("connector", x, projection, role="keep_precision")
+        tower = msgspec.structs.replace(self.vision_config, square_side=self.scale_factor)
+        return tower.unsupported_feature() or self.decoder.unsupported_feature()

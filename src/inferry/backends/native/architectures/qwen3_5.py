@@ -34,15 +34,13 @@ GGUF_KEYS = {
 
 
 class Qwen35(Decoder, frozen=True, kw_only=True):
-    """The text model. Its rotary embedding has an axis each for time, rows and columns.
-
-    A text token has the same position on all three, so `mrope_section` changes nothing here.
-    """
+    """The text model. Its rotary embedding has an axis each for time, rows and columns."""
 
     model_types = ("qwen3_5_text",)
     gguf_architecture = "qwen35"
     known_layer_types = (FULL_ATTENTION, LINEAR_ATTENTION)
     allows_partial_rope = True
+    usual_sections = (11, 11, 10)
     names = ModuleNames(query_norm="self_attn.q_norm", key_norm="self_attn.k_norm")
 
     num_key_value_heads: Size | None = 4

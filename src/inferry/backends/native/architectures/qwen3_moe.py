@@ -34,6 +34,10 @@ class Qwen3Moe(Qwen3, frozen=True, kw_only=True):
     def experts(self) -> int:
         return self.num_local_experts or self.num_experts
 
+    @property
+    def normalizes_scores(self) -> bool:
+        return self.norm_topk_prob
+
     def usual_layer_type(self, number: int) -> str:
         """Unlike Qwen3's, a window is for every layer."""
         slides = self.use_sliding_window and self.sliding_window
@@ -47,7 +51,7 @@ class Qwen3Moe(Qwen3, frozen=True, kw_only=True):
         if not self.has_experts(layer):
             return super().feed_forward(graph, layer, x, residual)
         norm = self.layer_norm(layer, self.names.mlp_norm)
-        router = Router(self.num_experts_per_tok, normalizes=self.norm_topk_prob)
+        router = Router(self.num_experts_per_tok, normalizes=self.normalizes_scores)
         routing = mixture.route(graph, x, f"{layer.name}.mlp.gate", self.experts, router, norm=norm)
         return graph.experts(
             x,

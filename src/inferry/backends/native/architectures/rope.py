@@ -13,6 +13,7 @@ from inferry.backends.native.panels import Floats
 Base = Annotated[float, msgspec.Meta(gt=1, lt=1e30)]
 Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 Divisor = Annotated[float, msgspec.Meta(gt=1e-6)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
 STOPPED = 1e20  # GGUF stops a frequency with a divisor beyond this.
 USUAL_KINDS = ("default", "linear", "llama3", "yarn")
 
@@ -41,6 +42,8 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
     short_factor: list[Divisor] = []
     long_factor: list[Divisor] = []
     uses_long_factor: bool = False  # No file has this. It is chosen when a model loads.
+    # How many pairs turn with an image token's time, row and column.
+    mrope_section: Annotated[list[Count], msgspec.Meta(min_length=3, max_length=4)] | None = None
     # Only GGUF has these. They go with any kind.
     dimension_count: Size | None = None  # In place of `partial_rotary_factor`.
     divisors: list[Divisor] = []  # One for each frequency.
@@ -119,6 +122,16 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
         blended = frequencies * kept + frequencies / factor * (1 - kept)
         scale = self._yarn_scale(factor) if self.kind == "yarn" else 1.0
         return blended.astype(np.float32), scale * self.gain
+
+    def axes(self, head_size: int) -> list[int]:
+        """For each pair, which of a token's three positions it turns with; or none, if it has one.
+
+        The axes take turns, and time also takes the turns of one that has had its share.
+        """
+        if not self.mrope_section:
+            return []
+        pairs = range(self.width(head_size) // 2)
+        return [pair % 3 if pair // 3 < self.mrope_section[pair % 3] else 0 for pair in pairs]
 
     def _yarn_band(self, theta: float, width: int, trained: float) -> tuple[float, float]:
         """The pairs that turn `beta_fast` and `beta_slow` times over the trained context."""

@@ -2,8 +2,9 @@
 
 from inferry._native import Activation
 from inferry.backends.native.compiler import Value
-from inferry.backends.native.graph.attention import AttentionOps, Heads, ScaleGrowth
+from inferry.backends.native.graph.attention import Heads, ScaleGrowth
 from inferry.backends.native.graph.experts import ExpertOps, Router, Routing
+from inferry.backends.native.graph.patches import PatchOps
 from inferry.backends.native.graph.recurrent import DeltaHeads, RecurrentOps
 from inferry.backends.native.weight_set import Norm
 
@@ -20,7 +21,7 @@ __all__ = [
 ]
 
 
-class Graph(ExpertOps, AttentionOps, RecurrentOps):
+class Graph(ExpertOps, PatchOps, RecurrentOps):
     """A model's computation, as a list of ops over rows of activations.
 
     A weight is named by its module in the checkpoint, without `.weight` or `.bias`. It is checked

@@ -1,5 +1,6 @@
 """Attention, and its rotary tables."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,13 +51,16 @@ class AttentionOps(PlainOps):
         self.uncached_block_bytes = 0  # The most keys and values that one layer holds meanwhile.
         self._attention_caches: dict[Value, LayerCache] = {}  # By the attention's output.
 
-    def rotary_table(self, frequencies: Floats, scale: float) -> Value:
-        """Each position's cosines and sines. Layers that ask for the same table share it."""
+    def rotary_table(self, frequencies: Floats, scale: float, axes: Sequence[int] = ()) -> Value:
+        """Each position's cosines and sines. Layers that ask for the same table share it.
+
+        `axes` says, for each frequency, which of a run's other lists of ids has its positions.
+        """
 
         def emit(builder: PlanBuilder, out: int) -> None:
-            builder.plan.rotary_table("rotary table", out, frequencies, scale)
+            builder.plan.rotary_table("rotary table", out, frequencies, scale, axes)
 
-        key = ("rotary", frequencies.tobytes(), scale)
+        key = ("rotary", frequencies.tobytes(), scale, tuple(axes))
         return self._once(key, lambda: self._record(2 * len(frequencies), [], emit))
 
     def attention(

@@ -46,15 +46,15 @@ class ProductOps(PlainOps):
         count: int,
         width: int,
         *,
-        supplied: Value | None = None,
+        has_gaps: bool = False,
         residual: Value | None = None,
         ids: int = -1,
         role: Role = "vocabulary",
     ) -> Value:
         """Looks up each token's row, and adds any residual.
 
-        The token -1 - i stands for row i of `supplied`. `ids` picks one of a run's other lists of
-        ids to look up, such as positions.
+        With `has_gaps`, a negative token gets zeros, for `add_supplied` to fill. `ids` picks one of
+        a run's other lists of ids to look up, such as positions.
         """
         (table,) = self.weights.matrices({name: count}, (width,), role)
         self._looked_up.add(table)
@@ -64,14 +64,28 @@ class ProductOps(PlainOps):
                 "embed",
                 out,
                 builder.matrix(table),
-                builder.tensor(supplied),
+                has_gaps,
                 builder.tensor(residual),
                 ids,
             )
 
-        rows = self._record(width, [supplied, residual], emit)
+        rows = self._record(width, [residual], emit)
         rotation = self.tensors.rotation_of(f"{name}.weight")
         return self._rotate(rows, rotation, inverse=True) if rotation else rows
+
+    def add_supplied(self, x: Value, part: int = 0) -> Value:
+        """Adds what a vision tower gave: the token -1 - i stands for row i of the graph's input.
+
+        Such a row has several parts side by side, each as wide as `x`.
+        """
+        supplied = self._once("supplied", lambda: self.input(x.width))
+
+        def emit(builder: PlanBuilder, out: int) -> None:
+            builder.plan.add_supplied(
+                "embed", out, builder.tensor(x), builder.tensor(supplied), part
+            )
+
+        return self._record(x.width, [x, supplied], emit)
 
     def linear(
         self,
