@@ -178,4 +178,4 @@ def test_long_texts_borrow_memory_one_at_a_time_and_hold_up_no_other(tmp_path, m
     assert list(ends.items()) == [(4, [short]), (2, [long] * 2), (3, [long] * 2)]
     size = ours.runtime.backend.borrowed_bytes(embedders.LENGTH)
     loans = [(key, each.size / size) for key, each in ours.reports if isinstance(each, Borrowed)]
-    assert loans == [(1, 1), (2, 1), (2, -1), (3, 1), (3, -1), (2, 1), (3, 1)]
+    assert loans == [(1, 1), *[(2, 1), (2, -1), (3, 1), (3, -1)] * 2]

@@ -207,11 +207,11 @@ def test_what_cannot_fit_is_refused(tiny):
         pytest.raises(inferry.MemoryBudgetError, match="100 MiB"),
     ):
         session.text(tiny).load()
-    with inferry.Session(memory="240MB") as session:
+    with inferry.Session(memory="248MB") as session:
         model = session.text(tiny)
         assert 512 < model.load().context < 65536
         with pytest.raises(inferry.MemoryBudgetError, match="logits"):
-            model.logits([5] * 13200)
+            model.logits([5] * 18000)
         assert model.logits([5] * 100).shape[0] == 100
         assert session.status().budget.request_bytes == 0
 

@@ -164,9 +164,8 @@ class Engine:
         run.seconds += time.perf_counter() - start
         if output is not None:
             self._long_run = None
+            self.report(run.pending.key, Borrowed(-run.borrowed_bytes, ""))
             self._gather([(run.pending, output)], run.seconds)
-            if run.pending.key in self._jobs:  # A job that has ended has returned all its memory.
-                self.report(run.pending.key, Borrowed(-run.borrowed_bytes, ""))
 
     def _run(self, batch: list[PendingItem]) -> None:
         """Runs one batch. Whatever goes wrong fails only the job that caused it."""

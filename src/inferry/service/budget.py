@@ -16,6 +16,7 @@ USUAL_IMAGE_PIXELS = 16_000_000  # A request pays for any more itself,
 BYTES_PER_PIXEL = 12  # since an image is copied as it is turned and converted.
 # Where there is room, a cache holds at least this much, for concurrent streams and prefix reuse.
 USUAL_CACHE_TOKENS = 16384
+ROOM_FOR_AN_EMBEDDER = 512 * 2**20  # One of 150 million weights, with its worker.
 SHORTEST_CONTEXT = 512  # That the budget may impose by itself.
 ADVICE = "raise the budget with --memory"
 
@@ -74,7 +75,7 @@ class Budget:
 
         The context depends only on the budget, never on which other models happen to be loaded.
         """
-        fixed = needs.weight_bytes + needs.working_bytes + WORKER_OVERHEAD
+        fixed = needs.weight_bytes + needs.working_bytes + (needs.overhead_bytes or WORKER_OVERHEAD)
         context = pages = cache_bytes = 0
         if needs.cache:
             context = self._context(name, needs.cache, needs.max_context, options, fixed)
@@ -100,7 +101,7 @@ class Budget:
         if options.context:
             return options.context
         longest = min(max_context, options.cache_tokens or max_context)
-        pages = (self.total - self._headroom - fixed) // cache.page_bytes
+        pages = _room_for_cache(self.total - self._headroom - fixed) // cache.page_bytes
         affordable = bisect.bisect_right(range(1, longest + 1), pages, key=cache.pages_to_run)
         return min(longest, max(SHORTEST_CONTEXT, affordable))
 
@@ -110,7 +111,7 @@ class Budget:
         if options.cache_tokens:
             for_reuse = cache.pages_to_keep(options.cache_tokens)
         else:
-            affordable = (self.room_for_workers - fixed) // cache.page_bytes
+            affordable = _room_for_cache(self.room_for_workers - fixed) // cache.page_bytes
             for_reuse = min(cache.pages_to_keep(USUAL_CACHE_TOKENS), affordable)
         return max(cache.pages_to_run(context), for_reuse)
 
@@ -129,6 +130,11 @@ class Budget:
             f"{format_size(self.total)} leaves {format_size(self.total - self._headroom)} "
             f"for models; {remedy}"
         )
+
+
+def _room_for_cache(free: int) -> int:
+    """A cache whose size nobody chose leaves some memory, so that an embedder evicts no model."""
+    return free - min(ROOM_FOR_AN_EMBEDDER, free // 4)
 
 
 class Reservation:

@@ -8,6 +8,7 @@ TOKENIZING_COST = 350
 DETAILS_COST = 750
 DETOKENIZING_COST = 100  # For a token.
 ALLOWANCE = 64 * 2**20  # A worker's overhead covers this much, since long texts take turns.
+PIPELINE_ALLOWANCE = 8 * 2**20  # An encoder's worker reserves less.
 
 
 def tokenizing_bytes(request: requests.Request | None, encoded_size: int) -> int:
@@ -21,6 +22,7 @@ def tokenizing_bytes(request: requests.Request | None, encoded_size: int) -> int
             size = len(request.tokens) * DETOKENIZING_COST
         case requests.PipelineRequest():
             size = max(map(_text_size, request.inputs), default=0) * TOKENIZING_COST
+            return max(0, size - PIPELINE_ALLOWANCE)
     return max(0, size - ALLOWANCE)
 
 

@@ -24,6 +24,7 @@ class Needs(msgspec.Struct, frozen=True, tag=True):
     cache: CacheLayout | None = None  # Only a model that generates text has these two.
     max_context: int = 0
     spared_bytes: int = 0  # How much less it can do with, by loading its parts in turn.
+    overhead_bytes: int | None = None  # Its interpreter and tokenizer, if it knows them.
 
 
 class Grant(msgspec.Struct, frozen=True, tag=True):

@@ -176,8 +176,8 @@ def embedding_reply(
 
 
 def rerank_request(body: RerankBody) -> PipelineRequest:
-    names = ("top_n", "threshold", "return_documents", "max_tokens_per_doc", "truncate")
-    parameters = read_parameters("text-ranking", {name: getattr(body, name) for name in names})
+    given = {name: getattr(body, name) for name in tasks.TextRanking.__struct_fields__}
+    parameters = read_parameters("text-ranking", given)
     texts = [each.text if isinstance(each, RerankDocument) else each for each in body.documents]
     return PipelineRequest(parameters, [tasks.Ranking(body.query, texts)])
 

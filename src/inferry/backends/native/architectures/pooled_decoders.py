@@ -1,7 +1,6 @@
 """Decoders that serve as encoders: Qwen3-Embedding, Qwen3-Reranker and EmbeddingGemma."""
 
-from typing import NamedTuple
-
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -53,8 +52,7 @@ class PooledGemma3(Gemma3, frozen=True, kw_only=True):
     def unsupported_feature(self) -> str | None:
         if not self.looks_ahead:
             return super().unsupported_feature()
-        fields = {name: getattr(self, name) for name in Gemma3.__struct_fields__}
-        causal = Gemma3(**fields | {"use_bidirectional_attention": None, "is_causal": True})
+        causal = msgspec.structs.replace(self, use_bidirectional_attention=None, is_causal=True)
         return causal.unsupported_feature()
 
     def mix_tokens(self, graph: Graph, layer: Layer, x: Value) -> Value:
@@ -87,42 +85,35 @@ class PooledGemma3(Gemma3, frozen=True, kw_only=True):
 POOLED_DECODERS: dict[str, type[Decoder]] = {"qwen3": PooledQwen3, "gemma3_text": PooledGemma3}
 
 
-class PooledDecoder(NamedTuple):
+class PooledDecoder:
     """A decoder with the methods of an `Encoder`. It reads each text whole, and keeps no cache."""
 
-    decoder: Decoder
-    checkpoint: Checkpoint
+    token_types = 0
 
-    @property
-    def model_type(self) -> str:
-        return self.decoder.model_type
-
-    @property
-    def hidden_size(self) -> int:
-        return self.decoder.hidden_size
+    def __init__(self, decoder: Decoder, checkpoint: Checkpoint) -> None:
+        self.decoder = decoder
+        self.model_type = decoder.model_type
+        self.hidden_size = decoder.hidden_size
+        self._head = kinds.head_of(checkpoint)
+        self._padding_token = checkpoint.config.get("pad_token_id")
 
     @property
     def max_length(self) -> int:
         return self.decoder.max_context
-
-    @property
-    def token_types(self) -> int:
-        return 0
 
     def positions(self, tokens: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.arange(len(tokens))
 
     def classified_token(self, tokens: NDArray[np.int64]) -> int:
         """The last one. As in transformers, a classifier passes over any padding at the end."""
-        if kinds.head_of(self.checkpoint) == "verdict":
+        if self._head == "verdict":
             return len(tokens) - 1
-        others = np.flatnonzero(tokens != self.checkpoint.config.get("pad_token_id"))
+        others = np.flatnonzero(tokens != self._padding_token)
         return int(others[-1]) if len(others) else 0
 
     def unsupported_feature(self) -> str | None:
-        head = kinds.head_of(self.checkpoint)
-        if head not in (None, "sequence", "verdict"):
-            return f"a {head} head on a decoder"
+        if self._head not in (None, "sequence", "verdict"):
+            return f"a {self._head} head on a decoder"
         return self.decoder.unsupported_feature()
 
     def trace(self, graph: Graph, head: Head | None, labels: int) -> EncoderTrace:
@@ -146,12 +137,12 @@ class PooledDecoder(NamedTuple):
         """A verdict needs only two rows of the output head, which a GGUF file has apart."""
         tensors = self.decoder.open_tensors(checkpoint)
         if isinstance(checkpoint, GgufCheckpoint):
-            if kinds.head_of(checkpoint) and CLASSIFIER not in checkpoint.tensors:
+            if self._head and CLASSIFIER not in checkpoint.tensors:
                 raise UnsupportedModelError(
                     f"{checkpoint.path} is a reranker that lacks its {CLASSIFIER}; "
                     "convert the model again with a current llama.cpp"
                 )
-        elif kinds.head_of(checkpoint) == "verdict":
+        elif self._head == "verdict":
             head = self._output_head(tensors)
             rows = [head.rows(token, token + 1) for token in rerankers.verdict_tokens(checkpoint)]
             return Tensors(tensors.source, tensors.stored | {f"{SCORE}.weight": stack(rows)})
