@@ -231,9 +231,11 @@ class Catalog:
         advice = f"To serve one under that name, start the server with `-m {shown}=SOURCE`"
         if self._stores and PULLED in self._stores.names:
             advice = f"A model is served once `inferry pull` has fetched it. {advice}"
+        if question := short_names.suggestion(name, served):
+            advice = f"{question} {advice}"
         raise ModelNotFoundError(
             f"the model {shown!r} is not served here; the served models are {', '.join(served)}. "
-            f"{short_names.suggestion(name, served) or advice}",
+            f"{advice}",
             param="model",
         )
 
