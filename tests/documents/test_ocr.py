@@ -62,6 +62,12 @@ def scan(path, *widths):
     return path
 
 
+def patches(sheet):
+    """A page with ink but no print, against which no scripted reply is checked."""
+    for top in (60, 200):
+        sheet.canvas.rect(100, pages.HEIGHT - top - 30, 200, 30, fill=True)
+
+
 def outputs(folder):
     return {path.name: path.read_text().split() for path in folder.glob("*.md")}
 
@@ -113,10 +119,21 @@ def test_bad_files_among_good_ones(tmp_path):
             assert "locked.pdf is encrypted" in done.stderr
             assert "torn.pdf is a damaged PDF" in done.stderr
             assert f"3 read, 2 failed; pages: 5 read, of which {resumed} resumed" in done.stdout
-            assert len(server.asked) == 4  # The blank page needs no model.
+            # The blank page needs no model, and the prose is read again, as its reply is too short.
+            assert len(server.asked) == 5
     assert outputs(folder) == {
         "report.md": ["Width", "40", "Width", "41"],
-        "report.pdf.md": ["Width", "1224"],
+        "report.pdf.md": [
+            "<!--",
+            "page",
+            "1",
+            "is",
+            "flagged:",
+            "uncovered",
+            "-->",
+            "Width",
+            "1224",
+        ],
         "Report.png.md": ["Width", "42"],
     }
     written = json.loads((folder / "report.pdf.json").read_text())
@@ -316,7 +333,7 @@ def test_two_passes_and_a_users_own_profile(tmp_path, encoding):
         else:
             handler.say(handler.asked.prompt[:11])
 
-    (tmp_path / "a.pdf").write_bytes(pages.make_pdf(pages.table)[0])
+    (tmp_path / "a.pdf").write_bytes(pages.make_pdf(patches)[0])
     (tmp_path / "mine.toml").write_bytes(PROFILE.replace("\n", "\r\n").encode(encoding or "utf-8"))
     with ScriptedServer(script) as server:
         profile = "mine.toml" if encoding else "two-pass"
@@ -358,7 +375,7 @@ def test_the_renderers_limits():
         reader = Ocr(client, pages_at_once=1, limits=Limits(**limits))
         return reader.read(data, text_layer="never").pages
 
-    data, _ = pages.make_pdf(*[pages.prose] * 3)
+    data, _ = pages.make_pdf(*[patches] * 3)
     with ScriptedServer(script) as server:
         first, second, third = read(data, render_seconds=3)
         assert (first.flags, second.flags, third.flags) == ([], ["error"], [])

@@ -21,20 +21,24 @@ SLACK_SHARE = 0.06
 SPACE = 0.55
 MOST_JOINED = 4  # So many words may look like one, and one word like so many.
 JOIN_COST = 1.0
+TYPEWRITER = 1.2  # The width of all its letters.
+TYPEWRITER_COST = 0.8  # Of one such word among others, as code is set.
+UNORDERED = 2  # Words in any order find partners more easily, so what is left counts for more.
 MOST_WORDS = 2500  # With more, only the lengths are compared, since an alignment is quadratic.
 # A letter's average width, in heights: from condensed capitals to a typewriter's small letters.
-NARROWEST, WIDEST = 0.4, 1.7
+NARROWEST, WIDEST = 0.35, 1.7
 
 _WIDTHS = dict.fromkeys("ijl'’‘:;!|", 0.5) | dict.fromkeys('ftrI()[]-/"', 0.66)
 _WIDTHS |= dict.fromkeys("mM%@W", 1.7) | {"w": 1.45, "s": 0.9}
 _CAPITAL = 1.38
 _WORD = re.compile(r"[^\s.,_…|*#]+")
+_RULE = re.compile(r"[-–—:=~·•]+")  # Alone, these are too low to be seen as letters.
 _SPACED_SCRIPTS = ("LATIN", "CYRILLIC", "GREEK")
 
 
 def misfit(text: str, lines: list[Line]) -> float:
     """About how many letters of the ink the text lacks, and how many it has that the ink lacks."""
-    words = [word for word in _WORD.findall(text) if any(map(str.isalnum, word))]
+    words = [word for word in _WORD.findall(text) if not _RULE.fullmatch(word)]
     letters = sum(map(len, words))
     inked = sum(line.letters for line in lines)
     if not words or not lines:
@@ -48,12 +52,12 @@ def misfit(text: str, lines: list[Line]) -> float:
         return max(0, inked / WIDEST - letters, letters - inked / NARROWEST)
     height = float(np.median([line.height for line in lines for _ in line.words]))
     # A row for proportional type, and one for a typewriter's.
-    expected = np.array([list(map(_width, words)), list(map(len, words))], np.float64)
+    expected = np.array([list(map(_width, words)), [TYPEWRITER * len(word) for word in words]])
     cost = _least_cost(expected, pixels, height)
     if cost and _has_columns(
         rows, height
     ):  # Columns, and cells of several lines, are not read row by row.
-        cost = min(cost, _least_cost(np.sort(expected), np.sort(pixels), height))
+        cost = min(cost, UNORDERED * _least_cost(np.sort(expected), np.sort(pixels), height))
     return cost
 
 
@@ -88,7 +92,7 @@ def _least_cost(expected: Widths, pixels: Widths, height: float) -> float:
 
 
 def _align(text: Widths, ink: Widths) -> Widths:
-    """An edit distance for each row of `text` and the same row of `ink`.
+    """An edit distance for each row of `text` and the same row of `ink`. The last is typewritten.
 
     `costs[i][:, j]` is the least cost of the first i words of the text and the first j of the ink.
     """
@@ -97,16 +101,21 @@ def _align(text: Widths, ink: Widths) -> Widths:
     costs = [skipped_ink]
     for word in range(text.shape[1]):
         row = costs[-1] + _skip_cost(text[:, word, None])
+        as_code = costs[-1][:, :-1] + _match_cost(text[-1:, word, None], ink) + TYPEWRITER_COST
+        np.minimum(row[:, 1:], as_code, out=row[:, 1:])
         # This word as one or several of the ink's, or as the last of several that look like one.
         pairs = [(1, count) for count in ink_runs] + [(n, 1) for n in range(2, len(costs) + 1)]
         for of_text, of_ink in pairs:
             wanted = text_runs[of_text][:, word + 1 - of_text, None]
-            error = np.abs(ink_runs[of_ink] - wanted) - (SLACK + SLACK_SHARE * wanted)
-            cost = 2 * np.maximum(error, 0) + JOIN_COST * (of_text + of_ink - 2)
+            cost = _match_cost(wanted, ink_runs[of_ink]) + JOIN_COST * (of_text + of_ink - 2)
             np.minimum(row[:, of_ink:], costs[-of_text][:, :-of_ink] + cost, out=row[:, of_ink:])
         row = np.minimum.accumulate(row - skipped_ink, axis=1) + skipped_ink
         costs = [*costs[1 - MOST_JOINED :], row]
     return costs[-1][:, -1]
+
+
+def _match_cost(wanted: Widths, found: Widths) -> Widths:
+    return 2 * np.maximum(np.abs(found - wanted) - (SLACK + SLACK_SHARE * wanted), 0)
 
 
 def _skip_cost(widths: Widths) -> Widths:

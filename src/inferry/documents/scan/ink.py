@@ -16,6 +16,8 @@ LARGEST_LETTER = 1 / 7  # Of the page's longer side.
 LINE_GAP = 1.5  # The widest gap within a line, in heights of its letters.
 SPACE = 0.42  # The narrowest space between words, in the same unit.
 FEWEST_LETTERS = 4  # Fewer marks in a row may be there by chance.
+MOST_LETTERS = 40_000  # A newspaper's page has fewer. So many are noise, or a printed photograph.
+PLAIN_GROUND = 0.1  # The most darkness beside a line of print, as a share of the print's.
 
 
 class Line(NamedTuple):
@@ -50,7 +52,7 @@ class Ink:
         sides = self.marks.boxes[:, 2:] - self.marks.boxes[:, :2]
         longer = sides.max(axis=1)
         fits = (longer >= SMALLEST_LETTER) & (longer <= LARGEST_LETTER * max(self.picture.size))
-        return self.marks.boxes[fits]
+        return self.marks.boxes[fits] if fits.sum() <= MOST_LETTERS else self.marks.boxes[:0]
 
     @cached_property
     def lines(self) -> list[Line]:
@@ -90,24 +92,31 @@ class Ink:
             is_inked[start:end] = True
         columns = left + np.flatnonzero(is_inked)
         gaps = np.diff(columns) - 1
-        spaces = np.flatnonzero(gaps >= _narrowest_space(gaps, height))
+        small_letter = min(height, 0.78 * (letters[:, 3].max() - top))  # Even among capitals.
+        spaces = np.flatnonzero(gaps >= _narrowest_space(gaps, small_letter))
         starts, ends = columns[np.append(0, spaces + 1)], columns[np.append(spaces, -1)] + 1
         return list(zip(starts.tolist(), ends.tolist(), strict=True))
 
     def _has_plain_ground(self, letters: Boxes) -> bool:
-        """Print has paper just above or below it, where the marks of a photograph go on."""
+        """Print has paper just above and below it, where the marks of a photograph go on."""
         left, top = letters[:, :2].min(axis=0)
         right, bottom = letters[:, 2:].max(axis=0)
-        darkness = self.marks.darkness[max(0, top - 3) : bottom + 3, left:right]
-        calmest_row = np.percentile(darkness, 80, axis=1).min()
-        return bool(calmest_row < 0.2 * darkness.max())
+        darkness = self.marks.darkness[:, left:right]
+        sides = (darkness[max(0, top - 4) : top], darkness[bottom : bottom + 4])
+        full = darkness[top:bottom].max()
+        # Even paper's grain has some darkness, which is about that of the line's faintest tenth.
+        grain = np.percentile(darkness[top:bottom], 10)
+        calmest_rows = [side.mean(axis=1).min() for side in sides if len(side)]
+        return all(row - grain < PLAIN_GROUND * (full - grain) for row in calmest_rows)
 
 
 def _narrowest_space(gaps: NDArray[np.int64], height: float) -> float:
     """Typewritten and spaced-out letters have wide gaps, and their spaces are wider still."""
     gaps = gaps[gaps > 0]
-    usual = float(np.median(gaps)) if len(gaps) >= FEWEST_LETTERS else 0
-    return max(SPACE * height, min(2.2 * usual, height))
+    if len(gaps) < FEWEST_LETTERS:
+        return SPACE * height
+    usual, wide = np.percentile(gaps, (50, 95)).tolist()
+    return max(SPACE * height, min(2.2 * usual, 0.7 * wide, height))
 
 
 def _stand_in_line(letters: Boxes, height: float) -> bool:

@@ -59,15 +59,26 @@ def _against_paper(grey: Levels, reach: int) -> tuple[Levels, Levels]:
     """Each pixel's distance from the paper, and the greatest such distance near it.
 
     A closing wipes out dark strokes and an opening light ones, and both leave the borders of large
-    areas where they are. The paper is whichever is nearer to the neighbourhood's mean.
+    areas where they are.
     """
     light = _square(_square(grey, np.maximum, reach), np.minimum, reach)
     dark = _square(_square(grey, np.minimum, reach), np.maximum, reach)
-    picture = Image.fromarray(grey)
-    coarse = picture.reduce(3 * reach).resize(picture.size, Image.Resampling.BILINEAR)
-    is_dark_paper = np.asarray(coarse) < dark + (light - dark) // 3
+    is_dark_paper = _is_dark_paper(grey, dark + (light - dark) // 2, reach)
     darkness = np.where(is_dark_paper, grey - dark, light - grey)
     return darkness, _square(darkness, np.maximum, reach // 2)
+
+
+def _is_dark_paper(grey: Levels, middle: Levels, reach: int) -> Mask:
+    """Where print is light on dark, be it on a whole page or on the band of a table's header.
+
+    Such a place is dark on average, as heavy type is too. It also has a long, unbroken, dark row
+    just above or below it, as a ruled table does too.
+    """
+    picture = Image.fromarray(grey)
+    mean = picture.reduce((6 * reach, reach)).resize(picture.size, Image.Resampling.BILINEAR)
+    is_dark = _slide(np.asarray(mean), np.minimum, 2 * reach, 1) < middle  # Out to a band's ends.
+    rows = _slide(_slide(grey, np.maximum, 4 * reach, 1), np.minimum, 4 * reach, 1)
+    return is_dark & (_slide(rows, np.minimum, 3 * reach, 0) < middle)
 
 
 def _least_contrast(grey: Levels, contrast: Levels) -> float:

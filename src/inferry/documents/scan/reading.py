@@ -14,7 +14,8 @@ from inferry.documents.scan.mending import Mender
 from inferry.documents.scan.preparation import RenderAt, Scan, prepare
 from inferry.documents.scan.sheets import Sheet
 
-SURELY_UPRIGHT = 3  # With less evidence, a page whose reading fails is tried the other way up.
+# A page whose reading fails is tried the other way up, unless it came upright with this evidence.
+SURELY_UPRIGHT = 3
 FAILED_SHARE = 0.4  # Of the page's letters.
 SLIP_IN_LETTERS = (
     80  # A page whose longer side is less, in heights of a letter, is a slip or a card.
@@ -46,7 +47,8 @@ async def read_scan(
     if scan is None:
         return picture
     best = await _attempt(runner, scan)
-    if scan.uprightness < SURELY_UPRIGHT and best.misfit_share > FAILED_SHARE:
+    is_turned = 45 < scan.rotation < 315
+    if (is_turned or scan.uprightness < SURELY_UPRIGHT) and best.misfit_share > FAILED_SHARE:
         other = await _attempt(runner, await asyncio.to_thread(scan.turned_over))
         if not other.page.error and other.misfit_share < best.misfit_share / 2:
             best, other = other, best

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from inferry.documents.scan.ink import Ink, Line, join_across
 from inferry.documents.scan.marks import Boxes, Mask
@@ -56,13 +55,13 @@ def uprightness(ink: Ink) -> float:
     """The evidence that level lines are the right way up, in standard deviations of chance.
 
     No one sign holds in every script: Cyrillic has more descenders than ascenders, and Hebrew is
-    ragged on the left. So none of the three can outvote the two others.
+    ragged on the left. Full stops and commas are low in nearly all, so they count the most.
     """
     printed = [line for line in ink.lines if line.is_print]
     lines = sorted(printed, key=lambda line: -line.letters)[:MOST_LINES]
     signs = (_ascenders(ink, lines), _full_stops(ink, lines), _ragged_right(lines))
     evidence = [(yes - no) / math.sqrt(yes + no + 1) for yes, no in signs]
-    return float(np.clip(evidence, -3, 3) @ (1, 1, 0.5))
+    return float(np.clip(evidence, -3, 3) @ (0.8, 1.5, 0.3))
 
 
 def _ascenders(ink: Ink, lines: list[Line]) -> tuple[int, int]:
@@ -85,25 +84,27 @@ def _count_strokes(mask: Mask) -> int:
 
 
 def _full_stops(ink: Ink, lines: list[Line]) -> tuple[int, int]:
-    """How many words have a small mark after their foot, and how many one before their head."""
+    """How many small marks stand beside a space low in a line, and how many high."""
     boxes = ink.marks.boxes
     x, y = ((boxes[:, :2] + boxes[:, 2:]) / 2).T
     width, height = (boxes[:, 2:] - boxes[:, :2]).T
-    after = before = 0
+    low = high = 0
     for line in lines:
-        is_small = (height < 0.6 * line.height) & (width < 0.45 * line.height)
-        dots = np.flatnonzero(
-            is_small & (width * height > 1) & (y >= line.top) & (y <= line.bottom)
-        )
-        is_low = y[dots] > (line.top + line.bottom) / 2
-        starts, ends = np.array(line.words).T
-        after += _count_within(x[dots[is_low], None] - ends, 0.5 * line.height)
-        before += _count_within(starts - x[dots[~is_low], None], 0.5 * line.height)
-    return after, before
-
-
-def _count_within(distances: NDArray[np.float64], most: float) -> int:
-    return int(((distances > 0.5) & (distances < most)).sum())
+        left, top, right, bottom = line.box
+        in_line = (y >= top) & (y <= bottom) & (x > left - line.height) & (x < right + line.height)
+        is_small = (height < 0.6 * line.height) & (width < 0.4 * line.height)
+        letters = boxes[in_line & ~is_small]
+        dots = np.flatnonzero(in_line & is_small & (width * height > 2))
+        if not len(letters):
+            continue
+        # The dot of an i is above a letter, and a piece of a broken letter is between two.
+        is_above_letter = ((x[dots, None] > letters[:, 0]) & (x[dots, None] < letters[:, 2])).any(1)
+        neighbours = (np.abs(x[dots, None, None] - letters[:, ::2]) < 0.55 * line.height).any(2)
+        stops = dots[~is_above_letter & (neighbours.sum(axis=1) == 1)]
+        below_middle = y[stops] - np.median(y[in_line & ~is_small])
+        low += int((below_middle > line.height / 4).sum())
+        high += int((below_middle < -line.height / 4).sum())
+    return low, high
 
 
 def _ragged_right(lines: list[Line]) -> tuple[int, int]:
