@@ -64,8 +64,8 @@ function placesFor(box, { width, height }, picture, prefersMargin) {
 }
 
 /**
- * Gives each tag a place where it covers no other. A tag with no room for its label keeps its
- * number, and one with no room at all shows only while its box is lit.
+ * Gives each tag a place where it covers no other. The numbers are placed first, and then as many
+ * labels as have room. A tag with no room at all shows only while its box is lit.
  */
 function placeTags(element, boxes, numbersOnly) {
   const picture = element.getBoundingClientRect();
@@ -76,18 +76,21 @@ function placeTags(element, boxes, numbersOnly) {
   };
   const sizes = { whole: measureAs("whole"), number: measureAs("number") };
   const outlines = boxes.map((box) => box.getBoundingClientRect());
-  const taken = [];
-  const isFree = (place) => !taken.some((other) => overlap(place, other));
-  boxes.forEach((box, at) => {
-    const outline = outlines[at];
-    const places = (form) => placesFor(outline, sizes[form][at], picture, numbersOnly);
-    const whole = numbersOnly ? undefined : places("whole").find(isFree);
-    const place = whole ?? places("number").find(isFree);
-    if (place) taken.push(place);
-    const [litPlace] = placesFor(outline, sizes.whole[at], picture, false);
-    box.dataset.tag = whole ? "whole" : place ? "number" : "none";
-    moveTag(box, "", place ?? litPlace, outline);
-    moveTag(box, "lit-", whole ?? litPlace, outline);
+  const placed = boxes.map(() => ({ form: "none", place: null }));
+  for (const form of numbersOnly ? ["number"] : ["number", "whole"]) {
+    outlines.forEach((outline, at) => {
+      const taken = placed.filter((other, index) => other.place && index !== at);
+      const isFree = (place) => !taken.some((other) => overlap(place, other.place));
+      const place = placesFor(outline, sizes[form][at], picture, numbersOnly).find(isFree);
+      if (place) placed[at] = { form, place };
+    });
+  }
+  placed.forEach(({ form, place }, at) => {
+    const [box, outline] = [boxes[at], outlines[at]];
+    const [roomy] = placesFor(outline, sizes.whole[at], picture, false);
+    box.dataset.tag = form;
+    moveTag(box, "", place ?? roomy, outline);
+    moveTag(box, "lit-", form === "whole" ? place : roomy, outline);
   });
 }
 

@@ -75,13 +75,14 @@ export class PageView {
     const items = page.blocks.map(blockItem);
     const flags = page.flags.map((flag) => h("span.flag", FLAGS[flag] ?? nameOf(flag)));
     const title = `Page ${page.number}`;
+    const facts = h("span.facts", factsOf(page));
     const picture = image
-      ? [pictureWithBoxes(image, title, page, items, { numbersOnly: true }), colourKey(items)]
+      ? pictureWithBoxes(image, title, page, items, { numbersOnly: true })
       : h("p.muted", "This page has no picture.");
     this.element = h(
       "article.page",
-      h("header.row", h("h2", title), h("span.facts", factsOf(page)), flags),
-      h("div.stack.tight", picture),
+      h("header.row", h("h2", title), facts, flags, colourKey(items)),
+      picture,
       h(
         "div.card",
         page.error && h("p.error", capitalized(page.error)),
