@@ -263,6 +263,13 @@ def test_a_picture_with_a_text_model_has_ways_on(page, visit):
     assert body["messages"][0]["content"][0]["type"] == "image_url"
 
 
+def test_a_new_chat_leaves_the_model_that_a_picture_brought(page, visit):
+    panel = visit("chat")
+    attach(page)
+    press(panel, "New chat")
+    expect(panel.get_by_text("The model is now scripted, in place of seeing.")).to_be_visible()
+
+
 def test_a_damaged_picture_is_named_in_plain_words(page, visit):
     page.refusals.add(400)
     panel = visit("chat")

@@ -180,6 +180,12 @@ def test_origins_flags_merged_cells_and_running_headers(page, visit):
     assert uploads(page) == 1
 
 
+def test_pages_that_no_reading_gives_are_refused(server):
+    for block in ({"level": 10**9}, {"table": {"rows": []}}, {"table": {"rows": [[], ["a"]]}}):
+        page = {"number": 1, "blocks": [{"label": "list_item", "text": "a"} | block]}
+        assert server.post("/playground/pages", pages=[page]).status_code == 400
+
+
 def test_a_stream_has_what_the_whole_reply_has(server):
     document = data_uri(pdf(pages.table, pages.blank, pages.typewritten))
     body = {"document": document, "pages": "2-", "page_images": True, "text_layer": "never"}

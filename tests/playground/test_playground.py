@@ -120,7 +120,7 @@ def test_chat_keeps_html_as_text_and_characters_whole(page, visit):
     assert reply.locator(".tokens").text_content() == ANSWER
     spans = reply.locator(".tokens span").count()
     assert int(re.search(r"(\d+) tokens", reply.locator(".facts").inner_text())[1]) > spans > 10
-    panel.get_by_text("Markdown").click()
+    panel.get_by_text("Markdown", exact=True).click()
     expect(reply.get_by_role("heading")).to_have_text("Hi 東京🙂")
     expect(reply.locator(".prose p")).to_have_text(
         [f"Bold {HTML}", "![a](/x.png) [b](javascript:alert(2))"]
@@ -221,7 +221,7 @@ def test_a_streaming_reply_is_parsed_only_while_its_markdown_is_shown(page, visi
     say(panel, "Go on")
     expect(panel.locator("[aria-busy] .facts")).to_contain_text("tokens/s")
     assert parse_requests() == []
-    panel.get_by_text("Markdown").click()
+    panel.get_by_text("Markdown", exact=True).click()
     prose = panel.locator("[aria-busy] .as-markdown")
     expect(prose).not_to_be_empty()
     expect(prose).not_to_have_text(prose.text_content())  # It keeps growing.
@@ -234,7 +234,7 @@ def test_a_reply_is_plain_text_where_the_server_cannot_parse_it(page, visit):
     page.refusals.add(503)
     page.route("**/playground/markdown", lambda route: route.fulfill(status=503))
     panel = visit("chat")
-    panel.get_by_text("Markdown").click()
+    panel.get_by_text("Markdown", exact=True).click()
     say(panel, "Hello")
     expect(finished(panel).locator(".prose p")).to_have_text([ANSWER])
     assert panel.locator(".log :is(img, a, h2)").count() == 0
@@ -246,7 +246,7 @@ def test_reasoning_is_quoted_above_the_answer(page, visit):
     stream = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
     page.route("**/chat/completions", lambda route: route.fulfill(body=stream))
     panel = visit("chat")
-    panel.get_by_text("Markdown").click()
+    panel.get_by_text("Markdown", exact=True).click()
     say(panel, "Well?")
     reply = finished(panel)
     expect(reply.locator("blockquote em")).to_have_text("Hm")
@@ -269,7 +269,8 @@ def test_an_image_s_answer_is_coloured_by_the_model_s_probabilities(page, visit,
     assert reply.locator(".tokens").text_content() == choice["message"]["content"]
     expect(reply.locator(".facts")).to_contain_text(re.compile("^seeing .* the token limit"))
     entries = iter(choice["logprobs"]["content"])
-    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Shift+Tab")  # To the reply's Copy button,
+    page.keyboard.press("Shift+Tab")  # and on to its tokens.
     bands = set()
     for _ in range(reply.locator(".tokens span").count()):
         tokens = [(each, next(entries)) for each in reply.locator(".alternatives ol").all()]

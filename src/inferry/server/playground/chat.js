@@ -201,6 +201,7 @@ export async function chat() {
 
   function start(text) {
     edit({ draftText: [current().draftText, text].filter(Boolean).join("\n") });
+    drawDraft();
     input.focus();
     send();
   }

@@ -50,7 +50,10 @@ export class Library {
     try {
       const headers = (await readHeaders()).filter(({ version }) => version === FORMAT_VERSION);
       const id = sessionStorage.getItem(OPEN_CHAT) ?? headers[0]?.id;
-      if (headers.some((header) => header.id === id)) this.current = await load(id);
+      if (headers.some((header) => header.id === id)) {
+        this.current = await load(id);
+        sessionStorage.setItem(OPEN_CHAT, id);
+      }
     } catch (error) {
       this.trouble.show(storageTrouble(error));
     }
@@ -67,8 +70,7 @@ export class Library {
   async startNew() {
     await this.#runner.stop();
     if (!this.current.title) return;
-    const { settings, model } = this.current;
-    await this.#switchTo(Object.assign(new Conversation(), { settings, model }));
+    await this.#switchTo(Object.assign(new Conversation(), { settings: this.current.settings }));
     this.changed();
   }
 

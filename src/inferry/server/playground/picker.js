@@ -1,5 +1,6 @@
 // A tab's menu of models.
 
+import { Outage } from "./api.js";
 import { button, field, fill, fillGroups, h } from "./dom.js";
 import { bestModelFor, changeModel, modelsFor, servedModels, whenModelsChange } from "./models.js";
 import { Notice } from "./notices.js";
@@ -45,6 +46,7 @@ export class ModelPicker {
 
   /** The model for a request. */
   require() {
+    if (!servedModels()) throw new Outage("The server has not said which models it has.");
     if (!this.value) throw new Error(`The server has no model for ${this.#need.purpose}.`);
     return this.value;
   }
@@ -59,7 +61,7 @@ export class ModelPicker {
   want(model) {
     this.#wanted.set(this.#need.task, model);
     this.notice.clear();
-    this.#update(model);
+    this.#update(model ?? this.value);
   }
 
   #chosenByUser() {

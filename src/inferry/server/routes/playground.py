@@ -9,14 +9,19 @@ from importlib import resources
 
 from starlette.responses import Response
 
-from inferry.documents.document import Document
+from inferry.core import checks
+from inferry.core.errors import InvalidRequestError
+from inferry.documents.markdown import render
 from inferry.documents.records import Page
+from inferry.documents.running import without_running_text
 from inferry.protocols.base import Route
 from inferry.protocols.errors import HttpError
 from inferry.protocols.fields import Body
 from inferry.protocols.openai.routes.models import list_models
 from inferry.protocols.responses import json_response
 from inferry.server.call import HttpCall
+
+DEEPEST_LEVEL = 100
 
 _FOLDER = resources.files("inferry.server") / "playground"
 # The types are spelled out, since a host's own table may not know them.
@@ -80,17 +85,24 @@ async def parse_markdown(call: HttpCall) -> Response:
     return json_response(tree)
 
 
+def _check_blocks(pages: list[Page]) -> None:
+    """Refuses what no reading gives, and would be costly or impossible to write."""
+    for page in pages:
+        for block in page.blocks:
+            checks.integer("a block's level", block.level or 0, 0, DEEPEST_LEVEL)
+            if block.table and len({len(row) for row in block.table.rows}) != 1:
+                raise InvalidRequestError("a table's rows must all have one length", param="pages")
+
+
 async def write_markdown(call: HttpCall) -> Response:
     """The Markdown of pages that `/v1/ocr` has read, perhaps in several requests."""
     body = await call.read(PagesBody)
 
-    def markdown_of(pages: list[Page]) -> str:
-        document = Document(source=None, sha256="", page_count=len(pages), pages=pages)
-        return document.to_markdown(keep_headers=body.keep_headers)
-
     def reply() -> Response:
-        each_page = [markdown_of([page]) for page in body.pages]
-        return json_response({"whole": markdown_of(body.pages), "pages": each_page})
+        _check_blocks(body.pages)
+        pages = body.pages if body.keep_headers else without_running_text(body.pages)
+        each_page = [render([page], keep_headers=True) for page in pages]
+        return json_response({"whole": render(pages, keep_headers=True), "pages": each_page})
 
     return await asyncio.to_thread(reply)
 
