@@ -17,7 +17,8 @@ from tests.vision.test_vision import asking
 
 TOWER = {"hidden_size": 64, "intermediate_size": 96, "patch_size": 16, "initializer_range": 0.05}
 PICTURES = {"size": {"shortest_edge": 8 * 32**2, "longest_edge": 4096 * 32**2}}
-ROPE = qwen_vision.ROPE | {"mrope_section": [12, 10, 10]}
+# llama.cpp leaves a pair unturned where time takes the turn of another axis. Here it takes none.
+ROPE = qwen_vision.ROPE | {"mrope_section": [11, 11, 10]}
 TEXT_FIELDS = {
     "qwen3_5": FAMILIES["qwen3_5"].wide_fields
     | {"rope_parameters": ROPE | {"partial_rotary_factor": 1.0}},
@@ -52,7 +53,7 @@ def test_converted_files_give_transformers_logits(converted):
 
 
 def test_llama_cpp_agrees(converted):
-    """Its merger has the tanh form of GELU, and its patches pass through float16."""
+    """Its merger has the tanh form of GELU, so the two are not quite the same."""
     _, path = converted
     seer = Seer(path)
     messages = asking(IMAGES[0], "and", IMAGES[1], "What are they?")

@@ -4,6 +4,7 @@ import functools
 
 import gguf
 import numpy as np
+import safetensors.torch
 import torch
 import transformers
 
@@ -70,10 +71,21 @@ def save(folder, model_type, text=None, tower=None, pictures=None):
     twins.disturb(model)
     FAMILIES["qwen3_5"].adjust(model)
     model.save_pretrained(folder)
+    if model_type == "qwen3_vl_moe":
+        _transpose_experts(folder / "model.safetensors")
     tokenizer.save_pretrained(folder)
     settings = PICTURES | {"patch_size": tower["patch_size"]} | (pictures or {})
     transformers.Qwen2VLImageProcessorPil(**settings).save_pretrained(folder)
     return folder
+
+
+def _transpose_experts(path):
+    """As the published checkpoints have them, and as llama.cpp's converter expects."""
+    tensors = {
+        name: tensor.mT.contiguous() if ".experts." in name else tensor.clone()
+        for name, tensor in safetensors.torch.load_file(path).items()
+    }
+    safetensors.torch.save_file(tensors, path, {"format": "pt"})
 
 
 @functools.cache
