@@ -398,16 +398,16 @@ def test_the_other_tasks(page, visit):
 
 
 def test_an_output_stays_beside_an_error_and_after_another_task(page, visit):
-    page.refusals.add(400)
     panel = visit("pipelines")
     choose(panel, "Task", "zero-shot-classification")
     _, (found,) = run_task(panel)
-    panel.get_by_label("Labels").fill(" , ")
+    panel.get_by_role("textbox", name="Labels").fill(" , ")
     press(panel, "Run")
-    expect(panel.get_by_role("alert")).to_contain_text(re.compile(r"^The labels .*\.$"))
+    expect(panel.get_by_role("alert")).to_have_text("Give at least one label.")
     expect(panel.locator(".label")).to_have_text(found["labels"])
     choose(panel, "Task", "image-classification")
     give_file(page, "drop", "photo", "image/png", saved(noise(40, 40)))
+    expect(panel.get_by_alt_text("photo")).to_be_visible()
     run_task(panel)
     before = percents(panel)
     give_file(page, "drop", "notes.txt", "text/plain", b"words")
@@ -423,7 +423,7 @@ def test_an_empty_state_gives_the_command_and_loads_a_table_s_model(visit):
     expect(panel.locator(".empty")).to_contain_text("inferry serve -m ./model.onnx")
     expect(panel.get_by_role("button", name="Run")).to_be_hidden()
     press(panel, "Load line")
-    panel.get_by_label("Rows").fill("5, 3, 1, 0.2\n[6, 3, 5, 2]")
+    panel.get_by_role("textbox", name="Rows").fill("5, 3, 1, 0.2\n[6, 3, 5, 2]")
     body, found = run_task(panel)
     assert body["inputs"] == [[5, 3, 1, 0.2], [6, 3, 5, 2]]
     expect(panel.locator(".prediction .facts")).to_have_text(["5, 3, 1, 0.2", "6, 3, 5, 2"])

@@ -11,7 +11,13 @@ const split = (text, separator) =>
     .split(separator)
     .map((each) => each.trim())
     .filter(Boolean);
-const lines = (text) => split(text, "\n");
+
+function atLeastOne(noun, items) {
+  if (!items.length) throw new Error(`Give at least one ${noun}.`);
+  return items;
+}
+
+const lines = (text) => atLeastOne("line", split(text, "\n"));
 
 /** A number or text. An empty cell is a missing value. */
 function parseCell(text) {
@@ -101,7 +107,10 @@ export const TASKS = {
     },
     request: ({ text, labels, several }) => ({
       inputs: [text],
-      parameters: { candidate_labels: split(labels, ","), multi_label: several },
+      parameters: {
+        candidate_labels: atLeastOne("label", split(labels, ",")),
+        multi_label: several,
+      },
     }),
     view: ([found]) =>
       scores(found.labels.map((label, at) => ({ label, score: found.scores[at] }))),
