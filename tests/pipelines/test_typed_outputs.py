@@ -6,6 +6,7 @@ import json
 import pickle
 
 import pytest
+import yaml
 
 import inferry
 from inferry.core import tasks
@@ -20,6 +21,7 @@ def assert_acts_as_a_dict(output, kind):
     assert type(output) is kind
     assert output == plain
     assert repr(output) == repr(plain)
+    assert yaml.safe_dump(output) == yaml.dump(output) == yaml.safe_dump(plain)
     assert {key: getattr(output, key) for key in plain} == plain
     assert all(hasattr(kind, key) or key in kind.__annotations__ for key in plain)
     for twin in (pickle.loads(pickle.dumps(output)), copy.deepcopy(output)):

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import yaml
+
 from inferry.core import tasks
 
 
@@ -20,6 +22,11 @@ class _Output(dict[str, Any]):
 
         def __dir__(self) -> list[str]:
             return [*super().__dir__(), *self]
+
+
+# PyYAML takes only exact dicts as mappings, unless it is told of others.
+for _representer in (yaml.representer.SafeRepresenter, yaml.representer.Representer):
+    _representer.add_multi_representer(_Output, _representer.represent_dict)
 
 
 class Label(_Output):
