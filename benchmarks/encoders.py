@@ -1,12 +1,15 @@
-"""Encoders: speed beside ONNX Runtime and sentence-transformers, accuracy by precision, scaling."""
+"""Encoders: speed beside ONNX Runtime and sentence-transformers, accuracy, memory and scaling."""
 
+import functools
 import json
 import random
 import re
 import statistics
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -16,9 +19,15 @@ from huggingface_hub import hf_hub_download
 
 import inferry
 from benchmarks import common
+from inferry import _native
+from inferry.backends.native import machine
 from inferry.system import host
 
 MINILM, MINILM_ONNX = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
+MODERNBERT = "nomic-ai/modernbert-embed-base"
+MPNET = "sentence-transformers/all-mpnet-base-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+FILES = Path("build/benchmarks")
 QUERY = "How do I close a file?"
 Embed = Callable[[list[str]], Any]
 
@@ -30,23 +39,75 @@ def sentences(count: int, seed: int) -> list[str]:
     return random.Random(seed).choices(found, k=count)
 
 
-def onnx_runtime(batch: int) -> Embed:
-    """In this process, with nothing between it and its caller, on batches sorted by length."""
+def passages(count: int, seed: int) -> list[str]:
+    """Of about 250 tokens, as documents are cut for retrieval."""
+    parts = sentences(8 * count, seed)
+    return [" ".join(parts[start : start + 8]) for start in range(0, len(parts), 8)]
+
+
+def documents(count: int, seed: int) -> list[str]:
+    """Of about 2,000 tokens."""
+    parts = passages(8 * count, seed)
+    return [" ".join(parts[start : start + 8]) for start in range(0, len(parts), 8)]
+
+
+@functools.cache
+def onnx_session(name: str) -> Any:
     import onnxruntime
-    import tokenizers
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = host.usable_cores()
-    session = onnxruntime.InferenceSession(
-        hf_hub_download(MINILM_ONNX, "onnx/model.onnx"), settings
+    if name == MODERNBERT:
+        return onnxruntime.InferenceSession(export(name), settings)
+    return onnxruntime.InferenceSession(hf_hub_download(name, "onnx/model.onnx"), settings)
+
+
+def export(name: str) -> Path:
+    """The model as a float32 ONNX file, which is kept in build/."""
+    path = FILES / f"{Path(name).name}.onnx"
+    if path.exists():
+        return path
+    import torch
+    import transformers
+
+    class Vectors(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = transformers.AutoModel.from_pretrained(name, attn_implementation="eager")
+
+        def forward(self, tokens: Any, mask: Any) -> Any:
+            return self.model(input_ids=tokens, attention_mask=mask).last_hidden_state
+
+    tokens = torch.arange(400).reshape(2, -1)
+    inputs = {"input_ids": tokens, "attention_mask": (tokens < 390).long()}
+    FILES.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_suffix(".part")
+    torch.onnx.export(
+        Vectors().eval(),
+        tuple(inputs.values()),
+        unfinished,
+        input_names=list(inputs),
+        output_names=["last_hidden_state"],
+        dynamic_axes={each: {0: "batch", 1: "sequence"} for each in inputs},
+        dynamo=False,
     )
-    tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(MINILM_ONNX, "tokenizer.json"))
+    return unfinished.replace(path)
+
+
+def onnx_runtime(batch: int, name: str = MINILM_ONNX) -> Embed:
+    """In this process, with nothing between it and its caller, on batches sorted by length."""
+    import tokenizers
+
+    session = onnx_session(name)
+    input_names = [each.name for each in session.get_inputs()]
+    tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.no_truncation()
 
     def embed(texts: list[str]) -> Any:
         ids = [each.ids for each in tokenizer.encode_batch_fast(texts)]
-        order, vectors = np.argsort(list(map(len, ids))), np.empty((len(texts), 384), np.float32)
+        order = np.argsort(list(map(len, ids)))
+        batches = []
         for start in range(0, len(order), batch):
             rows = order[start : start + batch]
             tokens = np.array(
@@ -54,9 +115,10 @@ def onnx_runtime(batch: int) -> Embed:
             )
             mask = (tokens != 0).astype(np.int64)
             feed = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * tokens}
-            sums = (session.run(None, feed)[0] * mask[..., None].astype(np.float32)).sum(1)
-            vectors[rows] = sums / np.linalg.norm(sums, axis=1, keepdims=True)
-        return vectors
+            vectors = session.run(None, {each: feed[each] for each in input_names})[0]
+            sums = (vectors * mask[..., None].astype(np.float32)).sum(1)
+            batches.append(sums / np.linalg.norm(sums, axis=1, keepdims=True))
+        return np.concatenate(batches)[np.argsort(order)]
 
     return embed
 
@@ -109,6 +171,58 @@ def speed(runs: int) -> None:
             runs, lambda: throughput(ours, texts), lambda: throughput(encode, texts)
         )
         print("sentence-transformers, sentences/s:", ratio)
+
+
+def modernbert(runs: int) -> None:
+    """Texts a second beside ONNX Runtime at float32, which gets its best batch size for each."""
+    loads = [(sentences, 128, (8, 16, 32)), (passages, 16, (1, 2, 4)), (documents, 2, (1,))]
+    with inferry.Session() as session:
+        ours = session.pipeline("feature-extraction", MODERNBERT)
+        for make, count, batches in loads:
+            texts = make(count, 0)
+            peers = {str(batch): onnx_runtime(batch, MODERNBERT) for batch in batches}
+            assert (ours(texts[:2]) * peers[str(batches[0])](texts[:2])).sum(1).min() >= 0.999
+            rates = {
+                name: functools.partial(throughput, each, texts) for name, each in peers.items()
+            }
+            best = common.best_of(list(rates), lambda name, rates=rates: rates[name]())
+            ratio = common.interleave(runs, functools.partial(throughput, ours, texts), rates[best])
+            print(f"{make.__name__}/s, its batch {best}: {ratio}", flush=True)
+
+
+def windows() -> None:
+    """What one layer's attention costs a token. With a window, it should not grow with the text."""
+    pool = _native.Pool(host.usable_cores())
+    for length in (512, 2048, 8192):
+        qkv = np.random.default_rng(0).normal(size=(length, 3 * 768)).astype(np.float32)
+        arrays = {0: np.empty((length, 768), np.float32), 1: qkv}
+        for kind, window in (("local", 65), ("global", None)):
+            plan = _native.Plan(machine.instruction_set(), 2)
+            plan.attention("attention", 0, 1, -1, None, 16, 12, 12, 64, 1 / 8, window)
+            run = functools.partial(plan.run, pool, arrays, [([0] * length, 0, (), ())])
+            seconds = min(timeit.repeat(run, number=1, repeat=3))
+            print(f"{length} tokens, {kind}: {seconds / length * 1e6:.1f} µs a token")
+
+
+def memory() -> None:
+    """A worker's peak beside the most that the budget held for it, from weights that are packed."""
+    for name in (MINILM, MULTILINGUAL, MPNET, MODERNBERT):
+        with inferry.Session() as session:
+            session.pipeline("feature-extraction", name)
+        with inferry.Session() as session, ThreadPoolExecutor(1) as caller:
+            ours = session.pipeline("feature-extraction", name, truncate=True)
+            longest = " ".join(documents(5, 0))
+            for label, texts in (("sentences", sentences(32, 0)), ("the longest text", [longest])):
+                call, reserved = caller.submit(ours, texts), 0
+                while not call.done():
+                    status = session.status()
+                    held = status.budget.worker_bytes + status.budget.request_bytes
+                    reserved = max(reserved, held)
+                    time.sleep(0.01)
+                call.result()
+                (worker,) = session.status().workers
+                _, peak = host.process_memory(worker.pid)
+                print(f"{name}, {label}: peak {peak >> 20} MiB of {reserved >> 20}", flush=True)
 
 
 def accuracy() -> None:
@@ -174,9 +288,15 @@ def scaling() -> None:
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("what", choices=["speed", "accuracy", "scaling"])
+    benchmarks: dict[str, Callable[[], None]] = {
+        "speed": lambda: speed(arguments.runs),
+        "modernbert": lambda: modernbert(arguments.runs),
+        "windows": windows,
+        "memory": memory,
+        "accuracy": accuracy,
+        "scaling": scaling,
+    }
+    parser.add_argument("what", choices=benchmarks)
     arguments = parser.parse_args()
     common.describe_machine()
-    {"speed": lambda: speed(arguments.runs), "accuracy": accuracy, "scaling": scaling}[
-        arguments.what
-    ]()
+    benchmarks[arguments.what]()
