@@ -33,7 +33,9 @@ class _Attempt(NamedTuple):
     @property
     def misfit_share(self) -> float:
         letters = sum(line.letters for line in self.scan.ink.lines if line.is_print)
-        return sum(region.misfit for region in self.regions) / max(1, letters)
+        # A table or a picture that was found and left empty says nothing about which way is up.
+        misread = [region for region in self.regions if region.spelling or not region.blocks]
+        return sum(region.misfit for region in misread) / max(1, letters)
 
 
 async def read_scan(
