@@ -83,6 +83,8 @@ def root(tmp_path_factory):
     for pooling in ("cls", "mean"):
         folder = root / f"modernbert-{pooling}"
         embedders.save(folder, "modernbert", *ranks, classifier_pooling=pooling)
+    for folder in root.glob("modernbert*"):  # The converter reads only this older key.
+        edit_config(folder, layer_norm_eps=1e-5)
     for name, source in PUBLISHED.items():
         shutil.copytree(download(source), root / name)
     subprocess.run([sys.executable, "-c", CONVERT, *root.iterdir()], cwd=FOLDER, check=True)
