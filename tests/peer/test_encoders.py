@@ -16,10 +16,12 @@ import inferry
 from benchmarks.peer import Peer
 from tests.pipelines.test_families import edit_config
 from tests.support import download, embedders
-from tests.support.embedders import TEXTS, InProcess
+from tests.support.embedders import InProcess
 
 FOLDER = Path(os.environ["PEER"])
 QUERY = "Where is the code?"
+# SentencePiece drops a final space, which XLM-RoBERTa's tokenizer.json keeps as a token.
+TEXTS = [text.strip() for text in embedders.TEXTS]
 XLM = "FacebookAI/xlm-roberta-base"
 # It knows a BPE vocabulary only by a published model's checksum, so it is told the twins' kind.
 # One process converts them all, because it is slow to start.
@@ -109,7 +111,7 @@ def their_vectors(peer, path, texts):
 
 @pytest.mark.parametrize("name", [*EMBEDDERS, *PUBLISHED])
 def test_embeddings(peer, root, name):
-    texts = [*TEXTS[:4], embedders.LONG[:900]]
+    texts = [*TEXTS[:4], embedders.LONG[:900].strip()]
     ours = InProcess(root / f"{name}.gguf").embed(texts)
     np.testing.assert_allclose(ours, InProcess(root / name).embed(texts), atol=1e-5)
     cosine = (ours * their_vectors(peer, root / f"{name}.gguf", texts)).sum(1).min()
