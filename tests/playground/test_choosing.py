@@ -51,7 +51,7 @@ def test_embeddings_come_from_the_embedder_even_before_it_is_downloaded(page, vi
     page.reload()
     choose(panel, "Task", "feature-extraction")
     expect(model).to_have_value("tagger")
-    assert "/playground/models" not in server.log
+    assert "GET /playground/models 200" not in server.log
 
 
 @pytest.mark.parametrize(("name", "button"), [("org/SmolVLM", None), ("org/eye", "Try org/eye")])

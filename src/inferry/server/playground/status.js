@@ -41,7 +41,7 @@ const badge = (state, words) => h("span.state", { "data-state": state }, words);
 /**
  * A table whose rows are updated in place, so that a button keeps the focus and text its selection.
  * `columns` maps a heading to what an item shows there; `action` gives its `[label, function]`,
- * with no function where there is nothing to do. A button rests until its function has returned.
+ * with no function where there is nothing to do. An action is not begun again while it runs.
  */
 function liveTable(title, emptyText, columns, action) {
   const rows = new Map();
@@ -55,17 +55,20 @@ function liveTable(title, emptyText, columns, action) {
   const table = h("table.grid.live", { "aria-label": title }, h("thead", head), body);
   const message = h("p.muted", emptyText);
 
+  const canAct = (row) => row.act && !row.underWay.has(row.button.textContent);
+
   function addRow(key) {
     async function onclick() {
-      if (row.isActing || !row.act) return;
-      row.isActing = true;
+      if (!canAct(row)) return;
+      const label = row.button.textContent;
+      row.underWay.add(label);
       row.button.ariaDisabled = true;
       await row.act();
-      row.isActing = false;
-      row.button.ariaDisabled = !row.act;
+      row.underWay.delete(label);
+      row.button.ariaDisabled = !canAct(row);
     }
     const cells = headings.map((text) => h("td", { "data-heading": text }));
-    const row = { cells, button: button("", onclick), act: null, isActing: false };
+    const row = { cells, button: button("", onclick), act: null, underWay: new Set() };
     row.element = body.appendChild(h("tr", row.cells, h("td.right", row.button)));
     rows.set(key, row);
     return row;
@@ -87,7 +90,7 @@ function liveTable(title, emptyText, columns, action) {
       if (row.button.textContent !== label) row.button.textContent = label;
       row.button.setAttribute("aria-label", `${label} ${key}`);
       row.act = act;
-      row.button.ariaDisabled = row.isActing || !act;
+      row.button.ariaDisabled = !canAct(row);
     }
     table.hidden = !items.size;
     message.hidden = items.size > 0;
