@@ -44,13 +44,13 @@ def misfit(text: str, lines: list[Line]) -> float:
     if not words or not lines:
         return letters + inked
     rows = in_rows(lines)
-    pixels = np.array([b - a for row in rows for line in row for a, b in line.words], np.float64)
+    height = float(np.median([line.height for line in lines for _ in line.words]))
+    pixels = np.array([each for row in rows for line in row for each in _widths(line, height)])
     if not _has_known_widths(text):
         # A letter may be a third as wide as the marks are high, or a character several marks.
         return max(0, inked / 2.5 - letters, letters - 3 * inked)
     if max(len(words), len(pixels)) > MOST_WORDS:
         return max(0, inked / WIDEST - letters, letters - inked / NARROWEST)
-    height = float(np.median([line.height for line in lines for _ in line.words]))
     # A row for proportional type, and one for a typewriter's.
     expected = np.array([list(map(_width, words)), [TYPEWRITER * len(word) for word in words]])
     cost = _least_cost(expected, pixels, height)
@@ -59,6 +59,14 @@ def misfit(text: str, lines: list[Line]) -> float:
     ):  # Columns, and cells of several lines, are not read row by row.
         cost = min(cost, UNORDERED * _least_cost(np.sort(expected), np.sort(pixels), height))
     return cost
+
+
+def _widths(line: Line, height: float) -> list[float]:
+    """Its words' widths in pixels. Those of a headline are brought down to the usual size."""
+    ratio = line.height / height
+    # A headline may be in small letters, or in capitals, which are 1.4 times as high.
+    size = ratio / 1.2 if ratio > 1.75 else 1.0
+    return [(right - left) / size for left, right in line.words]
 
 
 def _has_columns(rows: list[list[Line]], height: float) -> bool:
