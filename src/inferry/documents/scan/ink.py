@@ -87,7 +87,8 @@ class Ink:
         left, top = letters[:, :2].min(axis=0)
         above_dots = max(top + 1, int(np.median(letters[:, 3]) - 0.3 * height))
         # The mask also has the hyphens and hairlines, which are too small to be letters.
-        is_inked = self.marks.mask[top:above_dots, left : letters[:, 2].max()].any(axis=0)
+        upper_part = self.marks.mask[top:above_dots, left : letters[:, 2].max()]
+        is_inked = np.asarray(upper_part.any(axis=0))
         for start, end in (letters[:, ::2] - left).tolist():
             is_inked[start:end] = True
         columns = left + np.flatnonzero(is_inked)

@@ -94,7 +94,7 @@ class Mender:
         if region.is_picture:
             return sheets.on_sheet(sheets.lift(self._ink, region.lines), height), "block"
         own = {(word, line.top) for line in region.lines for word in line.words}
-        others = [
+        others: list[Box] = [
             (word[0], line.top, word[1], line.bottom)
             for line in self._ink.lines
             for word in line.words
