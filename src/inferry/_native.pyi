@@ -133,7 +133,12 @@ class Plan:
     ) -> None: ...
     def select(self, label: str, output: int, input: int) -> None: ...
     def rotary_table(
-        self, label: str, output: int, frequencies: NDArray[np.float32], scale: float, axes: Sequence[int] = ()
+        self,
+        label: str,
+        output: int,
+        frequencies: NDArray[np.float32],
+        scale: float,
+        axes: Sequence[int] = (),
     ) -> None: ...
     def linear(
         self,

@@ -13,7 +13,7 @@ from inferry.checkpoints.tensors import Tensor
 POOLINGS = {1: "mean", 2: "cls", 3: "lasttoken"}
 RANKING = 4
 CLASSIFIER = "cls.output.weight"
-# They follow the pooling, in this order. llama.cpp's names are the first two, and Ollama's the rest.
+# They follow the pooling, in this order. Two are llama.cpp's names, and two Ollama's.
 DENSE_LAYERS = ("dense_2", "dense_3", "dense.0", "dense.1")
 # By GGUF's name for the architecture. Any other is given as it is.
 MODEL_TYPES = {
@@ -41,7 +41,9 @@ class EncoderHeader:
 
     @property
     def is_encoder(self) -> bool:
-        is_pooled = self._setting("pooling_type") in (*POOLINGS, RANKING) or self._is_qwen3_embedding
+        is_pooled = (
+            self._setting("pooling_type") in (*POOLINGS, RANKING) or self._is_qwen3_embedding
+        )
         return is_pooled or self._architecture in ONLY_ENCODERS
 
     @property

@@ -1,6 +1,7 @@
 """Words into lines, and the white space between them."""
 
 import functools
+import math
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -144,7 +145,7 @@ def make_lines(words: Sequence[Word]) -> list[Line]:
 
 
 def _weight(line: Line) -> float:
-    return line.size**3 * min(count_letters(line.words), 8) ** 0.2 + line.width / 1000
+    return line.size**3 * math.pow(min(count_letters(line.words), 8), 0.2) + line.width / 1000
 
 
 def _distance(word: Word, line: Line) -> float:
