@@ -265,7 +265,7 @@ def test_a_folder_leaves_out_no_document(tmp_path):
     with ScriptedServer(by_width) as server:
         done = inferry("ocr", folder, "-o", tmp_path / "out", "--url", server.url)
     assert "2 read, 2 failed" in done.stdout
-    assert r"photo\x1b.HEIC is no PNG" in done.stderr
+    assert r"photo\x1b.HEIC is no PDF and no PNG" in done.stderr
 
 
 def test_a_version_1_journal(tmp_path):

@@ -245,9 +245,9 @@ class Session:
     ) -> "Ocr":
         """Reads PDFs and images with a vision model, by default granite-docling.
 
-        The profile is `doctags`, `plain`, `two-pass` or a TOML file; by default the first for a
-        model that knows DocTags, and otherwise the second. `settings` change the profile's.
-        Further keywords are those of `text`.
+        The profile is `doctags`, `plain`, `surya`, `two-pass` or a TOML file. By default it is
+        `doctags` for a model that knows DocTags, `surya` for a Surya model, and otherwise `plain`.
+        `settings` change the profile's. Further keywords are those of `text`.
         """
         from inferry.api.ocr import ocr_of, ocr_source  # Slow to import.
 

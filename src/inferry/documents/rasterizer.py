@@ -106,7 +106,8 @@ class _Scan:
 
     def __init__(self, file: Path | bytes, name: str, limits: Limits) -> None:
         stream = file if isinstance(file, Path) else io.BytesIO(file)
-        self._pages = images.ImageFile(stream, name, limits, "document_pages")
+        expected = f"PDF and no {images.ANY_IMAGE}"
+        self._pages = images.ImageFile(stream, name, limits, "document_pages", expected)
         self.count = len(self._pages.sizes)
 
     def text_layer(self, number: int, use_hidden: bool) -> PageLayer:

@@ -19,6 +19,7 @@ from inferry.system.files import printable
 
 # Pillow knows many more, some of which start other programs.
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "TIFF", "BMP", "AVIF")
+ANY_IMAGE = f"{', '.join(FORMATS)} or HEIC image"
 _TURNED_ON_ITS_SIDE = (5, 6, 7, 8)  # Values of the EXIF orientation.
 _SUBFILE_TYPE = 254  # A TIFF tag,
 _THUMBNAIL = 1  # and its bit for a frame that is a small copy of another.
@@ -69,7 +70,7 @@ def _reading(name: str) -> Iterator[None]:
         raise InvalidRequestError(f"{name} is damaged: {error}") from None
 
 
-def _open(file: io.BytesIO | Path, name: str) -> Image.Image:
+def _open(file: io.BytesIO | Path, name: str, expected: str) -> Image.Image:
     """A file of another kind is refused as what it is."""
     with contextlib.suppress(UnidentifiedImageError):
         return Image.open(file, formats=FORMATS)
@@ -77,7 +78,7 @@ def _open(file: io.BytesIO | Path, name: str) -> Image.Image:
         stream.seek(0)
         if not file_types.is_heic(stream.read(file_types.HEAD_BYTES)):
             kind = file_types.identify(stream)
-            unknown = f"no {', '.join(FORMATS)} or HEIC image, or is damaged"
+            unknown = f"no {expected}, or is damaged"
             raise InvalidRequestError(f"{name} is {kind or unknown}")
         stream.seek(0)
     return _open_heic(file, name)
@@ -102,9 +103,17 @@ class ImageFile:
     """
 
     def __init__(
-        self, file: io.BytesIO | Path | Image.Image, name: str, limits: Limits, page_limit: str
+        self,
+        file: io.BytesIO | Path | Image.Image,
+        name: str,
+        limits: Limits,
+        page_limit: str,
+        expected: str = ANY_IMAGE,
     ) -> None:
-        """`page_limit` names the limit on the number of pages."""
+        """`page_limit` names the limit on the number of pages.
+
+        `expected` says what the caller takes, for the error about a file of an unknown kind.
+        """
         self._name = name
         self.sizes: list[tuple[int, int]] = []  # Upright.
         self._frames: list[int] = []
@@ -112,7 +121,7 @@ class ImageFile:
             if isinstance(file, Image.Image):
                 self._image = file
             else:
-                self._image = _open(file, name)
+                self._image = _open(file, name, expected)
             self._add(0, limits)
             if self._image.format == "TIFF":
                 self._add_later_frames(limits, page_limit)

@@ -169,6 +169,8 @@ const JOB_COLUMNS = {
   Time: ({ seconds }) => `${seconds.toFixed(0)} s`,
 };
 
+const isRecent = (time) => Date.now() - time <= ENDED_MILLISECONDS;
+
 export function status() {
   const refusal = new Notice("error");
   const failure = new Notice("error");
@@ -205,11 +207,16 @@ export function status() {
 
   function showJobs(unfinished) {
     const ids = new Set(unfinished.map((job) => job.id));
-    for (const job of unfinished) shownJobs.set(job.id, { ...job, kind: kindOf(job) });
+    for (const job of unfinished) {
+      // A list that was asked for before a cancellation may arrive after it.
+      const shown = shownJobs.get(job.id);
+      const wasJustCancelled = shown?.state === "cancelled" && isRecent(shown.endedAt);
+      if (!wasJustCancelled) shownJobs.set(job.id, { ...job, kind: kindOf(job) });
+    }
     for (const [id, { endedAt }] of shownJobs) {
       if (ids.has(id)) continue;
       if (!endedAt) noteEnding(id, "ended");
-      else if (Date.now() - endedAt > ENDED_MILLISECONDS) shownJobs.delete(id);
+      else if (!isRecent(endedAt)) shownJobs.delete(id);
     }
     jobs.update(shownJobs);
   }

@@ -37,7 +37,7 @@ OnPage = Callable[[Page, str | None], Awaitable[None]]  # A page, and its pictur
 class OcrBody(ModelBody, kw_only=True):
     document: str
     pages: str | list[int] | int | None = None
-    profile: Literal["doctags", "plain", "two-pass"] | None = None
+    profile: Literal["doctags", "plain", "surya", "two-pass"] | None = None
     max_tokens: int | None = None
     text_layer: Literal["auto", "never", "only"] = "auto"
     password: str | None = None
