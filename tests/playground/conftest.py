@@ -1,4 +1,3 @@
-import contextlib
 import functools
 import json
 
@@ -9,16 +8,16 @@ from tests.support import playground
 from tests.support.server import serve
 
 KEY = "secret"
-expect.set_options(timeout=60_000)  # It only keeps a broken test from hanging.
+expect.set_options(timeout=playground.TIMEOUT_MILLISECONDS)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
-    """Playwright keeps an event loop running, so it must be gone before other files' tests."""
+    """Playwright keeps an event loop running, so it must be gone before other folders' tests."""
     if not playground.CHROMIUM:
         pytest.skip("there is no chromium on PATH; install it, or name a browser in CHROMIUM")
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=playground.CHROMIUM, args=playground.OFFLINE)
+        yield driver.chromium.launch(executable_path=playground.CHROMIUM, args=playground.FLAGS)
 
 
 @pytest.fixture(scope="session")
@@ -29,16 +28,10 @@ def serving(tmp_path_factory):
     return lambda *names: [each for name in names for each in ("-m", f"{name}={source(name)}")]
 
 
-@pytest.fixture(scope="module")
-def server(browser, serving, request):
-    """It serves the models that the test's file names in `SERVED`."""
-    names = request.module.SERVED
-    with (
-        serve(*serving(*names), "--threads", 1, key=KEY) as running,
-        contextlib.ExitStack() as stack,
-    ):
-        if "painter" in names:  # It imports PyTorch for seconds, so it loads while others run.
-            stack.enter_context(running.send("/v1/models/load", "warm", model="painter"))
+@pytest.fixture(scope="package")
+def server(browser, serving):
+    """It serves all the models, and loads each when a test first uses it."""
+    with serve(*serving(*playground.MODELS), "--threads", 1, key=KEY) as running:
         yield running
 
 

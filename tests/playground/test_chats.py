@@ -14,12 +14,13 @@ from tests.support.playground import (
     downloaded,
     finished,
     give_file,
+    listed,
     picture_at,
     press,
     say,
+    show_models,
 )
 
-SERVED = ["scripted", "endless", "reader", "seeing"]
 PICTURE = saved(noise(80, 50))
 # A chat as version 1 of the format stores it. Every later version must open this.
 STORED_HEADER = {
@@ -156,11 +157,15 @@ def test_a_chat_is_copied_and_exported(page, visit, server, tmp_path):
         return page.evaluate("navigator.clipboard.readText()")
 
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.clock.install(time="2030-01-01")
     panel = visit("chat")
     store(page, STORED_HEADER, STORED_PARTS)
     page.reload()
+    expect(panel.locator(".question")).to_be_visible()
+    page.clock.pause_at("2030-01-02")  # The button says "Copied" only for a moment.
     press(panel, "Copy")
     expect(panel.get_by_role("button", name="Copied")).to_be_visible()
+    page.clock.resume()
     assert clipboard() == "Yes"
     open_menu(panel, "Export")
     text = "## System\n\nBe brief.\n\n## You\n\n{}\n\nIs it a ferry?\n\n## seeing\n\nYes\n"
@@ -242,7 +247,8 @@ def test_a_full_store_is_told_and_the_chat_is_kept_until_there_is_room(page, vis
     expect(panel.get_by_label("Message")).to_have_value("Smaller, then")
 
 
-def test_a_picture_with_a_text_model_has_ways_on(page, visit):
+def test_a_picture_with_a_text_model_has_ways_on(page, visit, server):
+    show_models(page, listed(server, "scripted", "reader", "seeing"))
     panel = visit("chat")
     model = panel.get_by_role("combobox", name="Model")
     attach(page)

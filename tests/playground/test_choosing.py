@@ -7,12 +7,21 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import noise, saved
-from tests.support.playground import ANSWER, choose, finished, give_file, press, say, watched_page
+from tests.support.playground import (
+    ANSWER,
+    choose,
+    finished,
+    give_file,
+    listed,
+    press,
+    say,
+    show_models,
+    watched_page,
+)
 from tests.support.server import serve
 
 OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1"}
 OUTAGE = {"ERR_CONNECTION_REFUSED", "ERR_CONNECTION_RESET", "ERR_EMPTY_RESPONSE"}
-SERVED = ["tagger", "scripted", "embedder"]
 
 
 def model_of(page, tab):
@@ -25,26 +34,20 @@ def unknown(name):
     return {"id": name, "tasks": [], "purposes": None, "reply_format": None}
 
 
-def listing(page, server, change):
-    """Has the page get the server's list of models, as `change` leaves it."""
-    listed = json.dumps({"data": change(server.get("/v1/models")["data"])})
-    page.route("**/playground/models", lambda route: route.fulfill(body=listed))
-    page.evaluate("dispatchEvent(new Event('focus'))")
-
-
 def test_embeddings_come_from_the_embedder_even_before_it_is_downloaded(page, visit, server):
     loaded = server.post("/v1/models/load", model="tagger").json()
     assert "feature-extraction" in loaded["tasks"]
     assert loaded["purposes"] == ["token-classification"]
     minilm = "sentence-transformers/all-MiniLM-L6-v2"
-    listing(page, server, lambda models: [models[0], unknown("other"), unknown(minilm)])
+    tagger, embedder = listed(server, "tagger", "embedder")
+    show_models(page, [tagger, unknown("other"), unknown(minilm)])
     panel = visit("pipelines")
     choose(panel, "Task", "feature-extraction")
     model = model_of(page, "Pipelines")
     expect(model).to_have_value(minilm)
-    listing(page, server, lambda models: models[:1])
+    show_models(page, [tagger])
     expect(panel.get_by_text("no longer served, so the model is now tagger.")).to_be_visible()
-    listing(page, server, lambda models: models)
+    show_models(page, [tagger, embedder])
     expect(model).to_have_value("embedder")
     expect(panel.get_by_text("The model is now embedder, in place of tagger.")).to_be_visible()
     choose(panel, "Model", "tagger")  # The user's own choice stands.
@@ -56,7 +59,7 @@ def test_embeddings_come_from_the_embedder_even_before_it_is_downloaded(page, vi
 
 @pytest.mark.parametrize(("name", "button"), [("org/SmolVLM", None), ("org/eye", "Try org/eye")])
 def test_a_vision_model_that_has_not_loaded_is_offered(page, visit, server, name, button):
-    listing(page, server, lambda models: [*models, unknown(name)])
+    show_models(page, [*listed(server, "tagger", "scripted", "embedder"), unknown(name)])
     panel = visit("chat")
     give_file(page, "drop", "a.png", "image/png", saved(noise(9, 9)))
     if button:
@@ -65,7 +68,7 @@ def test_a_vision_model_that_has_not_loaded_is_offered(page, visit, server, name
     expect(panel.get_by_text("No served model sees")).to_have_count(0)
 
 
-def test_a_long_mixed_list_gives_each_tab_its_model(page, visit, server):
+def test_a_long_mixed_list_gives_each_tab_its_model(page, visit):
     def known(name, *purposes, reply_format="generic"):
         tasks = [each for each in purposes if each != "ocr"]
         return {"id": name, "tasks": tasks, "purposes": purposes, "reply_format": reply_format}
@@ -77,7 +80,7 @@ def test_a_long_mixed_list_gives_each_tab_its_model(page, visit, server):
         known("talker", "text"),
     ]
     undownloaded = [unknown("org/SmolVLM-Instruct"), unknown("org/granite-docling")]
-    listing(page, server, lambda _: [*models, *undownloaded, unknown("org/FLUX.2")])
+    show_models(page, [*models, *undownloaded, unknown("org/FLUX.2")])
     visit("chat")
     expect(model_of(page, "Chat").locator("option")).to_have_text(
         ["talker", "org/SmolVLM-Instruct", "base", "org/granite-docling", "org/FLUX.2"]

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from inferry.batch.profile import BUILT_IN
 from inferry.server.routes.ocr import WORKING_BYTES
 from tests.support import data_uri, eventually, pages, saved
 from tests.support.playground import (
@@ -22,7 +23,6 @@ from tests.support.playground import (
     press,
 )
 
-SERVED = ["seeing", "reader"]  # The first sees, but was not made for documents.
 PIXEL = 1 / 200  # Of a drawn picture, which is larger than this each way.
 SHARES = [(0.1, 0.05, 0.5, 0.2), (0.1, 0.3, 0.9, 0.4), (0.1, 0.5, 0.9, 0.8)]  # The reader's boxes.
 LONG = 400  # Pages that no test waits for.
@@ -125,6 +125,8 @@ def test_a_turned_tiff_is_shown_upright_and_stays_after_wrong_files(page, visit)
     for name, data in wrong_files.items():
         give_file(page, "drop", name, "", data)
         expect(panel.get_by_role("alert")).to_contain_text(f"“{name}”")
+        if name == "notes.txt":
+            expect(panel.get_by_role("alert")).to_contain_text("is no PDF and no PNG, JPEG")
         expect(panel.locator("strong").first).to_have_text("a.tif")
         expect(panel.get_by_role("heading", name="Harbour notes")).to_be_visible()
     assert "Harbour notes" in downloaded(panel, "Save .md")
@@ -169,7 +171,7 @@ def test_origins_flags_merged_cells_and_running_headers(page, visit):
     expect(panel.locator(".flag")).to_have_text(
         ["Some of the page may be missing", "The model and the PDF's own text disagree"]
     )
-    expect(panel.locator("header .facts")).to_contain_text("turned by 90°")
+    expect(panel.locator("header span.facts")).to_contain_text("turned by 90°")
     expect(panel.locator(".blocks .facts")).to_contain_text(["the PDF's own text", "checked"])
     assert "Gazette" not in downloaded(panel, "Save .md")
     panel.get_by_text("Settings").click()
@@ -178,6 +180,12 @@ def test_origins_flags_merged_cells_and_running_headers(page, visit):
     page.keyboard.press("Escape")
     assert "Gazette" in downloaded(panel, "Save .md")
     assert uploads(page) == 1
+
+
+def test_the_route_takes_every_built_in_profile(server):
+    blank = data_uri(pdf(pages.blank))
+    for profile in BUILT_IN:
+        assert server.post("/v1/ocr", document=blank, profile=profile).status_code == 200, profile
 
 
 def test_pages_that_no_reading_gives_are_refused(server):

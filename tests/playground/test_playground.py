@@ -17,7 +17,6 @@ from tests.support import ENDLESS, eventually, image_part, noise, saved
 from tests.support.playground import (
     ANSWER,
     HTML,
-    MODELS,
     be_greedy,
     choose,
     drawn_boxes,
@@ -30,7 +29,6 @@ from tests.support.playground import (
     say,
 )
 
-SERVED = [name for name in MODELS if name != "reader"]
 PIXEL = 1 / 200  # Of a drawn picture, which is larger than this each way.
 
 
@@ -436,6 +434,8 @@ def test_an_empty_state_gives_the_command_and_loads_a_table_s_model(visit):
 
 
 def test_image_generation_shows_progress_stops_and_draws(visit, server):
+    # The worker imports PyTorch and diffusers, which can take minutes on a busy machine.
+    server.http.post("/v1/models/load", json={"model": "painter"}, timeout=600).raise_for_status()
     panel = visit("images")
     for label, value in {"Size": "256x256", "Steps": "1000", "Seed": "7", "Prompt": HTML}.items():
         panel.get_by_label(label, exact=True).fill(value)
@@ -485,10 +485,12 @@ def test_a_double_click_cancels_one_job(page, visit, server):
         eventually(lambda: server.job_state(job) == "decode")
         return connection
 
+    page.clock.set_fixed_time("2030-01-01")  # A cancelled job's row stays only for some seconds.
     with start("cmpl-first"), start("cmpl-second"):
         panel = visit("status")
         rows = panel.get_by_role("table", name="Jobs").locator("tbody tr")
         expect(rows).to_have_text([re.compile("Completion.*Writing the reply")] * 2)
+        before = server.get("/v1/jobs")["data"]
         panel.get_by_role("button", name="Cancel cmpl-first").hover()
         for count in (1, 2, 1):  # A double click with a pause in it, and then a click too slow.
             page.mouse.down(click_count=count)
@@ -496,6 +498,10 @@ def test_a_double_click_cancels_one_job(page, visit, server):
             expect(rows.first).to_contain_text("Cancelled")
         assert len([url for url in page.requests if url.endswith("/cancel")]) == 1
         assert server.job_state("cmpl-second") == "decode"
+        late_list = {"data": [job | {"seconds": 999} for job in before]}
+        page.route("**/v1/jobs", lambda route: route.fulfill(json=late_list))
+        expect(rows.last).to_contain_text("999 s")
+        expect(rows.first).to_contain_text("Cancelled")
     eventually(lambda: not server.get("/v1/jobs")["data"])
 
 

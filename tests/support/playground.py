@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import io
+import json
 import os
 import shutil
 
@@ -17,7 +18,31 @@ from sklearn import datasets, linear_model
 from tests.support import diffusion, encoders, saved, twins
 
 CHROMIUM = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-OFFLINE = [
+TIMEOUT_MILLISECONDS = 60_000  # It only keeps a broken test from hanging.
+DISABLED_FEATURES = [
+    # Each new window would start processes for an address bar and a spare page that nobody sees.
+    "InitialWebUI",
+    "PreloadTopChromeWebUI",
+    "SpareRendererForSitePerProcess",
+    "WebUIOmniboxAimPopup",
+    "WebUIOmniboxFullPopup",
+    "WebUIOmniboxPopup",
+    "WebUIReloadButton",
+    # This list replaces Playwright's own, of which these keep a test steady and off the network.
+    "AimEnabled",
+    "AvoidUnnecessaryBeforeUnloadCheckSync",
+    "DestroyProfileOnBrowserClose",
+    "HttpsUpgrades",
+    "LensOverlay",
+    "MediaRouter",
+    "NetworkTimeServiceQuerying",
+    "OptimizationHints",
+    "PaintHolding",
+    "PreconnectToSearch",
+]
+FLAGS = [
+    f"--disable-features={','.join(DISABLED_FEATURES)}",
+    "--disable-gpu",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
@@ -98,7 +123,7 @@ MODELS = {
     "scripted": lambda folder: twins.save_scripted(folder, [ANSWER]),
     "endless": save_endless,
     "seeing": save_confident,
-    "reader": save_reader,
+    "reader": save_reader,  # After "seeing", so that only its purpose gets it chosen.
     "tagger": save_bert("ForTokenClassification", encoders.ENTITIES[1:]),  # So every token is one.
     "classifier": save_bert("ForSequenceClassification", encoders.NLI),
     "ranker": save_bert("ForSequenceClassification", ["LABEL_0"]),
@@ -120,6 +145,7 @@ def watched_page(browser, origin, **options):
     A connection that fails has Chromium's word for it there, such as `ERR_CONNECTION_REFUSED`.
     """
     with browser.new_context(**options) as context:
+        context.set_default_timeout(TIMEOUT_MILLISECONDS)
         page = context.new_page()
         page.refusals = set()
         page.requests = []
@@ -142,6 +168,19 @@ def watched_page(browser, origin, **options):
         assert troubles == []
         own = (f"{origin}/", f"blob:{origin}/", "data:")
         assert [url for url in page.requests if not url.startswith(own)] == []
+
+
+def listed(server, *names):
+    """These models' entries in the server's list."""
+    models = {model["id"]: model for model in server.get("/v1/models")["data"]}
+    return [models[name] for name in names]
+
+
+def show_models(page, models):
+    """Has the page get this list of models, in place of the server's."""
+    body = json.dumps({"data": models})
+    page.route("**/playground/models", lambda route: route.fulfill(body=body))
+    page.evaluate("dispatchEvent(new Event('focus'))")
 
 
 def press(panel, name):
