@@ -80,6 +80,14 @@ def test_a_document_is_one_job_that_can_be_cancelled_and_continued(page, visit, 
     expect(panel.get_by_role("status")).to_have_text(re.compile(rf"Read [1-9]\d* of {LONG} pages…"))
     drop_pdf(page, "other.pdf", b"%PDF-1.4")
     expect(panel.get_by_role("alert")).to_contain_text("“book.pdf” is still being read.")
+
+    def jobs_with_a_page():
+        jobs = server.get("/v1/jobs")
+        return any(job.get("parent") for job in jobs["data"]) and jobs
+
+    # Between two pages the list has no page's job to hide, so the tab gets one that has.
+    jobs = eventually(jobs_with_a_page)
+    page.route("**/v1/jobs", lambda route: route.fulfill(json=jobs))
     page.get_by_role("tab", name="Status").click()
     rows = page.get_by_role("table", name="Jobs").locator("tbody tr")
     expect(rows).to_have_text([re.compile(rf"Document.*Reading pages[1-9]\d* of {LONG} pages")])
