@@ -44,7 +44,11 @@ class SteeredModel:
         self.checkpoint = checkpoint = vocabularies.open_checkpoint(path)
         self.tokenizer = Tokenizer(checkpoint)
         backend = SimpleNamespace(
-            vocab_size=self.tokenizer.size, supports_rollback=False, tower=None, processor=None
+            vocab_size=self.tokenizer.size,
+            supports_rollback=False,
+            tower=None,
+            processor=None,
+            why_no_tower=None,
         )
         options = ModelOptions(source=str(path), **options)
         self.model = TextModel(checkpoint, options, backend, context, limits or Limits(), EXECUTOR)
