@@ -132,7 +132,8 @@ def test_rows_outlast_a_node_and_an_actor(cluster, start, here, tiny, tmp_path, 
 def test_pages_reach_a_node_that_joins_and_outlast_it(cluster, start, here, seeing, tmp_path):
     (source := tmp_path / "book.pdf").write_bytes(pages.make_pdf(*[pages.prose] * PAGES)[0])
     one, spread = tmp_path / "one", tmp_path / "ray"
-    command = ["ocr", source, "-m", seeing, "--max-tokens", 24, "--threads", 1, "--json", "-o"]
+    command = ["ocr", source, "-m", seeing, "--text-layer", "never", "--max-tokens", 24]
+    command += ["--threads", 1, "--json", "-o"]
     assert here(*command, spread, "--pages", "1-2")[0] == 0
 
     run = start(*command, spread, "--ray-address", cluster.address, env=cluster.env)

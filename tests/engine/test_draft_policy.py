@@ -24,7 +24,8 @@ from inferry.engine.speculation.policy import DraftPolicy, StepRoom
 from tests.support.labels import FULL, RECURRENT, WINDOW, LabelBackend, every_layout, words
 
 VOCABULARY = 600
-DENSE = StepWork(products=15 * 10**8, shared_bytes=10**9)  # Five tokens cost 1.4 times one.
+# Two tokens cost 1.018 times one, and five 1.25 times.
+DENSE = StepWork(products=15 * 10**8, shared_bytes=10**9)
 
 
 class Clock:
@@ -336,7 +337,7 @@ def test_fewer_tokens_are_checked_where_they_are_unlikely_or_dear():
     chances = [0.9**count for count in range(1, 17)]
     assert checked(DENSE, [1.0] * 16, sequences=64) == 16
     assert checked(DENSE, chances) > checked(DENSE, chances, sequences=8) > 0
-    assert checked(DENSE, chances, sequences=64) == checked(DENSE, [0.02]) == 0
+    assert checked(DENSE, chances, sequences=64) == checked(DENSE, [0.01]) == 0
     experts = StepWork(15 * 10**8, 2 * 10**8, own_bytes=8 * 10**8, own_pool_bytes=128 * 10**8)
     assert (checked(DENSE, [0.5]), checked(experts, [0.5]), checked(experts, [0.9])) == (1, 0, 1)
 
