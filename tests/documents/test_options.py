@@ -87,7 +87,7 @@ def test_heic_names_its_extra(monkeypatch):
     [
         (
             archive("[Content_Types].xml", "word/document.xml"),
-            "a Word document; export it as a PDF",
+            "a Word document, and no PNG",
         ),
         (archive("xl/workbook.xml"), "an Excel workbook"),
         (archive("mimetype", "content.xml"), "an OpenDocument file"),

@@ -250,5 +250,7 @@ def test_pictures(session, tmp_path, family, backend):
     ours = session.pipeline(task, folder, **settings)
     assert ours.backend == backend
     assert_same(ours([pictures[0], saved(pictures[1])]), expected, CLOSE)
-    with pytest.raises(inferry.InvalidRequestError, match=r"inputs\[1\] is no PNG"):
+    with pytest.raises(
+        inferry.InvalidRequestError, match=r"inputs\[1\] is a text file, and no PNG"
+    ):
         ours([pictures[0], b"not a picture"])

@@ -157,7 +157,7 @@ def test_a_link_within_the_limits_is_fetched(strict, unruly_host, url):
         (["/endless"], "the limit body_bytes is 100,000"),
         (["/half-the-limit"] * 2, "cannot fetch messages[0].content[1]: what was fetched has"),
         (["/0"] * 3, "the limit images is 2"),
-        (["/zipped"], "messages[0].content[0] is no"),
+        (["/zipped"], "messages[0].content[0] is an archive"),
         (["/torn"], "cannot fetch messages[0].content[0]"),
         (["/slow-body"], "it is too slow, and the limit client_seconds is 3"),
         (["/slow-headers"], "it is too slow, and the limit client_seconds is 3"),
@@ -187,7 +187,10 @@ def test_a_bad_image_is_a_400_that_names_its_place(vision, part):
 
 def test_ocr(vision):
     document = data_uri(pages.make_pdf(pages.prose, pages.blank, pages.table)[0])
-    reply = vision.post("/v1/ocr", document=document, pages="2-", max_tokens=6).json()
+    from_layer = vision.post("/v1/ocr", document=document, pages="3").json()["pages"][0]
+    assert (from_layer["tokens"], from_layer["blocks"][2]["table"]["rows"]) == (0, pages.CELLS)
+    options = {"pages": "2-", "max_tokens": 6, "text_layer": "never"}
+    reply = vision.post("/v1/ocr", document=document, **options).json()
     assert [(page["number"], page["tokens"], len(page["blocks"])) for page in reply["pages"]] == [
         (2, 0, 0),
         (3, 6, 1),
@@ -197,7 +200,7 @@ def test_ocr(vision):
         {"document": "/etc/hosts"},
         {"document": data_uri(b"%PDF-1.4")},
         {"pages": [9]},
-        {"model": "blind"},
+        {"model": "blind", "text_layer": "never"},
         {"profile": "./a.toml"},
     ):
         assert vision.post("/v1/ocr", **{"document": document} | body).status_code == 400
@@ -206,7 +209,7 @@ def test_ocr(vision):
 @pytest.mark.parametrize("how", ["cancel", "leave"])
 def test_ocr_is_a_job_that_can_be_stopped(vision, how):
     document = data_uri(pages.make_pdf(*[pages.prose] * 400)[0])
-    with vision.send("/v1/ocr", "book", document=document) as connection:
+    with vision.send("/v1/ocr", "book", document=document, text_layer="never") as connection:
         eventually(lambda: len(vision.get("/v1/jobs")["data"]) > 1)
         if how == "cancel":
             assert vision.post("/v1/jobs/book/cancel").status_code == 200

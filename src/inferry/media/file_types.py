@@ -17,6 +17,11 @@ class FileType(NamedTuple):
     name: str
     advice: str
 
+    @property
+    def becomes_a_pdf(self) -> bool:
+        """Whether the advice leads to a PDF, which is no help where only an image will do."""
+        return "a PDF" in self.advice
+
     def __str__(self) -> str:
         return f"{self.name}; {self.advice}"
 

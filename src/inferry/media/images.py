@@ -78,10 +78,17 @@ def _open(file: io.BytesIO | Path, name: str, expected: str) -> Image.Image:
         stream.seek(0)
         if not file_types.is_heic(stream.read(file_types.HEAD_BYTES)):
             kind = file_types.identify(stream)
-            unknown = f"no {expected}, or is damaged"
-            raise InvalidRequestError(f"{name} is {kind or unknown}")
+            raise InvalidRequestError(f"{name} is {_describe(kind, expected)}")
         stream.seek(0)
     return _open_heic(file, name)
+
+
+def _describe(kind: file_types.FileType | None, expected: str) -> str:
+    if kind is None:
+        return f"no {expected}, or is damaged"
+    if kind.becomes_a_pdf and expected == ANY_IMAGE:
+        return f"{kind.name}, and no {expected}"
+    return str(kind)
 
 
 def _open_heic(file: io.BytesIO | Path, name: str) -> Image.Image:
