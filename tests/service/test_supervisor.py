@@ -209,9 +209,10 @@ def test_what_cannot_fit_is_refused(tiny):
         session.text(tiny).load()
     with inferry.Session(memory="248MB") as session:
         model = session.text(tiny)
-        assert 512 < model.load().context < 65536
+        context = model.load().context
+        assert 512 < context < 65536
         with pytest.raises(inferry.MemoryBudgetError, match="logits"):
-            model.logits([5] * 18000)
+            model.logits([5] * (context - 1))
         assert model.logits([5] * 100).shape[0] == 100
         assert session.status().budget.request_bytes == 0
 
