@@ -23,6 +23,8 @@ TOOL_INSTRUCTIONS = (
 GENERIC_PERSONA = "You are a helpful assistant. "
 GENERIC_ADVICE = (
     "\n\nMake one call at a time and wait for its result. "
+    "If you need another function, call it with that result. "
+    "Never make up what a function would return. "
     "When you have all that you need, reply to the user in plain words."
 )
 SYSTEM_ROLES = ("system", "developer")
