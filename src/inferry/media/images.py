@@ -100,7 +100,8 @@ def _open_heic(file: io.BytesIO | Path, name: str) -> Image.Image:
             f"{name} is a HEIC image; save it as a JPEG, or install the heic extra: "
             "pip install 'inferry[heic]'"
         ) from None
-    return HeifImageFile(file)  # type: ignore[no-untyped-call]
+    image: Image.Image = HeifImageFile(file)
+    return image
 
 
 class ImageFile:
