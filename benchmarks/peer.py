@@ -34,13 +34,15 @@ class Peer:
 
     def file(self, kind: str) -> Path:
         """Made by the peer's own converter and quantizer, and kept in build/."""
-        plain, path = (Path(f"{self._stem}-{name}.gguf") for name in ("f16", kind))
-        plain.parent.mkdir(parents=True, exist_ok=True)
-        if not plain.exists():
-            self._convert(plain, "f16")
-        if not path.exists():
+        path = Path(f"{self._stem}-{kind}.gguf")
+        if path.exists():
+            return path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if kind == "f16":
+            self._convert(path, kind)
+        else:
             flags = ["--pure"] if kind in PURE else []
-            self.run("llama-quantize", *flags, plain, path, kind)
+            self.run("llama-quantize", *flags, self.file("f16"), path, kind)
         return path
 
     def perplexity(self, model: Path, text: Path) -> float:
