@@ -11,7 +11,7 @@ import pydantic
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from inferry.api.schemas import closed
+from inferry.core.class_schemas import closed
 from inferry.core.errors import InvalidRequestError
 
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)

@@ -6,7 +6,6 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from inferry.api.schemas import schema_of
 from inferry.core import checks
 from inferry.core.chat import Detail, ImageInput
 from inferry.core.errors import InvalidRequestError
@@ -198,7 +197,7 @@ def generate_request(given: object, options: Mapping[str, Any]) -> GenerateReque
         logprobs=None if logprobs is None else checks.integer("logprobs", logprobs, 0),
         constraint=read_constraint(
             {
-                "json_schema": ("json_schema", schema_of(options.get("json_schema"))),
+                "json_schema": ("json_schema", options.get("json_schema")),
                 "regex": ("regex", options.get("regex")),
                 "choices": ("choice", options.get("choices")),
                 "grammar": ("grammar", options.get("grammar")),

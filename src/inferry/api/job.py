@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequen
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from inferry.api.schemas import Parser
+from inferry.api.parsing import Parser
 from inferry.core.events import Cancelled, Completed, Failed, Update
 from inferry.core.generation import Generation, attach_parser
 from inferry.core.status import JobPhase

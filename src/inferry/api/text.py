@@ -8,7 +8,7 @@ from inferry.api import inputs
 from inferry.api.handle import Handle
 from inferry.api.inputs import GenerateOptions, PromptInput, PromptOptions, ReplyOptions
 from inferry.api.job import Job
-from inferry.api.schemas import parser_of
+from inferry.api.parsing import parser_of
 from inferry.core import checks, requests
 from inferry.core.errors import InferryError, InvalidRequestError
 from inferry.core.generation import Generation, ToolRun, attach_parser

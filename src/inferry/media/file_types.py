@@ -6,7 +6,6 @@ import zipfile
 from typing import BinaryIO, NamedTuple
 
 HEAD_BYTES = 2048
-_AS_PDF = "export it as a PDF"
 _AS_PNG = "save it as a PNG or a JPEG"
 _UNPACK = "unpack it first"
 
@@ -16,25 +15,27 @@ class FileType(NamedTuple):
 
     name: str
     advice: str
-
-    @property
-    def becomes_a_pdf(self) -> bool:
-        """Whether the advice leads to a PDF, which is no help where only an image will do."""
-        return "a PDF" in self.advice
+    becomes_a_pdf: bool = False  # Then the advice is no help where only an image will do.
 
     def __str__(self) -> str:
         return f"{self.name}; {self.advice}"
 
 
+def _document(name: str, advice: str = "export it as a PDF") -> FileType:
+    return FileType(name, advice, becomes_a_pdf=True)
+
+
 _ZIP = FileType("a ZIP archive", _UNPACK)
-_TEXT = FileType("a text file", "read it as it is, or export it as a PDF")
+_TEXT = _document("a text file", "read it as it is, or export it as a PDF")
 _BY_HEAD = {
     rb"%PDF-": FileType("a PDF, and not an image", "read it with OCR, or save a page as a PNG"),
-    rb"\xd0\xcf\x11\xe0": FileType("an older or encrypted Microsoft Office file", _AS_PDF),
-    rb"\{\\rtf": FileType("an RTF document", _AS_PDF),
-    rb"%!PS|\xc5\xd0\xd3\xc6": FileType("a PostScript file", "convert it to a PDF, as ps2pdf does"),
-    rb"AT&TFORM": FileType("a DjVu document", "convert it to a PDF, as ddjvu does"),
-    rb".{60}BOOKMOBI": FileType("a Kindle book", "convert it to a PDF"),
+    rb"\xd0\xcf\x11\xe0": _document("an older or encrypted Microsoft Office file"),
+    rb"\{\\rtf": _document("an RTF document"),
+    rb"%!PS|\xc5\xd0\xd3\xc6": _document(
+        "a PostScript file", "convert it to a PDF, as ps2pdf does"
+    ),
+    rb"AT&TFORM": _document("a DjVu document", "convert it to a PDF, as ddjvu does"),
+    rb".{60}BOOKMOBI": _document("a Kindle book", "convert it to a PDF"),
     rb"\xff\x0a|\0\0\0\x0cJXL ": FileType("a JPEG XL image", _AS_PNG),
     rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ": FileType("a JPEG 2000 image", _AS_PNG),
     rb"8BPS": FileType("a Photoshop image", _AS_PNG),
@@ -48,20 +49,20 @@ _BY_HEAD = {
         "an archive or a compressed file", _UNPACK
     ),
     rb"version https://git-lfs": FileType("a Git LFS pointer", "fetch the file with git lfs pull"),
-    rb"(?i)(\xef\xbb\xbf)?\s*(<!doctype html|<html)": FileType(
+    rb"(?i)(\xef\xbb\xbf)?\s*(<!doctype html|<html)": _document(
         "a web page", "print it to a PDF, or download again the file that it stands for"
     ),
     rb"(\xef\xbb\xbf)?\s*(<[?!].*)?<svg\b": FileType("an SVG drawing", _AS_PNG),
 }
 # Most formats of documents are ZIP archives, which differ in the names that they hold.
 _BY_MEMBER = {
-    "word/": FileType("a Word document", _AS_PDF),
-    "xl/": FileType("an Excel workbook", _AS_PDF),
-    "ppt/": FileType("a PowerPoint presentation", _AS_PDF),
-    "META-INF/container.xml": FileType("an EPUB book", "convert it to a PDF"),
-    "content.xml": FileType("an OpenDocument file", _AS_PDF),
-    "Index/Document.iwa": FileType("a Pages, Numbers or Keynote file", _AS_PDF),
-    "Documents/1/FixedDoc": FileType("an XPS document", "print it to a PDF"),
+    "word/": _document("a Word document"),
+    "xl/": _document("an Excel workbook"),
+    "ppt/": _document("a PowerPoint presentation"),
+    "META-INF/container.xml": _document("an EPUB book", "convert it to a PDF"),
+    "content.xml": _document("an OpenDocument file"),
+    "Index/Document.iwa": _document("a Pages, Numbers or Keynote file"),
+    "Documents/1/FixedDoc": _document("an XPS document", "print it to a PDF"),
 }
 _HEIC = re.compile(rb".{4}ftyp(?:hei[cxms]|hev[cxms]|m[is]f1(?!.{4,24}avi[fs]))", re.S)
 

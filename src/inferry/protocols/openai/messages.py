@@ -8,6 +8,7 @@ import msgspec
 
 from inferry.core import checks
 from inferry.core.chat import Detail, ImageInput, Message, Role, ToolCall, ToolChoice
+from inferry.core.class_schemas import closed
 from inferry.core.errors import InvalidRequestError
 from inferry.core.requests import Constraint
 from inferry.protocols.errors import unsupported, unsupported_type
@@ -168,5 +169,5 @@ def _schema(param: str, value: object) -> Json:
         except (ValueError, RecursionError) as error:
             raise InvalidRequestError(f"{param} is not JSON: {error}", param=param) from None
     elif hasattr(value, "model_json_schema"):
-        value = value.model_json_schema()
+        value = closed(value.model_json_schema())
     return checks.record(param, value, Json)

@@ -1,6 +1,7 @@
 """BitNet: Llama with squared ReLU, and a norm before each block's last projection."""
 
-from inferry.backends.native.architectures.decoder import Decoder, ModuleNames
+from inferry.backends.native.architectures.decoder import Decoder
+from inferry.backends.native.architectures.decoder_config import ModuleNames
 from inferry.backends.native.architectures.fields import Epsilon, Size
 from inferry.backends.native.architectures.rope import Base
 

@@ -6,10 +6,10 @@ from typing import ClassVar
 import msgspec
 
 from inferry.backends.native.architectures import gguf_conventions
-from inferry.backends.native.architectures.decoder import (
+from inferry.backends.native.architectures.decoder import Decoder
+from inferry.backends.native.architectures.decoder_config import (
     FULL_ATTENTION,
     SLIDING_ATTENTION,
-    Decoder,
     Layer,
     ModuleNames,
     window_types,

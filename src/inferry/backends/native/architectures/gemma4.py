@@ -11,7 +11,7 @@ from typing import Annotated, ClassVar
 import msgspec
 
 from inferry.backends.native.architectures import gemma4_files, mixture
-from inferry.backends.native.architectures.decoder import FULL_ATTENTION, Layer
+from inferry.backends.native.architectures.decoder_config import FULL_ATTENTION, Layer
 from inferry.backends.native.architectures.fields import ACTIVATIONS, Length, Size
 from inferry.backends.native.architectures.fused import split_module
 from inferry.backends.native.architectures.gemma3 import Gemma3

@@ -3,7 +3,7 @@
 from typing import Any
 
 from inferry.backends.native.architectures import gguf_conventions
-from inferry.backends.native.architectures.decoder import FULL_ATTENTION
+from inferry.backends.native.architectures.decoder_config import FULL_ATTENTION
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.core.errors import CheckpointError

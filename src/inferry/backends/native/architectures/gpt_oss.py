@@ -3,10 +3,10 @@
 from typing import ClassVar
 
 from inferry.backends.native.architectures import gguf_conventions, mixture
-from inferry.backends.native.architectures.decoder import (
+from inferry.backends.native.architectures.decoder import Decoder
+from inferry.backends.native.architectures.decoder_config import (
     FULL_ATTENTION,
     SLIDING_ATTENTION,
-    Decoder,
     Layer,
     ModuleNames,
     window_types,

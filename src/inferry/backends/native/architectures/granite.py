@@ -1,6 +1,6 @@
 """Granite: Llama with a constant factor on its embeddings, scores, branches and logits."""
 
-from inferry.backends.native.architectures.decoder import Layer
+from inferry.backends.native.architectures.decoder_config import Layer
 from inferry.backends.native.architectures.fields import Positive
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.llama import Llama

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from inferry.backends.native.architectures.decoder import FULL_ATTENTION, Layer
+from inferry.backends.native.architectures.decoder_config import FULL_ATTENTION, Layer
 from inferry.backends.native.architectures.fields import Size
 from inferry.backends.native.architectures.granite import Granite
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint

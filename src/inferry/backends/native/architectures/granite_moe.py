@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from inferry.backends.native.architectures import mixture
-from inferry.backends.native.architectures.decoder import Layer
+from inferry.backends.native.architectures.decoder_config import Layer
 from inferry.backends.native.architectures.fields import ACTIVATIONS
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.granite import Granite

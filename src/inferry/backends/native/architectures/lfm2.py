@@ -6,12 +6,8 @@ from typing import Annotated
 import msgspec
 
 from inferry._native import GROUP, MOST_TAPS
-from inferry.backends.native.architectures.decoder import (
-    FULL_ATTENTION,
-    Decoder,
-    Layer,
-    ModuleNames,
-)
+from inferry.backends.native.architectures.decoder import Decoder
+from inferry.backends.native.architectures.decoder_config import FULL_ATTENTION, Layer, ModuleNames
 from inferry.backends.native.architectures.fields import Epsilon, Length, Positive, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.rope import Base

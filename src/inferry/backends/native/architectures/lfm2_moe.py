@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 import msgspec
 
 from inferry.backends.native.architectures import mixture
-from inferry.backends.native.architectures.decoder import Layer
+from inferry.backends.native.architectures.decoder_config import Layer
 from inferry.backends.native.architectures.fields import ACTIVATIONS, Positive, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.lfm2 import Lfm2

@@ -2,7 +2,7 @@
 
 import math
 
-from inferry.backends.native.architectures.decoder import Layer
+from inferry.backends.native.architectures.decoder_config import Layer
 from inferry.backends.native.architectures.fields import Epsilon, Length, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.mistral import Mistral

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from inferry.backends.native.architectures.decoder import SLIDING_ATTENTION, Layer
+from inferry.backends.native.architectures.decoder_config import SLIDING_ATTENTION, Layer
 from inferry.backends.native.architectures.fields import Length, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.llama import Llama

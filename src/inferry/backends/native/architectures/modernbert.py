@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from inferry.backends.native.architectures import encoder_files
-from inferry.backends.native.architectures.decoder import (
+from inferry.backends.native.architectures.decoder_config import (
     FULL_ATTENTION,
     SLIDING_ATTENTION,
     window_types,

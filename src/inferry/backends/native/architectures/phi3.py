@@ -6,7 +6,8 @@ from typing import Self
 import msgspec
 
 from inferry.backends.native.architectures import gguf_conventions
-from inferry.backends.native.architectures.decoder import Decoder, Layer
+from inferry.backends.native.architectures.decoder import Decoder
+from inferry.backends.native.architectures.decoder_config import Layer
 from inferry.backends.native.architectures.fields import Epsilon, Length, Positive
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.rope import Rope

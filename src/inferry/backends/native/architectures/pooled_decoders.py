@@ -5,7 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferry.backends.native.architectures import encoder_files
-from inferry.backends.native.architectures.decoder import Decoder, Layer
+from inferry.backends.native.architectures.decoder import Decoder
+from inferry.backends.native.architectures.decoder_config import Layer
 from inferry.backends.native.architectures.encoder import EncoderTrace
 from inferry.backends.native.architectures.gemma3 import Gemma3
 from inferry.backends.native.architectures.gguf_conventions import Fields

@@ -1,9 +1,9 @@
 """Qwen2 and Qwen2.5: a bias on queries, keys and values, and a window in the later layers."""
 
-from inferry.backends.native.architectures.decoder import (
+from inferry.backends.native.architectures.decoder import Decoder
+from inferry.backends.native.architectures.decoder_config import (
     FULL_ATTENTION,
     SLIDING_ATTENTION,
-    Decoder,
     Layer,
 )
 from inferry.backends.native.architectures.fields import Length

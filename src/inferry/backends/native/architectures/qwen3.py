@@ -1,6 +1,6 @@
 """Qwen3: Qwen2 with a norm on each query and key head, in place of the bias."""
 
-from inferry.backends.native.architectures.decoder import ModuleNames
+from inferry.backends.native.architectures.decoder_config import ModuleNames
 from inferry.backends.native.architectures.fields import Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.qwen2 import Qwen2

@@ -6,12 +6,8 @@ import msgspec
 
 from inferry._native import MOST_TAPS
 from inferry.backends.native.architectures import qwen3_5_tensors
-from inferry.backends.native.architectures.decoder import (
-    FULL_ATTENTION,
-    Decoder,
-    Layer,
-    ModuleNames,
-)
+from inferry.backends.native.architectures.decoder import Decoder
+from inferry.backends.native.architectures.decoder_config import FULL_ATTENTION, Layer, ModuleNames
 from inferry.backends.native.architectures.fields import ACTIVATIONS, Length, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.rope import Share

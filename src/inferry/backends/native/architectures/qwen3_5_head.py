@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from inferry.backends.native.architectures import gguf_conventions, qwen3_5_tensors
-from inferry.backends.native.architectures.decoder import FULL_ATTENTION, Decoder, Layer
+from inferry.backends.native.architectures.decoder import Decoder
+from inferry.backends.native.architectures.decoder_config import FULL_ATTENTION, Layer
 from inferry.backends.native.architectures.qwen3_5 import Qwen35
 from inferry.backends.native.graph import Graph
 from inferry.checkpoints import readers

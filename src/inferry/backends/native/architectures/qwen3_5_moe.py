@@ -1,7 +1,7 @@
 """Qwen3.5-MoE: Qwen3.5 with experts, beside one more that every token goes through."""
 
 from inferry.backends.native.architectures import mixture
-from inferry.backends.native.architectures.decoder import Layer
+from inferry.backends.native.architectures.decoder_config import Layer
 from inferry.backends.native.architectures.fields import ACTIVATIONS, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.mixture import ExpertCount

@@ -1,7 +1,11 @@
 """Qwen3-MoE: Qwen3 with experts in place of its MLP."""
 
 from inferry.backends.native.architectures import mixture
-from inferry.backends.native.architectures.decoder import FULL_ATTENTION, SLIDING_ATTENTION, Layer
+from inferry.backends.native.architectures.decoder_config import (
+    FULL_ATTENTION,
+    SLIDING_ATTENTION,
+    Layer,
+)
 from inferry.backends.native.architectures.fields import ACTIVATIONS, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.mixture import ExpertCount

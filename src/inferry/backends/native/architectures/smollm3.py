@@ -1,6 +1,6 @@
 """SmolLM3: Llama in which every fourth layer has no rotary embedding."""
 
-from inferry.backends.native.architectures.decoder import Layer
+from inferry.backends.native.architectures.decoder_config import Layer
 from inferry.backends.native.architectures.fields import Length, Size
 from inferry.backends.native.architectures.gguf_conventions import Fields
 from inferry.backends.native.architectures.llama import Llama

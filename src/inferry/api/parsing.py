@@ -1,4 +1,4 @@
-"""Pydantic classes as JSON schemas, and JSON replies as values."""
+"""JSON replies as values, such as instances of a pydantic class."""
 
 import json
 import re
@@ -12,28 +12,6 @@ from inferry.core.requests import ChatPrompt, GenerateRequest
 Parser = Callable[[Choice], Any]  # Gives a reply's value.
 
 OPENING_FENCE = re.compile(r"\A\s*```\w*")
-
-
-def schema_of(given: Any) -> Any:
-    """The closed schema of a pydantic class. A schema in any other form stays as it is."""
-    return closed(given.model_json_schema()) if hasattr(given, "model_json_schema") else given
-
-
-def closed(schema: dict[str, Any]) -> dict[str, Any]:
-    """Forbids extra keys in each class of a pydantic schema, unless the class allows them.
-
-    Pydantic would drop such keys, and a model that may write them can do so without end.
-    """
-
-    def close(part: dict[str, Any]) -> dict[str, Any]:
-        if "properties" in part and "additionalProperties" not in part:
-            return part | {"additionalProperties": False}
-        return part
-
-    # Pydantic puts every class either at the root or among the definitions.
-    if "$defs" in schema:
-        schema = schema | {"$defs": {name: close(part) for name, part in schema["$defs"].items()}}
-    return close(schema)
 
 
 def parser_of(json_schema: Any, request: GenerateRequest) -> Parser | None:
