@@ -1,7 +1,5 @@
 """The pre-norm decoder that Llama and most later families share."""
 
-
-
 from inferry.backends.native.architectures.decoder_config import Layer
 from inferry.backends.native.architectures.decoder_files import DecoderFiles
 from inferry.backends.native.architectures.fields import (
