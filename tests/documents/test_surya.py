@@ -1,18 +1,18 @@
 """Surya 2 and 2.5: their tokenizers, their replies, and where their prompts come from."""
 
 import json
+import math
 import random
 
 import pytest
 
 from inferry import InvalidRequestError
 from inferry.api.ocr import profile_for_tokenizer
-from inferry.batch import Client, Profile, Result
+from inferry.batch import Client, Profile, Result, TokenScore
 from inferry.chat.quoting import TextQuoter, control_tokens
 from inferry.checkpoints import hub
 from inferry.checkpoints.tokenizer import Tokenizer
 from inferry.documents import markdown, surya
-from inferry.documents.confidence import Confidence
 from inferry.ocr import Merge, Ocr, Page, Table
 from tests.support import noise, vocabularies
 from tests.support import surya as twin
@@ -72,9 +72,9 @@ def test_a_chat_is_tokenized_whole_and_can_follow_a_schema(files, shared_session
     assert json.loads(reply.text)["label"] in ("Table", "東京 é")
 
 
-def blocks_of(text):
-    fields = {"token_count": 0, "logprobs": None, "tries": 1, "error": None, "metadata": None}
-    return surya.read_blocks(text, Confidence(Result(text=text, finish_reason="stop", **fields)))
+def blocks_of(text, logprobs=None):
+    fields = {"token_count": 0, "logprobs": logprobs, "tries": 1, "error": None, "metadata": None}
+    return surya.parse(Result(text=text, finish_reason="stop", **fields))
 
 
 def markdown_of(text):
@@ -131,12 +131,78 @@ def test_the_two_formats_give_the_same_blocks():
             "<tr><th>Punt<td><p>1</p><p>2</p>",
             "Tolls\n\n| Boat | $n$ |\n| --- | --- |\n| Punt | 1 2 |",
         ),
+        ("Figure", '<img alt="Bars, with p < 0.05 and n > 9"/>', "<!-- picture -->"),
         ("Blank-Page", "", ""),
         ("Text", "<p>Cut</p><|Text|><|1|><|2", "Cut"),
     ],
 )
 def test_a_regions_html(label, content, expected):
     assert markdown_of(region(label, content)).strip() == expected
+
+
+def places_of(text):
+    return [(block.label, block.box, block.text) for block in blocks_of(text)]
+
+
+def test_a_layout_however_it_is_written_or_cut():
+    layout = json.dumps(
+        [
+            {"label": "Section-Header", "bbox": "100 50 600 90", "count": 50},
+            {"label": "Blank-Page", "bbox": "0 0 1000 1000", "count": 0},
+            {"label": "Table", "bbox": "<|1|><|2|><|3|><|4|>", "count": 200},
+            {"label": "List-Group", "bbox": [5, 6, 7.5, 8]},
+            {"label": "Form", "bbox": "9 9"},
+        ],
+        indent=1,
+    )
+    expected = [
+        ("section_header", (100, 50, 600, 90), ""),
+        ("table", (1, 2, 3, 4), ""),
+        ("list_item", (5, 6, 7.5, 8), ""),
+        ("text", None, ""),
+    ]
+    for same in (layout, f"```json\n{layout}\n```<|im_end|>", f" {layout}<|im_end!>"):
+        assert surya.recognizes(same)
+        assert places_of(same) == expected
+    for end in range(1, len(layout)):
+        whole_entries = layout[:end].count("}")
+        assert places_of(layout[:end]) == expected[: whole_entries - (whole_entries > 1)]
+
+
+def test_a_tables_rows_and_columns_each_have_their_own_confidence():
+    row = '{"label":"Row","bbox":"0 0 1000 400"}'
+    column = '{"label":"Col","bbox":"0 0 300 1000"}'
+    chances = {"[": 1, row: 0.9, ",": 1, column: 0.5, "]": 1}
+    scores = [TokenScore(text.encode(), math.log(chance)) for text, chance in chances.items()]
+    assert [(b.label, b.box, b.confidence) for b in blocks_of("".join(chances), scores)] == [
+        ("row", (0, 0, 1000, 400), 0.9),
+        ("column", (0, 0, 300, 1000), 0.5),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"label": "Text", "bbox": "1 2 3 4", "text": "Words"}]',
+        '[{"label": "Text", "bbox": "1 2 3 4"}] and words',
+        "[{a, b}]",
+        "[1] A reference.",
+    ],
+)
+def test_what_is_only_like_a_layout_stays_text(text):
+    assert not surya.recognizes(text)
+    assert places_of(text) == [("text", None, text)]
+
+
+def test_ocr_puts_no_layout_in_the_text(tmp_path):
+    (tmp_path / "mine.toml").write_text('extends = "surya"\n[prompts]\npage = "Read."')
+    layout = '[{"label": "Table", "bbox": "100 50 600 90", "count": 50}]'
+    with ScriptedServer(lambda handler: handler.say(layout)) as server:
+        (page,) = (
+            Ocr(Client(server.url, profile=tmp_path / "mine.toml")).read(noise(200, 100)).pages
+        )
+    assert [(b.label, b.box, b.text) for b in page.blocks] == [("table", (20, 5, 120, 9), "")]
+    assert page.flags == ["empty"]
 
 
 def test_merged_cells_in_both_spellings():

@@ -16,9 +16,11 @@ _BLOCK_TAGS = "p|div|h[1-6]|ul|ol|li|hr|pre|table|caption|comment"
 _INNER_TAGS = "thead|tbody|tfoot|tr|td|th|br|img|input|math|chem|code|sup|sub"
 _STYLE_TAGS = "a|b|i|u|em|strong|del|span|small|big"
 _ATTRIBUTE = re.compile(r"""([a-z-]+)(?:=(?:"([^"]*)"|'([^']*)'|([^\s"'/<>]+)))?""")
+# A picture's description may have "p < 0.05" in it, but no value runs on into another tag.
+_VALUE = r"""(?:"(?:[^"<]|<(?![/a-z]))*+"|'(?:[^'<]|<(?![/a-z]))*+'|[^\s"'/<>]+)"""
 TAG = re.compile(
     rf"<(?P<closing>/?)(?P<name>{_BLOCK_TAGS}|{_INNER_TAGS}|{_STYLE_TAGS})"
-    r"""(?P<attributes>(?:\s+(?:[a-z-]+=(?:"[^"<]*"|'[^'<]*'|[^\s"'/<>]+)|checked|disabled))*)\s*/?>"""
+    rf"(?P<attributes>(?:\s+(?:[a-z-]+={_VALUE}|checked|disabled))*)\s*/?>"
 )
 # The boxes of single tags, the tokens that end a reply, and an opening that was cut short.
 _STRAY_TOKEN = re.compile(

@@ -11,25 +11,12 @@ from typing import NamedTuple
 from inferry.documents.confidence import Confidence
 from inferry.documents.records import Block, Box
 from inferry.documents.surya.content import TAG, attributes_of, read_content
+from inferry.documents.surya.labels import read_box, read_label
 
 _OPENING = re.compile(
     r"<\|(?P<label>[A-Z][A-Za-z-]{1,30})\|>(?P<box>(?:<\|\d{1,4}\|>){0,4})"
     r"|<div\b(?P<attributes>[^<>]{0,200}\bdata-label\b[^<>]{0,200})>"
 )
-# Any other label is text, whose tags say whether it is a list or a table.
-_LABELS = {
-    "Caption": "caption",
-    "Footnote": "footnote",
-    "Equation-Block": "formula",
-    "Page-Header": "page_header",
-    "Page-Footer": "page_footer",
-    "Section-Header": "section_header",
-    "Code-Block": "code",
-    "Image": "picture",
-    "Picture": "picture",
-    "Figure": "picture",
-    "Diagram": "picture",
-}
 
 
 class _Region(NamedTuple):
@@ -39,15 +26,15 @@ class _Region(NamedTuple):
     end: int
 
 
-def recognizes(text: str) -> bool:
+def has_markup(text: str) -> bool:
     """A reply about a part of a page may be HTML alone."""
     return bool(_OPENING.search(text) or TAG.search(text))
 
 
-def read_blocks(text: str, confidence: Confidence) -> list[Block]:
-    """The blocks of a reply. Those of one region, such as a list's items, share its box."""
+def read_page(text: str, start: int, end: int, confidence: Confidence) -> list[Block]:
+    """The blocks in this part of a reply. Those of one region, such as a list, share its box."""
     blocks = []
-    for region in _regions(text):
+    for region in _regions(text, start, end):
         probability = confidence.of([(region.start, region.end)])
         for block in read_content(text[region.start : region.end], region.label):
             block.box = region.box
@@ -56,24 +43,13 @@ def read_blocks(text: str, confidence: Confidence) -> list[Block]:
     return blocks
 
 
-def _regions(text: str) -> Iterator[_Region]:
+def _regions(text: str, start: int, end: int) -> Iterator[_Region]:
     """Each runs to the next one's opening, so no text is lost where end tags are missing."""
-    fence = re.match(r"\s*```\w*\n", text)
-    start = fence.end() if fence else 0
-    end = len(text.rstrip().removesuffix("```")) if fence else len(text)
     label, box = "text", None
     for opening in _OPENING.finditer(text, start, end):
         yield _Region(label, box, start, opening.start())
         attributes = attributes_of(opening["attributes"] or "")
-        label = _LABELS.get(opening["label"] or attributes.get("data-label", ""), "text")
-        box = _box(opening["box"] or attributes.get("data-bbox", ""))
+        label = read_label(opening["label"] or attributes.get("data-label", ""))
+        box = read_box(opening["box"] or attributes.get("data-bbox", ""))
         start = opening.end()
     yield _Region(label, box, start, end)
-
-
-def _box(spelled: str) -> Box | None:
-    numbers = re.findall(r"-?\d+(?:\.\d+)?", spelled)
-    if len(numbers) != 4:
-        return None
-    left, top, right, bottom = map(float, numbers)
-    return left, top, right, bottom
