@@ -9,6 +9,8 @@ import inferry
 from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.gguf.projectors import projectors_for
+from inferry.core.options import ModelOptions
+from inferry.service.fingerprints import fingerprint
 from tests.support import heads, noise, qwen_vision, rotated, twins
 from tests.support.in_process import open_backend
 from tests.vision.seer import Seer
@@ -97,6 +99,24 @@ def test_stored_prompts_belong_to_one_tower(twin, model):
         return Seer(model).backend.cache_memory().identity
 
     assert identity(0.4) != identity(0.5)
+
+
+def test_stored_results_belong_to_one_tower(twin, model):
+    def now(source=model):
+        return fingerprint(ModelOptions.of(source, {}))
+
+    seen = [now()]
+    for mean in (0.4, 0.5):
+        change = setting("clip.vision.image_mean", [mean] * 3)
+        tower = qwen_vision.save_projector(twin, model.with_name("mmproj-F32.gguf"), change)
+        seen.append(now())
+    assert len(set(filter(None, seen))) == 3
+    tower.rename(tower.with_name("mmproj-Qwen3.5-4B-F32.gguf"))
+    assert now(model.parent) == seen[-1]
+    for name in ("Qwen3.6-4B-F32.gguf", "mmproj-Qwen3.6-4B-F32.gguf"):  # Another model's.
+        model.with_name(name).write_text("GGUF")
+    model.with_name("mmproj.gguf").mkdir()
+    assert now() == seen[-1]
 
 
 def test_a_rotated_embedding_leaves_a_towers_rows_alone(tmp_path):

@@ -17,7 +17,9 @@ import msgspec
 
 from inferry.checkpoints import hub, kinds
 from inferry.checkpoints.folder import CONFIG, TOKENIZER, Checkpoint
+from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.gguf.files import gguf_files
+from inferry.checkpoints.gguf.projectors import has_projector_nearby, projectors_beside
 from inferry.checkpoints.manifest import needed_files
 from inferry.checkpoints.onnx_file import OnnxFile
 from inferry.checkpoints.stores.ollama import OllamaFiles
@@ -104,7 +106,7 @@ def _names_of(checkpoint: Checkpoint, options: ModelOptions) -> list[str]:
     if isinstance(checkpoint, OllamaFiles):
         return [*checkpoint.parts, *checkpoint.modelfile_blobs]
     if parts := gguf_files(checkpoint):
-        return parts
+        return [*parts, *_projectors_of(checkpoint, parts)]
     if kinds.draws(checkpoint):  # No result of an image model is ever resumed.
         return []
     asks_for_onnx = options.backend == "onnx" or options.onnx_file or options.onnx_providers
@@ -120,6 +122,13 @@ def _names_of(checkpoint: Checkpoint, options: ModelOptions) -> list[str]:
     if CONFIG in small:
         small.update(needed_files(folder))
     return [*weights, *sorted(small)]
+
+
+def _projectors_of(checkpoint: Checkpoint, parts: list[str]) -> list[str]:
+    """All that may give a GGUF model its tower, since only a load can tell which of them fits."""
+    if not has_projector_nearby(checkpoint, parts[0]):  # Then its header need not be read.
+        return []
+    return projectors_beside(GgufCheckpoint(checkpoint, parts))
 
 
 def _combine(digests: list[str], options: ModelOptions) -> str:

@@ -1,9 +1,11 @@
 """The GGUF file with a model's vision tower, which llama.cpp calls its projector or `mmproj`."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from inferry.checkpoints.folder import Checkpoint
 from inferry.checkpoints.gguf.checkpoint import GgufCheckpoint
 from inferry.checkpoints.gguf.files import gguf_names, models_among
 
@@ -50,14 +52,26 @@ def projectors_for(model: GgufCheckpoint, names: Iterable[str]) -> list[str]:
 
 def projectors_beside(model: GgufCheckpoint) -> list[str]:
     """As `projectors_for`, among the files on this machine."""
-    paths = model.folder.glob("**/*") if model.revision else model.path.parent.glob("*")
-    return projectors_for(model, (path.relative_to(model.folder).as_posix() for path in paths))
+    return projectors_for(model, _names_near(model, str(model.file)))
+
+
+def has_projector_nearby(checkpoint: Checkpoint, model_file: str) -> bool:
+    """Whether `projectors_beside` could find any. It goes by the files' names alone."""
+    return any(map(is_named_as_projector, _names_near(checkpoint, model_file)))
 
 
 def may_have_tower(model: GgufCheckpoint) -> bool:
     """Whether a model was made to see, with a tower that we run."""
     token = IMAGE_TOKENS.get(model.architecture)
     return token is not None and token in model.read_vocabulary(("merges", "scores")).tokens
+
+
+def _names_near(checkpoint: Checkpoint, model_file: str) -> set[str]:
+    """The GGUF files of a whole repository, or else of the model's own folder."""
+    folder = checkpoint.folder
+    paths = folder.glob("**/*") if checkpoint.revision else (folder / model_file).parent.glob("*")
+    names = gguf_names(path.relative_to(folder).as_posix() for path in paths)
+    return {name for name in names if os.path.isfile(folder / name)}  # noqa: PTH113 (pathlib's raises without permission)
 
 
 def _all_words(name: str) -> list[str]:
