@@ -72,6 +72,14 @@ def test_forced_tokens_need_no_steps_and_keep_the_models_logprobs(session, tiny)
     )
 
 
+def test_statistics_count_a_draft_that_a_grammar_judged_after_the_last_step(session, tiny):
+    model = session.text(tiny)
+    reply = model.generate([*range(10, 30)], regex="[ab] is the name of it", logprobs=0)
+    usage, totals = reply.usage, model.statistics()
+    assert totals.accepted_tokens == usage.accepted_tokens > 0
+    assert totals.drafted_tokens == usage.drafted_tokens
+
+
 @pytest.mark.slow
 def test_repeating_a_passage(session, smol):
     passage = "The ferry leaves the north pier at seven, and stops at three islands before noon. "

@@ -7,6 +7,8 @@ from concurrent import futures
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
+
 from inferry.backends.base import Chunk, TextBackend
 from inferry.core.cache_layout import MOST_STEP_TOKENS
 from inferry.core.events import Update
@@ -87,6 +89,8 @@ class Engine:
         self._wants_trim = False
         self._reports: list[tuple[int, Report]] = []
         self._steps: list[Step] = []
+        # The decoder's last step. It is not published while a grammar still judges a draft.
+        self._open_step: Step | None = None
         self._flushed_at = 0.0
         self._published_use = CacheUse()
         self._accepted = 0  # Drafted tokens that no step has counted yet.
@@ -175,6 +179,7 @@ class Engine:
         return True
 
     def _run(self, batch: Batch) -> None:
+        self._close_step()
         computed = prefilled = drafted = 0
         for sequence, chunk in batch.chunks.items():
             computed += len(chunk.tokens)
@@ -187,20 +192,23 @@ class Engine:
         seconds = time.perf_counter() - start
         if has_run and prefilled >= FEWEST_STEP_TOKENS:
             self._tokens_per_second = computed / seconds
-        decoded = computed - prefilled - drafted + self._accepted
-        counts = (len(batch.chunks), prefilled, decoded, batch.preemptions)
-        self._steps.append(
-            Step(
-                seconds,
-                *counts,
-                disk_tokens=self._disk_tokens,
-                drafted_tokens=drafted,
-                accepted_tokens=self._accepted,
-            )
+        counts = (len(batch.chunks), prefilled, computed - prefilled - drafted, batch.preemptions)
+        self._open_step = Step(
+            seconds, *counts, disk_tokens=self._disk_tokens, drafted_tokens=drafted
         )
-        self._accepted = self._disk_tokens = 0
+        self._disk_tokens = 0
         is_due = time.monotonic() > self._flushed_at + REPORT_SECONDS
         self._flush(now=prefilled > 0 or is_due)
+
+    def _close_step(self) -> None:
+        """Counts the tokens that have been accepted since the open step began as its own."""
+        if step := self._open_step:
+            decoded = step.decode_tokens + self._accepted
+            self._steps.append(
+                msgspec.structs.replace(step, decode_tokens=decoded, accepted_tokens=self._accepted)
+            )
+            self._open_step = None
+            self._accepted = 0
 
     def _step_seconds(self) -> float:
         running = self._scheduler.running
@@ -336,6 +344,8 @@ class Engine:
         """Sends the reports if asked to, or if any of them is more than a plain update."""
         if not now and all(isinstance(report, Update) for _, report in self._reports):
             return
+        if not any(run.pending and each.unverified for each, run in self._active.items()):
+            self._close_step()
         use = self._cache.use()
         if not (self._reports or self._steps) and use == self._published_use:
             return  # It would pass for a sign of life.
