@@ -111,6 +111,95 @@ def test_ligatures_accents_overprint_and_chinese():
     assert texts == ["fine flour", "café", "Twice", "水车在河边转动" * 5 + "磨坊很古老"]
 
 
+@pytest.mark.parametrize(("font", "space"), [("Times-Roman", 1.7), (ITALIC, 2.2)])
+def test_the_hook_of_an_f_hides_no_narrow_space(font, space):
+    def page(leaf):  # As TeX does, it places each word and writes no space.
+        end = 72
+        for word in ["If", "half", "of", "the", "staff", "differ"]:
+            end = leaf.put(word, end, 200, 10, font) + space
+
+    assert outline(blocks_of(page)[0]) == [("text", "If half of the staff differ")]
+
+
+def test_a_capitals_raised_accent_comes_late():
+    def page(leaf):
+        leaf.put("Emile Zola", 72, 200)
+        leaf.put("´", 73.5, 197.3)
+
+    assert outline(blocks_of(page)[0]) == [("text", "Émile Zola")]
+
+
+@pytest.mark.parametrize(
+    ("end", "start", "joined"),
+    [
+        ("https:", "//mill.example/log", "https://mill.example/log"),
+        ("https://www.", "mill.example/log", "https://www.mill.example/log"),
+        ("https://mill.", "org today", "https://mill.org today"),
+        ("https://mill.example.", "It is long", "https://mill.example. It is long"),
+    ],
+)
+def test_a_web_address_is_whole_again(end, start, joined):
+    before = "The keeper's own log of the water in the weir is at"
+    blocks, _ = blocks_of(lambda leaf: leaf.lines([f"{before} {end}", start], 72, 200))
+    assert outline(blocks) == [("text", f"{before} {joined}")]
+
+
+def test_a_wide_space_under_a_short_line_is_no_gutter():
+    def page(leaf):
+        leaf.put("The weir is old and low.", 72, 200)
+        leaf.put("Sluices are opened at dawn.", 72, 220)
+        leaf.put("The miller and his", 212, 220)
+        leaf.put("daughter see to that in every season of the year.", 72, 233)
+
+    assert [block.text for block in blocks_of(page)[0]] == [
+        "The weir is old and low.",
+        "Sluices are opened at dawn. The miller and his daughter see to that in every season of "
+        "the year.",
+    ]
+
+
+def test_the_parts_of_a_journals_page():
+    full = "The flow over the weir in a dry summer is found by the keeper from"
+    entries = ["[1] A. Miller, Notes on the weir, its sluices and its flow (1990).", "[2] Ibid."]
+
+    def page(leaf):
+        leaf.prose(80, 8)
+        leaf.put("II. THE WEIR", 72, 200, 10, BOLD)
+        leaf.put(full, 72, 220)
+        leaf.put("flow(level)", 100, 238, font="Courier")
+        leaf.lines(entries, 72, 270)
+        leaf.put("* . . . . . . . . . 9", 72, 320)
+        leaf.put(" Read to the society.", leaf.put("∗", 72, 680, 9, "Symbol"), 680, 9)
+
+    assert outline(blocks_of(page)[0])[1:] == [
+        ("section_header", "II. THE WEIR"),
+        ("text", full),
+        ("code", "flow(level)"),
+        ("text", entries[0]),
+        ("text", entries[1]),
+        ("text", "* . . . . . . . . . 9"),
+        ("footnote", "∗ Read to the society."),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "size", "label"),
+    [("2 3 4", 15, "page_header"), ("2 2 2", 15, "text"), ("ii iii iv", 9, "page_header")],
+)
+def test_a_header_is_known_by_its_page_number(numbers, size, label):
+    def page(number):
+        def draw_page(leaf):
+            leaf.put("Mill accounts", 72, 50, size)
+            leaf.put(number, 500, 50, size)
+            leaf.prose(100)
+
+        return draw_page
+
+    data, _ = draw(*map(page, numbers.split()))
+    *top, body = (part.block.label for part in layer_of(data, 2).parts)
+    assert (set(top), body) == ({label}, "text")
+
+
 def test_a_large_initial_spaced_letters_and_an_address():
     lines = [
         "he pump house stands at the north end of the reservoir, and its",

@@ -118,6 +118,11 @@ def test_a_list_nests_whatever_its_levels_and_numbers():
     )
 
 
+def test_a_leader_is_shortened_and_an_ellipsis_is_not():
+    blocks = [text("1.2 Weirs . . . . . . . . 14"), text("Mills.........9"), text("Wait . . . go")]
+    assert paragraphs_of(blocks) == ["1.2 Weirs … 14", "Mills … 9", "Wait . . . go"]
+
+
 def test_a_picture_is_followed_by_its_words():
     poster = text("HILL WALK", label="picture", image="a (1).pictures/page-1-1.png")
     assert paragraphs_of([poster, text("", label="chart")]) == [

@@ -14,6 +14,7 @@ _MARKER = re.compile(r"(?:[-–•·●▪■◦*]\s+|([0-9]{1,9}[.)])\s+)?(.*)"
 _CHECKBOXES = {"checkbox_selected": "[x] ", "checkbox_unselected": "[ ] "}
 _LIST_LABELS = ("list_item", *_CHECKBOXES)
 _LEAST_INDENT = 4
+_LEADER = re.compile(r" ?(?:\. ?){6,}")  # The dots that lead to a page's number.
 _EMBEDDED_IMAGE = re.compile(r"data:image/png;base64,[A-Za-z0-9+/=]+")
 
 
@@ -63,7 +64,7 @@ def _text(block: Block) -> str:
             return escaping.display_formula(text)
         case "comment":  # A reader's note, which is not printed on the page.
             return "> " + escaping.paragraph(escaping.one_line(text), block.maths)
-    return escaping.paragraph(text, block.maths)
+    return escaping.paragraph(_LEADER.sub(" … ", text), block.maths)
 
 
 def _picture(block: Block) -> str:

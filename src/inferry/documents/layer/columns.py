@@ -134,6 +134,8 @@ def _are_columns(left: list[Item], right: list[Item], size: float) -> bool:
     has_inset = len(left) + len(right) > len(left_words) + len(right_words)
     if rows < 2:
         return has_inset
+    if len(right_lines) == 1 and not has_inset and _is_one_line(left_lines[-1], right_lines[0]):
+        return False
     # Nearly every program writes columns one after the other, and a table row by row.
     on_left = set(left_words)
     in_order = sorted(left_words + right_words, key=lambda word: word.order)
@@ -141,6 +143,12 @@ def _are_columns(left: list[Item], right: list[Item], size: float) -> bool:
     if crossings <= 1 + rows // 8:
         return has_inset or not _are_cells(left_lines, right_lines)
     return _is_prose(left_lines) and _is_prose(right_lines)
+
+
+def _is_one_line(start: Line, end: Line) -> bool:
+    """A wide space in a loosely justified line is no gutter, whatever short lines are above it."""
+    is_next = min(word.order for word in end.words) == max(word.order for word in start.words) + 1
+    return is_next and abs(start.baseline - end.baseline) < 0.1 * start.size
 
 
 def _are_cells(left: list[Line], right: list[Line]) -> bool:

@@ -15,6 +15,7 @@ from inferry.documents.layer.records import UNKNOWN
 from inferry.documents.layer.words import ASCENT, DESCENT, Font, Rectangle, Word, around
 
 WORD_GAP = 0.13  # Ems. Kerning is narrower, and the tightest space is wider.
+LONGEST_PHRASE = 120  # Glyphs. It is about a full line.
 TILT = 4  # Degrees. Text that leans less is upright.
 _ACCENTS = dict(
     zip(
@@ -88,12 +89,14 @@ class _GlyphReader:
     def glyphs(self) -> Iterator[_Glyph]:
         page, frame = self._text_page, self._frame
         box, x, y = raw.FS_RECTF(), ctypes.c_double(), ctypes.c_double()
-        spaced = False
+        spaced = guessed = False
+        last: _Glyph | None = None
         for index, code in self._codes():
             handle = raw.FPDFText_GetTextObject(page, index)
             is_blank = code in (0x20, 0xA, 0xD)
             if not handle or (is_blank and raw.FPDFText_IsGenerated(page, index)):
-                continue  # PDFium guessed a space. The positions tell as much.
+                guessed = True  # PDFium guessed a space. The positions mostly tell as much.
+                continue
             style = self._style(handle, index)
             use = style.use
             if code not in use.texts:
@@ -120,8 +123,11 @@ class _GlyphReader:
                     if hangs:
                         area.top, area.bottom = ink.top, ink.bottom
                 use.counts[text] += 1
-            yield _Glyph(text, area, baseline, style, spaced)
-            spaced = False
+            if guessed and last and text.isalnum() and _hides_a_space(last, area):
+                spaced = True
+            last = _Glyph(text, area, baseline, style, spaced)
+            yield last
+            spaced = guessed = False
 
     def _codes(self) -> Iterator[tuple[int, int]]:
         """Each character's index and code. PDFium gives a rare one as two halves."""
@@ -175,6 +181,12 @@ class _GlyphReader:
         return _Style(self.fonts[address], height, angle, invisible, grey if is_plain else None)
 
 
+def _hides_a_space(glyph: _Glyph, following: Rectangle) -> bool:
+    """The hook of an `f` reaches into a narrow space, and PDFium's box takes the hook in."""
+    is_close = following.touches(glyph.area, WORD_GAP * glyph.style.size)
+    return glyph.text.endswith("f") and is_close and not glyph.style.use.font.maths
+
+
 def read_words(page: pdfium.PdfPage) -> list[Word]:
     """The words within the page's edges, in the order of its content."""
     frame = Frame(page)
@@ -211,12 +223,28 @@ def _place_accents(glyphs: list[_Glyph]) -> list[_Glyph]:
         if last and (last.text in _ACCENTS or glyph.text in _ACCENTS):
             accent, letter = (last, glyph) if last.text in _ACCENTS else (glyph, last)
             if letter.text not in _ACCENTS and _is_over(accent, letter):
-                base = letter.text.replace("ı", "i")
-                text = unicodedata.normalize("NFC", base + _ACCENTS[accent.text])
-                placed[-1] = letter._replace(text=text, spaced=last.spaced)
+                placed[-1] = _with_accent(letter, accent)._replace(spaced=last.spaced)
                 continue
+        if glyph.text in _ACCENTS and (index := _capital_under(glyph, placed)) is not None:
+            placed[index] = _with_accent(placed[index], glyph)
+            continue
         placed.append(glyph)
     return placed
+
+
+def _with_accent(letter: _Glyph, accent: _Glyph) -> _Glyph:
+    base = letter.text.replace("ı", "i")
+    return letter._replace(text=unicodedata.normalize("NFC", base + _ACCENTS[accent.text]))
+
+
+def _capital_under(accent: _Glyph, placed: list[_Glyph]) -> int | None:
+    """PDFium gives a capital's accent, which is raised, only after the rest of its phrase."""
+    for index in reversed(range(max(0, len(placed) - LONGEST_PHRASE), len(placed))):
+        letter = placed[index]
+        is_raised = 0 < letter.baseline - accent.baseline < 0.5 * letter.style.size
+        if is_raised and letter.text.isupper() and _is_over(accent, letter):
+            return index
+    return None
 
 
 def _is_over(accent: _Glyph, letter: _Glyph) -> bool:

@@ -55,9 +55,15 @@ _LARGE_OPERATORS = {
 }
 # The signs of TeX's maths fonts whose names PDFium does not know, by their codes.
 _MATHS_SIGNS = {
-    "SY": {13: "◯", 48: "′", 54: "\u0338", 55: "↦", 104: "⟨", 105: "⟩", 106: "|", 107: "‖"},
-    "MI": {15: "ϵ", 37: "ϱ", 39: "φ", 44: "↪", 45: "↩", 46: "▷", 47: "◁", 64: "∂", 96: "ℓ"},
-}
+    re.compile(r"CMB?SY\d*|[tp]xb?sys?"): {
+        12: "⊙", 13: "◯", 39: "≃", 48: "′", 54: "\u0338", 55: "↦", 104: "⟨", 105: "⟩", 106: "|",
+        107: "‖", 116: "⊔", 117: "⊓",
+    },
+    re.compile(r"CMMIB?\d*|rn?[tp]xb?mi\d*"): {
+        15: "ϵ", 37: "ϱ", 39: "φ", 44: "↪", 45: "↩", 46: "▷", 47: "◁", 63: "⋆", 64: "∂", 96: "ℓ",
+    },
+    re.compile(r"MSAM\d*"): {38: "≳", 46: "≲", 54: "⩽", 62: "⩾"},
+}  # fmt: skip
 # Office programs write a list's bullets in the private codes of Symbol and Wingdings.
 _PRIVATE_SIGNS = {0xF0B7: "•", 0xF0A7: "▪", 0xF0D8: "➢", 0xF076: "❖", 0xF0FC: "✓", 0xF06C: "●"}
 _LINE_END_HYPHENS = (0x2, 0xAD, 0xFFFE)
@@ -99,9 +105,9 @@ def spell(code: int, font: Font, is_mapped: bool) -> str:
         return "-"
     if not is_mapped and not font.name and code in _TEX_CODES:
         return _TEX_CODES[code]
-    family = _MATHS_SIGNS.get(font.name[2:].removeprefix("B")[:2], {})
-    if not is_mapped and font.name.startswith("CM") and code in family:
-        return family[code]
+    for family, signs in _MATHS_SIGNS.items():
+        if not is_mapped and code in signs and family.fullmatch(font.name):
+            return signs[code]
     if known := _LIGATURES.get(code) or _PRIVATE_SIGNS.get(code):
         return known
     if code > 0x10FFFF or (not is_mapped and (font.maths or code > 126)):

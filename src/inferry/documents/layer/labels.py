@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 from inferry.documents.layer import prose
 from inferry.documents.layer.lines import Line
-from inferry.documents.layer.markers import CAPTION, FOOTNOTE, LEADER, MARKER, SECTION_NUMBER, TICKS
+from inferry.documents.layer.markers import (
+    CAPTION,
+    FOOTNOTE,
+    LEADER,
+    MARKER,
+    OUTLINE_NUMBER,
+    SECTION_NUMBER,
+    TICKS,
+)
 from inferry.documents.layer.paragraphs import Paragraph
 from inferry.documents.layer.records import Part
 from inferry.documents.layer.survey import HEADING_SIZE, Survey
@@ -47,13 +55,14 @@ class Labeller:
         is_low = first.top > 0.55 * self._page_height
         is_marked = FOOTNOTE.match(block.text) and not LEADER.search(block.text)
         self._in_footnotes = is_small and is_low and bool(is_marked or self._in_footnotes)
+        marker = MARKER.match(block.text)
         if CAPTION.match(block.text) and not LEADER.search(block.text):
             block.label = "caption"
         elif self._is_heading(block.text, lines):
             self._make_heading(block, first.size)
-        elif self._in_footnotes and not MARKER.match(block.text):
+        elif self._in_footnotes and (block.text[0] == "∗" or not marker):
             block.label = "footnote"
-        elif marker := MARKER.match(block.text):
+        elif marker and not LEADER.match(block.text, marker.end()):  # Or it is an index's entry.
             block.label = "list_item"
             block.level = self._list_level(first)
             block.number = int(marker["number"]) if marker["number"] else None
@@ -75,7 +84,9 @@ class Labeller:
         is_bold = all(line.share("bold") + line.share("monospaced") > 0.9 for line in lines)
         if size >= HEADING_SIZE:
             return is_bold or len(lines) == 1 or not text.endswith(".")
-        return is_bold and size > 0.95 and len(lines) <= 2 and not text.endswith(tuple(".,;"))
+        # Some journals set their numbered headings a size smaller than the text.
+        is_large_enough = size > (0.85 if OUTLINE_NUMBER.match(text) else 0.95)
+        return is_bold and is_large_enough and len(lines) <= 2 and not text.endswith(tuple(".,;"))
 
     def _make_heading(self, block: Block, size: float) -> None:
         survey = self._survey

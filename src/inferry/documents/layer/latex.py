@@ -19,6 +19,7 @@ _SIGNS = (
     "∑sum ∏prod ∫int ∮oint ⋃bigcup ⋂bigcap √surd ∞infty ∂partial ∇nabla ±pm ∓mp ×times ÷div ·cdot "
     "≤leq ≥geq ≠neq ≈approx ≡equiv ∼sim ∝propto ∈in ∉notin ⊂subset ⊆subseteq ⊃supset ∪cup ∩cap "
     "→rightarrow ←leftarrow ⇒Rightarrow ⇔Leftrightarrow ∀forall ∃exists ∧wedge ∨vee ∘circ ′prime "
+    "≃simeq ≲lesssim ≳gtrsim ⊙odot ⋆star ⌈lceil ⌉rceil ⌊lfloor ⌋rfloor "
     "⊗otimes ⊕oplus ⟨langle ⟩rangle ℓell µmu ∆Delta \\backslash"
 )
 COMMANDS = {entry[0]: entry[1:] for entry in f"{_GREEK} {_SIGNS}".split()}
@@ -27,6 +28,7 @@ FUNCTIONS = frozenset(_FUNCTIONS.split())
 _SPELLINGS = str.maketrans(
     {sign: f"\\{name} " for sign, name in COMMANDS.items()}
     | {sign: "\\" + sign for sign in "{}%#&_"}
+    | {"\ufe01": ""}  # Some fonts mark the large form of an operator so.
     | {"−": "-", "∗": "*", "^": r"\hat{}", "~": r"\sim "}
 )
 RELATION = re.compile("[=<>≤≥≠≈≡∼∝∈⊂⊆→⇒⇔∑∏∫√]")
@@ -140,7 +142,7 @@ def _may_be_maths(token: Token, following: Token | None) -> bool:
     has_script = following is not None and following.script and not following.space
     is_symbol = word.font.italic or letters[0] in COMMANDS or (word.font.bold and len(letters) == 1)
     return (
-        word.text.rstrip("(") in FUNCTIONS
+        word.text.rstrip("(0123456789") in FUNCTIONS
         or (len(letters) <= 2 and is_symbol)
         or (len(letters) == 1 and bool(has_script))
     )

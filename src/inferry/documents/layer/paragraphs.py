@@ -9,7 +9,7 @@ from typing import Literal
 from inferry.documents.layer import latex
 from inferry.documents.layer.formulas import prose_words
 from inferry.documents.layer.lines import Line, runs_leftwards
-from inferry.documents.layer.markers import LEADER, MARKER, SENTENCE_END, TICKS
+from inferry.documents.layer.markers import LEADER, MARKER, REFERENCE, SENTENCE_END, TICKS
 from inferry.documents.layer.survey import HEADING_SIZE, Survey
 from inferry.documents.layer.words import Rectangle, around
 
@@ -81,9 +81,17 @@ class Paragraphs:
             return is_like and is_close and abs(line.size - last.size) < 0.1 * last.size
         if "form" in (paragraph.kind, kind):
             return False
-        if kind == "code" and not (self._is_full(last, line) and last.text[-1] not in ".:"):
+        if kind == "code" and not self._wraps_into_code(last, line):
             return False
         return self._is_same_paragraph(paragraph.lines, line)
+
+    def _wraps_into_code(self, last: Line, line: Line) -> bool:
+        """Whether a monospaced line is only the end of a sentence, and not a listing."""
+        is_indented = line.left - last.left > INDENT * line.size
+        if is_indented and self._extra_space(last, line) > 0.17:
+            return False
+        has_ended = last.text[-1] in ".:" and not last.words[-1].font.monospaced
+        return self._is_full(last, line) and not has_ended
 
     def _is_same_paragraph(self, lines: list[Line], line: Line) -> bool:
         last = lines[-1]
@@ -116,6 +124,8 @@ class Paragraphs:
             return True
         if latex.script_of(first, line) == "^" and line.size < self._survey.body_size:
             return True  # A footnote.
+        if REFERENCE.match(line.text) and REFERENCE.match(lines[0].text):
+            return line.left < lines[0].left + line.size
         if not (marker := MARKER.match(line.text)):
             return False
         is_in_list = MARKER.match(lines[0].text) and line.left < lines[0].left + line.size

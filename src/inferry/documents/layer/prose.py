@@ -10,6 +10,7 @@ from inferry.documents.layer.words import Word
 
 _HYPHENS = "-‐"
 _WORD = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
+_REST_OF_ADDRESS = re.compile(r"[a-z\d][\w-]+[./]\w|(?:com|org|net|edu|gov|html?|pdf)\b")
 _LONGEST_WORD = 60
 
 
@@ -38,7 +39,7 @@ def _end_line(text: str, following: str, known: Container[str], next_line: Line)
     last = text[-_LONGEST_WORD:].rpartition(" ")[2]
     if _is_wide(text[-1]) and _is_wide(following[0]):  # Chinese and Japanese have no spaces.
         return text
-    is_address = "://" in last and (last[-1] in "/_" or next_line.words[0].font.monospaced)
+    is_address = _is_broken_address(last, following, next_line)
     if len(last) < 2 or not (last[-1] in _HYPHENS + "–—" or is_address):
         return text + " "
     before = re.search(r"[^\W\d_]+$", last[:-1])
@@ -57,6 +58,17 @@ def _end_line(text: str, following: str, known: Container[str], next_line: Line)
         or "-" in last[:-1]
     )
     return text if is_compound else text[:-1]
+
+
+def _is_broken_address(last: str, following: str, next_line: Line) -> bool:
+    """Whether a web address goes on in the next line. `last` is the word before that line."""
+    if last.endswith(("http:", "https:", "ftp:")):
+        return following.startswith("//")
+    if "://" not in last:
+        return False
+    if last[-1] == "." and _REST_OF_ADDRESS.match(following):
+        return True
+    return last[-1] in "/_" or next_line.words[0].font.monospaced
 
 
 def _is_wide(letter: str) -> bool:

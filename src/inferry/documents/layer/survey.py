@@ -5,7 +5,7 @@ It looks at fixed pages, so that a page reads the same whichever others were ask
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from inferry.documents.layer import prose
@@ -23,6 +23,7 @@ _PAGE_NUMBER = re.compile(
     r"(?: ?(?:/|of|von|de|di|sur) ?\d{1,4})?[-–—\]) ]*",
     re.I,
 )
+_FRONT_PAGE = re.compile(r"(?=..)x{0,2}(?:ix|iv|v?i{0,3})")  # A single letter may be anything.
 
 
 class Sheet(NamedTuple):
@@ -83,16 +84,23 @@ def find_margins(
     """`neighbour` gives the page that is so many pages further on, if there is one."""
 
     def running(at_top: bool) -> list[Line]:
+        def may_run(line: Line) -> bool:
+            """A large line is a heading, unless it recurs with the page's number at its end."""
+            is_small = line.size <= 1.25 * body
+            return is_small or (
+                line.size < 1.5 * body and _is_numbered_twin(line, at_top, neighbour)
+            )
+
         found: list[Line] = []
         candidates = _outer_lines(sheet, at_top)
         for count, line in enumerate(candidates, 1):
-            if line.size <= 1.25 * body and (
+            if may_run(line) and (
                 _is_page_number(line, at_top)
                 or _recurs(line, at_top, neighbour)
                 or (is_alone and _is_far_out(line, sheet.height, body))
             ):
                 found = candidates[:count]
-        return [] if any(line.size > 1.25 * body for line in found) else found
+        return found if all(map(may_run, found)) else []
 
     return Margins(running(at_top=True), running(at_top=False)[::-1])
 
@@ -125,22 +133,44 @@ def _is_page_number(line: Line, at_top: bool) -> bool:
     if len(texts) == 1:
         is_year = len(texts[0]) == 4 and texts[0].isdigit()
         return bool(_PAGE_NUMBER.fullmatch(texts[0])) and not is_year
-    return any(_PAGE_NUMBER.fullmatch(text) and len(text) > 5 for text in texts)
+    return any(_PAGE_NUMBER.fullmatch(text) and len(text) > 5 for text in texts) or bool(
+        at_top and _FRONT_PAGE.fullmatch(texts[-1])
+    )
 
 
 def _recurs(line: Line, at_top: bool, neighbour: Callable[[int], Sheet | None]) -> bool:
     """Whether a nearby page has the same text there, or a number that counts the pages."""
-    for step in (-1, 1, -2, 2):
-        if not (sheet := neighbour(step)):
-            continue
-        for other in _outer_lines(sheet, at_top):
-            is_level = abs(other.baseline - line.baseline) < line.size
-            if is_level and _is_same_but_for_page(line.text, other.text, step):
-                return True
+    for step, sheet in _nearby(neighbour):
+        if _has_twin_on(sheet, step, line, at_top):
+            return True
         counted = {number - step for each in _both_ends(sheet) for number in _end_numbers(each)}
         if counted & _end_numbers(line):
             return True
     return False
+
+
+def _nearby(neighbour: Callable[[int], Sheet | None]) -> Iterator[tuple[int, Sheet]]:
+    return ((step, sheet) for step in (-1, 1, -2, 2) if (sheet := neighbour(step)))
+
+
+def _has_twin_on(sheet: Sheet, step: int, line: Line, at_top: bool) -> bool:
+    return any(
+        abs(other.baseline - line.baseline) < line.size
+        and _is_same_but_for_page(line.text, other.text, step)
+        for other in _outer_lines(sheet, at_top)
+    )
+
+
+def _is_numbered_twin(line: Line, at_top: bool, neighbour: Callable[[int], Sheet | None]) -> bool:
+    """Whether it recurs with another number at its end, as the title of several slides does not."""
+    numbers = _end_numbers(line)
+    return bool(numbers) and any(
+        _has_twin_on(sheet, step, line, at_top)
+        and any(
+            {number + step for number in numbers} & _end_numbers(each) for each in _both_ends(sheet)
+        )
+        for step, sheet in _nearby(neighbour)
+    )
 
 
 def _both_ends(sheet: Sheet) -> list[Line]:
