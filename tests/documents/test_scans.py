@@ -157,6 +157,26 @@ def test_what_cannot_be_mended_is_kept_and_flagged(again):
     assert (texts(page.blocks), page.flags) == (texts(short), ["uncovered"])
 
 
+# Each word is about as wide as its twin, and has its tall and hanging letters elsewhere.
+PRINTED_LINE = "Only the old pump kept going during that hard dry spell"
+LOOKALIKE_LINE = "Upon any lip tomb help think pointy jags ploy yet light"
+
+
+def long_paragraph(sheet):
+    """Its sentences stand far apart, as some typists set them. That makes no columns."""
+    text = f"{sheet.sentences(7)} {PRINTED_LINE}. {sheet.sentences(7)}"
+    sheet.write(text.replace(". ", ".     "), 72, 60, 468)
+
+
+@pytest.mark.parametrize("line", [PRINTED_LINE, LOOKALIKE_LINE, ""])
+def test_one_wrong_line_among_many_is_flagged_although_the_model_insists(line):
+    picture, (block,) = printed(long_paragraph)
+    said = block.text.replace(PRINTED_LINE, line)
+    is_right = line == PRINTED_LINE
+    page, _ = read(grainy(picture), element(block, said), *[unplaced(said)] * (not is_right))
+    assert page.flags == ([] if is_right else ["uncovered"])
+
+
 def test_a_failed_second_request_fails_the_page_so_that_the_next_run_tries_it():
     picture, blocks = printed(pages.prose)
     page, _ = read(picture, doctags(blocks[:3]), ("Gone away", "error"))

@@ -9,13 +9,14 @@ import numpy as np
 
 from inferry.documents import maths
 from inferry.documents.records import Block, Box
-from inferry.documents.scan.fit import misfit
+from inferry.documents.scan.fit import ANY_LETTER, Misfit, misfit
 from inferry.documents.scan.ink import Ink, Line, around
 
 # A right reading leaves some letters over, since no font has quite the widths that we expect.
 TOLERATED_LETTERS = 6
 TOLERATED_SHARE = 0.012
 TOLERATED_SHARE_OF_MANY = 0.035  # Of several blocks together, whose type may differ in size.
+TOLERATED_STRETCH = 8  # Letters in one place. More are a wrong line, and no effect of the font.
 BOX_ERROR = 0.006  # Of the page's longer side. A model's box may miss a word by so much.
 NEAR = 3  # Doubts that are within so many heights of a letter make one region.
 ANYWHERE = (0, 0, 2**20, 2**20)  # The box of a block that has neither a box nor ink.
@@ -45,20 +46,30 @@ class Region:
         return sum(line.letters for line in self.lines)
 
     @cached_property
-    def misfit(self) -> float:
-        """About how many letters were lost, changed or invented."""
+    def _misfit(self) -> Misfit:
         # The width of a formula cannot be told from its LaTeX.
         formulas = [latex for block in self.blocks for latex in block.maths]
         formulas += [block.text for block in self.blocks if block.label == "formula"]
         leeway = sum(len(_visible(latex)) + 2 for latex in formulas)
-        return max(0, misfit(" ".join(map(_printed_text, self.blocks)), self.lines) - leeway)
+        found = misfit(" ".join(map(_printed_text, self.blocks)), self.lines)
+        return found._replace(total=max(0, found.total - leeway))
+
+    @property
+    def misfit(self) -> float:
+        """About how many letters were lost, changed or invented."""
+        return max(self._misfit)
+
+    @property
+    def has_wrong_line(self) -> bool:
+        return self._misfit.worst_stretch > TOLERATED_STRETCH
 
     @property
     def is_covered(self) -> bool:
         if not any(block.text for block in self.blocks):
             return not any(line.is_print for line in self.lines)
         share = TOLERATED_SHARE if len(self.blocks) == 1 else TOLERATED_SHARE_OF_MANY
-        return self.misfit <= TOLERATED_LETTERS + share * self.letters
+        is_tolerable = self._misfit.total <= TOLERATED_LETTERS + share * self.letters
+        return is_tolerable and not self.has_wrong_line
 
     @property
     def spelling(self) -> str:
@@ -74,7 +85,8 @@ def _printed_text(block: Block) -> str:
 
 
 def _visible(latex: str) -> str:
-    return _LATEX_MARKUP.sub("", _LATEX_COMMAND.sub("x", latex))
+    printed = _LATEX_MARKUP.sub("", _LATEX_COMMAND.sub("x", latex))
+    return re.sub(r"[^\s.,]", ANY_LETTER, printed)
 
 
 def uncovered_regions(blocks: list[Block], ink: Ink) -> list[Region]:

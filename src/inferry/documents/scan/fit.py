@@ -2,16 +2,23 @@
 
 Words have widths, and a text that was read rightly has the same series of widths as its ink. The
 two series are aligned as for an edit distance. What is left over was lost, changed or invented.
+
+An unusual font leaves a little over everywhere, and a wrong line leaves much in one place. So the
+alignment is also searched for its worst stretch, in which ascenders and descenders count too.
 """
 
 import re
 import unicodedata
+from collections import deque
+from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from inferry.documents.scan.ink import Line, in_rows
+from inferry.documents.scan.strokes import Strokes, contradictions
 
 Widths = NDArray[np.float64]  # In average small letters, unless they are said to be in pixels.
 
@@ -27,38 +34,96 @@ UNORDERED = 2  # Words in any order find partners more easily, so what is left c
 MOST_WORDS = 2500  # With more, only the lengths are compared, since an alignment is quadratic.
 # A letter's average width, in heights: from condensed capitals to a typewriter's small letters.
 NARROWEST, WIDEST = 0.35, 1.7
+STROKE_COST = 2.0  # Of an ascender or a descender that is only in the ink, or only in the text.
+MOST_STROKES = 2  # That count in one word, which may be in another font than its neighbours.
+DRIFT = 0.1  # For each letter. A stretch is wrong only by what it costs beyond this.
+UNORDERED_DRIFT = 0.035  # The same for words in any order, which are all one stretch.
+UNSURE_CREDIT = 2.0  # For a word of a formula or of code, whose neighbours may take its ink.
+ANY_LETTER = "\ufffc"  # Stands for a character of a formula, whose width is not known.
 
 _WIDTHS = dict.fromkeys("ijl'’‘:;!|", 0.5) | dict.fromkeys('ftrI()[]-/"', 0.66)
-_WIDTHS |= dict.fromkeys("mM%@W", 1.7) | {"w": 1.45, "s": 0.9}
+_WIDTHS |= dict.fromkeys("mM%@W", 1.7) | {"w": 1.45, "s": 0.9, " ": SPACE}
 _CAPITAL = 1.38
+# A word of the text as one or several of the ink's, or several that look like one.
+_PAIRS = [(1, n) for n in range(1, MOST_JOINED + 1)] + [(n, 1) for n in range(2, MOST_JOINED + 1)]
 _WORD = re.compile(r"[^\s.,_…|*#]+")
 _RULE = re.compile(r"[-–—:=~·•]+")  # Alone, these are too low to be seen as letters.
+_UNSURE = re.compile(rf"[{ANY_LETTER}/(){{}}\[\]=<>\\$]")
 _SPACED_SCRIPTS = ("LATIN", "CYRILLIC", "GREEK")
 
 
-def misfit(text: str, lines: list[Line]) -> float:
-    """About how many letters of the ink the text lacks, and how many it has that the ink lacks."""
+class Misfit(NamedTuple):
+    """About how many letters of the ink a text lacks, and how many it has that the ink lacks."""
+
+    total: float
+    worst_stretch: float = 0  # It is 0 where the words' widths are not compared.
+
+
+class _Step(NamedTuple):
+    """Some words of the text, and those of the ink that they go with. Either may be none."""
+
+    text: slice
+    ink: slice
+    cost: float
+
+
+class _InkedWord(NamedTuple):
+    left: int
+    right: int
+    line: Line
+
+
+def misfit(text: str, lines: list[Line]) -> Misfit:
     words = [word for word in _WORD.findall(text) if not _RULE.fullmatch(word)]
     letters = sum(map(len, words))
     inked = sum(line.letters for line in lines)
     if not words or not lines:
-        return letters + inked
+        return Misfit(letters + inked)
     rows = in_rows(lines)
     height = float(np.median([line.height for line in lines for _ in line.words]))
     pixels = np.array([each for row in rows for line in row for each in _widths(line, height)])
     if not _has_known_widths(text):
         # A letter may be a third as wide as the marks are high, or a character several marks.
-        return max(0, inked / 2.5 - letters, letters - 3 * inked)
+        return Misfit(max(0, inked / 2.5 - letters, letters - 3 * inked))
     if max(len(words), len(pixels)) > MOST_WORDS:
-        return max(0, inked / WIDEST - letters, letters - inked / NARROWEST)
+        return Misfit(max(0, inked / WIDEST - letters, letters - inked / NARROWEST))
     # A row for proportional type, and one for a typewriter's.
     expected = np.array([list(map(_width, words)), [TYPEWRITER * len(word) for word in words]])
-    cost = _least_cost(expected, pixels, height)
-    if cost and _has_columns(
-        rows, height
-    ):  # Columns, and cells of several lines, are not read row by row.
-        cost = min(cost, UNORDERED * _least_cost(np.sort(expected), np.sort(pixels), height))
-    return cost
+    cost, best_text, best_ink = _best_fit(expected, pixels, height)
+    if _has_columns(rows, height):  # Columns, and cells of several lines, are not read row by row.
+        cost = min(cost, UNORDERED * _best_fit(np.sort(expected), np.sort(pixels), height)[0])
+        if len(rows) > len(list(filter(str.strip, text.splitlines()))):
+            return Misfit(cost, max(0, cost - UNORDERED_DRIFT * letters))
+    in_ink = [_InkedWord(*word, line) for row in rows for line in row for word in line.words]
+    return Misfit(cost, _worst_stretch(words, in_ink, best_text, best_ink))
+
+
+def _worst_stretch(words: list[str], in_ink: list[_InkedWord], text: Widths, ink: Widths) -> float:
+    """The greatest sum of consecutive steps' costs, less what a right reading may leave."""
+    worst = current = 0.0
+    for step in _steps(text, ink):
+        said = " ".join(words[step.text])
+        cost = step.cost - DRIFT * len(said)
+        if _UNSURE.search(said):
+            cost = min(cost, 0) - UNSURE_CREDIT
+        elif said:
+            cost += STROKE_COST * min(_contradictions(said, in_ink[step.ink]), MOST_STROKES)
+        current = max(0, current + cost)
+        worst = max(worst, current)
+    return float(worst)
+
+
+def _contradictions(said: str, inked: list[_InkedWord]) -> int:
+    """Of ascenders and descenders, in proportional type or else in a typewriter's."""
+    if not inked or inked[0].line is not inked[-1].line or not (strokes := inked[0].line.strokes):
+        return 0
+    left, right = inked[0].left, inked[-1].right
+    within = (each[(each >= left) & (each < right)] for each in strokes)
+    shares = Strokes(*((each - left) / (right - left) for each in within))
+    count = contradictions(said, list(map(_width, said)), shares)
+    if count > 1:
+        return min(count, 1 + contradictions(said, [TYPEWRITER] * len(said), shares))
+    return count
 
 
 def _widths(line: Line, height: float) -> list[float]:
@@ -70,11 +135,11 @@ def _widths(line: Line, height: float) -> list[float]:
 
 
 def _has_columns(rows: list[list[Line]], height: float) -> bool:
-    parted = sum(
-        any(right.box[0] - left.box[2] > 2.5 * height for left, right in pairwise(row))
-        for row in rows
-    )
-    return parted >= max(2, 0.3 * len(rows))
+    """Whether wide gaps stand one below another, as those between sentences do not."""
+    gaps = [(left.box[2], right.box[0]) for row in rows for left, right in pairwise(row)]
+    starts, ends = np.reshape([gap for gap in gaps if gap[1] - gap[0] > 2.5 * height], (-1, 2)).T
+    stacked = np.searchsorted(np.sort(starts), ends) - np.searchsorted(np.sort(ends), ends)
+    return bool(stacked.max(initial=0) >= max(2, 0.3 * len(rows)))
 
 
 def _has_known_widths(text: str) -> bool:
@@ -87,39 +152,74 @@ def _width(word: str) -> float:
     return sum(_WIDTHS.get(letter, _CAPITAL if letter.isupper() else 1.05) for letter in word)
 
 
-def _least_cost(expected: Widths, pixels: Widths, height: float) -> float:
-    """The cost of the best alignment, in either kind of type and at any likely size of it."""
+def _best_fit(expected: Widths, pixels: Widths, height: float) -> tuple[float, Widths, Widths]:
+    """The cost of the best alignment, in either kind of type and at any likely size of it.
+
+    With it come the widths of the text and of the ink that gave it, as `_align` takes them.
+    """
     # The mean word gives the size even where words are lost, and the total even where they join.
     by_mean = pixels.mean() / expected.mean(axis=1, keepdims=True)
     by_total = pixels.sum() / expected.sum(axis=1, keepdims=True)
     sizes = np.hstack([by_mean * np.geomspace(0.8, 1.25, 7), by_total])
     sizes = sizes.clip(NARROWEST * height, WIDEST * height)
-    return float(
-        _align(expected.repeat(sizes.shape[1], axis=0), pixels / sizes.reshape(-1, 1)).min()
-    )
+    text, ink = expected.repeat(sizes.shape[1], axis=0), pixels / sizes.reshape(-1, 1)
+    costs = deque(_align(text, ink), maxlen=1)[0][:, -1]
+    best = int(costs.argmin())
+    return float(costs[best]), text[[best, -1]], ink[[best, -1]]
 
 
-def _align(text: Widths, ink: Widths) -> Widths:
+def _align(text: Widths, ink: Widths) -> Iterator[Widths]:
     """An edit distance for each row of `text` and the same row of `ink`. The last is typewritten.
 
-    `costs[i][:, j]` is the least cost of the first i words of the text and the first j of the ink.
+    Column j of result i is the least cost of the first i words of the text and j of the ink.
     """
     skipped_ink = np.pad(_skip_cost(ink).cumsum(axis=1), ((0, 0), (1, 0)))
     ink_runs, text_runs = _runs(ink), _runs(text)
     costs = [skipped_ink]
+    yield skipped_ink
     for word in range(text.shape[1]):
         row = costs[-1] + _skip_cost(text[:, word, None])
         as_code = costs[-1][:, :-1] + _match_cost(text[-1:, word, None], ink) + TYPEWRITER_COST
         np.minimum(row[:, 1:], as_code, out=row[:, 1:])
-        # This word as one or several of the ink's, or as the last of several that look like one.
-        pairs = [(1, count) for count in ink_runs] + [(n, 1) for n in range(2, len(costs) + 1)]
-        for of_text, of_ink in pairs:
+        for of_text, of_ink in _PAIRS:
+            if of_text > len(costs) or of_ink not in ink_runs:
+                continue
             wanted = text_runs[of_text][:, word + 1 - of_text, None]
             cost = _match_cost(wanted, ink_runs[of_ink]) + JOIN_COST * (of_text + of_ink - 2)
             np.minimum(row[:, of_ink:], costs[-of_text][:, :-of_ink] + cost, out=row[:, of_ink:])
         row = np.minimum.accumulate(row - skipped_ink, axis=1) + skipped_ink
         costs = [*costs[1 - MOST_JOINED :], row]
-    return costs[-1][:, -1]
+        yield row
+
+
+def _steps(text: Widths, ink: Widths) -> Iterator[_Step]:
+    """The best alignment of the first rows, from its end to its start."""
+    costs = [row[0].copy() for row in _align(text, ink)]
+    text_runs, ink_runs = _runs(text[:1]), _runs(ink[:1])
+    skipped_text, skipped_ink = _skip_cost(text[0]), _skip_cost(ink[0])
+
+    def last_steps(i: int, j: int) -> Iterator[tuple[int, int, float]]:
+        """Each way to end there: the words that it takes of the text and the ink, and its cost."""
+        if i and j:
+            yield 1, 1, float(_match_cost(text[-1, i - 1], ink[0, j - 1])) + TYPEWRITER_COST
+        for of_text, of_ink in _PAIRS:
+            if of_text <= i and of_ink <= j:
+                wanted, found = text_runs[of_text][0, i - of_text], ink_runs[of_ink][0, j - of_ink]
+                joins = of_text + of_ink - 2
+                yield of_text, of_ink, float(_match_cost(wanted, found)) + JOIN_COST * joins
+        if i:
+            yield 1, 0, skipped_text[i - 1]
+        if j:
+            yield 0, 1, skipped_ink[j - 1]
+
+    i, j = text.shape[1], ink.shape[1]
+    while i or j:
+        _, of_text, of_ink, cost = min(
+            (costs[i - of_text][j - of_ink] + cost, of_text, of_ink, cost)
+            for of_text, of_ink, cost in last_steps(i, j)
+        )
+        yield _Step(slice(i - of_text, i), slice(j - of_ink, j), cost)
+        i, j = i - of_text, j - of_ink
 
 
 def _match_cost(wanted: Widths, found: Widths) -> Widths:

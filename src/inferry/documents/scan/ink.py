@@ -10,6 +10,7 @@ from PIL import Image
 
 from inferry.documents.records import Box
 from inferry.documents.scan.marks import Boxes, find_marks, patches
+from inferry.documents.scan.strokes import Strokes, find_strokes
 
 SMALLEST_LETTER = 4  # Pixels high.
 LARGEST_LETTER = 1 / 7  # Of the page's longer side.
@@ -28,6 +29,7 @@ class Line(NamedTuple):
     bottom: int
     height: float  # Of most of its letters.
     is_print: bool  # Whether it is surely text, and no part of a drawing or a photograph.
+    strokes: Strokes | None  # Only print has them.
 
     @property
     def box(self) -> Box:
@@ -80,7 +82,11 @@ class Ink:
         letters = letters[(heights >= 0.5 * height) & (heights <= 2.2 * height)]
         is_print = _stand_in_line(letters, height) and self._has_plain_ground(letters)
         top, bottom = int(letters[:, 1].min()), int(letters[:, 3].max())
-        return Line(self._words(letters, height), top, bottom, height, is_print)
+        words = self._words(letters, height)
+        left, right = words[0][0], words[-1][1]
+        inked = self.marks.mask[top:bottom, left:right]
+        strokes = find_strokes(inked, left, height) if is_print else None
+        return Line(words, top, bottom, height, is_print, strokes)
 
     def _words(self, letters: Boxes, height: float) -> list[tuple[int, int]]:
         """Full stops, commas and underscores lie on the baseline, and count as spaces."""

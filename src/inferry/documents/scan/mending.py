@@ -84,7 +84,7 @@ class Mender:
             if await asyncio.to_thread(_is_better, again, region):
                 self._replace(region, blocks)
                 has_improved = True
-            elif again.spelling == region.spelling and region.misfit < ODD_TYPE * region.letters:
+            elif again.spelling == region.spelling and _may_be_odd_type(region):
                 self._confirmed.add(region.spelling)
         return has_improved
 
@@ -149,6 +149,10 @@ def _is_better(again: Region, first: Region) -> bool:
     if any(block.text for block in again.blocks):
         return again.misfit < first.misfit and (again.is_covered or again.misfit < first.misfit / 2)
     return not first.blocks and any(block.label == "table" for block in again.blocks)
+
+
+def _may_be_odd_type(region: Region) -> bool:
+    return region.misfit < ODD_TYPE * region.letters and not region.has_wrong_line
 
 
 def _is_one_table(region: Region, margin: float) -> bool:
