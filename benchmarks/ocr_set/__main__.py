@@ -4,11 +4,15 @@ import argparse
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
+import pypdfium2
+
 from benchmarks import common
-from benchmarks.ocr_set import pages, readers, scoring
+from benchmarks.ocr_set import faults, pages, readers, scoring
 from benchmarks.ocr_set.pages import KnownPage
+from inferry.documents.ranges import PageRanges
 
 FOLDER = Path("build/benchmarks/ocr-set")
 READERS = {
@@ -100,12 +104,39 @@ def real(options: argparse.Namespace) -> None:
     print(f"A page took {cost.seconds / count:.2f} s. The outputs are in {folder}.")
 
 
+def flags(options: argparse.Namespace) -> None:
+    """How often a scan is flagged when the reply about it has one wrong line, or none."""
+    flagged: dict[str, list[bool]] = {name: [] for name in ("none", *faults.FAULTS)}
+    for seed, (name, *page) in enumerate(_scans_for_faults(options), 1000 * options.seed):
+        for trial in faults.trials(*page, options.faults, seed):
+            flagged[trial.fault].append(trial.is_flagged)
+            if trial.is_flagged == (trial.fault == "none"):
+                print(f"  {name}: {trial}", flush=True)
+    for fault, results in flagged.items():
+        print(f"Fault {fault}: {sum(results)} of {len(results)} flagged")
+
+
+def _scans_for_faults(options: argparse.Namespace) -> Iterator[tuple]:
+    """For each: a name, the born-digital PDF, the page's number, its scan and its printed lines."""
+    if not options.files:
+        for page in _known_pages(options):
+            if page.condition != "digital":
+                yield page.path.stem, page.original, 1, page.path.read_bytes(), page.lines
+    for file in options.files:
+        count = len(pypdfium2.PdfDocument(file))
+        for number in PageRanges(options.pages or None).within(count, file.name):
+            scan = pages.scan(file, "scanned", options.seed + number, number)
+            lines = readers.pdftotext(file, number, "-raw").splitlines()
+            yield f"{file.name}, page {number}", file, number, scan, lines
+
+
 def main() -> None:
-    rows = {row.__name__: row for row in (quality, against_release, real)}
+    rows = {row.__name__: row for row in (quality, against_release, real, flags)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("row", choices=rows)
-    parser.add_argument("files", nargs="*", type=Path, help="the PDFs, for `real`")
-    parser.add_argument("--pages", default="", help="a pattern of names; for `real`, as in 1-3")
+    parser.add_argument("files", nargs="*", type=Path, help="the PDFs, for `real` or `flags`")
+    parser.add_argument("--pages", default="", help="a pattern of names; for PDFs, as in 1-3")
+    parser.add_argument("--faults", type=int, default=3, help="of each kind, for each page")
     parser.add_argument("--readers", nargs="+", choices=READERS, default=list(READERS))
     parser.add_argument("--release", type=Path, help="a Python that has release 0.1.0 installed")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives other pages")

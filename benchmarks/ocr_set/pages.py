@@ -31,10 +31,11 @@ class KnownPage(NamedTuple):
     layout: str
     condition: str
     lines: list[str]  # In reading order. A table's row is one line.
+    original: bytes  # The born-digital PDF, which a scan was made from.
 
 
 @cache
-def _sentences() -> list[str]:
+def sentences() -> list[str]:
     """Real English, so that no sentence comes twice on a page: that of Python's own help."""
     text = " ".join(" ".join(topics[name] for name in sorted(topics)).split())
     return sorted(set(re.findall(r"(?<=\. )[A-Z][A-Za-z, ]{45,150}\.(?= )", text)))
@@ -49,7 +50,7 @@ class Sheet:
         self.font = self.rng.choice(FONTS)
         self.lines: list[str] = []
         self.y = HEIGHT - MARGIN
-        self._unused = self.rng.sample(_sentences(), 80)
+        self._unused = self.rng.sample(sentences(), 80)
 
     def serial(self) -> str:
         letters = "".join(self.rng.choices("ACDEFHKMNPRTX", k=2))
@@ -169,11 +170,11 @@ def small_print(sheet: Sheet) -> None:
 LAYOUTS = [prose, columns, table, maths, form, small_print]
 
 
-def _scan(pdf: bytes, condition: str, seed: int) -> bytes:
+def scan(pdf: bytes | Path, condition: str, seed: int, number: int = 1) -> bytes:
     """A PDF of one grey, soft and grainy JPEG, as an office scanner makes."""
     document = pypdfium2.PdfDocument(pdf)
     document.init_forms()
-    picture = document[0].render(scale=SCAN_DPI / 72).to_pil().convert("L")
+    picture = document[number - 1].render(scale=SCAN_DPI / 72).to_pil().convert("L")
     rng = np.random.default_rng(seed)
     if condition == "skewed":
         angle = rng.choice([-1, 1]) * rng.uniform(1, 4)
@@ -204,5 +205,5 @@ def write(folder: Path, seed: int = 0) -> Iterator[KnownPage]:
                 sheet.canvas.save()
                 pdf = file.getvalue()
                 path = folder / f"{layout.__name__}-{condition}-{number}.pdf"
-                path.write_bytes(pdf if condition == "digital" else _scan(pdf, condition, seed))
-                yield KnownPage(path, layout.__name__, condition, sheet.lines)
+                path.write_bytes(pdf if condition == "digital" else scan(pdf, condition, seed))
+                yield KnownPage(path, layout.__name__, condition, sheet.lines, pdf)

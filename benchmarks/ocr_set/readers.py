@@ -55,8 +55,8 @@ def tesseract(files: list[Path], folder: Path) -> None:
         (folder / f"{file.stem}.md").write_text(text, encoding="utf-8")
 
 
-def pdftotext(file: Path, page: int) -> str:
-    return _run("pdftotext", "-f", page, "-l", page, file, "-")
+def pdftotext(file: Path, page: int, *flags: str) -> str:
+    return _run("pdftotext", *flags, "-f", page, "-l", page, file, "-")
 
 
 def timed(reader: Reader, files: list[Path], folder: Path) -> Cost:
