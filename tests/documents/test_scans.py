@@ -6,6 +6,7 @@ import io
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
+from reportlab.lib.utils import simpleSplit
 from reportlab.pdfgen.canvas import Canvas
 from scipy import ndimage
 
@@ -219,6 +220,12 @@ def test_plain_text_is_checked_as_a_whole():
     plain = Profile.load("plain")
     assert read(picture, "\n\n".join(texts(blocks)), profile=plain)[0].flags == []
     assert read(picture, "\n\n".join(texts(blocks[:-1])), profile=plain)[0].flags == ["uncovered"]
+
+
+def test_columns_that_are_read_line_by_line_are_no_loss():
+    picture, blocks = printed(pages.columns)
+    lines = [line for text in texts(blocks) for line in simpleSplit(text, "Times-Roman", 11, 222)]
+    assert read(picture, "\n".join(lines), profile=Profile.load("plain"))[0].flags == []
 
 
 def poster(lines=POSTER):

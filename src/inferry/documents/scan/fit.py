@@ -31,6 +31,7 @@ JOIN_COST = 1.0
 TYPEWRITER = 1.2  # The width of all its letters.
 TYPEWRITER_COST = 0.8  # Of one such word among others, as code is set.
 UNORDERED = 2  # Words in any order find partners more easily, so what is left counts for more.
+MISPLACED = 4  # The least that a word costs for standing in another row of a table.
 MOST_WORDS = 2500  # With more, only the lengths are compared, since an alignment is quadratic.
 # A letter's average width, in heights: from condensed capitals to a typewriter's small letters.
 NARROWEST, WIDEST = 0.35, 1.7
@@ -91,9 +92,13 @@ def misfit(text: str, lines: list[Line]) -> Misfit:
     expected = np.array([list(map(_width, words)), [TYPEWRITER * len(word) for word in words]])
     cost, best_text, best_ink = _best_fit(expected, pixels, height)
     if _has_columns(rows, height):  # Columns, and cells of several lines, are not read row by row.
-        cost = min(cost, UNORDERED * _best_fit(np.sort(expected), np.sort(pixels), height)[0])
-        if len(rows) > len(list(filter(str.strip, text.splitlines()))):
-            return Misfit(cost, max(0, cost - UNORDERED_DRIFT * letters))
+        unordered = UNORDERED * _best_fit(np.sort(expected), np.sort(pixels), height)[0]
+        has_line_for_row = len(list(filter(str.strip, text.splitlines()))) >= len(rows)
+        is_row_by_row = has_line_for_row and cost <= 2 * unordered + MISPLACED
+        cost = min(cost, unordered)
+        if not is_row_by_row:
+            excused = UNORDERED_DRIFT * letters + text.count(ANY_LETTER)
+            return Misfit(cost, max(0, cost - excused))
     in_ink = [_InkedWord(*word, line) for row in rows for line in row for word in line.words]
     return Misfit(cost, _worst_stretch(words, in_ink, best_text, best_ink))
 
