@@ -87,7 +87,8 @@ def against_release(options: argparse.Namespace) -> None:
 def real(options: argparse.Namespace) -> None:
     """The letters and digits that `pdftotext` finds on a page, and we lack."""
     folder = Path(tempfile.mkdtemp(prefix="real-", dir=FOLDER))
-    reader = readers.inferry(sys.executable, "--pages", options.pages or "1-")
+    choices = ("--pages", options.pages or "1-", "--text-layer", options.text_layer)
+    reader = readers.inferry(sys.executable, *choices)
     cost = readers.timed(reader, options.files, folder)
     total = lacking = count = flagged = 0
     for file in options.files:
@@ -136,6 +137,7 @@ def main() -> None:
     parser.add_argument("row", choices=rows)
     parser.add_argument("files", nargs="*", type=Path, help="the PDFs, for `real` or `flags`")
     parser.add_argument("--pages", default="", help="a pattern of names; for PDFs, as in 1-3")
+    parser.add_argument("--text-layer", default="auto", help="for `real`; `only` needs no model")
     parser.add_argument("--faults", type=int, default=3, help="of each kind, for each page")
     parser.add_argument("--readers", nargs="+", choices=READERS, default=list(READERS))
     parser.add_argument("--release", type=Path, help="a Python that has release 0.1.0 installed")
