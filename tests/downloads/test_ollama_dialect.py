@@ -1,11 +1,15 @@
 """Twins in the GGUF of Ollama's own converter, beside transformers."""
 
+import base64
 import re
 
+import gguf
 import numpy as np
 import pytest
 
-from tests.support import gguf_files, twins
+from inferry.checkpoints import hub
+from tests.support import embedders, encoder_gguf, gguf_files, twins
+from tests.support.embedders import TEXTS, InProcess
 from tests.support.in_process import native_logits
 
 TOKENS = [*range(100)]
@@ -22,6 +26,15 @@ DIALECTS = {
         {"attn_output": "attn_out", "sinks.weight": "sinks", "post_attention_norm": "ffn_norm"},
     ),
     "lfm2": ({}, {}, {"token_embd_norm": "output_norm"}),
+    "ministral3": (
+        {},
+        {
+            "yarn_beta": "beta",
+            "yarn_log_multiplier": "mscale_all_dim",
+            "attention.temperature_scale": "rope.scaling_beta",
+        },
+        {},
+    ),
     "qwen3_5": ({}, {}, {"ssm_dt.bias": "ssm_dt"}),
 }
 
@@ -43,7 +56,8 @@ def test_ollamas_own_files_give_the_same_logits(ollama, tmp_path, family):
         (metadata,) = writer.kv_data
         rename(metadata, keys)
         rename(writer.tensors[0], tensors)
-        writer.add_tensor("v.patch_embd.weight", np.ones((4, 3, 2, 2), np.float16))
+        if family != "gemma3":  # Its scaling is supplied even where there is no tower.
+            writer.add_tensor("v.patch_embd.weight", np.ones((4, 3, 2, 2), np.float16))
         architecture = metadata["general.architecture"]
         architecture.value = architecture.value.replace("-", "")
         if family == "qwen3_5":
@@ -54,3 +68,29 @@ def test_ollamas_own_files_give_the_same_logits(ollama, tmp_path, family):
     ollama.add("m:latest", path.read_bytes())
     difference = native_logits("ollama://m", TOKENS) - twins.reference_logits(twin, TOKENS)
     assert np.abs(difference).max() < 1e-3
+
+
+def test_embedding_gemma_with_its_own_name_for_the_last_norm(ollama, tmp_path, monkeypatch):
+    def finish_as_ollama(writer, finish=gguf_files.finish):
+        rename(writer.tensors[0], {"^output_norm": "norm"})
+        finish(writer)
+
+    monkeypatch.setattr(gguf_files, "finish", finish_as_ollama)
+    folder = embedders.save(tmp_path / "twin", "gemma3_text")
+    ollama.add("m:latest", encoder_gguf.convert(folder, "MEAN", architecture="gemma3").read_bytes())
+    expected = InProcess(folder).embed(TEXTS[:4])
+    np.testing.assert_allclose(InProcess("ollama://m").embed(TEXTS[:4]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_text", [True, False])
+def test_a_character_map_as_base64_or_as_bytes(ollama, tmp_path, is_text):
+    data = bytes(range(256))
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "bert")
+    writer.add_tokenizer_model("t5")
+    writer.add_token_list(["<pad>", "</s>", "<unk>"])
+    stored = list(base64.b64encode(data).decode()) if is_text else data
+    writer.add_array("tokenizer.ggml.precompiled_charsmap", stored)
+    gguf_files.finish(writer)
+    ollama.add("m:latest", (tmp_path / "m.gguf").read_bytes())
+    vocabulary = hub.look_inside(hub.open_local("ollama://m")).read_vocabulary()
+    assert bytes(vocabulary.precompiled_charsmap) == data

@@ -145,7 +145,7 @@ def test_a_modelfile_is_part_of_the_fingerprint(ollama, q4):
     assert len(found - {None}) == 3
 
 
-def test_where_the_stores_are(tmp_path, monkeypatch):
+def test_where_the_stores_are(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("OLLAMA_MODELS", '"~/large disk" ')
     assert ollama_store.roots() == [tmp_path / "large disk"]
@@ -162,6 +162,8 @@ def test_where_the_stores_are(tmp_path, monkeypatch):
     for files, expected in steps:
         add_files(tmp_path, files)
         assert lm_studio_store.root() == tmp_path / expected
+    (warning,) = caplog.messages
+    assert f"{tmp_path}/.cache/lm-studio/settings.json cannot be read" in warning
 
 
 def test_lm_studios_models_are_its_whole_ones(lm_studio, q4, parts):
@@ -177,7 +179,10 @@ def test_lm_studios_models_are_its_whole_ones(lm_studio, q4, parts):
 
 
 def test_show_agrees_with_a_load(ollama, q4):
-    ollama.add("m:1b", q4, params={"temperature": 0.3})
+    ollama.add("m:1b", q4, params={"temperature": 0.3}, system="Be kind.\n\nBe brief.\n")
+    assert " Be kind. Be brief.\n" in command("show", "m")
+    with pytest.raises(inferry.ModelNotFoundError, match=r"^whisper is .* pull OWNER/MODEL`$"):
+        command("show", "whisper")
     shown = json.loads(command("show", "m", "--json", "--memory", "1GB"))
     with inferry.Session(memory="1GB") as session:
         info = session.text("ollama://m:1b", threads=1).load()

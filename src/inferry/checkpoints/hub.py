@@ -67,8 +67,9 @@ def open_checkpoint(
         cached = None
         cache_error = error
     if not download:
+        whole = source if "/" in name.repository else "OWNER/MODEL"  # The hub has no short names.
         raise cache_error or ModelNotFoundError(
-            f"{source} is not on this machine; fetch it with `inferry pull {source}`", param="model"
+            f"{source} is not on this machine; fetch it with `inferry pull {whole}`", param="model"
         )
     if isinstance(cache_error, ModelNotFoundError):  # Only the hub can say which files there are.
         cache_error = None

@@ -64,7 +64,7 @@ def _rows(summary: "ModelSummary") -> list[tuple[str, str | None]]:
         ("Abilities", ", ".join(summary.abilities) or "known once it has loaded"),
         ("Runs on", ", ".join(filter(None, runs_as))),
         ("Defaults", ", ".join(defaults)),
-        ("System", summary.system_message),
+        ("System", " ".join((summary.system_message or "").split())),
         ("Memory", _memory(summary)),
     ]
     return [(label, text and printable(text)) for label, text in rows]

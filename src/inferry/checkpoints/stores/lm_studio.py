@@ -1,6 +1,8 @@
 """LM Studio's store: a folder PUBLISHER/MODEL for each repository, with GGUF or MLX files in it."""
 
 import contextlib
+import functools
+import logging
 import os
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from inferry.system.files import read_text
 PROGRAM = "LM Studio"
 SCHEME = "lmstudio://"
 
+log = logging.getLogger("inferry")
+
 
 class _Settings(msgspec.Struct, rename="camel"):
     downloads_folder: str = ""
@@ -22,11 +26,19 @@ class _Settings(msgspec.Struct, rename="camel"):
 
 def root() -> Path:
     home = _home()
-    with contextlib.suppress(InferryError, msgspec.DecodeError, RecursionError):
-        settings = msgspec.json.decode(read_text(home / "settings.json"), type=_Settings)
-        if settings.downloads_folder:
-            return home / expand_home(settings.downloads_folder)
-    return home / "models"
+    path = home / "settings.json"
+    try:
+        chosen = msgspec.json.decode(read_text(path), type=_Settings).downloads_folder
+    except (InferryError, msgspec.DecodeError, RecursionError) as error:
+        chosen = ""
+        if os.path.lexists(path):
+            _warn_once(f"LM Studio's usual folder is used, since {path} cannot be read: {error}")
+    return home / expand_home(chosen or "models")
+
+
+@functools.lru_cache(1)
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def _home() -> Path:

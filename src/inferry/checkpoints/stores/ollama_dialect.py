@@ -4,10 +4,13 @@ The differences are those that Ollama itself makes up for when it hands such a f
 A plain file is left as it is.
 """
 
+import base64
+import contextlib
 import re
 from collections.abc import Callable
 from typing import Any
 
+from inferry.checkpoints.gguf.header import StoredArray
 from inferry.checkpoints.gguf.vocabulary import Vocabulary
 from inferry.checkpoints.tensors import Tensor
 
@@ -16,10 +19,22 @@ Tensors = dict[str, Tensor]
 
 ARCHITECTURE = "general.architecture"
 PRE_TOKENIZER = "tokenizer.ggml.pre"
+CHARACTER_MAP = "tokenizer.ggml.precompiled_charsmap"
 # Ollama keeps these in the model's file: a vision tower, its projector, an audio tower, a head.
 OTHER_PARTS = ("v.", "model.vision_tower.", "mm.", "a.", "mtp.")
 GEMMA3_SCALED_CONTEXT = 131072
 LLAMA3_END = 128009
+# llama.cpp's keys under the architecture's name, by Ollama's.
+GEMMA3_KEYS = {
+    "rope.global.freq_base": "rope.freq_base",
+    "rope.local.freq_base": "rope.freq_base_swa",
+}
+MISTRAL3_KEYS = {
+    "rope.scaling.beta_fast": "rope.scaling.yarn_beta_fast",
+    "rope.scaling.beta_slow": "rope.scaling.yarn_beta_slow",
+    "rope.scaling.mscale_all_dim": "rope.scaling.yarn_log_multiplier",
+    "rope.scaling_beta": "attention.temperature_scale",
+}
 
 
 def translate(metadata: Metadata, tensors: Tensors) -> None:
@@ -42,13 +57,21 @@ def mend_vocabulary(vocabulary: Vocabulary, tensors: Tensors) -> Vocabulary:
     return vocabulary
 
 
+def _bert(metadata: Metadata, tensors: Tensors) -> None:
+    """XLM-RoBERTa's character map may be stored as base64, with a string for each letter."""
+    stored = metadata.get(CHARACTER_MAP)
+    if isinstance(stored, StoredArray):
+        with contextlib.suppress(TypeError, ValueError):  # It is plain bytes, or damaged.
+            metadata[CHARACTER_MAP] = list(base64.b64decode("".join(stored.read())))
+
+
 def _gemma3(metadata: Metadata, tensors: Tensors) -> None:
-    for own, usual in (("global.freq_base", "freq_base"), ("local.freq_base", "freq_base_swa")):
-        if f"gemma3.rope.{own}" in metadata:
-            metadata.setdefault(f"gemma3.rope.{usual}", metadata[f"gemma3.rope.{own}"])
-    # The sizes that see have linear scaling, which their files do not record.
     sees = any(name.startswith("v.") for name in tensors)
-    if sees and metadata.get("gemma3.context_length") == GEMMA3_SCALED_CONTEXT:
+    is_ollamas = sees or "gemma3.rope.local.freq_base" in metadata
+    _rename_settings(metadata, GEMMA3_KEYS)
+    _rename(tensors, r"^norm\.", "output_norm.")  # In EmbeddingGemma.
+    # The sizes with the long context have linear scaling, which Ollama does not record.
+    if is_ollamas and metadata.get("gemma3.context_length") == GEMMA3_SCALED_CONTEXT:
         metadata.setdefault("gemma3.rope.scaling.type", "linear")
         metadata.setdefault("gemma3.rope.scaling.factor", 8.0)
 
@@ -79,6 +102,12 @@ def _lfm2(metadata: Metadata, tensors: Tensors) -> None:
         metadata["lfm2.feed_forward_length"] = gate.shape[0]
 
 
+def _mistral3(metadata: Metadata, tensors: Tensors) -> None:
+    _rename_settings(metadata, MISTRAL3_KEYS)
+    if metadata.get(PRE_TOKENIZER) in (None, "", "default"):
+        metadata[PRE_TOKENIZER] = "tekken"
+
+
 def _qwen35(metadata: Metadata, tensors: Tensors) -> None:
     key = f"{metadata[ARCHITECTURE]}.attention.head_count_kv"
     counts = metadata.get(key)
@@ -94,16 +123,25 @@ def _rename_architecture(metadata: Metadata, name: str) -> None:
     metadata[ARCHITECTURE] = name
 
 
+def _rename_settings(metadata: Metadata, keys: dict[str, str]) -> None:
+    prefix = f"{metadata[ARCHITECTURE]}."
+    for own, usual in keys.items():
+        if prefix + own in metadata:
+            metadata.setdefault(prefix + usual, metadata.pop(prefix + own))
+
+
 def _rename(tensors: Tensors, pattern: str, replacement: str) -> None:
     for name in list(tensors):
         tensors[re.sub(pattern, replacement, name)] = tensors.pop(name)
 
 
 FAMILIES: dict[str, Callable[[Metadata, Tensors], None]] = {
+    "bert": _bert,
     "gemma3": _gemma3,
     "gemma4": _gemma4,
     "gptoss": _gpt_oss,
     "lfm2": _lfm2,
+    "mistral3": _mistral3,
     "qwen35": _qwen35,
     "qwen35moe": _qwen35,
 }
