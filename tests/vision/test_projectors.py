@@ -92,6 +92,16 @@ def test_without_a_fit_tower_it_reads_text_and_says_why(twin, model, change, wor
         seer.logits(asking(noise(9, 9)))
 
 
+def test_weights_that_are_not_finite_name_their_file(twin, model):
+    def spoil(writer):
+        entry = writer.tensors[0]["mm.0.weight"]
+        entry.tensor = np.full_like(entry.tensor, np.nan)
+
+    qwen_vision.save_projector(twin, model.with_name("mmproj.gguf"), spoil)
+    with pytest.raises(inferry.CheckpointError, match=r"mmproj\.gguf is damaged.*not finite"):
+        Seer(model)
+
+
 def test_stored_prompts_belong_to_one_tower(twin, model):
     def identity(mean):
         change = setting("clip.vision.image_mean", [mean] * 3)
