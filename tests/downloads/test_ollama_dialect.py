@@ -35,7 +35,7 @@ DIALECTS = {
         },
         {},
     ),
-    "qwen3_5": ({}, {}, {"ssm_dt.bias": "ssm_dt"}),
+    "qwen3_5": ({}, {"full_attention_interval": None}, {"ssm_dt.bias": "ssm_dt"}),
 }
 
 
@@ -62,7 +62,7 @@ def test_ollamas_own_files_give_the_same_logits(ollama, tmp_path, family):
         architecture.value = architecture.value.replace("-", "")
         if family == "qwen3_5":
             heads = metadata.pop("qwen35.attention.head_count_kv").value
-            writer.add_head_count_kv([0, 0, 0, heads])
+            writer.add_head_count_kv([0, heads, 0])
 
     path, twin = gguf_files.save(tmp_path, family, "F32", change=as_ollama_writes_it, **fields)
     ollama.add("m:latest", path.read_bytes())

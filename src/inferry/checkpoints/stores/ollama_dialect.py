@@ -109,10 +109,11 @@ def _mistral3(metadata: Metadata, tensors: Tensors) -> None:
 
 
 def _qwen35(metadata: Metadata, tensors: Tensors) -> None:
-    key = f"{metadata[ARCHITECTURE]}.attention.head_count_kv"
-    counts = metadata.get(key)
+    attention = f"{metadata[ARCHITECTURE]}.attention"
+    counts = metadata.get(f"{attention}.head_count_kv")
     if isinstance(counts, list) and counts:  # One for each layer, with 0 for a recurrent one.
-        metadata[key] = max(counts)
+        metadata[f"{attention}.head_count_kv"] = max(counts)
+        metadata.setdefault(f"{attention}.recurrent_layers", [count == 0 for count in counts])
     _rename(tensors, r"\.ssm_dt$", ".ssm_dt.bias")
 
 
