@@ -88,6 +88,16 @@ def test_parsed_is_an_instance_on_every_route(scripted):
     assert model.generate("A", json_schema=City, tools=[add]).parsed is None
 
 
+def test_another_type_is_refused_with_a_way_that_works(scripted):
+    model, script = scripted
+    for kind in (list[Country], datetime.date, Country | None):
+        with pytest.raises(inferry.InvalidRequestError, match=r"a pydantic class .*RootModel"):
+            model.generate("A", json_schema=kind)
+    script.will_say('[{"code": "DE"}]')
+    reply = model.generate("A", json_schema=pydantic.RootModel[list[Country]])
+    assert reply.parsed.root == [Country(code="DE")]
+
+
 @pytest.mark.parametrize(("begun", "rest"), [('{"code": "D', 'E"}'), ("Here:", '{"code": "DE"}')])
 def test_parsed_includes_what_the_caller_began(scripted, begun, rest):
     model, script = scripted

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, get_origin
 
 import msgspec
 
@@ -159,6 +159,15 @@ def _tool_definition(tool: object) -> object:
     return FunctionTool(tool).definition
 
 
+def _checked_schema(schema: object) -> object:
+    """Refuses a type that is no pydantic class, such as a dataclass or `list[City]`."""
+    is_type = isinstance(schema, type) or get_origin(schema) is not None
+    if is_type and not hasattr(schema, "model_json_schema"):
+        expected = "a dict, JSON text or a pydantic class (`pydantic.RootModel[…]` wraps any type)"
+        checks.refuse("json_schema", expected, schema)
+    return schema
+
+
 def generate_request(given: object, options: Mapping[str, Any]) -> GenerateRequest:
     for name in options:
         checks.one_of("an option", name, GenerateOptions.__annotations__)
@@ -197,7 +206,7 @@ def generate_request(given: object, options: Mapping[str, Any]) -> GenerateReque
         logprobs=None if logprobs is None else checks.integer("logprobs", logprobs, 0),
         constraint=read_constraint(
             {
-                "json_schema": ("json_schema", options.get("json_schema")),
+                "json_schema": ("json_schema", _checked_schema(options.get("json_schema"))),
                 "regex": ("regex", options.get("regex")),
                 "choices": ("choice", options.get("choices")),
                 "grammar": ("grammar", options.get("grammar")),
