@@ -6,18 +6,23 @@ import stat
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
+from prompt_toolkit.completion import CompleteEvent
+from prompt_toolkit.document import Document
 
 pytest.importorskip("pty")
 
+from inferry.cli.chat.commands import CommandCompleter
 from inferry.cli.chat.history import PrivateHistory
 from tests.support import data_uri, noise, saved
 from tests.support.scripted_model import ScriptedModel, save_checkpoint, think
 from tests.support.terminal import ALT_ENTER, CTRL_C, CTRL_D, UP, Terminal, pasted
 
 ROOT = Path(__file__).parents[2]
+CTRL_R = "\x12"
 LONG_REPLY = "It goes on and on.\n" * 5000
 
 
@@ -90,7 +95,7 @@ def contents(messages):
 
 
 def test_several_lines_are_one_message(chat):
-    chat.send(pasted("def f():\n\treturn 1\n/exit\n") + "Why?")
+    assert "\n      return 1\n" in chat.send(pasted("def f():\n\treturn 1\n/exit\n") + "Why?")
     chat.send(f"one{ALT_ENTER}two")
     chat.send('"""\rthree\r\rfour\r"""')
     chat.send("/etc/hosts is a file")
@@ -103,6 +108,18 @@ def test_several_lines_are_one_message(chat):
         " /clear",
     ]
     assert "def f():\n\treturn 1\n/exit\nWhy?<|end|>" in chat.prompt
+
+
+def test_a_search_is_ended_by_ctrl_c_and_taken_by_enter(chat):
+    chat.send("Find the needle")
+    chat.send("Other")
+    for key, line in [(CTRL_C, ">"), ("\r", "> Find the needle")]:
+        chat.type(CTRL_R + "needle")
+        chat.wait_for(lambda text: text.endswith("I-search backward: needle"))
+        chat.type(key)
+        chat.wait_for(lambda text, line=line: text.endswith(f"\n\n{line}"))
+    chat.send("")
+    assert contents(chat.messages()[::2]) == ["Find the needle", "Other", "Find the needle"]
 
 
 def test_markdown_and_thinking_are_drawn_and_escapes_are_not_obeyed(chat):
@@ -276,6 +293,18 @@ def test_a_full_context_the_last_chats_history_and_a_pipe(tmp_path, checkpoint):
     with chat.process.stdout as pipe:
         assert pipe.read().decode() == f"{reply}\n" * 8
     assert "Question 5" in PrivateHistory(tmp_path / "state").load_history_strings()
+
+
+def test_a_model_is_completed_with_or_without_its_owner(monkeypatch):
+    def completed(typed):
+        found = CommandCompleter().get_completions(Document(typed), CompleteEvent())
+        return [typed[: len(typed) + each.start_position] + each.text for each in found]
+
+    models = [SimpleNamespace(source=name) for name in ("Owner/Small-1B", "ollama://llama3.2:1b")]
+    monkeypatch.setattr("inferry.checkpoints.stores.local_models", lambda: models)
+    assert completed("/model own") == completed("/model sm") == ["/model Owner/Small-1B"]
+    assert completed("/model llama") == ["/model ollama://llama3.2:1b"]
+    assert completed("/model 1b") == []
 
 
 def test_no_history(chat, folder):

@@ -106,6 +106,8 @@ class CommandCompleter(Completer):
 
 
 def _starting_with(typed: str, choices: list[str]) -> Iterator[Completion]:
+    """A model is also found by its name without the owner or the store."""
     for choice in choices:
-        if choice.lower().startswith(typed.lower()):
+        spellings = (choice, choice.rpartition("/")[2])
+        if any(each.lower().startswith(typed.lower()) for each in spellings):
             yield Completion(choice, -len(typed))

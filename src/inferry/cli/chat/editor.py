@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import create_app_session, get_app_session
 from prompt_toolkit.completion import Completer
+from prompt_toolkit.filters import is_searching
 from prompt_toolkit.history import History
 from prompt_toolkit.input.typeahead import store_typeahead
-from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
+from prompt_toolkit.key_binding import ConditionalKeyBindings, KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
+from prompt_toolkit.layout.processors import TabsProcessor
 from prompt_toolkit.output import create_output
 from prompt_toolkit.shortcuts import CompleteStyle
 from prompt_toolkit.utils import is_dumb_terminal
@@ -36,7 +38,8 @@ class Editor:
             completer=completer,
             complete_style=CompleteStyle.READLINE_LIKE,
             complete_while_typing=False,
-            key_bindings=keys,
+            key_bindings=ConditionalKeyBindings(keys, ~is_searching),  # A search has its own.
+            input_processors=[TabsProcessor(char1=" ", char2=" ")],  # Or a pasted tab shows as ^I.
             enable_suspend=True,
         )
 

@@ -82,7 +82,9 @@ class Chat:
     def attach(self, path: Path) -> None:
         """Adds an image to the next message."""
         if not self._model.sees:
-            raise InvalidRequestError(f"{self._model.name} cannot see images; choose one that can")
+            raise InvalidRequestError(
+                f"{self._model.name} cannot see images; choose a model that can, with -m or /model"
+            )
         limits = Limits()
         limits.enforce("images", len(self._images) + 1, "the message", "images")
         self._images.append(ImagePart.read(path, limits))
