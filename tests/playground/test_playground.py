@@ -396,9 +396,11 @@ def test_the_other_tasks(page, visit):
 
 
 def test_an_output_stays_beside_an_error_and_after_another_task(page, visit):
+    page.set_viewport_size({"width": 360, "height": 500})  # The output begins below this screen.
     panel = visit("pipelines")
     choose(panel, "Task", "zero-shot-classification")
     _, (found,) = run_task(panel)
+    expect(panel.locator(".label").last).to_be_in_viewport()
     panel.get_by_role("textbox", name="Labels").fill(" , ")
     press(panel, "Run")
     expect(panel.get_by_role("alert")).to_have_text("Give at least one label.")

@@ -86,6 +86,7 @@ export function images() {
     poll(main, POLL_MILLISECONDS, refreshProgress, job.signal);
     const reply = await pending;
     gallery.prepend(...reply.data.map((picture) => figure(body.prompt, picture)));
+    gallery.firstChild.scrollIntoView({ block: "nearest" }); // On a phone, it lies below the form.
   }
 
   function generate() {

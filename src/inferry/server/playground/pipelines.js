@@ -72,6 +72,9 @@ function control([kind, label, value], error) {
   return { element: field(label, input), read };
 }
 
+const duration = (seconds) =>
+  seconds < 1 ? `${Math.round(1000 * seconds)} ms` : `${seconds.toFixed(1)} s`;
+
 const needOf = (task) => ({ task, ...TASKS[task] });
 
 export function pipelines() {
@@ -127,10 +130,11 @@ export function pipelines() {
     const body = { model: picker.require(), ...task.request(values) };
     const began = performance.now();
     const { outputs } = await post(`v1/pipelines/${name}`, body, job);
-    const facts = h("p.facts", `${body.model} · ${Math.round(1000 * secondsSince(began))} ms`);
+    const facts = h("p.facts", `${body.model} · ${duration(secondsSince(began))}`);
     const json = h("details", h("summary", "JSON"), h("pre", JSON.stringify(outputs, null, 2)));
     results.set(name, [task.view(outputs, values, body.inputs), facts, json]);
     showOutput();
+    output.scrollIntoView({ block: "nearest" }); // On a phone, it lies below the form.
   }
 
   function run() {
