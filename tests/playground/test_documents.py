@@ -1,5 +1,6 @@
 """The Documents tab, and the stream of pages that it reads."""
 
+import functools
 import json
 import re
 
@@ -30,6 +31,11 @@ LONG = 400  # Pages that no test waits for.
 
 def pdf(*kinds, **options):
     return pages.make_pdf(*kinds, **options)[0]
+
+
+@functools.cache
+def book():
+    return pdf(*[pages.typewritten] * LONG)
 
 
 def drop_pdf(page, name, data):
@@ -76,7 +82,7 @@ def test_a_pdf_is_sent_once_to_the_model_that_was_made_for_it(page, visit):
 def test_a_document_is_one_job_that_can_be_cancelled_and_continued(page, visit, server):
     panel = visit("documents")
     set_up(panel)
-    drop_pdf(page, "book.pdf", pdf(*[pages.typewritten] * LONG))
+    drop_pdf(page, "book.pdf", book())
     expect(panel.get_by_role("status")).to_have_text(re.compile(rf"Read [1-9]\d* of {LONG} pages…"))
     drop_pdf(page, "other.pdf", b"%PDF-1.4")
     expect(panel.get_by_role("alert")).to_contain_text("“book.pdf” is still being read.")
@@ -223,7 +229,7 @@ def test_a_stream_has_what_the_whole_reply_has(server):
 
 @pytest.mark.parametrize("how", ["cancel", "leave"])
 def test_a_stream_ends_with_its_job(server, how):
-    document = data_uri(pdf(*[pages.typewritten] * LONG))
+    document = data_uri(book())
     body = {"document": document, "stream": True, "text_layer": "never"}
     with server.http.stream(
         "POST", "/v1/ocr", json=body, headers={"X-Request-Id": "book"}
@@ -246,8 +252,8 @@ def test_page_images_are_opt_in_and_counted(server):
     reply = server.post("/v1/ocr", **body, page_images=True).json()
     assert [picture_at(uri).size for uri in reply.pop("page_images")] == [(60, 40)]
     assert reply == plain
-    book = data_uri(pages.make_pdf(*[pages.blank] * 400)[0])  # Blank pages make no model calls.
-    with server.send("/v1/ocr", "book", model="reader", document=book, page_images=True):
-        without = WORKING_BYTES + 8 * len(book)
+    blank = data_uri(pdf(*[pages.blank] * LONG))  # Blank pages make no model calls.
+    with server.send("/v1/ocr", "book", model="reader", document=blank, page_images=True):
+        without = WORKING_BYTES + 8 * len(blank)
         eventually(lambda: server.get("/v1/system")["budget"]["request_bytes"] > without)
     eventually(lambda: server.get("/v1/system")["budget"]["request_bytes"] == 0)

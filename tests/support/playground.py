@@ -17,7 +17,9 @@ from sklearn import datasets, linear_model
 
 from tests.support import diffusion, encoders, saved, twins
 
-CHROMIUM = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+# The shell is the same engine without the browser's own window, which is costly to draw.
+USUAL_CHROMIUM = shutil.which("chromium-headless-shell") or "chromium"
+CHROMIUM = shutil.which(os.environ.get("CHROMIUM", USUAL_CHROMIUM))
 TIMEOUT_MILLISECONDS = 60_000  # It only keeps a broken test from hanging.
 DISABLED_FEATURES = [
     # Each new window would start processes for an address bar and a spare page that nobody sees.
@@ -138,13 +140,13 @@ MODELS = {
 
 
 @contextlib.contextmanager
-def watched_page(browser, origin, **options):
+def watched_page(browser, origin):
     """It fails on a request to another origin, a dialog, or an error in the console.
 
     Chromium logs every refusal, so a test adds the statuses that it expects to `page.refusals`.
     A connection that fails has Chromium's word for it there, such as `ERR_CONNECTION_REFUSED`.
     """
-    with browser.new_context(**options) as context:
+    with browser.new_context(viewport={"width": 800, "height": 600}) as context:
         context.set_default_timeout(TIMEOUT_MILLISECONDS)
         page = context.new_page()
         page.refusals = set()
