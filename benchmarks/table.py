@@ -1,9 +1,8 @@
-"""Makes the speed table and its chart. Rows are kept in build/, so a run may measure only some."""
+"""Measures the speed table. Rows are kept in build/, so a run may measure only some."""
 
 import argparse
 import json
 import re
-import statistics
 import subprocess
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import inferry
-from benchmarks import chart, common, drafts, encoders, ocr, twin, workloads
+from benchmarks import common, drafts, encoders, ocr, twin, workloads
 from benchmarks.common import Comparison
 from benchmarks.llama_cpp import FLASH_ATTENTION, in_process
 from benchmarks.peer import Peer
@@ -191,16 +190,13 @@ def main() -> None:
             kept[row.name] = [f"{commit}, {options.build}, {options.runs} runs", *result]
             store.write_text(json.dumps(kept))
 
-    ratios = {}
     print("\n| | Inferry | Peer | Ratio |\n|---|---|---|---|")
     for row in rows:
         if row.name in kept:
             result = Comparison(*kept[row.name][1:4])
-            ratios[row.name] = statistics.median(result.ratios)
             spread = common.spread(result.ratios)
             print(f"| {row.name} | {result.ours:.1f} | {result.theirs:.1f} | {spread} |")
     print("\nFrom:", "; ".join(sorted({each[0] for each in kept.values()})))
-    store.with_suffix(".svg").write_text(chart.draw(ratios), encoding="utf-8")
 
 
 if __name__ == "__main__":
