@@ -105,7 +105,7 @@ class Session:
             "download": download,
         }
         options = resolved(ModelOptions.of(model, values))
-        name = self._supervisor.register(options, _checked_name(name))
+        name = self._supervisor.register(options, _checked_name(name), for_text=True)
         return TextModel(self._supervisor, name)
 
     @overload

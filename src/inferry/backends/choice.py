@@ -34,7 +34,11 @@ class BackendChoice(NamedTuple):
 
 
 def open_model(
-    options: ModelOptions, on_progress: Callable[[Progress], None], *, refresh: bool = False
+    options: ModelOptions,
+    on_progress: Callable[[Progress], None],
+    *,
+    refresh: bool = False,
+    must_generate: bool = False,
 ) -> tuple[Checkpoint, BackendChoice]:
     """Finds or downloads a model, and chooses its backend."""
 
@@ -54,6 +58,7 @@ def open_model(
             on_progress=on_progress,
             refresh=refresh,
         )
+        checkpoint.must_generate = must_generate
         checkpoint = hub.look_inside(checkpoint)
     return checkpoint, choose(checkpoint, options)
 

@@ -46,6 +46,7 @@ class Checkpoint:
         self.variant = ""  # What a hub name has after its colon, as Q4_K_M.
         self.published: set[str] = set()  # The hub's GGUF files, which need not all be here.
         self.parts: list[str] = []  # Those of a split GGUF file, where their names do not tell.
+        self.must_generate = False  # See `kinds.has_two_kinds`.
         # These are what an Ollama Modelfile adds.
         self.projectors: list[str] = []  # Files in the folder that have the model's towers.
         self.own_defaults = Sampling()

@@ -62,9 +62,22 @@ def _gives_verdict(checkpoint: Checkpoint) -> bool:
         return False
     if MODULES in checkpoint.listing:
         return checkpoint.has(MODULES) and "LogitScore" in checkpoint.read_text(MODULES)
-    # Nothing but its name tells the first release of Qwen3-Reranker from a chat model.
+    return has_two_kinds(checkpoint) and not checkpoint.must_generate
+
+
+def has_two_kinds(checkpoint: Checkpoint) -> bool:
+    """Whether nothing but its name tells this encoder from a model that generates text.
+
+    That is so for the first release of Qwen3-Reranker, and for early GGUF files of Qwen3-Embedding.
+    Such a model is an encoder, unless it was opened with `must_generate`.
+    """
+    if isinstance(checkpoint, GgufCheckpoint):
+        return checkpoint.encoder.is_known_only_by_name
+    is_qwen3 = checkpoint.config.get("model_type") == "qwen3"
+    generates = _class_name(checkpoint).endswith("ForCausalLM")
     names = f"{Path(checkpoint.source).name} {checkpoint.own_name}"
-    return is_qwen3 and "qwen3-reranker" in names.lower()
+    is_named = "qwen3-reranker" in names.lower()
+    return is_qwen3 and generates and is_named and MODULES not in checkpoint.listing
 
 
 def draws(checkpoint: Checkpoint) -> bool:

@@ -190,6 +190,9 @@ class Catalog:
             if purpose in (preview.purposes or ()):
                 return model.name
         for model, preview in previewed:
+            if purpose == "text" and preview.has_two_kinds:
+                return model.name
+        for model, preview in previewed:
             if preview.purposes is None and may_load:
                 await self._describe(model.name, background=False)  # If it fails, the next may do.
                 (loaded,) = await self.previews.of([model])

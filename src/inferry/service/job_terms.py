@@ -4,7 +4,7 @@ import math
 from typing import Literal, NamedTuple
 
 from inferry.core import checks
-from inferry.core.requests import ChatPrompt, GenerateRequest, Request, keep_alive_of
+from inferry.core.requests import ChatPrompt, GenerateRequest, Request, keep_alive_of, purpose_of
 from inferry.service.settings import MOST_IDLE_SECONDS
 
 LONG_REQUEST_BYTES = 2**13
@@ -19,12 +19,16 @@ class JobTerms(NamedTuple):
     keep_alive: float | None = None
     # Why it may be slow to prepare. Only a few jobs are prepared at once for each reason.
     slow_part: SlowPart | None = None
+    # Whether it needs a text model, or another kind. None where any will do.
+    generates: bool | None = None
 
     @classmethod
     def of(cls, request: Request | None, encoded_bytes: int) -> "JobTerms":
         if request is None:
             return cls()
-        return cls(_keep_alive(request), _slow_part(request, encoded_bytes))
+        purpose = purpose_of(request)
+        generates = purpose in ("text", "vision") if purpose else None
+        return cls(_keep_alive(request), _slow_part(request, encoded_bytes), generates)
 
 
 def _keep_alive(request: Request) -> float | None:

@@ -27,6 +27,7 @@ class ModelPreview(msgspec.Struct, kw_only=True):
     files: ModelFiles = ModelFiles()
     revision: str | None = None
     purposes: set[str] | None = None  # `text`, `vision` or tasks. None where only a load can tell.
+    has_two_kinds: bool = False  # Whether it is an encoder that generates text when asked to.
     defaults: Sampling = Sampling()  # The makers', without those of the model's options.
     architecture: str | None = None
     file_format: str | None = None

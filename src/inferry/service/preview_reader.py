@@ -34,6 +34,7 @@ def read_preview(opening: wire.Open) -> ModelPreview:
     except InferryError:
         return ModelPreview(purposes=set())
     preview = ModelPreview(revision=checkpoint.revision, purposes=purposes)
+    preview.has_two_kinds = kinds.has_two_kinds(checkpoint)
     for step in (_add_declared, _add_weights, _add_backend, _add_chat, _add_infill, _add_doctags):
         with contextlib.suppress(InferryError):
             step(preview, checkpoint, opening)

@@ -109,7 +109,8 @@ class Previews:
             preview.quantization = info.quantization
             preview.context = info.context
             # A classifier can embed too, but is not for that.
-            if info.tasks and "feature-extraction" not in info.tasks[:-1]:
+            is_for_all_its_tasks = "feature-extraction" not in info.tasks[:-1]
+            if info.tasks and is_for_all_its_tasks and not preview.has_two_kinds:
                 preview.purposes = set(info.tasks)
         return preview
 

@@ -40,7 +40,7 @@ class ServedModel:
     It outlives its workers. The supervisor's lock guards it.
     """
 
-    def __init__(self, name: str, options: ModelOptions) -> None:
+    def __init__(self, name: str, options: ModelOptions, *, must_generate: bool = False) -> None:
         self.name = name
         self.options = options
         # An unfinished job is in exactly one of these three, by its key.
@@ -53,6 +53,7 @@ class ServedModel:
         self.idle_since = time.monotonic()
         self.retry_at = 0.0  # After repeated crashes, no worker starts before this time.
         self.open_pipelines = 0
+        self.must_generate = must_generate  # How its worker opens it, if it has two kinds.
         self._terms: dict[int, JobTerms] = {}  # Of the unfinished jobs, by key.
         self._recent_crashes = 0
 
@@ -95,6 +96,23 @@ class ServedModel:
         """Whether all that it runs, or else all that it has queued, is background work."""
         return all(map(is_background, self.running or self.queued))
 
+    @property
+    def must_change_kind(self) -> bool:
+        """Whether its worker is free, and has it as the wrong kind of model for the next job."""
+        if self.running or not self.queued:
+            return False
+        return self._needs_other_kind(next(iter(self.queued)))
+
+    def _needs_other_kind(self, key: int) -> bool:
+        has_two_kinds = bool(self.worker and self.worker.needs and self.worker.needs.has_two_kinds)
+        return has_two_kinds and self._terms[key].generates not in (None, self.must_generate)
+
+    def choose_kind(self) -> None:
+        """Has the next worker suit the first queued job."""
+        generates = self._terms[next(iter(self.queued))].generates
+        if generates is not None:
+            self.must_generate = generates
+
     def queued_like(self, job: JobState) -> int:
         """How many queued jobs are of this one's kind, background or interactive.
 
@@ -123,6 +141,8 @@ class ServedModel:
         batch_is_full = len([job for job in running if job.computes]) >= MOST_SEQUENCES
         crowded = self._crowded_preparations(running)
         for key, job in self.queued.items():
+            if self._needs_other_kind(key):  # None passes it, so that the worker comes free.
+                return None
             must_wait = (batch_is_full and job.computes) or self._terms[key].slow_part in crowded
             if is_background(key) == background and not must_wait:
                 return job

@@ -80,16 +80,18 @@ class Supervisor:
         self._timer: threading.Thread | None = None
         self._pid = os.getpid()
 
-    def register(self, options: ModelOptions, name: str | None) -> str:
+    def register(self, options: ModelOptions, name: str | None, *, for_text: bool = False) -> str:
         """Serves a model, without loading it yet, and returns its name.
 
         Without a name, a model goes by its source; other options for it get `#2`, `#3` and so on.
+        With `for_text`, one that has two kinds first loads as a text model.
         """
         numbered = (f"{options.source}#{number}" for number in itertools.count(2))
         candidates = [name] if name else itertools.chain([options.source], numbered)
         with self._changed:
             for candidate in candidates:
-                model = self._pool.models.setdefault(candidate, ServedModel(candidate, options))
+                new = ServedModel(candidate, options, must_generate=for_text)
+                model = self._pool.models.setdefault(candidate, new)
                 if model.options == options:
                     return candidate
         raise InvalidRequestError(f"two different models are named {name}", param="model")

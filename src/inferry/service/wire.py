@@ -14,6 +14,7 @@ from inferry.core.results import ModelInfo
 class Open(msgspec.Struct, frozen=True, tag=True):
     options: ModelOptions
     limits: Limits
+    must_generate: bool = False  # It matters only to a model that has two kinds.
 
 
 class Needs(msgspec.Struct, frozen=True, tag=True):
@@ -25,6 +26,7 @@ class Needs(msgspec.Struct, frozen=True, tag=True):
     max_context: int = 0
     spared_bytes: int = 0  # How much less it can do with, by loading its parts in turn.
     overhead_bytes: int | None = None  # Its interpreter and tokenizer, if it knows them.
+    has_two_kinds: bool = False  # Whether it can load either as an encoder or as a text model.
 
 
 class Grant(msgspec.Struct, frozen=True, tag=True):

@@ -51,7 +51,9 @@ class Worker:
         # Threads start on demand. With one for every sequence, no mask waits behind a slow one.
         mask_threads = ThreadPoolExecutor(3 * MOST_SEQUENCES, "inferry-masks")
 
-        checkpoint, choice = open_model(opening.options, self._report_progress)
+        checkpoint, choice = open_model(
+            opening.options, self._report_progress, must_generate=opening.must_generate
+        )
         draft = open_draft(checkpoint, opening.options, self._report_progress)
         opened = Opened(checkpoint, choice, opening.options, opening.limits, draft)
         self._runtime = make_runtime(opened)

@@ -134,6 +134,8 @@ class WorkerPool:
         if model.worker and now >= self._stalls_at(model):
             limit = self._settings.limits.describe("stall_seconds")
             self._crash(model, model.worker, f"has stalled, and {limit}")
+        if model.must_change_kind:
+            self.stop(model, "its next job needs it as another kind of model")
         if model.worker is None:
             return self._start_if_needed(model, now)
         if model.busy:
@@ -159,7 +161,8 @@ class WorkerPool:
             return math.inf
         model.worker = worker
         self.workers[worker] = model
-        worker.send(wire.Open(model.options, self._settings.limits))
+        model.choose_kind()
+        worker.send(wire.Open(model.options, self._settings.limits, model.must_generate))
         return math.inf
 
     def _stalls_at(self, model: ServedModel) -> float:

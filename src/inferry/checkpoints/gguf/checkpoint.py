@@ -75,7 +75,7 @@ class GgufCheckpoint(Checkpoint):
             "tokenizer_config.json": self._tokenizer_config,
             "generation_config.json": self._generation_config,
         }
-        self.encoder = EncoderHeader(self._metadata, self.tensors)
+        self.encoder = EncoderHeader(self._metadata, self.tensors, found.must_generate)
         if self.encoder.is_encoder:
             self._files[CONFIG] = self.encoder.config
 

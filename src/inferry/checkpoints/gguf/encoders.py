@@ -31,13 +31,17 @@ QWEN3_POOLED_TOKEN = "<|endoftext|>"
 class EncoderHeader:
     """The part of a file's header that says which tasks its model does, and how."""
 
-    def __init__(self, metadata: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self, metadata: Mapping[str, Any], tensors: Mapping[str, Tensor], must_generate: bool
+    ) -> None:
         self._metadata = metadata
         self._tensors = tensors
         self._architecture = str(metadata.get("general.architecture"))[:100]
         name = str(metadata.get("general.name", ""))
         is_qwen3 = self._architecture == "qwen3"
-        self._is_qwen3_embedding = is_qwen3 and bool(QWEN3_EMBEDDING.search(name))
+        is_named = is_qwen3 and bool(QWEN3_EMBEDDING.search(name))
+        self.is_known_only_by_name = is_named and not self._setting("pooling_type")
+        self._is_qwen3_embedding = is_named and not (self.is_known_only_by_name and must_generate)
 
     @property
     def is_encoder(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from inferry.backends.base import Backend
 from inferry.backends.choice import BackendChoice
+from inferry.checkpoints import kinds
 from inferry.checkpoints.folder import Checkpoint
 from inferry.core.errors import UnsupportedModelError
 from inferry.core.events import Progress
@@ -30,7 +31,8 @@ class Opened(NamedTuple):
     def needs(self, backend: Backend, more_bytes: int = 0) -> Needs:
         """A CUDA GPU's memory is not the budget's."""
         weights = 0 if backend.device.startswith("cuda") else backend.weight_bytes
-        return Needs(weights, backend.working_bytes + more_bytes)
+        has_two_kinds = kinds.has_two_kinds(self.checkpoint)
+        return Needs(weights, backend.working_bytes + more_bytes, has_two_kinds=has_two_kinds)
 
     def describe(self, backend: Backend, grant: Grant, **more: Any) -> ModelInfo:
         return ModelInfo(
