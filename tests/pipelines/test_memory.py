@@ -3,6 +3,10 @@
 import pytest
 
 import inferry
+from inferry.core.cache_layout import CacheGroup, CacheLayout
+from inferry.core.options import ModelOptions
+from inferry.service.budget import Budget
+from inferry.service.wire import Needs
 from tests.support import embedders, twins
 
 
@@ -12,6 +16,16 @@ def test_an_embedder_fits_beside_a_chat_model_whose_context_the_budget_has_cut(t
         assert session.text(chat, threads=1).load().context < 2**24
         session.pipeline("feature-extraction", bert["embedder"], threads=1)("Hi")
         assert len(session.status().workers) == 2
+
+
+def test_a_spare_cache_leaves_room_for_an_embedder():
+    budget = Budget(900 * 2**20, reclaim=lambda size: None)
+    cache = CacheLayout(32, 2**20, [CacheGroup("full")])
+    chat = Needs(150 * 2**20, 0, cache=cache, max_context=8192)
+    grant = budget.plan("chat", chat, ModelOptions.of("chat", {}), threads=1)
+    budget.change_workers(grant.size)
+    assert grant.context == 8192
+    assert budget.room_for_workers > 151 * 2**20  # What MiniLM reserves.
 
 
 def test_a_text_that_the_budget_cannot_hold_is_refused_and_the_next_one_runs(tmp_path):

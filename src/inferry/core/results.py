@@ -91,7 +91,8 @@ class ModelInfo(msgspec.Struct, frozen=True, tag=True, kw_only=True):
 
     def summary(self) -> str:
         place = self.instruction_set or self.device
-        text = f"{self.backend} backend ({place}, {self.threads} threads), {self.quantization}"
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+        text = f"{self.backend} backend ({place}, {threads}), {self.quantization}"
         if self.context:
             text += f", context {self.context}"
         if self.kv:

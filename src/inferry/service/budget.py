@@ -17,6 +17,7 @@ BYTES_PER_PIXEL = 12  # since an image is copied as it is turned and converted.
 # Where there is room, a cache holds at least this much, for concurrent streams and prefix reuse.
 USUAL_CACHE_TOKENS = 16384
 ROOM_FOR_AN_EMBEDDER = 512 * 2**20  # One of 150 million weights, with its worker.
+ROOM_FOR_A_SMALL_EMBEDDER = 160 * 2**20  # MiniLM's size.
 SHORTEST_CONTEXT = 512  # That the budget may impose by itself.
 ADVICE = "raise the budget with --memory"
 
@@ -111,7 +112,10 @@ class Budget:
         if options.cache_tokens:
             for_reuse = cache.pages_to_keep(options.cache_tokens)
         else:
-            affordable = _room_for_cache(self.room_for_workers - fixed) // cache.page_bytes
+            free = self.room_for_workers - fixed
+            # Pages beyond one context only save time, so they always leave a small embedder room.
+            room = min(_room_for_cache(free), free - ROOM_FOR_A_SMALL_EMBEDDER)
+            affordable = room // cache.page_bytes
             for_reuse = min(cache.pages_to_keep(USUAL_CACHE_TOKENS), affordable)
         return max(cache.pages_to_run(context), for_reuse)
 
