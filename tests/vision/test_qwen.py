@@ -16,7 +16,7 @@ from inferry.backends.native import tower
 from inferry.core.reports import Finished
 from inferry.engine import engine, tiles
 from inferry.media.resizing import Resizing
-from tests.support import heads, noise, qwen_vision
+from tests.support import heads, noise, qwen_vision, saved
 from tests.vision.seer import Seer
 from tests.vision.test_vision import asking
 
@@ -63,6 +63,15 @@ def test_several_images_and_the_reply_after_them(twin, model_type):
     reply = seer.reply_of(seer.start_reply(asking(*SEVERAL), max_tokens=12))
     _, logits = expected_of(folder, SEVERAL, reply)
     assert reply == logits[-13:-1].argmax(-1).tolist()
+
+
+def test_each_page_of_a_tiff_is_an_image(twin):
+    first, second = noise(100, 60), noise(30, 90)
+    tiff = saved(first, "TIFF", save_all=True, append_images=[second])
+    tokens, logits = expected_of(twin(), [first, second, "Well?"])
+    seer = Seer(twin())
+    assert seer.tokens(asking(tiff, "Well?")) == tokens
+    assert np.abs(seer.logits(asking(tiff, "Well?")) - logits).max() < 1e-3
 
 
 def test_the_default_precision_stays_near(twin):

@@ -17,6 +17,9 @@ from inferry.media import images
 from inferry.media.pixels import TilePlan
 from inferry.system.turns import Turns
 
+# Qwen's chat templates write these around a placeholder. Other models' markup brings its own.
+IMAGE_OPENING, IMAGE_CLOSING = "<|vision_start|>", "<|vision_end|>"
+
 
 class PlannedPage(NamedTuple):
     """One page of an image, of which only the header has been read."""
@@ -51,6 +54,24 @@ def _check_placeholders(count: int, given: list[ImageInput]) -> None:
         )
 
 
+def _place_for_each_page(
+    tokens: list[int], placeholder: int, files: list[images.ImageFile], tokenizer: Tokenizer
+) -> list[int]:
+    """The prompt as it would be if each page of a file had been given as an image."""
+    opening, closing = tokenizer.token_id(IMAGE_OPENING), tokenizer.token_id(IMAGE_CLOSING)
+    page_counts = iter([len(file.sizes) for file in files])
+    repeated: list[int] = []
+    for token in tokens:
+        further_pages = []
+        if token == placeholder:
+            next_page = [placeholder]
+            if opening is not None and closing is not None and repeated[-1:] == [opening]:
+                next_page = [closing, opening, placeholder]
+            further_pages = next_page * (next(page_counts) - 1)
+        repeated += [token, *further_pages]
+    return repeated
+
+
 class ProcessedVision:
     """Vision through transformers' processor, for a backend that encodes images itself."""
 
@@ -68,6 +89,7 @@ class ProcessedVision:
         in_template = [each for each in known if each in template_source]
         self.placeholder = (in_template or known)[0]
         self._token = tokenizer.token_id(self.placeholder) or 0
+        self._tokenizer = tokenizer
         self._processor = processor
         self._limits = limits
         self._decoding = Turns(1)  # One at a time, since a decoded image can be huge.
@@ -77,14 +99,7 @@ class ProcessedVision:
         for image in given:
             checks.one_of("detail, on the torch backend,", image.detail, ("auto", "high"))
         files = [images.ImageFile.of(image, self._limits) for image in given]
-        # The processor takes each page for an image, so each needs a placeholder of its own.
-        page_counts = iter([len(file.sizes) for file in files])
-        repeated = []
-        for token in tokens:
-            if token == self._token:
-                repeated += [token] * next(page_counts)
-            else:
-                repeated.append(token)
+        repeated = _place_for_each_page(tokens, self._token, files, self._tokenizer)
         pixels = sum(width * height for file in files for width, height in file.sizes)
         self._limits.enforce("image_pixels", pixels, "messages", "pixels in all")
         with self._decoding.take():
@@ -127,19 +142,22 @@ class TiledVision:
         _check_placeholders(tokens.count(self._token), given)
         expanded: list[int] = []
         planned = []
-        remaining = iter(given)
-        for token in tokens:
+        files = [images.ImageFile.of(image, self._limits) for image in given]
+        remaining = (
+            (image, file, page)
+            for image, file in zip(given, files, strict=True)
+            for page in range(len(file.sizes))
+        )
+        for token in _place_for_each_page(tokens, self._token, files, self._tokenizer):
             if token != self._token:
                 expanded.append(token)
                 continue
-            image = next(remaining)
-            pages = images.ImageFile.of(image, self._limits)
+            image, file, page = next(remaining)
             detail = self._usual_detail if image.detail == "auto" else image.detail
-            for page, size in enumerate(pages.sizes):
-                cut = self._preparation.plan(size, detail)
-                planned.append(PlannedPage(pages, page, cut, len(expanded)))
-                markup = self._preparation.markup(cut, self._tower.token_side)
-                expanded += self._tokenizer.encode(markup, add_special_tokens=False).ids
+            cut = self._preparation.plan(file.sizes[page], detail)
+            planned.append(PlannedPage(file, page, cut, len(expanded)))
+            markup = self._preparation.markup(cut, self._tower.token_side)
+            expanded += self._tokenizer.encode(markup, add_special_tokens=False).ids
         return expanded, lambda: (list(self._place_tiles(expanded, planned)), None)
 
     def held_bytes(self, tiles: list[Placed]) -> int:
