@@ -13,6 +13,7 @@ from inferry.core.options import ModelOptions
 from inferry.service.fingerprints import fingerprint
 from tests.support import heads, noise, qwen_vision, rotated, twins
 from tests.support.in_process import open_backend
+from tests.support.stores import OllamaStore
 from tests.vision.seer import Seer
 from tests.vision.test_qwen import SEVERAL, assert_logits
 from tests.vision.test_vision import asking
@@ -90,6 +91,13 @@ def test_without_a_fit_tower_it_reads_text_and_says_why(twin, model, change, wor
     assert len(seer.logits(asking("Hello"), [-1])) == 1
     with pytest.raises(inferry.UnsupportedModelError, match=f"cannot see images.*{words}"):
         seer.logits(asking(noise(9, 9)))
+
+
+def test_a_model_of_ollamas_with_no_projector_says_so(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "ollama"))
+    OllamaStore(tmp_path / "ollama").add("m:latest", model.read_bytes())
+    with pytest.raises(inferry.UnsupportedModelError, match="Ollama keeps no separate projector"):
+        Seer("ollama://m").logits(asking(noise(9, 9)))
 
 
 def test_weights_that_are_not_finite_name_their_file(twin, model):

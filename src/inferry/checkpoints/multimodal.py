@@ -78,10 +78,7 @@ def why_it_cannot_see(checkpoint: Checkpoint, obstacle: str = "") -> str:
     `obstacle` is what was wrong with a tower that was left out.
     """
     if isinstance(checkpoint, GgufCheckpoint) and not obstacle and may_have_tower(checkpoint):
-        remedy = "put that file beside it"
-        if checkpoint.revision:
-            remedy = f"if its repository has one, `inferry pull {checkpoint.source}` fetches it"
-        obstacle = f"its vision tower is in an mmproj file, and none was found; {remedy}"
+        obstacle = checkpoint.why_it_has_no_tower()
     if obstacle:
         return f"{checkpoint.source} cannot see images, because {obstacle}"
     wrapper = wrapper_of(checkpoint)

@@ -111,6 +111,13 @@ class GgufCheckpoint(Checkpoint):
         """llama.cpp begins a chat with the BOS token, so a file's template need not write it."""
         return self._special_tokens.first or ""
 
+    def why_it_has_no_tower(self) -> str:
+        """For a model that was made to see, with what to do."""
+        remedy = "put that file beside it"
+        if self.revision:
+            remedy = f"if its repository has one, `inferry pull {self.source}` fetches it"
+        return f"its vision tower is in an mmproj file, and none was found; {remedy}"
+
     def has(self, name: str) -> bool:
         return name in self._files
 

@@ -51,6 +51,12 @@ class OllamaCheckpoint(GgufCheckpoint):
     def read_vocabulary(self, without: Collection[str] = ()) -> Vocabulary:
         return ollama_dialect.mend_vocabulary(super().read_vocabulary(without), self.tensors)
 
+    def why_it_has_no_tower(self) -> str:
+        return (
+            "Ollama keeps no separate projector for it, and a tower inside the model's file is "
+            "not read; use a GGUF file of this model with its mmproj file"
+        )
+
     def _read_layer(self, kind: str) -> str:
         names = self._blobs.layers.get(kind)
         try:
