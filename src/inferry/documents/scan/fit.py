@@ -44,6 +44,10 @@ ANY_LETTER = "\ufffc"  # Stands for a character of a formula, whose width is not
 
 _WIDTHS = dict.fromkeys("ijl'’‘:;!|", 0.5) | dict.fromkeys('ftrI()[]-/"', 0.66)
 _WIDTHS |= dict.fromkeys("mM%@W", 1.7) | {"w": 1.45, "s": 0.9, " ": SPACE}
+# Cyrillic, Greek and joined Latin letters that are far from the average.
+_WIDTHS |= dict.fromkeys("іІιΙłı", 0.53) | dict.fromkeys("гзεζτ", 0.87)
+_WIDTHS |= dict.fromkeys("мыψ", 1.33) | dict.fromkeys("жфюω", 1.45) | dict.fromkeys("шщæœ", 1.6)
+_WIDTHS |= dict.fromkeys("МЫΜ", 1.7) | dict.fromkeys("ЖШЩЮ", 1.9) | dict.fromkeys("ГЗ", 1.1)
 _CAPITAL = 1.38
 # A word of the text as one or several of the ink's, or several that look like one.
 _PAIRS = [(1, n) for n in range(1, MOST_JOINED + 1)] + [(n, 1) for n in range(2, MOST_JOINED + 1)]
@@ -154,7 +158,12 @@ def _has_known_widths(text: str) -> bool:
 
 
 def _width(word: str) -> float:
-    return sum(_WIDTHS.get(letter, _CAPITAL if letter.isupper() else 1.05) for letter in word)
+    return sum(map(_letter_width, word))
+
+
+def _letter_width(letter: str) -> float:
+    unaccented = unicodedata.normalize("NFD", letter)[0]
+    return _WIDTHS.get(unaccented, _CAPITAL if letter.isupper() else 1.05)
 
 
 def _best_fit(expected: Widths, pixels: Widths, height: float) -> tuple[float, Widths, Widths]:
