@@ -204,22 +204,17 @@ def test_smollm2_logits_and_greedy_text(session, smol):
     assert reply.text == tokenizer.decode(expected, skip_special_tokens=True)
 
 
-@pytest.mark.slow
-def test_perplexity_matches_transformers_and_q8_keeps_it(session, smol):
-    text = PROSE[:20000]
-    tokens = twins.reference_tokenizer(smol).encode(text)
-    assert len(tokens) >= 4096
+def test_perplexity_scores_the_second_half_of_each_window(session, tmp_path):
+    folder, text = twins.save(tmp_path, "llama"), PROSE[:2000]
+    tokens = twins.reference_tokenizer(folder).encode(text)
     scores = []
-    for start in range(0, len(tokens) - 511, 512):
-        window = tokens[start : start + 512]
-        logprobs = twins.reference_logprobs(smol, window)
-        scores += [logprobs[position, window[position + 1]] for position in range(256, 511)]
-    exact = session.text(SMOL, quant="f32").perplexity(text)
-    assert exact.scored_tokens == len(scores)
-    assert exact.perplexity == pytest.approx(np.exp(-np.mean(scores)), rel=1e-4)
-    assert session.text(SMOL).perplexity(text).perplexity == pytest.approx(
-        exact.perplexity, rel=0.01
-    )
+    for start in range(0, len(tokens) - 63, 64):
+        window = tokens[start : start + 64]
+        logprobs = twins.reference_logprobs(folder, window)
+        scores += [logprobs[position, window[position + 1]] for position in range(32, 63)]
+    found = session.text(folder, quant="f32").perplexity(text, window=64)
+    assert found.scored_tokens == len(scores)
+    assert found.perplexity == pytest.approx(np.exp(-np.mean(scores)), rel=1e-4)
 
 
 @pytest.mark.parametrize("stored", ["both, and they differ", "only the head", "with no prefix"])

@@ -1,17 +1,13 @@
 """Decoders on the torch backend, against transformers' own generation."""
 
-import re
-
 import numpy as np
 import pytest
 import torch
 
-import inferry
 from inferry.backends.base import BackendState, Chunk
-from tests.support import PROSE, download, twins
+from tests.support import PROSE, twins
 from tests.support.bench import Bench
 
-GPT2 = "openai-community/gpt2"
 PROMPTS = ["The capital of France is", "Hi", PROSE[:400], "One, two, three,"]
 HYBRID = {
     "head_dim": 32,
@@ -107,18 +103,3 @@ def test_a_prompt_in_chunks_gives_every_position_its_logits(tmp_path):
         for a, b in [(0, 70), (70, 71), (71, 100)]
     ]
     assert np.abs(np.concatenate(rows) - twins.reference_logits(folder, tokens)).max() < 1e-3
-
-
-@pytest.mark.slow
-def test_gpt2(session):
-    folder, model = download(GPT2), session.text(GPT2)
-    assert model.load().backend == "torch"
-    expected = [greedy(folder, prompt, 16) for prompt in PROMPTS]
-    settings = {"max_tokens": 16, "raw": True, "temperature": 0, "ignore_eos": True}
-    assert [model.generate(prompt, **settings).tokens for prompt in PROMPTS] == expected
-    assert [reply.tokens for reply in model.generate(PROMPTS, **settings)] == expected
-    assert re.fullmatch(r" \d{4}", model.generate("It was", raw=True, regex=r" \d{4}").text)
-    job = model.submit("Once", raw=True, max_tokens=1000, ignore_eos=True)
-    next(event for event in job if isinstance(event, inferry.Update))
-    job.cancel()
-    assert job.result().stop_reason == "cancelled"

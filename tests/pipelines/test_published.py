@@ -56,16 +56,10 @@ def test_every_token_of_roberta(session, name):
             [PEOPLE, "東京 and Paris", PEOPLE * 40],
             {"aggregation_strategy": "simple", "stride": 128},
         ),
-        (
-            "zero-shot-classification",
-            "facebook/bart-large-mnli",
-            TEXTS[6:8],
-            {"candidate_labels": ["films", "tax law"]},
-        ),
         ("image-classification", "google/vit-base-patch16-224", ["china.jpg", "flower.jpg"], {}),
         ("image-classification", "microsoft/resnet-50", ["china.jpg", "flower.jpg"], {}),
     ],
-    ids=["sst-2", "ner", "bart", "vit", "resnet"],
+    ids=["sst-2", "ner", "vit", "resnet"],
 )
 def test_labels_spans_and_scores(session, task, name, inputs, settings):
     inputs = list(map(encoders.photo, inputs)) if "image" in task else inputs

@@ -1,9 +1,11 @@
-"""ModernBERT and MPNet on their published weights, against sentence-transformers."""
+"""The larger encoders on their published weights, against the libraries they were made for."""
 
 import numpy as np
 import pytest
 import sentence_transformers
+import transformers
 
+from tests.pipelines.test_published import SCORE, TEXTS
 from tests.support import PROSE, download, encoders
 
 OTHER_SCRIPTS = [
@@ -30,3 +32,11 @@ def test_cosines(session, name):
     cosines = (np.array(ours(texts)) * expected).sum(1)
     print(f"{name}: the worst cosine is {cosines.min():.6f}, and the longest has {cosines[-1]:.6f}")
     assert cosines.min() >= 0.999
+
+
+def test_bart_classifies_on_the_torch_backend(session):
+    task, name = "zero-shot-classification", "facebook/bart-large-mnli"
+    texts, labels = TEXTS[6:8], ["films", "tax law"]
+    found = session.pipeline(task, name)(texts, candidate_labels=labels)
+    expected = transformers.pipeline(task, str(download(name)))(texts, candidate_labels=labels)
+    encoders.assert_same(found, expected, SCORE)

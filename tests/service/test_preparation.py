@@ -38,7 +38,7 @@ def dispatch_all(model):
 def test_slow_jobs_leave_room_in_the_worker_for_a_quick_one(slow):
     model = ServedModel("m", ModelOptions(source="m"))
     model.worker = SimpleNamespace(
-        info=True, unanswered_cancels=0, stall_clock=StallClock(), submit=lambda *_: None
+        info=True, needs=None, unanswered_cancels=0, stall_clock=StallClock(), submit=lambda *_: 0
     )
     budget = Budget(2**30, id)
     for key, request in enumerate([*[slow] * 100, SHORT]):

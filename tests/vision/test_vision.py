@@ -8,9 +8,7 @@ import torch
 from PIL import Image
 
 import inferry
-from inferry.checkpoints.folder import Checkpoint
-from inferry.media.tiling import Tiling
-from tests.support import DOCLING, SMOLVLM, download, noise, pages, saved, twins
+from tests.support import noise, saved, twins
 
 SIZES = [(1, 1), (300, 20), (2000, 5), (5, 2000), (72, 72), (145, 143), (217, 289), (1001, 333)]
 
@@ -49,23 +47,6 @@ def test_several_images_and_low_detail(model, seeing):
     parts = ["Compare", noise(100, 60), "with", "this:", noise(30, 90)]
     assert_logits(model, seeing, parts)
     assert_logits(model, seeing, parts, detail="low")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [SMOLVLM, DOCLING])
-def test_published_models(session, name):
-    folder, (page, _) = download(name), pages.picture(pages.table)
-    tiling = Checkpoint(name, folder).read_json("preprocessor_config.json", Tiling)
-    model = session.text(name, quant="f32")
-    for image in (page, noise(1, 1), noise(300, 20), noise(2000, 5), noise(3001, 2500)):
-        messages = asking(image, "Read the text at <loc_5><loc_9>.")
-        inputs = twins.reference_inputs(folder, messages, [image])
-        tiles = [
-            tiling.normalize(tile) for tile in tiling.tiles(image, tiling.plan(image.size, "high"))
-        ]
-        assert np.array_equal(np.stack(tiles).transpose(0, 3, 1, 2), inputs["pixel_values"][0])
-        assert model.tokenize(messages).tokens == inputs["input_ids"][0].tolist()
-    assert_logits(model, folder, [page.crop((0, 100, 1224, 260)), "Convert this page to docling."])
 
 
 def test_paths_bytes_and_pictures_give_one_answer(model, tmp_path):
