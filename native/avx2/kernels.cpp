@@ -2,5 +2,6 @@
 #define INFERRY_ISA_NAME "avx2"
 
 #include "avx2/block_tile.h"
-// The generic kernels build on the header above.
+#include "avx2/paired_words.h"
+// The generic kernels build on the headers above.
 #include "generic/table.h"
