@@ -209,7 +209,7 @@ def test_perplexity_scores_the_second_half_of_each_window(session, tmp_path):
     tokens = twins.reference_tokenizer(folder).encode(text)
     scores = []
     for start in range(0, len(tokens) - 63, 64):
-        window = tokens[start : start + 64]
+        window = [tokens[0], *tokens[start + 1 : start + 64]]  # Each opens with the start token.
         logprobs = twins.reference_logprobs(folder, window)
         scores += [logprobs[position, window[position + 1]] for position in range(32, 63)]
     found = session.text(folder, quant="f32").perplexity(text, window=64)
