@@ -9,8 +9,8 @@ CHART = PAGE.with_name("speed.svg")
 COLOURS = {"AVX-512": "#2b7bba", "AVX2": "#d9822b"}
 TITLE = "Our speed ÷ llama.cpp's, unless a row names another. The dashed line is 1."
 LEFT, WIDTH, TOP, BAR, GAP = 270, 480, 54, 12, 6
-# A row's name, an optional star, two speeds and their ratio.
-ROW = re.compile(r"^\| (.+?)(?: \*)? \| [\d.]+ \| [\d.]+ \| ([\d.]+) ", re.MULTILINE)
+# A row's name, an optional mark of its machine, two speeds and their ratio.
+ROW = re.compile(r"^\| (.+?)(?: [*†])? \| [\d.]+ \| [\d.]+ \| ([\d.]+) ", re.MULTILINE)
 
 
 def read_ratios(page: str) -> dict[str, dict[str, float]]:
