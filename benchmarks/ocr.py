@@ -12,7 +12,7 @@ import httpx
 from benchmarks import common
 from benchmarks.peer import Peer
 from inferry import Session
-from inferry.batch import Client, Item, Result
+from inferry.batch import Client, Item
 from inferry.documents import doctags
 from inferry.documents.confidence import Confidence
 from inferry.system import host
@@ -35,15 +35,7 @@ def distance(a: str, b: str) -> int:
 
 
 def words(text: str) -> str:
-    reply = Result(
-        text=text,
-        token_count=0,
-        logprobs=None,
-        finish_reason="stop",
-        tries=1,
-        error=None,
-        metadata=None,
-    )
+    reply = common.finished_reply(text)
     return " ".join(
         " ".join(block.text for block in doctags.read_blocks(text, Confidence(reply))).split()
     )

@@ -16,6 +16,7 @@ import msgspec
 import pypdfium2
 from PIL import Image
 
+from benchmarks import common
 from benchmarks.ocr_set import pages
 from inferry.batch import Profile, Result
 from inferry.documents.layer.layout import LayerReader
@@ -63,15 +64,7 @@ class _StubbornModel:
     async def run(self, item: object) -> Result:
         blocks = next(self._regions, Region([], [])).blocks
         text = "".join(f"<text>{block.text}</text>" for block in blocks)
-        return Result(
-            text=f"<doctag>{text}</doctag>",
-            token_count=0,
-            logprobs=None,
-            finish_reason="stop",
-            tries=1,
-            error=None,
-            metadata=None,
-        )
+        return common.finished_reply(f"<doctag>{text}</doctag>")
 
 
 async def is_flagged(blocks: list[Block], ink: Ink) -> bool:
