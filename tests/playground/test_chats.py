@@ -230,12 +230,20 @@ def test_two_windows_on_one_chat_lose_nothing(page, visit, server):
         expect(finished(window).locator(".tokens")).to_have_text(ANSWER)
 
 
-def test_a_full_store_is_told_and_the_chat_is_kept_until_there_is_room(page, visit, server):
+def limit_storage(page, server):
     devtools = page.context.new_cdp_session(page)
     devtools.send("Storage.overrideQuotaForOrigin", {"origin": server.url, "quotaSize": 1_000_000})
-    panel = visit("chat")
+
+
+def attach_more_than_fits(page, panel):
     attach(page, "large.png", saved(noise(800, 800)))
     expect(panel.get_by_role("alert")).to_contain_text("This browser's storage is full")
+
+
+def test_a_full_store_is_told_and_the_chat_is_kept_until_there_is_room(page, visit, server):
+    limit_storage(page, server)
+    panel = visit("chat")
+    attach_more_than_fits(page, panel)
     assert page.evaluate("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")
     press(panel, "New chat")
     open_menu(panel, "Chats")
@@ -245,6 +253,34 @@ def test_a_full_store_is_told_and_the_chat_is_kept_until_there_is_room(page, vis
     expect(panel.get_by_role("alert")).to_have_count(0)
     page.reload()
     expect(panel.get_by_label("Message")).to_have_value("Smaller, then")
+
+
+def test_a_change_during_a_save_that_fails_is_stored(page, visit, server):
+    limit_storage(page, server)
+    panel = visit("chat")
+    attach_more_than_fits(page, panel)
+    panel.get_by_role("button", name="Remove large.png").evaluate(
+        """(remove, message) => {
+          message.value = "Smaller, then";
+          message.dispatchEvent(new Event("input"));  // This starts a save, with the picture.
+          remove.click();
+        }""",
+        panel.get_by_label("Message").element_handle(),
+    )
+    expect(panel.get_by_role("alert")).to_have_count(0)
+    page.reload()
+    expect(panel.get_by_label("Message")).to_have_value("Smaller, then")
+
+
+def test_a_chat_that_does_not_fit_holds_up_no_other(page, visit, server):
+    limit_storage(page, server)
+    panel = visit("chat")
+    attach_more_than_fits(page, panel)
+    press(panel, "New chat")
+    for draft in ("A small one", "Another", "And a third"):
+        panel.get_by_label("Message").fill(draft)
+        wait_until_stored(page, draft)
+    expect(panel.get_by_role("alert")).to_contain_text("This browser's storage is full")
 
 
 def test_a_picture_with_a_text_model_has_ways_on(page, visit, server):

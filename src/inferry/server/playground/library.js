@@ -33,6 +33,7 @@ export class Library {
   #show;
   #unsaved = new Set(); // A chat that could not be stored stays here, and so in the menu.
   #saving = null;
+  #isSaveDue = false;
   #hasFailed = false;
 
   constructor(runner, show) {
@@ -76,25 +77,36 @@ export class Library {
 
   /** One save is under way at a time, and changes that come meanwhile share the next. */
   #saveSoon() {
-    this.#saving ??= this.#saveAll().finally(() => (this.#saving = null));
+    this.#isSaveDue = true;
+    this.#saving ??= this.#saveWhileDue().finally(() => (this.#saving = null));
   }
 
-  async #saveAll() {
-    for (const conversation of this.#unsaved) {
-      this.#unsaved.delete(conversation);
-      try {
-        if (await conversation.save()) this.news.announce(COPIED);
-      } catch (error) {
-        this.#unsaved.add(conversation);
-        this.#hasFailed = true;
-        const rescue = button("Save .json", () => saveJson(conversation));
-        this.trouble.show(storageTrouble(error), rescue);
-        return;
+  async #saveWhileDue() {
+    while (this.#isSaveDue) {
+      this.#isSaveDue = false;
+      let areAllStored = true;
+      for (const conversation of [...this.#unsaved]) {
+        if (!(await this.#save(conversation))) areAllStored = false;
       }
-      sessionStorage.setItem(OPEN_CHAT, this.current.id);
+      this.#hasFailed = !areAllStored;
+      if (areAllStored) this.trouble.clear();
     }
-    this.#hasFailed = false;
-    this.trouble.clear();
+  }
+
+  /** Resolves to whether the chat is stored. If it is not, the user is told why. */
+  async #save(conversation) {
+    this.#unsaved.delete(conversation);
+    try {
+      if (await conversation.save()) this.news.announce(COPIED);
+    } catch (error) {
+      this.#unsaved.add(conversation);
+      this.#hasFailed = true;
+      const rescue = button("Save .json", () => saveJson(conversation));
+      this.trouble.show(storageTrouble(error), rescue);
+      return false;
+    }
+    sessionStorage.setItem(OPEN_CHAT, this.current.id);
+    return true;
   }
 
   async #switchTo(conversation) {
