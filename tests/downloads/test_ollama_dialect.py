@@ -26,6 +26,7 @@ DIALECTS = {
         {"attn_output": "attn_out", "sinks.weight": "sinks", "post_attention_norm": "ffn_norm"},
     ),
     "lfm2": ({}, {}, {"token_embd_norm": "output_norm"}),
+    "lfm2_moe": ({"routed_scaling_factor": 1.5}, {}, {"token_embd_norm": "output_norm"}),
     "ministral3": (
         {},
         {
@@ -56,7 +57,9 @@ def test_ollamas_own_files_give_the_same_logits(ollama, tmp_path, family):
         (metadata,) = writer.kv_data
         rename(metadata, keys)
         rename(writer.tensors[0], tensors)
-        if family != "gemma3":  # Its scaling is supplied even where there is no tower.
+        if family == "lfm2_moe":
+            writer.add_expert_weights_scale(fields["routed_scaling_factor"])
+        elif family != "gemma3":  # Its scaling is supplied even where there is no tower.
             writer.add_tensor("v.patch_embd.weight", np.ones((4, 3, 2, 2), np.float16))
         architecture = metadata["general.architecture"]
         architecture.value = architecture.value.replace("-", "")

@@ -79,6 +79,7 @@ class Lfm2Moe(Lfm2, frozen=True, kw_only=True):
                 "moe_intermediate_size": "expert_feed_forward_length",
                 "num_experts": "expert_count",
                 "num_experts_per_tok": "expert_used_count",
+                "routed_scaling_factor": "expert_weights_scale",
             }
         )
 
