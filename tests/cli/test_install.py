@@ -1,9 +1,9 @@
 """The wheel, installed far from the checkout and with no compiler."""
 
 import os
-import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -29,21 +29,32 @@ def run(*command, **options):
     return subprocess.check_output(list(map(str, command)), text=True, **options)
 
 
+def run_tool(*command):
+    """The tools find CMake and patchelf beside this Python."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    run(sys.executable, "-m", *command, cwd=ROOT, env=os.environ | {"PATH": path})
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    """Built by way of a source package, which lacks whatever git ignores, as a clone does."""
+    """It shares the Makefile's build folder, since compiling the kernels again takes minutes."""
     built, repaired = map(tmp_path_factory.mktemp, ("built", "repaired"))
-    leave_out = shutil.ignore_patterns(".git", ".venv", "build", "dist", ".*_cache", "__pycache__")
-    source = shutil.copytree(ROOT, built / "source", ignore=leave_out)
-    run(sys.executable, "-m", "build", "--outdir", built, source)
-    shutil.rmtree(source)
+    run_tool("build", "--wheel", "--no-isolation", "-Cbuild-dir=build/dev", "--outdir", built)
     (wheel,) = built.glob("*.whl")
     if sys.platform != "linux":
         return wheel
-    with_patchelf = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    run(sys.executable, "-m", "auditwheel", "repair", "-w", repaired, wheel, env=with_patchelf)
+    run_tool("auditwheel", "repair", "-w", repaired, wheel)
     (wheel,) = repaired.glob("*-manylinux*.whl")
     return wheel
+
+
+def test_the_source_package_has_all_that_a_wheel_is_made_of(tmp_path):
+    run_tool("build", "--sdist", "--outdir", tmp_path)
+    (package,) = tmp_path.glob("*.tar.gz")
+    with tarfile.open(package) as files:
+        packed = {ROOT / name.partition("/")[2] for name in files.getnames()}
+    needed = {ROOT / "CMakeLists.txt", *ROOT.glob("native/**/*.*"), *ROOT.glob("src/**/*.*")}
+    assert {path for path in needed if path.suffix not in (".pyc", ".so")} <= packed
 
 
 def test_the_wheel_installs_with_no_compiler_and_answers_and_serves(wheel, smol, tmp_path):
