@@ -61,7 +61,8 @@ def test_the_wheel_installs_with_no_compiler_and_answers_and_serves(wheel, smol,
     run(sys.executable, "-m", "venv", tmp_path / "env")
     programs = tmp_path / "env" / "bin"
     # Nothing but the new environment is on the path, and no dependency may be built from source.
-    variables = {key: os.environ[key] for key in os.environ.keys() - {"CC", "CXX", "PYTHONPATH"}}
+    unset = {"CC", "CXX", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE"}
+    variables = {key: os.environ[key] for key in os.environ.keys() - unset}
     outside = {"cwd": tmp_path, "env": variables | {"PATH": str(programs)}}
     run("pip", "install", "--quiet", "--no-compile", "--only-binary", ":all:", wheel, **outside)
     assert "torch" not in run("pip", "freeze", **outside)
