@@ -98,7 +98,8 @@ def uncovered_regions(blocks: list[Block], ink: Ink) -> list[Region]:
     doubts = [region for region in regions if _can_be_checked(region) and not region.is_covered]
     pictures = [region for region in doubts if region.is_picture]
     others = [region for region in doubts if not region.is_picture]
-    others += [Region([line], []) for line in loose if line.is_print]
+    # A box may cut a single mark off a line, such as an opening bracket.
+    others += [Region([line], []) for line in loose if line.is_print and line.letters > 1]
     # A model's boxes may be out of place although its text is right, so neighbours count together.
     gathered = _gather(others, NEAR * ink.type_height)
     for region in gathered:  # Such as the short cells of a table that has no block.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -166,6 +167,25 @@ def in_rows(lines: Iterable[Line]) -> list[list[Line]]:
         else:
             rows.append([line])
     return [sorted(row, key=lambda line: line.box[0]) for row in rows]
+
+
+def has_columns(rows: list[list[Line]], height: float) -> bool:
+    """Whether wide gaps stand one below another, as those between sentences do not."""
+    gaps = [(left.box[2], right.box[0]) for row in rows for left, right in pairwise(row)]
+    starts, ends = np.reshape([gap for gap in gaps if gap[1] - gap[0] > 2.5 * height], (-1, 2)).T
+    stacked = np.searchsorted(np.sort(starts), ends) - np.searchsorted(np.sort(ends), ends)
+    return bool(stacked.max(initial=0) >= max(2, 0.3 * len(rows)))
+
+
+def in_columns(rows: list[list[Line]]) -> list[Line]:
+    """The lines of each column from the top down. A few, such as headings, may cross columns."""
+    lines = [line for row in rows for line in row]
+    covering = np.zeros(max(line.words[-1][1] for line in lines))
+    for line in lines:
+        covering[line.words[0][0] : line.words[-1][1]] += 1
+    is_column = covering > 0.1 * len(rows)
+    starts = np.flatnonzero(np.diff(is_column.astype(int), prepend=0) == 1)[1:]
+    return sorted(lines, key=lambda line: starts.searchsorted((line.box[0] + line.box[2]) / 2))
 
 
 def around(boxes: Iterable[Box]) -> Box:
