@@ -69,6 +69,22 @@ def test_cells_of_several_lines_hide_no_lost_or_doubled_row(kind, count, copies)
     assert has_wrong_line(kind, rows) == (copies != 1)
 
 
+COUNTS = [[name, *"1011201131"] for name in ("Up", "Down", "Left", "Right", "Out")]
+
+
+def table_of_digits(sheet):
+    for number, (name, *digits) in enumerate(COUNTS):
+        sheet.write(name, 60, 40 + 14 * number, 100)
+        for place, digit in enumerate(digits):
+            sheet.write(digit, 120 + 24 * place, 40 + 14 * number, 20)
+
+
+@pytest.mark.parametrize("copies", [0, 1, 2])
+def test_a_row_of_single_digits_is_no_row_of_specks(copies):
+    rows = [COUNTS[0]] * copies + COUNTS[1:]
+    assert has_wrong_line(table_of_digits, rows) == (copies != 1)
+
+
 PROSE_AND_CODE = [
     "Put the package in ",
     "Build-Depends-Indep",

@@ -34,11 +34,12 @@ STROKE_COST = 2.0  # Of an ascender or a descender that is only in the ink, or o
 MOST_STROKES = 2  # That count in one word, which may be in another font than its neighbours.
 DRIFT = 0.1  # For each letter. A stretch is wrong only by what it costs beyond this.
 UNORDERED_DRIFT = 0.035  # The same for words in any order.
+LONE_MARK = 1.1  # One narrow mark may be a speck, but a run of them is a row of digits.
 UNSURE_CREDIT = 2.0  # For a word of a formula or of code, whose neighbours may take its ink.
 ANY_LETTER = "\ufffc"  # Stands for a character of a formula, whose width is not known.
 
 _WIDTHS = dict.fromkeys("ijl'’‘:;!|", 0.5) | dict.fromkeys('ftrI()[]-/"', 0.66)
-_WIDTHS |= dict.fromkeys("mM%@W", 1.7) | {"w": 1.45, "s": 0.9, " ": SPACE}
+_WIDTHS |= dict.fromkeys("mM%@W", 1.7) | {"w": 1.45, "s": 0.9, "1": 0.9, " ": SPACE}
 # Cyrillic, Greek and joined Latin letters that are far from the average.
 _WIDTHS |= dict.fromkeys("іІιΙłı", 0.53) | dict.fromkeys("гзεζτ", 0.87)
 _WIDTHS |= dict.fromkeys("мыψ", 1.33) | dict.fromkeys("жфюω", 1.45) | dict.fromkeys("шщæœ", 1.6)
@@ -171,17 +172,21 @@ def _leeway(words: list[_Word]) -> Leeway:
     in_formula = np.array([word.text.count(ANY_LETTER) for word in words])
     others = np.array([len(word.text) for word in words]) - in_formula
     is_formula = in_formula > 0
+    # Typewritten ink falls apart at a hyphen or a quotation mark, and seldom between letters.
+    split_cost = np.array([3 * JOIN_COST if word.text.isalpha() else JOIN_COST for word in words])
     return Leeway(
         narrowest=np.where(is_formula, _WIDTHS["i"], TYPEWRITER) * others,
         widest=WIDEST_CODE * others + WIDEST_FORMULA * in_formula,
         cost=np.where(is_formula, 0, CODE_COST),
-        split_cost=np.where(is_formula, 0, JOIN_COST),
+        split_cost=np.where(is_formula, 0, split_cost),
     )
 
 
 def _excess(words: list[_Word], inked: list[_InkedWord], cost: float) -> float:
     """A step's cost with that of its strokes, less what a right reading may leave."""
     said = " ".join(word.text for word in words)
+    if not words or (not inked and said.isalnum()):
+        cost = max(cost, LONE_MARK)
     cost -= DRIFT * len(said)
     if any(word.is_unsure for word in words):
         return min(cost, 0) - UNSURE_CREDIT
