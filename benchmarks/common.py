@@ -11,7 +11,6 @@ from typing import NamedTuple
 import psutil
 
 from inferry.backends.native import machine
-from inferry.batch import Result
 from inferry.core.options import DEFAULT_MODEL
 from inferry.system import host
 
@@ -64,19 +63,6 @@ def best_of(settings: Sequence[str], rate: Callable[[str], float]) -> str:
         if time.monotonic() > deadline:
             break
     return max(settings, key=lambda setting: statistics.median(rates[setting]))
-
-
-def finished_reply(text: str) -> Result:
-    """As if a model had said this, and then stopped."""
-    return Result(
-        text=text,
-        token_count=0,
-        logprobs=None,
-        finish_reason="stop",
-        tries=1,
-        error=None,
-        metadata=None,
-    )
 
 
 def peak_megabytes(pid: int, is_over: Callable[[], object]) -> list[int]:

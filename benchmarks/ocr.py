@@ -17,6 +17,7 @@ from inferry.documents import doctags
 from inferry.documents.confidence import Confidence
 from inferry.system import host
 from tests.support import DOCLING, download, image_part, pages, saved
+from tests.support.replies import finished_reply
 from tests.support.server import serve
 
 PROMPT = "Convert this page to docling."
@@ -35,7 +36,7 @@ def distance(a: str, b: str) -> int:
 
 
 def words(text: str) -> str:
-    reply = common.finished_reply(text)
+    reply = finished_reply(text)
     return " ".join(
         " ".join(block.text for block in doctags.read_blocks(text, Confidence(reply))).split()
     )

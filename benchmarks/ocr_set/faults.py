@@ -16,7 +16,6 @@ import msgspec
 import pypdfium2
 from PIL import Image
 
-from benchmarks import common
 from benchmarks.ocr_set import pages
 from inferry.batch import Profile, Result
 from inferry.documents.layer.layout import LayerReader
@@ -26,6 +25,7 @@ from inferry.documents.scan.coverage import Region
 from inferry.documents.scan.ink import Ink
 from inferry.documents.scan.mending import Mender
 from inferry.documents.scan.preparation import prepare
+from tests.support.replies import finished_reply
 
 PROFILE = Profile.load("doctags")
 SHORTEST_LINE = 20  # Characters. To lose a shorter line is to lose a word or two.
@@ -64,7 +64,7 @@ class _StubbornModel:
     async def run(self, item: object) -> Result:
         blocks = next(self._regions, Region([], [])).blocks
         text = "".join(f"<text>{block.text}</text>" for block in blocks)
-        return common.finished_reply(f"<doctag>{text}</doctag>")
+        return finished_reply(f"<doctag>{text}</doctag>")
 
 
 async def is_flagged(blocks: list[Block], ink: Ink) -> bool:

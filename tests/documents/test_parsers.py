@@ -6,11 +6,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from inferry import InvalidRequestError
-from inferry.batch import Result, TokenScore
+from inferry.batch import TokenScore
 from inferry.documents import doctags, markdown, tables
 from inferry.documents.confidence import Confidence
 from inferry.documents.ranges import PageRanges
 from inferry.ocr import Block, Merge, Page, Table
+from tests.support.replies import finished_reply
 
 AT = "<loc_1><loc_2><loc_30><loc_40>"
 MERGED = Table(
@@ -22,16 +23,7 @@ def blocks_of(*tokens):
     pairs = [each if isinstance(each, tuple) else (each, 1) for each in tokens]
     text = "".join(token for token, _ in pairs)
     scores = [TokenScore(token.encode(), math.log(probability)) for token, probability in pairs]
-    result = Result(
-        text=text,
-        token_count=0,
-        logprobs=scores,
-        finish_reason="stop",
-        tries=1,
-        error=None,
-        metadata=None,
-    )
-    return doctags.read_blocks(text, Confidence(result))
+    return doctags.read_blocks(text, Confidence(finished_reply(text, scores)))
 
 
 def html_of(*blocks):
