@@ -230,9 +230,16 @@ def test_two_windows_on_one_chat_lose_nothing(page, visit, server):
         expect(finished(window).locator(".tokens")).to_have_text(ANSWER)
 
 
-def limit_storage(page, server):
-    devtools = page.context.new_cdp_session(page)
-    devtools.send("Storage.overrideQuotaForOrigin", {"origin": server.url, "quotaSize": 1_000_000})
+def limit_storage(page):
+    """Refuses any large value. Under a real quota, the browser may refuse small ones after it."""
+    page.add_init_script(
+        """const { put } = IDBObjectStore.prototype;
+        IDBObjectStore.prototype.put = function (...given) {
+          if (JSON.stringify(given[0]).length < 1e6) return put.apply(this, given);
+          this.transaction.abort();
+          throw new DOMException("Too large", "QuotaExceededError");
+        };"""
+    )
 
 
 def attach_more_than_fits(page, panel):
@@ -240,8 +247,21 @@ def attach_more_than_fits(page, panel):
     expect(panel.get_by_role("alert")).to_contain_text("This browser's storage is full")
 
 
-def test_a_full_store_is_told_and_the_chat_is_kept_until_there_is_room(page, visit, server):
-    limit_storage(page, server)
+def expect_stored_after_all(page, panel, draft):
+    expect(panel.get_by_role("alert")).to_have_count(0)
+    page.reload()
+    expect(panel.get_by_label("Message")).to_have_value(draft)
+
+
+def test_the_browsers_own_quota_is_told(page, visit, server):
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Storage.overrideQuotaForOrigin", {"origin": server.url, "quotaSize": 1_000_000})
+    attach_more_than_fits(page, visit("chat"))
+    assert page.evaluate("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+
+
+def test_a_full_store_is_told_and_the_chat_is_kept_until_there_is_room(page, visit):
+    limit_storage(page)
     panel = visit("chat")
     attach_more_than_fits(page, panel)
     assert page.evaluate("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")
@@ -250,13 +270,11 @@ def test_a_full_store_is_told_and_the_chat_is_kept_until_there_is_room(page, vis
     panel.locator(".chats").get_by_text("large.png").click()
     panel.get_by_label("Message").fill("Smaller, then")
     press(panel, "Remove large.png")
-    expect(panel.get_by_role("alert")).to_have_count(0)
-    page.reload()
-    expect(panel.get_by_label("Message")).to_have_value("Smaller, then")
+    expect_stored_after_all(page, panel, "Smaller, then")
 
 
-def test_a_change_during_a_save_that_fails_is_stored(page, visit, server):
-    limit_storage(page, server)
+def test_a_change_during_a_save_that_fails_is_stored(page, visit):
+    limit_storage(page)
     panel = visit("chat")
     attach_more_than_fits(page, panel)
     panel.get_by_role("button", name="Remove large.png").evaluate(
@@ -267,13 +285,11 @@ def test_a_change_during_a_save_that_fails_is_stored(page, visit, server):
         }""",
         panel.get_by_label("Message").element_handle(),
     )
-    expect(panel.get_by_role("alert")).to_have_count(0)
-    page.reload()
-    expect(panel.get_by_label("Message")).to_have_value("Smaller, then")
+    expect_stored_after_all(page, panel, "Smaller, then")
 
 
-def test_a_chat_that_does_not_fit_holds_up_no_other(page, visit, server):
-    limit_storage(page, server)
+def test_a_chat_that_does_not_fit_holds_up_no_other(page, visit):
+    limit_storage(page)
     panel = visit("chat")
     attach_more_than_fits(page, panel)
     press(panel, "New chat")
